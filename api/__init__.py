@@ -1,0 +1,38 @@
+"""Scores from noisy comparisons (ROVAE) and classifiers for unseen domains (DIVA), in Pyro."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unbraid.data.errors import InputError, InputWarning
+    from unbraid.diagnostics import CollapseWarning
+    from unbraid.diva import DIVA
+    from unbraid.loading import load
+    from unbraid.rovae import ROVAE
+
+__all__ = ["DIVA", "ROVAE", "CollapseWarning", "InputError", "InputWarning", "load"]
+
+# Everything is imported on first use, so that `unbraid --help` does not wait for torch.
+_HOMES = {
+    "CollapseWarning": "diagnostics",
+    "DIVA": "diva",
+    "InputError": "data.errors",
+    "InputWarning": "data.errors",
+    "ROVAE": "rovae",
+    "load": "loading",
+}
+_FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"unbraid.{_HOMES[name]}"), name)
+    if name in _FOLDERS:
+        return import_module(f"unbraid.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("unbraid")
+    raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_FOLDERS, "__version__"])
