@@ -1,0 +1,20 @@
+"""The papers' data sets and a few more, read from `UNBRAID_DATA` or downloaded to the cache."""
+
+from unbraid.data.benchmarks.cells import MALARIA_PATIENTS, malaria
+from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated_mnist
+from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
+from unbraid.data.benchmarks.sets import DomainSet, FactorSet
+
+__all__ = [
+    "MALARIA_PATIENTS",
+    "DomainSet",
+    "FactorSet",
+    "cars",
+    "chairs",
+    "digit_angles",
+    "malaria",
+    "rotated_digits",
+    "rotated_mnist",
+    "utkface",
+    "yale",
+]

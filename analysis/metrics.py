@@ -1,0 +1,146 @@
+"""How good a score, a probability or a latent space is."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score, mutual_info_score
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from unbraid.data.errors import InputError
+
+
+def mutual_information(z: ArrayLike, t: ArrayLike, bins: int | None = None) -> np.ndarray:
+    """The mutual information of each column of `z` with `t`, as a share of the entropy of `t`.
+
+    Values are cut into bins of equal count, so that a monotone change of a column changes nothing; a
+    variable with few distinct values keeps them. Counting in bins overstates small informations, so
+    by default a cell of the joint table expects at least five rows, with at most 20 bins a side.
+    """
+    z, t = _columns(z), np.asarray(t, dtype=float).ravel()
+    _check_lengths(latents=z, t=t)
+    if not (np.isfinite(z).all() and np.isfinite(t).all()):
+        raise InputError("The latents and t must be finite. Drop the rows with missing values.")
+    bins = bins or int(np.clip(np.sqrt(len(t) / 5), 2, 20))
+    levels = _discretize(t, bins)
+    if len(np.unique(levels)) < 2:
+        raise InputError("t needs at least two different values.")
+    information = [mutual_info_score(levels, _discretize(column, bins)) for column in z.T]
+    return np.array(information) / mutual_info_score(levels, levels)
+
+
+def mig(u: ArrayLike, v: ArrayLike, t: ArrayLike, bins: int | None = None) -> float:
+    """The mutual information gap `(I(u; t) - max_d I(v_d; t)) / H(t)`, ROVAE's Eq. 8, from -1 to 1."""
+    if _columns(u).shape[1] != 1:
+        raise InputError(f"u must hold one number per item; got the shape {np.shape(u)}.")
+    return float(mutual_information(u, t, bins)[0] - mutual_information(v, t, bins).max(initial=0))
+
+
+def knn_r2(u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: ArrayLike, k: int = 5) -> float:
+    """The test r² of predicting a real `t` from the `k` training items nearest in `u`."""
+    regressor = KNeighborsRegressor(k).fit(_columns(u_train), t_train)
+    return float(regressor.score(_columns(u_test), t_test))
+
+
+def knn_kappa(
+    u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: ArrayLike, k: int = 5
+) -> float:
+    """The test Cohen's kappa of predicting a discrete `t` from the `k` training items nearest in `u`."""
+    train, test = _encode(t_train, t_test)
+    classifier = KNeighborsClassifier(k).fit(_columns(u_train), train)
+    return float(cohen_kappa_score(test, classifier.predict(_columns(u_test))))
+
+
+def calibration_curve(
+    p: ArrayLike, happened: ArrayLike, bins: int = 10
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean probability, the observed frequency and the count in each occupied bin of equal width.
+
+    Rows whose `p` is NaN, such as ties in a trust table, are left out.
+    """
+    p, happened = np.asarray(p, dtype=float), np.asarray(happened, dtype=float)
+    _check_lengths(p=p, happened=happened)
+    p, happened = p[~np.isnan(p)], happened[~np.isnan(p)]
+    if not len(p) or p.min() < 0 or p.max() > 1:
+        raise InputError("p must hold at least one probability, and all must lie between 0 and 1.")
+    if not np.isin(happened, (0, 1)).all():
+        raise InputError("happened must hold only True and False, or 1 and 0.")
+    _, index, counts = np.unique(
+        np.minimum((p * bins).astype(int), bins - 1), return_inverse=True, return_counts=True
+    )
+    return np.bincount(index, p) / counts, np.bincount(index, happened) / counts, counts
+
+
+def calibration_error(p: ArrayLike, happened: ArrayLike, bins: int = 10) -> float:
+    """The expected calibration error: the gap between probability and frequency, averaged over rows."""
+    predicted, observed, counts = calibration_curve(p, happened, bins)
+    return float(np.average(np.abs(predicted - observed), weights=counts))
+
+
+def agreement(scores: ArrayLike, pairs: ArrayLike) -> float:
+    """The share of `(m, 2)` winner and loser positions that `scores` orders alike. A draw counts half."""
+    scores, pairs = np.asarray(scores, dtype=float).ravel(), np.asarray(pairs)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iu":
+        raise InputError("pairs must be an (m, 2) array of integer winner and loser positions, with m > 0.")
+    if pairs.min() < 0 or pairs.max() >= len(scores):
+        raise InputError(f"pairs must hold positions from 0 to {len(scores) - 1}, one for each score.")
+    return float((1 + np.sign(scores[pairs[:, 0]] - scores[pairs[:, 1]]).mean()) / 2)
+
+
+def probe(
+    z_train: ArrayLike,
+    labels_train: ArrayLike,
+    z_test: ArrayLike,
+    labels_test: ArrayLike,
+    kind: Literal["linear", "mlp"] = "linear",
+    random_state: int | None = 0,
+) -> float:
+    """The test accuracy of a classifier of labels from standardized latents: how much they reveal.
+
+    `kind` is "linear" (logistic regression) or "mlp" (two layers, with 64 hidden units).
+    """
+    if kind == "linear":
+        classifier = LogisticRegression(max_iter=1000)
+    elif kind == "mlp":
+        classifier = MLPClassifier(
+            (64,), learning_rate_init=0.01, max_iter=500, tol=1e-3, random_state=random_state
+        )
+    else:
+        raise InputError(f'kind must be "linear" or "mlp"; got {kind!r}.')
+    train, test = _encode(labels_train, labels_test)
+    if len(np.unique(train)) == 1:
+        return float(np.mean(test == train[0]))
+    pipeline = make_pipeline(StandardScaler(), classifier).fit(_columns(z_train), train)
+    return float(pipeline.score(_columns(z_test), test))
+
+
+def _columns(z: ArrayLike) -> np.ndarray:
+    z = np.asarray(z, dtype=float)
+    return z[:, None] if z.ndim == 1 else z
+
+
+def _encode(*label_sets: ArrayLike) -> list[np.ndarray]:
+    """Number labels in one vocabulary, because scikit-learn refuses classes such as 7.5 degrees."""
+    codes: dict[object, int] = {}
+    return [
+        np.array([codes.setdefault(label, len(codes)) for label in np.asarray(labels).tolist()])
+        for labels in label_sets
+    ]
+
+
+def _discretize(values: np.ndarray, bins: int) -> np.ndarray:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(counts) <= bins:
+        return index
+    mid_ranks = np.cumsum(counts) - counts / 2  # equal values always share a bin
+    return (mid_ranks * bins / len(values)).astype(int)[index]
+
+
+def _check_lengths(**arrays: np.ndarray) -> None:
+    if len({len(array) for array in arrays.values()}) > 1:
+        found = " and ".join(f"{len(array)} in {name}" for name, array in arrays.items())
+        raise InputError(f"The numbers of rows must be equal; got {found}.")

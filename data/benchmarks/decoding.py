@@ -1,0 +1,89 @@
+"""From a benchmark's archive or folder to arrays, decoded once and then read from the cache."""
+
+import hashlib
+import io
+import re
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from unbraid.data.archives import Files
+from unbraid.data.cache import cache_dir
+from unbraid.data.errors import InputError
+
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+
+_FORMAT = 1  # raise it when a loader's output changes, so that older cache files are not read
+_DAMAGE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+
+
+def decode_files(path: Path, pattern: str, decode: Callable[[bytes], T]) -> list[tuple[re.Match[str], T]]:
+    """Decode each file of a folder, zip or tar whose path ends in `pattern`, sorted by that ending.
+
+    The order therefore depends neither on the file system nor on the folders around the files. A file
+    that occurs again under another folder is read once.
+    """
+    regex = re.compile(rf"(?<![^/]){pattern}$", re.IGNORECASE)
+    found: dict[str, tuple[re.Match[str], T]] = {}
+    reading = str(path)
+    try:
+        for name, read in _files(path):
+            match = regex.search(name)
+            if match and match[0] not in found:
+                reading = f"{name} in {path}"
+                found[match[0]] = match, decode(read())
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"Cannot read {reading} ({error}). Replace it with a fresh copy.") from error
+    if not found:
+        raise InputError(f"{path} holds none of this data set's files. Keep the official names and layout.")
+    return [found[key] for key in sorted(found)]
+
+
+def _files(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    if path.is_dir() or path.suffix == ".zip":
+        with Files(path) as files:
+            for name in files.names:
+                yield name, partial(files.read, name)
+    else:
+        with tarfile.open(path) as tar:  # in stored order: seeking in a compressed tar starts it again
+            for member in tar:
+                if member.isfile() and (stream := tar.extractfile(member)):
+                    yield member.name, stream.read
+
+
+def square(image: bytes | np.ndarray, size: int, mode: str = "RGB") -> np.ndarray:
+    """An image file's content, or an `(H, W, C)` array, resized to uint8 `(C, size, size)`."""
+    picture = Image.open(io.BytesIO(image)) if isinstance(image, bytes) else Image.fromarray(image)
+    resized = picture.convert(mode).resize((size, size), Image.Resampling.BILINEAR)
+    return np.ascontiguousarray(np.atleast_3d(resized).transpose(2, 0, 1))
+
+
+def cached(build: Callable[[Path, int], Arrays], path: Path, size: int) -> Arrays:
+    """`build(path, size)`, kept on disk until a file under `path` changes."""
+    if not isinstance(size, int | np.integer) or size < 1:
+        raise InputError(f"size is the side of the images in pixels, a positive integer; got {size!r}.")
+    with Files(path) as files:
+        state = [_FORMAT, str(files.path), *((name, files.stamp(name)) for name in files.names)]
+    digest = hashlib.sha256(repr(state).encode()).hexdigest()[:16]
+    target = cache_dir() / "benchmarks" / f"{build.__name__.strip('_')}-{size}-{digest}.npz"
+    with suppress(*_DAMAGE), target.open("rb") as file, np.load(file) as stored:
+        return dict(stored)
+    arrays = build(path, size)
+    with suppress(OSError):  # a full or read-only cache only costs time
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:  # no reader sees half a file
+            np.savez(Path(folder, target.name), **arrays)  # type: ignore[arg-type]
+            Path(folder, target.name).replace(target)
+    return arrays

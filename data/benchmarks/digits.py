@@ -1,0 +1,125 @@
+"""Rotated handwritten digits: MNIST (LeCun, Cortes and Burges) and the small set inside scikit-learn."""
+
+import gzip
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from unbraid.data.benchmarks.decoding import Arrays, cached
+from unbraid.data.benchmarks.sets import DomainSet, FactorSet
+from unbraid.data.benchmarks.sources import Source, locate
+from unbraid.data.errors import InputError
+
+ANGLES = (0, 15, 30, 45, 60, 75)
+
+
+def _mnist_source(name: str, md5: str) -> Source:
+    """One of MNIST's files, at torchvision's mirror and with torchvision's checksum."""
+    others = tuple(f"{folder}{name}{end}" for folder in ("mnist/", "MNIST/raw/", "") for end in (".gz", ""))
+    url = f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}.gz"
+    return Source("MNIST", f"mnist/{name}.gz", others, url, f"md5:{md5}")
+
+
+MNIST_IMAGES = _mnist_source("train-images-idx3-ubyte", "f68b3c2dcbeaaa9fbdd348bbdeb94873")
+MNIST_LABELS = _mnist_source("train-labels-idx1-ubyte", "d53e105ee54ea40749a09fcbcd1e9432")
+
+
+def rotated_mnist(
+    angles: Sequence[float] = ANGLES, per_class: int = 100, random_state: int = 0, part: int = 0
+) -> DomainSet:
+    """DIVA's rotated MNIST: the same 28x28 digits at every angle, with the angle as the domain `d`.
+
+    Rotation is counter-clockwise and nearest-neighbour. For one seed and one `per_class`, parts
+    0, 1, 2, ... share no digit: take another part for unseen or unlabelled digits.
+    """
+    images = cached(_mnist, locate(MNIST_IMAGES), 28)["x"]
+    labels = _read_idx(locate(MNIST_LABELS)).astype(np.int64)
+    rows = _choose(labels, per_class, random_state, part)
+    return _domains(images[rows], labels[rows], angles, small=False)
+
+
+def rotated_digits(
+    angles: Sequence[float] = ANGLES, per_class: int = 80, random_state: int = 0, part: int = 0
+) -> DomainSet:
+    """Like `rotated_mnist`, but 16x16 and offline, from scikit-learn's digits (Alpaydin and Kaynak).
+
+    The rarest class has 174 digits, so the default size leaves parts 0 and 1.
+    """
+    images, labels = _embedded_digits()
+    rows = _choose(labels, per_class, random_state, part)
+    return _domains(images[rows], labels[rows], angles, small=True)
+
+
+def digit_angles(
+    copies: int = 2, max_angle: float = 45.0, classes: Sequence[int] | None = None, random_state: int = 0
+) -> FactorSet:
+    """scikit-learn's 1,797 digits at 16x16, each `copies` times, turned by a random angle `t`.
+
+    Angles are uniform within `max_angle` degrees either way, counter-clockwise when positive. `group`
+    is the source digit's row in `sklearn.datasets.load_digits`. `classes` keeps only some digits.
+    """
+    images, labels = _embedded_digits()
+    rows = np.flatnonzero(np.isin(labels, labels if classes is None else classes))
+    if copies < 1 or not len(rows):
+        raise InputError("copies must be at least 1, and classes must hold a digit from 0 to 9.")
+    group = np.tile(rows, copies)
+    t = np.random.default_rng(random_state).uniform(-max_angle, max_angle, len(group))
+    x = np.stack([_rotate_small(images[row], angle) for row, angle in zip(group, t, strict=True)])
+    return FactorSet(x[:, None], t, group)
+
+
+def _choose(labels: np.ndarray, per_class: int, random_state: int, part: int) -> np.ndarray:
+    """The rows of one part, with the classes interleaved so that any leading slice is balanced."""
+    rarest = np.unique(labels, return_counts=True)[1].min()
+    if per_class < 1 or part < 0:
+        raise InputError(f"per_class must be 1 or more and part 0 or more; got {per_class} and {part}.")
+    if (part + 1) * per_class > rarest:
+        raise InputError(
+            f"part={part} with per_class={per_class} needs {(part + 1) * per_class} digits of each class, "
+            f"but the rarest has {rarest}. Lower per_class or part."
+        )
+    order = np.random.default_rng(random_state).permutation(len(labels))
+    chosen = slice(part * per_class, (part + 1) * per_class)
+    return np.column_stack([order[labels[order] == label][chosen] for label in np.unique(labels)]).ravel()
+
+
+def _domains(images: np.ndarray, labels: np.ndarray, angles: Sequence[float], small: bool) -> DomainSet:
+    if np.ndim(angles) != 1 or not len(angles):
+        raise InputError(f"angles must be a list of degrees, such as (0, 30); got {angles!r}.")
+    rotate = _rotate_small if small else _rotate_nearest
+    x = np.stack([rotate(image, angle) for angle in angles for image in images])
+    return DomainSet(x[:, None], np.tile(labels, len(angles)), np.repeat(angles, len(labels)))
+
+
+def _rotate_nearest(image: np.ndarray, angle: float) -> np.ndarray:
+    return np.asarray(Image.fromarray(image).rotate(angle, Image.Resampling.NEAREST))
+
+
+def _rotate_small(image: np.ndarray, angle: float) -> np.ndarray:
+    """Enlarge an 8x8 digit, turn it and shrink it to 16x16, with a margin that its ink never crosses."""
+    canvas = Image.fromarray(np.pad(image, 1)).resize((48, 48), Image.Resampling.BICUBIC)
+    turned = canvas.rotate(angle, Image.Resampling.BILINEAR)
+    return np.asarray(turned.reduce(3))
+
+
+def _embedded_digits() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target.astype(np.int64)
+
+
+def _mnist(path: Path, size: int) -> Arrays:
+    return {"x": _read_idx(path).reshape(-1, size, size)}
+
+
+def _read_idx(path: Path) -> np.ndarray:
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole MNIST file. Replace it with a fresh copy.") from error
