@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.data.errors import InputError
 
-_EXTENSION = re.compile(r"\.(?:png|jpe?g|tiff?|bmp|p[gpbn]m|gif|webp|npy)$", re.IGNORECASE)
+IMAGE_EXTENSION = re.compile(r"\.(?:png|jpe?g|tiff?|bmp|p[gpbn]m|gif|webp|npy)$", re.IGNORECASE)
 
 
 def match_ids(
@@ -75,7 +75,7 @@ def match_ids(
 def _split(name: str) -> tuple[tuple[str, ...], str]:
     """The parts of a path, and its image extension in lower case."""
     name = unicodedata.normalize("NFC", name).strip().replace("\\", "/")
-    stem = _EXTENSION.sub("", name)
+    stem = IMAGE_EXTENSION.sub("", name)
     return tuple(part for part in stem.split("/") if part not in ("", ".")), name[len(stem) :].lower()
 
 
