@@ -13,31 +13,38 @@ import pandas as pd
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.features import FeatureItems
 from unbraid.data.item_base import Rows, listed
+from unbraid.data.tables import header_key
 
 MAX_CATEGORIES = 1000
 
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """A numeric column. `scale` is its standard deviation, or 1 where it is constant."""
+    """A numeric column, with its mean and standard deviation in `fit`.
+
+    A model learns nothing from a column that was constant (`scale` 0) or empty (`mean` None), so
+    whatever it holds later becomes 0 or stays missing.
+    """
 
     name: str
-    mean: float
+    mean: float | None
     scale: float
 
     @classmethod
     def learn(cls, name: str, values: np.ndarray) -> NumberColumn:
         seen = values[~np.isnan(values)]
         if seen.size == 0:
-            return cls(name, 0.0, 1.0)
+            return cls(name, None, 0.0)
         largest = np.abs(seen).max()
         if seen.max() - seen.min() <= 4 * np.spacing(largest):  # constant but for rounding
-            return cls(name, float(seen[0]), 1.0)
+            return cls(name, float(seen[0]), 0.0)
         seen = seen / largest  # so that squares neither overflow nor vanish
         return cls(name, float(seen.mean() * largest), float(seen.std() * largest))
 
     def encode(self, items: FeatureItems, source: str) -> np.ndarray:
-        values = (items.numbers(source) - self.mean) / self.scale
+        if self.mean is None:
+            return np.full(len(items), np.nan)
+        values = (items.numbers(source) - self.mean) / (self.scale or np.inf)
         too_far = np.abs(values) > np.finfo(np.float32).max
         if too_far.any():
             raise InputError(
@@ -55,14 +62,14 @@ class TextColumn:
     categories: tuple[str, ...]
 
     @classmethod
-    def learn(cls, name: str, texts: np.ndarray, source: str) -> TextColumn:
+    def learn(cls, name: str, texts: np.ndarray, source: str) -> TextColumn | NumberColumn:
         counts = Counter(texts[texts != ""])
         spellings: dict[str, list[str]] = {}
         for text, _ in counts.most_common():
             spellings.setdefault(text.casefold(), []).append(text)
         if not spellings:
-            raise InputError(f"{source}: the text column {name!r} is empty. Leave it out.")
-        if len(spellings) > MAX_CATEGORIES or len(spellings) > max(50, counts.total() / 2):
+            return NumberColumn(name, None, 0.0)
+        if len(spellings) > MAX_CATEGORIES or len(spellings) > max(20, counts.total() / 2):
             raise InputError(
                 f"{source}: column {name!r} has {len(spellings):,} different texts in {counts.total():,} "
                 f"cells ({listed(list(counts), 2)}), so it looks like free text, dates or ids, not "
@@ -131,7 +138,8 @@ class FeatureFormat:
     def inverse(self, array: np.ndarray) -> np.ndarray | pd.DataFrame:
         """Original units, and the likeliest category of each text column."""
         numbers, *blocks = np.split(array.astype(float), self._edges[:-1], axis=-1)
-        numbers = numbers * [c.scale for c in self.numeric] + [c.mean for c in self.numeric]
+        means = [np.nan if column.mean is None else column.mean for column in self.numeric]
+        numbers = numbers * [c.scale for c in self.numeric] + means
         if not self.named:
             return numbers
         if array.ndim != 2:
@@ -156,7 +164,8 @@ class FeatureFormat:
         columns: list[NumberColumn | TextColumn] = []
         for column in saved["columns"]:
             if column["type"] == "number":
-                columns.append(NumberColumn(column["name"], float(column["mean"]), float(column["scale"])))
+                mean = None if column["mean"] is None else float(column["mean"])
+                columns.append(NumberColumn(column["name"], mean, float(column["scale"])))
             elif column["type"] == "text":
                 columns.append(TextColumn(column["name"], tuple(column["categories"])))
             else:
@@ -177,7 +186,7 @@ class FeatureFormat:
         spare = present.difference(names)
         sources = {}
         for name in names:
-            found = [name] if name in present else [c for c in spare if _loosely(c) == _loosely(name)]
+            found = [name] if name in present else [c for c in spare if header_key(c) == header_key(name)]
             if len(found) == 1:
                 sources[name] = found[0]
         if missing := [name for name in names if name not in sources]:
@@ -186,7 +195,3 @@ class FeatureFormat:
                 f"{listed(items.all_columns)}. Add or rename them; their cells may be empty."
             )
         return sources
-
-
-def _loosely(header: str) -> str:
-    return " ".join(header.casefold().replace("_", " ").split())

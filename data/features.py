@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +11,11 @@ import pandas as pd
 
 from unbraid.data.errors import InputError
 from unbraid.data.item_base import Items, listed
+from unbraid.data.table_files import cell_text
+from unbraid.data.table_numbers import MISSING
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+_MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories: no treatment, a negative test
+_LIKE_A_NUMBER = r"[<>≤≥~$€£+−-]*\s*[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
 _ID_HEADERS = re.compile(
     r"id|uid|uuid|identifier|item|name|file|path|image|(file|item|image|sample)[ _.-]?(name|path)"
     r"|(item|image|sample|subject|patient|record|row|case)id|unnamed: 0"
@@ -60,7 +64,7 @@ class FeatureItems(Items):
         cells = self._frame[column]
         if column in self._categorical or isinstance(cells.dtype, pd.CategoricalDtype):
             return False
-        if cells.dtype.kind in "biuf":
+        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
             return True
         if cells.dtype.kind in "mMc":
             raise InputError(
@@ -69,7 +73,7 @@ class FeatureItems(Items):
             )
         texts = _as_texts(cells)
         filled = pd.Series(texts[texts != ""], dtype=object)
-        return filled.empty or bool(filled.str.match(r"[<>≤≥~$€£(+−-]*\s*[.,]?\d").mean() >= 0.5)
+        return filled.empty or bool(filled.str.fullmatch(_LIKE_A_NUMBER).mean() >= 0.5)
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as float64, with NaN for missing cells."""
@@ -114,9 +118,7 @@ def is_id_header(header: str) -> bool:
 
 def as_text(value: object) -> str:
     """A value as stripped text. 3.0 is "3", since pandas turns integers beside a gap into floats."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", cell_text(value).strip())
 
 
 def _as_texts(cells: pd.Series) -> np.ndarray:
@@ -126,5 +128,5 @@ def _as_texts(cells: pd.Series) -> np.ndarray:
         raise InputError(
             f"Column {cells.name!r} holds lists or arrays. Give each value a column of its own."
         ) from None
-    texts = ["" if text.casefold() in MISSING else text for text in map(as_text, levels)]
+    texts = ["" if text.casefold() in _MISSING_TEXT else text for text in map(as_text, levels)]
     return np.array([*texts, ""], dtype=object)[codes]  # the code of a missing cell is -1

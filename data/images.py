@@ -121,8 +121,8 @@ def in_words(shape: tuple[int, int, int]) -> str:
 
 
 def white_level(peak: int) -> int:
-    """The top of the smallest bit depth that holds `peak`, so that 12-bit data is not read as dark."""
-    return 2 ** max(8, peak.bit_length()) - 1
+    """The top of the smallest usual bit depth that holds `peak`, so that 12-bit data is not read as dark."""
+    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
 
 
 def fitted_white(fitted: ImageFormat, peak: int, name: str) -> int:

@@ -87,9 +87,11 @@ class Rows:
 
 
 def check_unique(ids: Sequence[str], where: Callable[[int], str], remedy: str) -> None:
-    """Refuse a repeated id, naming both of its places."""
+    """Refuse an empty or repeated id, naming its place."""
     first: dict[str, int] = {}
     for row, item in enumerate(ids):
+        if not item:
+            raise InputError(f"{where(row)}: the id is empty. {remedy}")
         if first.setdefault(item, row) != row:
             raise InputError(
                 f"{where(row)}: the id {item!r} is already used ({where(first[item])}). {remedy}"

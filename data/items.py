@@ -5,13 +5,19 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from unbraid.data.archives import Files, enclosing_zip
+from unbraid.data.array_files import read_array
 from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.feature_tables import Columns, FeatureTable, IdColumn
 from unbraid.data.features import FeatureItems, as_text, is_id_header
+from unbraid.data.image_decoding import SUFFIXES
+from unbraid.data.image_files import ImageFiles
 from unbraid.data.images import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
 
@@ -38,6 +44,76 @@ def as_items(X: Any, *, layout: str | None = None) -> Items:
     return _from_array(as_array(X), "X", layout)
 
 
+def read_items(
+    path: str | os.PathLike[str],
+    *,
+    size: int | tuple[int, int] | None = None,
+    channels: int | None = None,
+    skip_unreadable: bool = False,
+    id: IdColumn = None,
+    features: Columns | None = None,
+    exclude: Columns = (),
+    categorical: Columns = (),
+    decimal: str | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    skip_lines: int = 0,
+    key: str | None = None,
+    layout: str | None = None,
+) -> Items:
+    """Read a folder or zip of images, one image, an .npy or .npz file, or a table of features.
+
+    Args:
+        path: It may lead into a zip, as in `archive.zip/images`.
+        size: The side, or (height, width), that image files are scaled to. By default their own size
+            if they share one of at most 64 pixels, and otherwise 64 on the long side.
+        channels: 1 or 3 for image files. By default 3 if any of them has colour.
+        skip_unreadable: Leave out unreadable images or corrupt lines, with a warning.
+        id: A table's id column, by header or position; False if it has none. Recognised by default.
+        features: The columns to use. By default all but the ids and `exclude`.
+        exclude: Columns that must not become features, such as labels and outcomes.
+        categorical: Columns that hold categories although they look like numbers.
+        decimal: "." or ",", where a table's numbers leave it in doubt.
+        header: Whether a table's first row names its columns, where that is in doubt.
+        separator, encoding, sheet, skip_lines: As for `read_table`.
+        key: The array to use from an .npz file that has several.
+        layout: The axes of an array of images, as for `as_items`.
+    """
+    path = Path(path).expanduser()
+    if not path.exists() and not enclosing_zip(path):
+        raise InputError(f"{path} does not exist. Check the path.")
+    for_images: dict[str, Any] = {"size": size, "channels": channels}
+    for_arrays: dict[str, Any] = {"key": key, "layout": layout}
+    for_tables: dict[str, Any] = {"id": id, "features": features, "decimal": decimal, "header": header}
+    for_tables |= {"separator": separator, "encoding": encoding, "sheet": sheet}
+    if _holds_images(path):
+        _refuse_options(for_arrays | for_tables, f"the image files of {path}")
+        return ImageFiles(path, size, channels, skip_unreadable)
+    if path.suffix.lower() in (".npy", ".npz"):
+        _refuse_options(for_images | for_tables, f"the array in {path}")
+        array, ids = read_array(path, key)
+        return _from_array(array, path.name, layout, ids)
+    _refuse_options(for_images | for_arrays, f"the table {path}")
+    for_tables |= {"exclude": exclude, "categorical": categorical, "skip_lines": skip_lines}
+    return FeatureTable(path, skip_bad=skip_unreadable, **for_tables)
+
+
+def _holds_images(path: Path) -> bool:
+    if path.is_dir() or path.suffix.lower() in (".zip", *SUFFIXES):
+        return True
+    if path.exists():
+        return False
+    with Files(path) as files:  # inside a zip, where a folder's name may have a dot too
+        return files.root == files.path
+
+
+def _refuse_options(options: dict[str, Any], source: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"The option {given[0]} does not apply to {source}. Leave it out.")
+
+
 def as_array(X: Any) -> np.ndarray:
     """An array, tensor, sparse matrix or nested list as an ndarray, sharing its memory where possible."""
     if hasattr(X, "detach"):
@@ -46,7 +122,7 @@ def as_array(X: Any) -> np.ndarray:
     elif hasattr(X, "toarray"):
         X = X.toarray()
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X.data
+        X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else X.data
     elif isinstance(X, list | tuple) and X and hasattr(X[0], "detach"):
         X = [as_array(item) for item in X]
     try:
@@ -60,7 +136,9 @@ def as_array(X: Any) -> np.ndarray:
 
 def _from_array(array: np.ndarray, name: str, layout: str | None, ids: Sequence[str] | None = None) -> Items:
     if array.ndim == 0:
-        raise InputError(f"{name} is a {type(array.item()).__name__}. Give a path, a DataFrame, {_SHAPES}.")
+        raise InputError(
+            f"{name} has the type {type(array.item()).__name__}. Give a path, a DataFrame, {_SHAPES}."
+        )
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}. Give {_SHAPES}.")
     if array.ndim not in (2, 3, 4):
@@ -115,8 +193,3 @@ def _from_frame(frame: pd.DataFrame) -> Items:
         if frame[column].dtype.kind == "f":
             items.numbers(column)  # refuses infinite values
     return items
-
-
-def read_items(path: str | os.PathLike[str], *, layout: str | None = None) -> Items:
-    """Read items from a file or folder."""
-    raise NotImplementedError
