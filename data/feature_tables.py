@@ -12,7 +12,7 @@ import numpy as np
 
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.features import FeatureItems, is_id_header
-from unbraid.data.item_base import check_unique
+from unbraid.data.item_base import check_unique, listed
 from unbraid.data.table_numbers import MISSING
 from unbraid.data.tables import UNNAMED, Table, header_key, parse_numbers, read_table
 
@@ -21,6 +21,7 @@ IdColumn = str | int | Literal[False] | None
 
 # These head an id column only if its cells are all different.
 _POSSIBLE_IDS = ("subject", "patient", "participant", "sample", "case", "record", "row", "index", "no", "#")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
 
 
 class FeatureTable(FeatureItems):
@@ -30,15 +31,15 @@ class FeatureTable(FeatureItems):
         self,
         path: Path,
         *,
-        id: IdColumn = None,
-        features: Columns | None = None,
-        exclude: Columns = (),
-        categorical: Columns = (),
-        decimal: str | None = None,
-        header: bool | None = None,
+        id: IdColumn,
+        features: Columns | None,
+        exclude: Columns,
+        categorical: Columns,
+        decimal: str | None,
+        header: bool | None,
         **dialect: Any,
     ) -> None:
-        self._table = table = read_table(path, header=header is not False, **dialect)
+        self._table = table = _without_summary(read_table(path, header=header is not False, **dialect))
         self._decimal = decimal
         self._parsed: dict[str, np.ndarray | None] = {}
         if header is None:
@@ -50,9 +51,16 @@ class FeatureTable(FeatureItems):
         if both := [label for label in chosen if label in excluded]:
             raise InputError(f"{table.name}: column {both[0]!r} is both a feature and excluded. Choose one.")
         free = [label for label in table.frame.columns if label not in {*chosen, *excluded, *text}]
-        self.id_column = None if id is False else self._find_id(free) if id is None else table.column(id)
+        like_ids = [label for label in free if is_id_header(label)]
+        if (first := table.frame.columns[0]).startswith(UNNAMED) and first in free:
+            like_ids.append(first)  # the index that pandas and R write
+        if id is None:
+            spare = bool(chosen or text) or len(set(free) - set(like_ids)) > 1
+            self.id_column = self._find_id(free if spare else like_ids)  # never the only feature
+        else:
+            self.id_column = None if id is False else table.column(id)
         if features is None:
-            aside = {self.id_column, *excluded, *filter(is_id_header, free)}
+            aside = {self.id_column, *excluded, *like_ids}
             chosen = [label for label in table.frame.columns if label not in aside]
         if not chosen:
             raise InputError(
@@ -148,6 +156,19 @@ def _labels(table: Table, columns: Columns) -> list[str]:
 
 def _may_be_number(cell: str) -> bool:
     return cell.lower() in MISSING or bool(re.fullmatch(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell))
+
+
+def _without_summary(table: Table) -> Table:
+    """Leave out a spreadsheet's closing rows of totals or means, which would pass for items."""
+    first = table.frame.iloc[:, 0].tolist()
+    end = len(first)
+    while end and _SUMMARY.fullmatch(first[end - 1]):
+        end -= 1
+    if end in (0, len(first)) or not set(first[end:]).isdisjoint(first[:end]):  # a category, not a summary
+        return table
+    message = f"{table.where(end)}: left out {listed(first[end:])} as a summary. Rename it if it is an item."
+    warnings.warn(message, InputWarning, stacklevel=4)
+    return table.take(slice(end))
 
 
 def _check_header(table: Table) -> None:

@@ -8,7 +8,9 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
 
 from unbraid.data.images import MAX_16_BIT, ROUNDING
 
@@ -45,9 +47,9 @@ def read_header(content: bytes) -> Header:
     with _open(content) as image:
         width, height = image.size
         if image.format == "TIFF":  # whether `size` is already turned depends on Pillow's version
-            width, height = (image.getexif()[tag] for tag in (256, 257))
+            width, height = (image.getexif()[tag] for tag in (Tag.ImageWidth, Tag.ImageLength))
         exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
-        if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        if exif.get(Tag.Orientation) in (5, 6, 7, 8):
             width, height = height, width
         return Header(height, width, 1 if _is_grey(image) else 3, _bits(image))
 
@@ -87,6 +89,12 @@ def _open(content: bytes) -> Image.Image:
         raise ValueError(too_large)
     if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO: a photo and its preview
         raise ValueError("it has several pages or frames, and each item needs a file of its own")
+    if isinstance(image, TiffImageFile) and np.max(image.tag_v2.get(Tag.BitsPerSample, 1)) > 8:
+        # Pillow opens these two kinds, but returns wrong pixels.
+        if image.tag_v2.get(Tag.PlanarConfiguration) == 2 and len(image.getbands()) > 1:
+            raise ValueError("it stores 16-bit colour in separate planes, and needs converting to PNG")
+        if image.tag_v2.get(Tag.PhotometricInterpretation) == 0:
+            raise ValueError("it stores 16-bit grey with 0 as white, and needs converting to PNG")
     return image
 
 

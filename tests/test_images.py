@@ -52,7 +52,8 @@ def test_lossless_formats_are_exact(folder, name, pixels):
 @pytest.mark.parametrize(("factor", "white"), [(1, 4095), (16, 65535)])
 def test_deep_grey_keeps_every_level(folder, name, factor, white):
     pixels = DEEP[..., 0] * factor
-    np.testing.assert_allclose(pixels_of(save(folder / name, pixels))[0], pixels / white, atol=1e-6)
+    stored = pixels.astype(np.int32) if name == "a.pgm" else pixels  # as Pillow 10 writes it
+    np.testing.assert_allclose(pixels_of(save(folder / name, stored))[0], pixels / white, atol=1e-6)
 
 
 def deep_png(pixels, colour_type):
@@ -149,6 +150,8 @@ def test_what_cannot_be_an_item_is_refused(folder, monkeypatch):
         read_items(save(folder / "a.tif", GREY, save_all=True, append_images=[Image.fromarray(GREY)]))
     with pytest.raises(InputError, match=r"outside \[0, 1\]"):
         read_items(save(folder / "b.tif", GREY.astype(np.float32)))
+    with pytest.raises(InputError, match="0 as white"):
+        read_items(save(folder / "d.tif", DEEP[..., 0], tiffinfo={262: 0}))
     monkeypatch.setattr(image_decoding, "MAX_PIXELS", 47)
     with pytest.raises(InputError, match="more than 47 pixels"):
         read_items(save(folder / "c.png", GREY))

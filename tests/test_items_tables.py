@@ -70,6 +70,12 @@ def test_users_choose_features_and_their_type(read):
     assert Preprocessor.fit(items).feature_names == ["age", "stage=1", "stage=2"]
 
 
+def test_a_row_of_totals_is_not_an_item(read):
+    with pytest.warns(InputWarning, match="line 5: left out 'Total'"):
+        assert read(CLEAN + "Total,6,,5\n").ids == ["007", "NA", "3"]
+    assert len(read("skill,x\naverage,0.5\ngood,0.7\naverage,0.6\n")) == 3
+
+
 def test_a_table_without_a_header(read):
     text = "a,0.5,2\nb,0.7,3\n"
     with pytest.raises(InputError, match="header=False"):
