@@ -1,0 +1,76 @@
+"""Metrics, ArviZ export, plots and the report: arrays and tables in, no training."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unbraid.analysis.containers import to_container, write_netcdf
+    from unbraid.analysis.image_plots import plot_doubtful, plot_image_grid
+    from unbraid.analysis.metrics import (
+        agreement,
+        calibration_curve,
+        calibration_error,
+        knn_kappa,
+        knn_r2,
+        mig,
+        mutual_information,
+        probe,
+    )
+    from unbraid.analysis.ranking_plots import plot_annotators, plot_factor, plot_ranking
+    from unbraid.analysis.training_plots import plot_history, plot_latents
+    from unbraid.analysis.trust_plots import plot_calibration, plot_p_wrong, plot_predictive_check, plot_trust
+
+__all__ = [
+    "agreement",
+    "calibration_curve",
+    "calibration_error",
+    "knn_kappa",
+    "knn_r2",
+    "mig",
+    "mutual_information",
+    "plot_annotators",
+    "plot_calibration",
+    "plot_doubtful",
+    "plot_factor",
+    "plot_history",
+    "plot_image_grid",
+    "plot_latents",
+    "plot_p_wrong",
+    "plot_predictive_check",
+    "plot_ranking",
+    "plot_trust",
+    "probe",
+    "to_container",
+    "write_netcdf",
+]
+
+# Modules are imported on first use, so that a metric does not wait for matplotlib.
+_MODULES = {
+    "containers": ("to_container", "write_netcdf"),
+    "image_plots": ("plot_doubtful", "plot_image_grid"),
+    "metrics": (
+        "agreement",
+        "calibration_curve",
+        "calibration_error",
+        "knn_kappa",
+        "knn_r2",
+        "mig",
+        "mutual_information",
+        "probe",
+    ),
+    "ranking_plots": ("plot_annotators", "plot_factor", "plot_ranking"),
+    "training_plots": ("plot_history", "plot_latents"),
+    "trust_plots": ("plot_calibration", "plot_p_wrong", "plot_predictive_check", "plot_trust"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name == module or name in names:
+            home = import_module(f"{__name__}.{module}")
+            return home if name == module else getattr(home, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

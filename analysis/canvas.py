@@ -1,0 +1,77 @@
+"""What every plot shares: colours, new axes, and users' text shown exactly as written."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from unbraid.data.errors import InputError
+
+# Okabe and Ito's eight colours for colour-blind readers, then three of Paul Tol's for further classes.
+PALETTE: tuple[str, ...] = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#56B4E9",
+    "#CC79A7",
+    "#000000",
+    "#F0E442",
+)
+PALETTE += ("#882255", "#999933", "#332288")
+BLUE, ORANGE, _, RED = PALETTE[:4]
+GREY = "#777777"
+GUIDE_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
+
+
+def one_axes(ax: Axes | None, width: float = 6, height: float = 3.8) -> Axes:
+    """`ax`, or the axes of a new figure of this size in inches."""
+    return ax if ax is not None else grid_axes(None, 1, 1, width, height)[0, 0]
+
+
+def grid_axes(axes: Any, rows: int, columns: int, width: float, height: float) -> np.ndarray:
+    """`axes` as a `(rows, columns)` array, or a new figure's, with panels of this size in inches."""
+    if axes is not None:
+        if np.size(axes) != rows * columns:
+            raise InputError(f"This plot needs {rows} x {columns} axes; got {np.size(axes)}.")
+        return np.asarray(axes, dtype=object).reshape(rows, columns)
+    from matplotlib import pyplot  # callers who bring their own axes never load a backend
+
+    size = (columns * width, rows * height)
+    _, new = pyplot.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
+    for ax in new.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+    return new
+
+
+def shorten(label: object, width: int = 28) -> str:
+    """A label on one line, without its middle if it is too long. File names differ most at the end."""
+    text = " ".join(str(label).split())
+    head = width // 3
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+
+
+def name_ticks(axis: Axis, positions: Iterable[float], labels: Iterable[object], **style: Any) -> None:
+    axis.set_ticks(list(positions), [shorten(label) for label in labels], parse_math=False, **style)
+
+
+def add_legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: Any) -> None:
+    # The text is set afterwards, because matplotlib may drop labels that start with an underscore.
+    legend = ax.legend(handles, [" "] * len(handles), frameon=False, **style)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=shorten(label), parse_math=False)
+
+
+def say_empty(ax: Axes, message: str) -> Axes:
+    ax.text(0.5, 0.5, message, ha="center", va="center", color=GREY, transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
+def require_columns(table: pd.DataFrame, name: str, *columns: str) -> None:
+    if missing := [column for column in columns if column not in getattr(table, "columns", ())]:
+        raise InputError(f"{name} must be a table with {', '.join(columns)}; it lacks {', '.join(missing)}.")

@@ -1,0 +1,99 @@
+"""Draws from a guide as the installed ArviZ's own container, and that container as a netCDF file."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from unbraid.data.errors import InputError
+
+_UNSAMPLED = ("observed_data", "constant_data", "predictions_constant_data")
+_VARIATIONAL = {
+    "inference_library": "pyro",
+    "inference_method": "variational",
+    "note": "Independent draws from a variational guide: R-hat and effective sample size do not apply.",
+}
+
+
+def to_container(
+    groups: Mapping[str, Mapping[str, ArrayLike]],
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
+
+    Args:
+        groups: Arrays by group and variable. Those of `observed_data` and `constant_data` are kept as
+            they are. All others come as `(draws, ...)` and gain a chain axis. Empty groups are left out.
+        dims: The names of each variable's axes, apart from chain and draw.
+        coords: The labels along each named axis. Axes without labels are numbered.
+        attrs: Notes for the container and each group. Values that netCDF cannot hold become JSON text.
+    """
+    notes = _VARIATIONAL | {key: _storable(value) for key, value in (attrs or {}).items()}
+    datasets = {
+        group: _dataset(group, arrays, dims or {}, coords or {}).assign_attrs(notes)
+        for group, arrays in groups.items()
+        if arrays
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)  # both versions work here
+        import arviz
+
+    if arviz.__version__.startswith("0."):
+        inference_data: Any = arviz.InferenceData
+        return inference_data(attrs=notes, **datasets)
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=notes), **datasets})
+
+
+def write_netcdf(container: Any, path: str | os.PathLike[str]) -> Path:
+    """Write a container for `arviz.from_netcdf`. An older file is replaced only by a whole one."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        container.to_netcdf(str(draft), engine="h5netcdf")
+        draft.replace(path)
+    return path
+
+
+def _dataset(
+    group: str, arrays: Mapping[str, ArrayLike], dims: Mapping[str, Sequence[str]], coords: Mapping[str, Any]
+) -> xr.Dataset:
+    leading = [] if group in _UNSAMPLED else ["chain", "draw"]
+    variables = {}
+    for name, array in arrays.items():
+        values = _plain(array)[None] if leading else _plain(array)
+        unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading))]
+        axes = [*leading, *dims.get(name, unnamed)]
+        if len(axes) != values.ndim:
+            given = axes[1:] if leading else axes
+            raise InputError(f"{group}[{name!r}] has the shape {np.shape(array)}, but its axes are {given}.")
+        variables[name] = (axes, values)
+    try:
+        dataset = xr.Dataset(variables)
+        labels = {axis: _plain(coords.get(str(axis), range(size))) for axis, size in dataset.sizes.items()}
+        return dataset.assign_coords(labels)
+    except ValueError as error:
+        raise InputError(f"The arrays and coords of {group} do not fit together: {error}") from error
+
+
+def _plain(values: Any) -> np.ndarray:
+    """An array that netCDF can hold: ids of mixed or arbitrary types become text."""
+    array = np.asarray(values)
+    return array.astype(str) if array.dtype == object else array
+
+
+def _storable(value: Any) -> str | float:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
+        return value
+    return json.dumps(value, default=str)
