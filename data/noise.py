@@ -142,7 +142,7 @@ def simulate_scanners(
         raise InputError("images must be uint8, or floats in [0, 1]. Rescale them first.")
     if scanner.shape not in ((), (len(images),)):
         raise InputError(f"scanner must be one name, or one for each of the {len(images)} images.")
-    known = {**dict(enumerate(scanners.values())), **scanners}
+    known: dict[object, Scanner] = dict([*enumerate(scanners.values()), *scanners.items()])
     rng = np.random.default_rng(random_state)
     pixels = images / np.float32(255) if is_bytes else images.astype(float)
     for name in np.unique(scanner).tolist():

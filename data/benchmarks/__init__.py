@@ -4,15 +4,22 @@ from unbraid.data.benchmarks.cells import MALARIA_PATIENTS, malaria
 from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated_mnist
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
+from unbraid.data.benchmarks.votes import AgePairs, ClinicalTable, GradedVotes, fgnet, pbc, readability
 
 __all__ = [
     "MALARIA_PATIENTS",
+    "AgePairs",
+    "ClinicalTable",
     "DomainSet",
     "FactorSet",
+    "GradedVotes",
     "cars",
     "chairs",
     "digit_angles",
+    "fgnet",
     "malaria",
+    "pbc",
+    "readability",
     "rotated_digits",
     "rotated_mnist",
     "utkface",

@@ -27,7 +27,9 @@ _FORMAT = 1  # raise it when a loader's output changes, so that older cache file
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
 
 
-def decode_files(path: Path, pattern: str, decode: Callable[[bytes], T]) -> list[tuple[re.Match[str], T]]:
+def decode_files(
+    path: Path, pattern: str, decode: Callable[[bytes], T], wanted: str = "image of this data set"
+) -> list[tuple[re.Match[str], T]]:
     """Decode each file of a folder, zip or tar whose path ends in `pattern`, sorted by that ending.
 
     The order therefore depends neither on the file system nor on the folders around the files. A file
@@ -47,7 +49,7 @@ def decode_files(path: Path, pattern: str, decode: Callable[[bytes], T]) -> list
     except _DAMAGE as error:
         raise InputError(f"Cannot read {reading} ({error}). Replace it with a fresh copy.") from error
     if not found:
-        raise InputError(f"{path} holds none of this data set's files. Keep the official names and layout.")
+        raise InputError(f"{path} holds no {wanted}. Keep the official names and layout.")
     return [found[key] for key in sorted(found)]
 
 
@@ -67,7 +69,7 @@ def square(image: bytes | np.ndarray, size: int, mode: str = "RGB") -> np.ndarra
     """An image file's content, or an `(H, W, C)` array, resized to uint8 `(C, size, size)`."""
     picture = Image.open(io.BytesIO(image)) if isinstance(image, bytes) else Image.fromarray(image)
     resized = picture.convert(mode).resize((size, size), Image.Resampling.BILINEAR)
-    return np.ascontiguousarray(np.atleast_3d(resized).transpose(2, 0, 1))
+    return np.ascontiguousarray(np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1))
 
 
 def cached(build: Callable[[Path, int], Arrays], path: Path, size: int) -> Arrays:

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,7 @@ def rotated_mnist(
     images = cached(_mnist, locate(MNIST_IMAGES), 28)["x"]
     labels = _read_idx(locate(MNIST_LABELS)).astype(np.int64)
     rows = _choose(labels, per_class, random_state, part)
-    return _domains(images[rows], labels[rows], angles, small=False)
+    return _domains(images[rows], labels[rows], angles, _rotate_nearest)
 
 
 def rotated_digits(
@@ -50,7 +50,7 @@ def rotated_digits(
     """
     images, labels = _embedded_digits()
     rows = _choose(labels, per_class, random_state, part)
-    return _domains(images[rows], labels[rows], angles, small=True)
+    return _domains(images[rows], labels[rows], angles, _rotate_small)
 
 
 def digit_angles(
@@ -86,10 +86,14 @@ def _choose(labels: np.ndarray, per_class: int, random_state: int, part: int) ->
     return np.column_stack([order[labels[order] == label][chosen] for label in np.unique(labels)]).ravel()
 
 
-def _domains(images: np.ndarray, labels: np.ndarray, angles: Sequence[float], small: bool) -> DomainSet:
+def _domains(
+    images: np.ndarray,
+    labels: np.ndarray,
+    angles: Sequence[float],
+    rotate: Callable[[np.ndarray, float], np.ndarray],
+) -> DomainSet:
     if np.ndim(angles) != 1 or not len(angles):
         raise InputError(f"angles must be a list of degrees, such as (0, 30); got {angles!r}.")
-    rotate = _rotate_small if small else _rotate_nearest
     x = np.stack([rotate(image, angle) for angle in angles for image in images])
     return DomainSet(x[:, None], np.tile(labels, len(angles)), np.repeat(angles, len(labels)))
 
@@ -99,17 +103,18 @@ def _rotate_nearest(image: np.ndarray, angle: float) -> np.ndarray:
 
 
 def _rotate_small(image: np.ndarray, angle: float) -> np.ndarray:
-    """Enlarge an 8x8 digit, turn it and shrink it to 16x16, with a margin that its ink never crosses."""
-    canvas = Image.fromarray(np.pad(image, 1)).resize((48, 48), Image.Resampling.BICUBIC)
-    turned = canvas.rotate(angle, Image.Resampling.BILINEAR)
-    return np.asarray(turned.reduce(3))
+    """Turn a 48x48 digit and then shrink it to 16x16, so that every angle is equally sharp."""
+    return np.asarray(Image.fromarray(image).rotate(angle, Image.Resampling.BILINEAR).reduce(3))
 
 
 def _embedded_digits() -> tuple[np.ndarray, np.ndarray]:
+    """The 8x8 digits enlarged to 48x48, with a margin that holds their corners at any angle."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target.astype(np.int64)
+    padded = np.pad(np.rint(digits.images * 255 / 16).astype(np.uint8), ((0, 0), (2, 2), (2, 2)))
+    enlarged = [Image.fromarray(image).resize((48, 48), Image.Resampling.BICUBIC) for image in padded]
+    return np.array(enlarged), digits.target.astype(np.int64)
 
 
 def _mnist(path: Path, size: int) -> Arrays:
