@@ -1,0 +1,22 @@
+"""Amortized guides and classifier heads."""
+
+from unbraid.guides.base import Guide
+from unbraid.guides.diva import DIVAGuide
+from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_loss
+from unbraid.guides.rovae import DomainROVAEGuide, FeaturelessGuide, ROVAEGuide
+from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
+
+__all__ = [
+    "Classifier",
+    "DIVAGuide",
+    "DomainROVAEGuide",
+    "Encoder",
+    "FeaturelessGuide",
+    "GaussianHead",
+    "GaussianTrustPosterior",
+    "Guide",
+    "NoTrustPosterior",
+    "ROVAEGuide",
+    "ReliabilityPosterior",
+    "auxiliary_loss",
+]

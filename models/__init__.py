@@ -1,0 +1,28 @@
+"""Generative stories, priors and likelihoods."""
+
+from unbraid.models.base import Model
+from unbraid.models.diva import DIVAModel
+from unbraid.models.likelihoods import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
+from unbraid.models.priors import BetaPrior, CategoricalPrior, ConditionalPrior, NormalPrior
+from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
+from unbraid.models.trust import FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
+
+__all__ = [
+    "BetaPrior",
+    "CategoricalPrior",
+    "ConditionalPrior",
+    "DIVAModel",
+    "DomainROVAEModel",
+    "FeaturelessModel",
+    "FullTrust",
+    "GaussianTrust",
+    "GreyBernoulli",
+    "MixtureTrust",
+    "Model",
+    "NoisyOrder",
+    "NormalPrior",
+    "PixelLikelihood",
+    "ROVAEModel",
+    "TableLikelihood",
+    "TableRow",
+]

@@ -1,0 +1,119 @@
+"""The saved format: a folder with `model.json` and one safetensors file. Neither holds code."""
+
+import datetime
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.torch import load, save
+from torch import Tensor
+
+import unbraid
+from unbraid.data.errors import InputError
+from unbraid.inference.checkpoints import write_atomically
+
+FORMAT = 1
+HEADER = "model.json"
+
+# Values that JSON lacks are saved as {tag: text}. A subclass stands before its base.
+_TAGGED: dict[str, tuple[type, Any, Any]] = {
+    "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+}
+
+
+def to_json(value: Any) -> Any:
+    """A label or setting as JSON that `from_json` turns back into it. Raises TypeError for code."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, list):
+        return [to_json(entry) for entry in value]
+    if isinstance(value, tuple):
+        return {"tuple": to_json(list(value))}
+    if isinstance(value, Mapping | pd.Series):
+        return {"dict": [to_json(list(entry)) for entry in value.items()]}
+    for tag, (kind, to_text, _) in _TAGGED.items():
+        if isinstance(value, kind):
+            return {tag: to_text(value)}
+    raise TypeError(f"{value!r} is a {type(value).__name__}")
+
+
+def labels_to_json(labels: Any) -> Any:
+    try:
+        return to_json(labels)
+    except TypeError as error:
+        raise InputError(f"A label cannot be saved: {error}. Fit with text or numbers as labels.") from None
+
+
+def from_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [from_json(entry) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag in _TAGGED:
+        return _TAGGED[tag][2](content)
+    return {"tuple": tuple, "dict": dict}[tag](from_json(content))
+
+
+def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Save so that a failure at any moment leaves the folder's earlier model whole.
+
+    The tensors go to a file named after their checksum; replacing the header then switches over.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give a folder to save the model in.")
+    earlier = _read_header(folder)["tensors"]["file"] if (folder / HEADER).exists() else None
+    content = save(tensors)
+    checksum = hashlib.sha256(content).hexdigest()
+    name = f"tensors-{checksum[:12]}.safetensors"
+    stamp = {"format": FORMAT, "unbraid": unbraid.__version__, "tensors": {"file": name, "sha256": checksum}}
+    text = json.dumps(stamp | header, indent=1)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / name, content)
+    write_atomically(folder / HEADER, text.encode())
+    if earlier not in (None, name):
+        (folder / Path(str(earlier)).name).unlink(missing_ok=True)
+
+
+def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and tensors of a saved model, or of the `model` folder of a run."""
+    if not (folder / HEADER).is_file() and (folder / "model" / HEADER).is_file():
+        folder = folder / "model"
+    if not (folder / HEADER).is_file():
+        raise InputError(f"{folder} holds no {HEADER}. Give a folder written by save() or by unbraid fit.")
+    header = _read_header(folder)
+    path = folder / Path(header["tensors"]["file"]).name
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != header["tensors"]["sha256"]:
+        raise InputError(f"{path} is missing, cut off or damaged. Copy the whole folder again.")
+    return header, load(content)
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    path = folder / HEADER
+    try:
+        header = json.loads(path.read_bytes())
+        newer = header["format"] > FORMAT
+        if not newer and {"file", "sha256"} - header["tensors"].keys():
+            raise KeyError("tensors")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{path} is cut off, damaged or not from unbraid. Copy the model again, or use another folder."
+        ) from None
+    if newer:
+        raise InputError(
+            f"{path} has format {header['format']}, and this unbraid reads up to format {FORMAT}. Upgrade unbraid."
+        )
+    return header

@@ -1,0 +1,26 @@
+"""What every guide shares: stock Pyro's optimizers can find its parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+from pyro.distributions import TorchDistribution
+from pyro.poutine.runtime import effectful
+from torch import Tensor
+
+from unbraid.networks import Assembly
+
+Posterior = Callable[[Tensor], TorchDistribution]
+
+_announce = effectful(lambda value: value, type="param")
+
+
+class Guide(Assembly):
+    """A guide that owns its parameters; none lives in Pyro's global store."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().__call__(*args, **kwargs)
+        if not pyro.settings.get("module_local_params"):
+            for name, alias in self.parameter_aliases():
+                _announce(alias, name=name)
+        return result

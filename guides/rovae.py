@@ -1,0 +1,75 @@
+"""ROVAE's amortized guide, Eq. 5 of the paper."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+from pyro import poutine
+from torch import Tensor, nn
+
+from unbraid.guides.base import Guide, Posterior
+from unbraid.guides.heads import Classifier, GaussianHead, ItemPosterior, ItemTable, auxiliary_loss
+
+
+class ROVAEGuide(Guide):
+    """q(u | x) q(v | x) q(w | x_i, x_j), all read from one feature network.
+
+    It takes the arguments of `ROVAEModel`.
+    """
+
+    def __init__(self, features: nn.Module, trust_posterior: nn.Module, v_dim: int) -> None:
+        super().__init__()
+        self.features: Callable[[Any], Tensor] = features
+        self.encoder_u: Posterior = GaussianHead()
+        self.encoder_v: Posterior = GaussianHead(v_dim)
+        self.trust_posterior: Callable[..., None] = trust_posterior
+
+    def forward(
+        self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
+        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, ramp: float = 1.0,
+        **context: Any,
+    ) -> None:  # fmt: skip
+        h = self.features(x)
+        with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
+            with poutine.scale(scale=beta):
+                z = self.latents(h)
+            self.supervise(z, **context)
+
+        with poutine.scale(scale=1 / len(pairs)):
+            self.trust_posterior(h[pairs[:, 0]], h[pairs[:, 1]], alpha)
+
+    def latents(self, h: Tensor) -> dict[str, Tensor]:
+        """One item's latents, from its features. Override this to add one."""
+        return {"u": pyro.sample("u", self.encoder_u(h)), "v": pyro.sample("v", self.encoder_v(h))}
+
+    def supervise(self, z: dict[str, Tensor], **context: Any) -> None:
+        """A place for auxiliary losses on the latents. ROVAE has none."""
+
+
+class DomainROVAEGuide(ROVAEGuide):
+    """The guide of `DomainROVAEModel`, with DIVA's q(z_d | x) and domain classifier."""
+
+    def __init__(self, features: nn.Module, trust_posterior: nn.Module, v_dim: int, n_domains: int) -> None:
+        super().__init__(features, trust_posterior, v_dim)
+        self.encoder_d: Posterior = GaussianHead(v_dim)
+        self.classifier_d: Posterior = Classifier(v_dim, n_domains)
+
+    def latents(self, h: Tensor) -> dict[str, Tensor]:
+        return super().latents(h) | {"z_d": pyro.sample("z_d", self.encoder_d(h))}
+
+    def supervise(self, z: dict[str, Tensor], **context: Any) -> None:
+        log_prob = self.classifier_d(z["z_d"]).log_prob(context["d"])
+        auxiliary_loss("classify_d", -context["alpha_d"] * log_prob)  # DIVA's Eq. 2
+
+
+class FeaturelessGuide(ROVAEGuide):
+    """The guide of `FeaturelessModel`: with nothing to amortize over, each item has its own q(u)."""
+
+    def __init__(self, votes_per_item: Tensor, trust_posterior: nn.Module) -> None:
+        Guide.__init__(self)
+        self.features = ItemTable(votes_per_item)
+        self.encoder_u = ItemPosterior()
+        self.trust_posterior = trust_posterior
+
+    def latents(self, h: Tensor) -> dict[str, Tensor]:
+        return {"u": pyro.sample("u", self.encoder_u(h))}

@@ -1,0 +1,63 @@
+"""Posteriors over the latents of each trust component. They see the features of a pair's two items."""
+
+import math
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+
+from unbraid.networks import Assembly
+
+
+class NoTrustPosterior(Assembly):
+    """For a trust component without latents, such as VOVAE's."""
+
+    def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
+        """There is nothing to infer."""
+
+
+class GaussianTrustPosterior(Assembly):
+    """q(w | x_i, x_j) of Eq. 5, which starts out as the prior."""
+
+    def __init__(self, mu_w: float = 10.0, sigma_w: float = 1.0, hidden: int = 64) -> None:
+        super().__init__()
+        self.mu_w, self.sigma_w = mu_w, sigma_w
+        last = nn.Linear(hidden, 2)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        self.network = nn.Sequential(nn.LazyLinear(hidden), nn.ReLU(), last)
+
+    def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
+        shift, log_ratio = self.network(torch.cat([first, second], -1)).unbind(-1)
+        with pyro.plate("votes", len(first), device=first.device):
+            pyro.sample("w", dist.Normal(self.mu_w + shift, self.sigma_w * log_ratio.exp()))
+
+
+class ReliabilityPosterior(Assembly):
+    """A logit-normal q(reliability) per annotator.
+
+    Each vote's switch needs no guide: the model sums it out exactly. All annotators start at
+    the prior's mean, which decides against the mirror image where every score and every
+    annotator is reversed.
+    """
+
+    learning_rate_factor = 10.0
+
+    def __init__(self, votes_per_annotator: Tensor, prior: tuple[float, float] = (4.0, 1.0)) -> None:
+        super().__init__()
+        self.n_votes = int(votes_per_annotator.sum())
+        self.loc = nn.Parameter(torch.full_like(votes_per_annotator, math.log(prior[0] / prior[1])))
+        self.log_scale = nn.Parameter(-0.5 * torch.log1p(votes_per_annotator / 10))
+
+    def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
+        logit = dist.Normal(self.loc, self.log_scale.exp())
+        batch_share = len(first) / self.n_votes
+        with (
+            pyro.plate("annotators", len(self.loc), device=first.device),
+            poutine.scale(scale=alpha * batch_share),
+        ):
+            pyro.sample(
+                "reliability", dist.TransformedDistribution(logit, [dist.transforms.SigmoidTransform()])
+            )

@@ -1,0 +1,81 @@
+"""Checks that a model and a guide belong together, made once before training."""
+
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from torch import nn
+
+from unbraid.data.errors import InputError
+from unbraid.inference.objective import sample_sites
+
+
+def check_pair(model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> None:
+    """Run both on one batch, and raise an `InputError` naming any site on which they disagree.
+
+    Pyro only warns about most of these, and then optimizes another objective. The run also gives
+    lazy layers their sizes. It leaves both modules in evaluation mode.
+    """
+    model.eval()
+    guide.eval()
+    with (
+        torch.no_grad(),
+        pyro.validation_enabled(False),
+        pyro.settings.context(module_local_params=True),
+        pyro.get_param_store().scope(),
+    ):
+        guide_trace = poutine.trace(guide).get_trace(**batch)
+        proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
+        model_trace = poutine.trace(poutine.replay(_SiteCheck(proposed)(model), guide_trace)).get_trace(
+            **batch
+        )
+        stored = list(pyro.get_param_store().keys())
+
+    latents = {name for name, site in sample_sites(model_trace) if not site["is_observed"]}
+    for name in proposed.keys() - latents:
+        raise InputError(f"The guide samples {name!r}, which is no latent of the model. Add it there too.")
+    for name in stored:
+        raise InputError(
+            f"{name!r} lives in Pyro's global parameter store, so it would not be trained or saved. "
+            "Make it an nn.Parameter of the model, the guide or one of their parts."
+        )
+
+
+def _is_auxiliary(site: Any) -> bool:
+    return site["is_observed"] or site["infer"].get("is_auxiliary", False)
+
+
+class _SiteCheck(poutine.messenger.Messenger):
+    """Compares each latent with the guide's as it is drawn, before a wrong shape can do harm."""
+
+    def __init__(self, proposed: dict[str, Any]) -> None:
+        super().__init__()
+        self.proposed = proposed
+
+    def _pyro_sample(self, msg: Any) -> None:
+        name = msg["name"]
+        if msg["is_observed"] or poutine.util.site_is_subsample(msg):
+            return
+        if name not in self.proposed:
+            if msg["infer"].get("enumerate"):
+                return
+            raise InputError(f"The model samples {name!r} but the guide does not. Add it to the guide.")
+        prior, other = msg["fn"], self.proposed[name]
+        if (prior.batch_shape, prior.event_shape) != (other["fn"].batch_shape, other["fn"].event_shape):
+            raise InputError(
+                f"Site {name!r} has {_shapes(prior)} in the model but {_shapes(other['fn'])} in the guide. "
+                "Give both the same size, and mark a vector with .to_event(1)."
+            )
+        if not torch.allclose(
+            torch.as_tensor(msg["scale"]).double(), torch.as_tensor(other["scale"]).double()
+        ):
+            raise InputError(
+                f"Site {name!r} is scaled differently in model and guide. Use one scale for both."
+            )
+        if not prior.support.check(other["value"]).all() and other["value"].isfinite().all():
+            raise InputError(f"The guide draws {name!r} outside the support of its prior, {prior.support}.")
+
+
+def _shapes(distribution: Any) -> str:
+    return f"batch shape {tuple(distribution.batch_shape)} and event shape {tuple(distribution.event_shape)}"

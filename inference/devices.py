@@ -1,0 +1,76 @@
+"""Where the work runs: devices, random streams, and faster ways to run the networks."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unbraid.data.errors import InputError
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """The device to use. `"auto"` is CUDA where present; under `torchrun`, each process takes its own."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise InputError(f"device={name!r} is not a device. Use 'auto', 'cpu', 'cuda' or 'cuda:0'.") from None
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda":
+        raise InputError(f"device={name!r} is not supported. Use 'auto', 'cpu' or 'cuda'.")
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"device={name!r} was asked for, but PyTorch sees {torch.cuda.device_count()} CUDA devices. "
+            "Use device='cpu' or 'auto', or install a CUDA build of PyTorch and its driver."
+        )
+    return torch.device("cuda", index)
+
+
+def reseed(device: torch.device, *key: int) -> None:
+    """Start the random stream that belongs to `key`, on the CPU and on `device`."""
+    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+
+
+@contextmanager
+def seeded(device: torch.device, *key: int) -> Iterator[None]:
+    """Draw from the stream of `key`, and leave the caller's random state as it was."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        reseed(device, *key)
+        yield
+
+
+@contextmanager
+def accelerated(
+    networks: Iterable[nn.Module], device: torch.device, *, compile: bool = False, bfloat16: bool = False
+) -> Iterator[None]:
+    """Compile `networks` or run them in bfloat16 for a while.
+
+    Only networks take either: the ELBO around them needs float32 and does not compile.
+    """
+    changed = list(networks) if compile or bfloat16 else []
+    for network in changed:
+        forward = _in_bfloat16(network.forward, device) if bfloat16 else network.forward
+        network.forward = torch.compile(forward) if compile else forward
+    try:
+        yield
+    finally:
+        for network in changed:
+            del network.forward
+
+
+def _in_bfloat16(forward: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
+    def run(*inputs: Any) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            return forward(*inputs).float()
+
+    return run

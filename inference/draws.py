@@ -1,0 +1,49 @@
+"""Reading a fitted model or guide: its sites, their means and draws from them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+
+from unbraid.inference.devices import seeded
+from unbraid.inference.objective import sample_sites
+
+
+@contextmanager
+def reading(*modules: nn.Module, device: torch.device, seed: int = 0) -> Iterator[None]:
+    """Evaluate without gradients, and without a trace in BatchNorm or in the caller's random state."""
+    modes = [module.training for module in modules]
+    for module in modules:
+        module.eval()
+    try:
+        with torch.no_grad(), seeded(device, seed), pyro.settings.context(module_local_params=True):
+            yield
+    finally:
+        for module, mode in zip(modules, modes, strict=True):
+            module.train(mode)
+
+
+def sites(program: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Run a Pyro program once and return its sample sites by name."""
+    return dict(sample_sites(poutine.trace(program).get_trace(*args, **kwargs)))
+
+
+def mean_and_std(distribution: Any, draws: int = 500) -> tuple[Tensor, Tensor]:
+    """A distribution's moments, estimated from draws if it has no formula for them, as for a flow."""
+    try:
+        return distribution.mean, distribution.stddev
+    except NotImplementedError:
+        samples = distribution.sample((draws,))
+        return samples.mean(0), samples.std(0)
+
+
+def mean(distribution: Any, draws: int = 100) -> Tensor:
+    """A distribution's mean, estimated from draws if it has no formula for it."""
+    try:
+        return distribution.mean
+    except NotImplementedError:
+        return sum(distribution.sample() for _ in range(draws)) / draws

@@ -1,0 +1,201 @@
+"""The one SVI loop, for any model and guide."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyro
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from unbraid.inference.checkpoints import Checkpoint, Progress, snapshot
+from unbraid.inference.checks import check_pair
+from unbraid.inference.devices import accelerated, reseed, seeded
+from unbraid.inference.distributed import agreed, parallel, rank_and_size
+from unbraid.inference.objective import Objective
+from unbraid.inference.schedules import one_cycle
+
+Batch = dict[str, Any]
+
+_READ_EVERY = 10  # steps between two readings of the loss terms, each of which waits for the device
+
+
+class NonFiniteLoss(FloatingPointError):
+    """Training met a NaN or infinite loss. The message names the term."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. `patience` counts validation checks without a new best; None never stops early."""
+
+    max_steps: int = 1000
+    learning_rate: float = 3e-3
+    one_cycle: bool = True
+    weight_decay: float = 0.0
+    seed: int = 0
+    progress: bool = False
+    validate_every: int = 50
+    patience: int | None = None
+    compile: bool = False
+    bfloat16: bool = False
+    max_plate_nesting: int = 1
+
+
+def train(
+    model: nn.Module,
+    guide: nn.Module,
+    batches: Callable[[int], Batch],
+    settings: Settings,
+    *,
+    weights: Callable[[int], Batch] = lambda step: {},
+    validate: Callable[[], float] | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> pd.DataFrame:
+    """Fit `model` and `guide` in place, and return each step's loss and its named terms.
+
+    Both are called with the keywords of `batches(index)` and `weights(step)`. The index is the
+    step, unless several processes share the work. `validate()` returns a score, higher being
+    better; with `settings.patience`, training ends on the weights that scored best.
+
+    Each step has a random stream of its own, so a resumed run repeats an unbroken one. Both
+    modules are left in evaluation mode, where looking at them does not move BatchNorm's statistics.
+    """
+    objective = Objective(model, guide, settings.max_plate_nesting)
+    device = next(objective.parameters()).device
+    rank, size = rank_and_size()
+    with seeded(device, settings.seed):
+        check_pair(model, guide, batches(0) | weights(0))
+        optimizer = make_optimizer(objective, settings)
+        progress = checkpoint.restore(objective, optimizer) if checkpoint else Progress()
+        start, unread = len(progress.history), []
+        run = parallel(objective)
+        hidden = not settings.progress or rank > 0
+        with (
+            accelerated(_networks(objective), device, compile=settings.compile, bfloat16=settings.bfloat16),
+            tqdm(
+                total=settings.max_steps, initial=start, disable=hidden, unit="step", mininterval=0.5
+            ) as bar,
+        ):
+            try:
+                objective.train()
+                for step in range(start, settings.max_steps):
+                    if settings.patience is not None and progress.checks_since_best >= settings.patience:
+                        break
+                    reseed(device, settings.seed, step, rank)
+                    _set_rate(optimizer, step, settings)
+                    batch = batches(step * size + rank) | weights(step)
+                    unread.append(take_step(run, optimizer, batch, validate=step == start))
+
+                    done, last = step + 1, step + 1 == settings.max_steps
+                    checking = validate is not None and (done % settings.validate_every == 0 or last)
+                    saving = checkpoint is not None and (done % checkpoint.every == 0 or last)
+                    if done % _READ_EVERY == 0 or last or checking or saving:
+                        bar.update(len(unread))
+                        _read_terms(unread, progress)
+                        bar.set_postfix(loss=progress.history[-1]["loss"], refresh=False)
+                    if validate is not None and checking:
+                        _validate(objective, validate, progress, keep_best=settings.patience is not None)
+                    if checkpoint is not None and saving and rank == 0:
+                        checkpoint.save(objective, optimizer, progress)
+            finally:
+                objective.eval()
+                optimizer.zero_grad()
+    if progress.best_weights:
+        objective.load_state_dict(progress.best_weights)
+    return pd.DataFrame(progress.history, index=pd.RangeIndex(1, len(progress.history) + 1, name="step"))
+
+
+def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """Fused Adam on the modules' own parameters.
+
+    A module may set `learning_rate_factor`: a lone parameter, such as a reliability, has to
+    travel much further than a weight among thousands. Only weight matrices decay.
+    """
+    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    seen: set[Tensor] = set()
+    for module in objective.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter.requires_grad and parameter not in seen:
+                seen.add(parameter)
+                decays = name == "weight" and parameter.dim() > 1
+                groups.setdefault((getattr(module, "learning_rate_factor", 1.0), decays), []).append(
+                    parameter
+                )
+    return torch.optim.AdamW(
+        [
+            {"params": parameters, "factor": factor, "weight_decay": settings.weight_decay * decays}
+            for (factor, decays), parameters in groups.items()
+        ],
+        lr=settings.learning_rate,
+        fused=True,
+    )
+
+
+def take_step(
+    objective: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, validate: bool = False
+) -> dict[str, Tensor]:
+    """One gradient step. Returns the loss and its terms, still on the device.
+
+    `validate` turns on Pyro's checks of shapes and supports, which one step is enough for.
+    """
+    optimizer.zero_grad()
+    try:
+        with pyro.validation_enabled(validate), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Encountered (NaN|.?inf)")  # `NonFiniteLoss` says more
+            loss, terms = objective(**batch)
+            loss.backward()
+    except ValueError:
+        if validate:  # Pyro's checks also trip on a NaN, and then do not name the term
+            with pyro.validation_enabled(False), warnings.catch_warnings(action="ignore"):
+                _check_finite(
+                    {name: float(term) for name, term in objective(**batch)[1].items()}, "the first step"
+                )
+        raise
+    optimizer.step()
+    return {"loss": loss.detach()} | terms
+
+
+def _networks(objective: nn.Module) -> list[nn.Module]:
+    return [module for name, module in objective.named_modules() if name.endswith((".decoder", ".features"))]
+
+
+def _set_rate(optimizer: torch.optim.Optimizer, step: int, settings: Settings) -> None:
+    rate = settings.learning_rate * (one_cycle(step, settings.max_steps) if settings.one_cycle else 1.0)
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group["factor"]
+
+
+def _read_terms(unread: list[dict[str, Tensor]], progress: Progress) -> None:
+    values = iter(torch.stack([term for terms in unread for term in terms.values()]).tolist())
+    for terms in unread:
+        row = {name: next(values) for name in terms}
+        _check_finite(row, f"step {len(progress.history) + 1}")
+        progress.history.append(row)
+    unread.clear()
+
+
+def _check_finite(row: dict[str, float], when: str) -> None:
+    broken = [name for name, value in row.items() if not math.isfinite(value)]
+    if broken:
+        named = ", ".join(f"{name!r} is {row[name]}" for name in [n for n in broken if n != "loss"] or broken)
+        raise NonFiniteLoss(
+            f"The loss stopped being finite at {when}: the term {named}. "
+            "Lower the learning rate, or check the part that this term comes from."
+        )
+
+
+def _validate(
+    objective: nn.Module, validate: Callable[[], float], progress: Progress, keep_best: bool
+) -> None:
+    objective.eval()
+    score = progress.history[-1]["validation"] = agreed(float(validate()))
+    objective.train()
+    progress.checks_since_best = 0 if score > progress.best_score else progress.checks_since_best + 1
+    if score >= progress.best_score:
+        progress.best_score = score
+        if keep_best:
+            progress.best_weights = snapshot(objective)

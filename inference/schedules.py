@@ -1,0 +1,16 @@
+"""Values that change over training, as functions of the step (counted from 0)."""
+
+import math
+
+
+def warm_up(step: int, length: float, stair: int = 1) -> float:
+    """A linear rise to 1 over `length` steps, in stairs of `stair` steps. It starts above 0, as scales must."""
+    return 1.0 if length <= 0 else min(1.0, (step // stair + 1) * stair / length)
+
+
+def one_cycle(step: int, steps: int) -> float:
+    """A rise to 1 over the first fifth of the steps, then a cosine fall to nearly 0."""
+    peak = 0.2 * steps
+    if step < peak:
+        return warm_up(step, peak)
+    return 0.5 * (1 + math.cos(math.pi * (step - peak) / (steps - peak)))

@@ -1,0 +1,83 @@
+"""ROVAE's generative story. Equation numbers are those of Chen and Batmanghelich (2019)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+from pyro import poutine
+from torch import Tensor, nn
+
+from unbraid.models.base import Likelihood, Model, Prior
+from unbraid.models.priors import ConditionalPrior, NormalPrior
+
+
+class ROVAEModel(Model):
+    """Each item has a score `u` and other traits `v`. Both make `x`; `u` alone decides the votes.
+
+    A batch has these arguments, which the guide shares:
+
+    - `x`: the items, or None to generate them.
+    - `share`: each item's weight in Eq. 6's mean over items; 1/n for a uniform sample.
+    - `pairs`: `(m, 2)` positions in the batch.
+    - `vote`: 1 if the first of a pair won, 0 if the second did, 2 for a tie; None to generate them.
+    - `annotator`: who cast each vote.
+    - `alpha`, `beta`: Eq. 6's weights on the votes and on the KL of the items' latents.
+    - `ramp`: a factor on the margins that training raises to 1, where the loss is Eq. 6.
+    """
+
+    def __init__(self, decoder: nn.Module, likelihood: Likelihood, trust: nn.Module, v_dim: int) -> None:
+        super().__init__()
+        self.prior_u: Prior = NormalPrior()
+        self.prior_v: Prior = NormalPrior(v_dim)
+        self.decoder = decoder
+        self.likelihood = likelihood
+        self.trust: Callable[..., None] = trust
+
+    def forward(
+        self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
+        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, ramp: float = 1.0,
+        **context: Any,
+    ) -> None:  # fmt: skip
+        with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
+            with poutine.scale(scale=beta):  # Eq. 6, third term
+                z = self.latents(**context)
+            self.observe(z, x)  # Eq. 6, first term
+
+        margin = z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
+        with poutine.scale(scale=1 / len(pairs)):  # Eq. 6, second and fourth terms
+            self.trust(ramp * margin, vote, annotator, alpha)
+
+    def latents(self, **context: Any) -> dict[str, Tensor]:
+        """One item's latents. Override this to add one."""
+        return {"u": pyro.sample("u", self.prior_u()), "v": pyro.sample("v", self.prior_v())}
+
+    def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
+        pyro.sample("x", self.observation(z), obs=x)
+
+
+class DomainROVAEModel(ROVAEModel):
+    """ROVAE with DIVA's domain latent: `z_d` explains what the hospital or scanner did to `x`."""
+
+    def __init__(
+        self, decoder: nn.Module, likelihood: Likelihood, trust: nn.Module, v_dim: int, n_domains: int
+    ) -> None:
+        super().__init__(decoder, likelihood, trust, v_dim)
+        self.prior_d: Prior = ConditionalPrior(n_domains, v_dim)
+
+    def latents(self, **context: Any) -> dict[str, Tensor]:
+        return super().latents(**context) | {"z_d": pyro.sample("z_d", self.prior_d(context["d"]))}
+
+
+class FeaturelessModel(ROVAEModel):
+    """ROVAE for items that are known only through their votes: no `x`, and so no `v`."""
+
+    def __init__(self, trust: nn.Module) -> None:
+        Model.__init__(self)
+        self.prior_u = NormalPrior()
+        self.trust = trust
+
+    def latents(self, **context: Any) -> dict[str, Tensor]:
+        return {"u": pyro.sample("u", self.prior_u())}
+
+    def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
+        """There is nothing to reconstruct."""

@@ -1,0 +1,115 @@
+"""The default networks: small enough for a laptop, for images of any size and for tables.
+
+A feature network maps a batch of `x` to `(n, width)`. A decoder maps latents to the
+parameters of a likelihood.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Shape = tuple[int, ...]
+
+
+def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def _shrunk(size: Shape, longest: int) -> tuple[int, int]:
+    """Height and width, each cut down to `longest`."""
+    return min(size[0], longest), min(size[1], longest)
+
+
+class _Convolutional(nn.Module):
+    layers: nn.Sequential
+
+    def forward(self, x: Tensor) -> Tensor:
+        # `to`, unlike `contiguous`, also gives one-channel images the faster memory layout.
+        return self.layers(x.to(memory_format=torch.channels_last))
+
+
+def _halvings(shape: Shape, until: int) -> tuple[list[nn.Module], int, Shape]:
+    """Strided convolutions down to `until` pixels a side, with the channels and size they end at."""
+    inputs, size = shape[0], shape[1:]
+    layers: list[nn.Module] = []
+    while not layers or max(size) > until:
+        outputs = 16 if max(size) > 32 else 32 if max(size) > 16 or not layers else 64
+        layers += _convolution(inputs, outputs, kernel=3 if layers else 5, stride=2)
+        inputs, size = outputs, tuple(math.ceil(side / 2) for side in size)
+    return layers, inputs, size
+
+
+class LayoutFeatures(_Convolutional):
+    """Strided convolutions and a dense layer, which keeps track of where things are in the image."""
+
+    def __init__(self, shape: Shape, width: int = 128) -> None:
+        super().__init__()
+        layers, channels, size = _halvings(shape, until=4)
+        dense = nn.Linear(channels * math.prod(size), width)
+        self.layers = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class PatternFeatures(_Convolutional):
+    """Convolutions and global max pooling, which finds a pattern wherever it is in the image."""
+
+    def __init__(self, shape: Shape, width: int = 128) -> None:
+        super().__init__()
+        layers, channels, _ = _halvings(shape, until=8)
+        layers += _convolution(channels, 64) + _convolution(64, width, stride=2)
+        self.layers = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class ThumbnailFeatures(nn.Module):
+    """A dense layer on the image at no more than 32 pixels a side."""
+
+    def __init__(self, shape: Shape, width: int = 128) -> None:
+        super().__init__()
+        self.size = _shrunk(shape[1:], 32)
+        dense = nn.Linear(shape[0] * math.prod(self.size), width)
+        self.layers = nn.Sequential(nn.Flatten(), dense, nn.LayerNorm(width), nn.ReLU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x if x.shape[-2:] == self.size else F.adaptive_avg_pool2d(x, self.size))
+
+
+class TableFeatures(nn.Module):
+    """Two dense layers on standardised columns. A missing cell counts as its column's mean."""
+
+    def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.2) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(shape[0], width), nn.SiLU(), nn.Dropout(dropout), nn.Linear(width, width), nn.SiLU()
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x.nan_to_num())
+
+
+class DenseDecoder(nn.Module):
+    """Dense layers from the latents to one number per column, or one logit per pixel.
+
+    The first layer takes its width from its first input, so a model can gain a latent without
+    a new decoder. Images over 32 pixels a side are drawn at 32 and enlarged.
+    """
+
+    def __init__(self, shape: Shape, width: int = 256) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.drawn = (shape[0], *_shrunk(shape[1:], 32)) if len(shape) == 3 else self.shape
+        self.layers = nn.Sequential(
+            nn.LazyLinear(width),
+            nn.LayerNorm(width),
+            nn.ReLU(),
+            nn.Linear(width, width),
+            nn.ReLU(),
+            nn.Linear(width, math.prod(self.drawn)),
+        )
+
+    def forward(self, z: Tensor) -> Tensor:
+        output = self.layers(z).unflatten(-1, self.drawn)
+        return output if self.drawn == self.shape else F.interpolate(output, self.shape[1:], mode="bilinear")
