@@ -114,7 +114,8 @@ def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: b
             "color": PALETTE[index % len(PALETTE)],
             "marker": _MARKERS[index % len(_MARKERS)],
         }
-        handles.append(ax.scatter(*points[(labels == value).to_numpy()].T, **look, **style))
+        x, y = points[(labels == value).to_numpy()].T
+        handles.append(ax.scatter(x, y, **look, **style))
         names.append(f"{value:.10g}" if isinstance(value, float) else str(value))
     if with_key and len(names) <= _MOST_NAMES:
         place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": math.ceil(len(names) / 12)}

@@ -27,9 +27,7 @@ _FORMAT = 1  # raise it when a loader's output changes, so that older cache file
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
 
 
-def decode_files(
-    path: Path, pattern: str, decode: Callable[[bytes], T], wanted: str = "image of this data set"
-) -> list[tuple[re.Match[str], T]]:
+def decode_files(path: Path, pattern: str, decode: Callable[[bytes], T]) -> list[tuple[re.Match[str], T]]:
     """Decode each file of a folder, zip or tar whose path ends in `pattern`, sorted by that ending.
 
     The order therefore depends neither on the file system nor on the folders around the files. A file
@@ -49,7 +47,7 @@ def decode_files(
     except _DAMAGE as error:
         raise InputError(f"Cannot read {reading} ({error}). Replace it with a fresh copy.") from error
     if not found:
-        raise InputError(f"{path} holds no {wanted}. Keep the official names and layout.")
+        raise InputError(f"{path} holds no image of this data set. Keep the official names and layout.")
     return [found[key] for key in sorted(found)]
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from unbraid.data.archives import Files
 from unbraid.data.benchmarks.decoding import Arrays, cached, decode_files, square
 from unbraid.data.benchmarks.sources import Source, locate
 from unbraid.data.errors import InputError
@@ -73,10 +73,17 @@ def fgnet(size: int = 64) -> AgePairs:
 
 def readability() -> GradedVotes:
     """Crowd workers' votes on which of two passages is harder to read (Chen et al. 2013). Ids are strings."""
+    import pandas as pd
+
     path = locate(READABILITY)
-    votes = _table(path, "all_pair", sep=r"\s+", names=["annotator", "winner", "loser"], dtype=str)
-    grades = _table(path, "doc_info", sep=r"\s+", names=["id", "grade"], dtype={"id": str, "grade": int})
-    return GradedVotes(votes, grades.set_index("id")["grade"])
+    votes = _votes(path, "all_pair.txt", annotator=0, winner=1, loser=2)
+    file = _find(path, "doc_info.txt")
+    try:
+        with Files(file) as files:
+            ids, grades = np.loadtxt(files.read(file.name).splitlines(), dtype=int, ndmin=2).T
+    except ValueError as error:
+        raise InputError(f"{file} must hold a passage and its grade on each line. Replace it.") from error
+    return GradedVotes(votes, pd.Series(grades, pd.Index(ids.astype(str), name="id"), name="grade"))
 
 
 def pbc() -> ClinicalTable:
@@ -100,30 +107,33 @@ def _fgnet(path: Path, size: int) -> Arrays:
     files = decode_files(path, r"\d{3}A(?P<age>\d+)[a-z]?\.jpg", lambda content: square(content, size))
     positions = {name[0].upper(): row for row, (name, _) in enumerate(files)}
 
-    def pairs(stem: str) -> np.ndarray:
-        table = _table(path, stem, names=["first", "second", "outcome", "pair", "count"])
-        ids = table[["first", "second"]].to_numpy()
+    def pairs(name: str) -> np.ndarray:
+        votes = _votes(path, name, left=0, right=1, outcome=2, count=4, left_wins=-1, right_wins=1)
         try:
-            rows = np.array([[positions[str(name).upper()] for name in pair] for pair in ids])
+            return np.array([[positions[item.upper()] for item in pair] for pair in votes.to_numpy()])
         except KeyError as error:
-            raise InputError(f"{stem}.txt names {error}, which is not in {path}. Add the image.") from None
-        second_is_older = table[["outcome"]].to_numpy() == 1
-        return np.where(second_is_older, rows[:, ::-1], rows).repeat(table["count"], axis=0)
+            raise InputError(f"{name} names {error}, which is not in {path}. Add the image.") from None
 
     return {
         "x": np.stack([image for _, image in files]),
         "ids": np.array([name[0] for name, _ in files]),
         "t": np.array([float(name["age"]) for name, _ in files]),
-        "votes": pairs("train_unvoted_age"),
-        "validation": pairs("val_age"),
-        "test": pairs("test_age"),
+        "votes": pairs("train_unvoted_age.txt"),
+        "validation": pairs("val_age.txt"),
+        "test": pairs("test_age.txt"),
     }
 
 
-def _table(path: Path, stem: str, **options: Any) -> pd.DataFrame:
-    import pandas as pd
+def _votes(path: Path, name: str, **columns: Any) -> pd.DataFrame:
+    from unbraid.data.comparison_reader import read_comparisons
 
-    files = decode_files(
-        path, rf"{stem}\.txt", lambda content: pd.read_csv(io.BytesIO(content), **options), f"{stem}.txt"
-    )
-    return files[0][1]
+    return read_comparisons(_find(path, name), header=False, **columns).to_frame().drop(columns="tie")
+
+
+def _find(path: Path, name: str) -> Path:
+    """The file called `name`, at any depth of a folder or zip."""
+    with Files(path) as files:
+        for candidate in files.names:
+            if Path(candidate).name == name:
+                return files.root / candidate
+    raise InputError(f"{path} holds no {name}. Keep the official names and layout.")
