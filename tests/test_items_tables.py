@@ -70,9 +70,9 @@ def test_users_choose_features_and_their_type(read):
     assert Preprocessor.fit(items).feature_names == ["age", "stage=1", "stage=2"]
 
 
-def test_a_row_of_totals_is_not_an_item(read):
-    with pytest.warns(InputWarning, match="line 5: left out 'Total'"):
-        assert read(CLEAN + "Total,6,,5\n").ids == ["007", "NA", "3"]
+def test_a_row_of_means_is_not_an_item(read):
+    with pytest.warns(InputWarning, match="line 5: left out 'Mean'"):
+        assert read(CLEAN + "Mean,3,,1.67\n").ids == ["007", "NA", "3"]
     assert len(read("skill,x\naverage,0.5\ngood,0.7\naverage,0.6\n")) == 3
 
 
