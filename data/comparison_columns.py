@@ -16,8 +16,8 @@ _HEADERS = {
     "left": _ITEM + "(?:left|first|a|1)" + _SUFFIX,
     "right": _ITEM + "(?:right|second|b|2)" + _SUFFIX,
     "outcome": "outcome|result|label|choice|preference|vote|answer|response|decision|verdict|judge?ment",
-    "annotator": "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant|user)"
-    "(?:_?(?:id|name))?",
+    "annotator": "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant"
+    "|user)(?:_?(?:id|name))?",
     "count": "counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n",
     "tie": "(?:is_)?(?:tie|tied|draw)",
 }
@@ -83,10 +83,12 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
 
     if not wide and not {"left", "right", "outcome"} & roles.keys():
         find("winner", "loser")
+        sides = [label for label in free if role_of(label) in ("left", "right")]
+        if len(sides) == 2 and "winner" in roles and "loser" not in given:
+            roles.pop("loser", None)  # beside left and right, the winner may be a side and not an id
     if "winner" in roles and "loser" in roles and not wide:
         if {"left", "right", "outcome"} & roles.keys():
             raise InputError("Give either winner= and loser=, or left=, right= and outcome=; not both.")
-        find("tie")
     else:
         find("left", "right")
         if not wide and "outcome" not in roles:
@@ -95,7 +97,7 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
                 find("outcome")
         _check_sides(table, roles, wide)
     if not wide:
-        find("annotator", "count")
+        find("annotator", "count", "tie")
     if "count" in roles and "count" not in given:
         cells = list(table.frame[roles["count"]].iloc[:1000])
         if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):

@@ -130,8 +130,7 @@ class _Reading:
 
     def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         codes, distinct = pd.factorize(cells)
-        whole = [re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]00?)?", cell) for cell in distinct]
-        counts = np.array([float(match[1]) if match else -1 for match in whole])[codes]
+        counts = np.array([_count(cell) for cell in distinct])[codes]
         self.reject(counts < 0, lambda i: f"the count {cells[i]!r} is not a plain whole number from 0", rows)
         return np.maximum(counts, 0)
 
@@ -161,9 +160,9 @@ class _Reading:
             annotators = None if annotators is None else annotators[chosen]
             codes, used = pd.factorize(pairs.ravel())
             pairs, ids = codes.reshape(-1, 2), [ids[position] for position in used]
-        swapped = side == RIGHT
-        pairs = np.array(pairs, dtype=np.int64, order="C")
-        pairs[swapped] = pairs[swapped, ::-1]
+        pairs = np.ascontiguousarray(
+            np.where((side == RIGHT)[:, None], pairs[:, ::-1], pairs), dtype=np.int64
+        )
         by, names = (None, None) if annotators is None else _factorize(annotators)
         if names and "" in names:
             self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
@@ -192,6 +191,14 @@ class _Reading:
             self.notes.append(f"Skipped {total:,} corrupt row(s). The first: {first}.")
             warnings.warn(self.notes[-1], InputWarning, stacklevel=5)
         return sound
+
+
+def _count(cell: str) -> float:
+    """A count such as `3`, `3.0` or `1e+05`; otherwise -1, also for the ambiguous `1,000`."""
+    if not re.fullmatch(r"\+?\d{1,30}([.,]\d\d?|([.,]\d+)?[eE]\+?\d\d?)?", cell):
+        return -1
+    value = float(cell.replace(",", "."))
+    return value if value.is_integer() else -1
 
 
 def _factorize(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -245,7 +252,9 @@ def _read_long(reading: _Reading, roles: dict[str, str], others: list[str], codi
         read = read_outcomes(
             cells, left, right, headers, coding, table.where, reading.whole.frame[label].to_numpy()
         )
-        rows, side, pairs = read.cell, read.side, pairs[read.cell]
+        rows, side = read.cell, read.side
+        pairs = pairs if len(rows) == len(table) else pairs[rows]
+        side[_flagged_ties(reading, roles, [], coding)[rows] == TIE] = TIE
         reading.reject(side == BAD, lambda vote: f"{cells[rows[vote]]!r} {read.expected}", rows)
         reading.notes.append(read.meaning)
     annotators = reading.cells(roles["annotator"])[rows] if "annotator" in roles else None
@@ -254,7 +263,7 @@ def _read_long(reading: _Reading, roles: dict[str, str], others: list[str], codi
 
 
 def _flagged_ties(reading: _Reading, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
-    """Beside winner and loser, a `tie` column or the word in an outcome column may mark a tie."""
+    """TIE for the rows that a `tie` column, or the word in an unused outcome column, marks; else LEFT."""
     side, words = np.full(len(reading.table), LEFT, dtype=np.int8), TIE_WORDS | coding.ties()
     if "tie" in roles:
         cells = reading.cells(roles["tie"])

@@ -10,7 +10,7 @@ import numpy as np
 
 from unbraid.data.errors import InputError
 
-IMAGE_EXTENSION = re.compile(r"\.(?:png|jpe?g|tiff?|bmp|p[gpbn]m|gif|webp|npy)$", re.IGNORECASE)
+IMAGE_EXTENSION = re.compile(r"\.(?:png|jpe?g|jfif|tiff?|bmp|p[gpbn]m|gif|webp|npy)$", re.IGNORECASE)
 
 
 def match_ids(
@@ -126,8 +126,9 @@ def near_matches(name: str, known: Iterable[str]) -> str:
         return re.sub(r"^\W*0*|(\.0+)?\W*$", "", leaf)
 
     candidates, target = list(known), loose(name)
+    by_leaf = {loose(other): other for other in candidates[:50_000]}
     close = [other for other in candidates if loose(other) == target][:3]
-    close = close or difflib.get_close_matches(name[:200], candidates[:50_000], n=3)
+    close = close or [by_leaf[leaf] for leaf in difflib.get_close_matches(target[:200], by_leaf, n=3)]
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 

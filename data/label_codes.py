@@ -76,4 +76,8 @@ def _column(values: Any, name: str) -> pd.Series:
             f"{name} has shape {array.shape}. Give one value for each item; for one-hot rows, argmax."
         )
     column = pd.Series(array.ravel(), dtype=None if array.dtype.kind in "biumM" else object)
-    return column.mask(np.ma.getmaskarray(values).ravel()) if np.ma.isMaskedArray(values) else column
+    return (
+        column.astype(object).mask(np.ma.getmaskarray(values).ravel())
+        if np.ma.isMaskedArray(values)
+        else column
+    )

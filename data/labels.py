@@ -77,8 +77,8 @@ class Labels:
         name, items = self.table.name, [str(item) for item in item_ids]
         if self.by_position and items != self.ids:
             raise InputError(
-                f"{name} has no id column, and its {len(self):,} rows are not the {len(items):,} items in order. "
-                f"Give id= as one of {self.table.listing()}."
+                f"{name} has no id column, and its {len(self):,} rows are not the {len(items):,} items "
+                f"in order. Give id= as one of {self.table.listing()}."
             )
         positions = match_ids(self.ids, items, where=self.table.where, skip_unknown=skip_unknown)
         known = np.flatnonzero(positions >= 0)

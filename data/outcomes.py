@@ -1,6 +1,7 @@
 """What a cell says about who won. The direction always comes from words, ids or the user."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,16 +18,17 @@ LEFT, TIE, RIGHT, BAD = 1, 0, -1, 2
 
 _TIE_WORDS = ("tie", "tied", "draw", "equal", "same", "both", "neither", "=", "no_preference")
 TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good"})
-_NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?")
+_NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
+_UNANSWERED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "skip", "skipped", "unsure"})
 _LIST = re.compile(r"\s*[,;|]\s*")
 
 
 def outcome_key(value: Any) -> str:
     """One spelling for `+1`, `1.0` and `1`, or for `Model A` and `model_a`."""
-    text = cell_text(value).strip().replace("−", "-")
+    text = unicodedata.normalize("NFKC", cell_text(value)).strip().replace("−", "-")
     if _NUMBER.fullmatch(text):
         return f"{float(text.replace(',', '.')) + 0:.15g}"
-    return text if len(text) == 1 and not text.isalpha() else header_key(text)
+    return text if len(text) == 1 and not text.isalpha() else header_key(text).rstrip("_")
 
 
 @dataclass(frozen=True)
@@ -74,19 +76,21 @@ def read_outcomes(
     if not coded:
         by_id = np.where(cells == left, LEFT, np.where(cells == right, RIGHT, BAD))
         is_id = by_id != BAD
-        ties = np.array([outcome_key(cell) in words for cell in distinct], dtype=bool)[codes]
+        whole = [outcome_key(cell) for cell in distinct]
+        ties = np.array([key in words for key in whole], dtype=bool)[codes]
         by_id[~is_id & ties] = TIE
         words |= _side_words(*headers)
-        by_word = np.array([words.get(outcome_key(cell), BAD) for cell in distinct], dtype=np.int8)[codes]
+        by_word = np.array([words.get(key, BAD) for key in whole], dtype=np.int8)[codes]
         id_faults, word_faults = (by_id == BAD).sum(), (by_word == BAD).sum()
         if is_id.any() and id_faults <= word_faults and not coding.lists:
-            small = {outcome_key(cell) for cell in distinct} - TIE_WORDS <= {"", "-1", "0", "0.5", "1", "2"}
+            small = set(whole) - TIE_WORDS <= {"", "-1", "0", "0.5", "1", "2"}
             differ = (by_id != by_word) & (id_faults == word_faults)
             if (small or differ.any()) and not coding.holds_ids:
                 row = int(np.argmax(differ if differ.any() else is_id))
                 raise InputError(
-                    f"{where(row)}: {cells[row]!r} could be the winner's id or stand for a side. Give left_wins= "
-                    "with the value that means the left item won, or name the column with winner= if it holds ids."
+                    f"{where(row)}: {cells[row]!r} could be the winner's id or stand for a side. "
+                    "Give left_wins= with the value that means the left item won, "
+                    "or name the column with winner= if it holds ids."
                 )
             return Outcomes(
                 every, by_id, "The outcome is the winner's id.", "is neither of the row's two items"
@@ -108,7 +112,7 @@ def read_outcomes(
     elif not any(words.get(key, TIE) != TIE for key in frequency) and frequency.keys() - words.keys() - {""}:
         first = next(key for key in frequency if key and key not in words)
         raise InputError(
-            f"{place(first)}: the outcomes {sorted(frequency)[:6]} name neither a side nor one of the row's items. "
+            f"{place(first)}: the outcomes {sorted(frequency)[:6]} name neither a side nor an item. "
             "Give left_wins= with the value that means the left item won."
         )
     used = ", ".join(
@@ -147,8 +151,8 @@ def _splitter(
         return lambda cell: [cell.strip("[]") or cell]
     if not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", distinct[index]) for index in several):
         raise InputError(
-            f"{where(int(np.argmax(codes == several[0])))}: {distinct[several[0]]!r} could be one number or two "
-            "votes. Write the outcomes without decimal commas, or give layout='lists'."
+            f"{where(int(np.argmax(codes == several[0])))}: {distinct[several[0]]!r} could be one number "
+            "or two votes. Write the outcomes without decimal commas, or give layout='lists'."
         )
     return lambda cell: [part.strip("'\" ") for part in _LIST.split(cell.strip("[]"))]
 
@@ -163,7 +167,7 @@ def _codes(
         raise InputError("left_wins=, right_wins= and tie= must be different values.")
     if len(given) == 1:
         [(key, side)] = given.items()
-        others = sorted(frequency.keys() - ties.keys() - {key, ""}, key=frequency.__getitem__)
+        others = sorted(frequency.keys() - ties.keys() - {key} - _UNANSWERED, key=frequency.__getitem__)
         if key in ("0", "1") and "0.5" in others:
             others.remove("0.5")
         if key == "-1" or (key == "1" and signed and "-1" not in ties):
@@ -174,10 +178,10 @@ def _codes(
             given[str(-int(key))] = -side
         elif key not in frequency and not (len(others) == 1 and {key, *others} in ({"0", "1"}, {"1", "2"})):
             raise InputError(
-                f"{place(next(iter(frequency)))}: no outcome is {key!r}; the values are {sorted(frequency)[:6]}. "
-                "Check left_wins=, or give right_wins= too."
+                f"{place(next(iter(frequency)))}: no outcome is {key!r}; "
+                f"the values are {sorted(frequency)[:6]}. Check left_wins=, or give right_wins= too."
             )
-        elif len(others) > 1:
+        elif len(others) > 1 or any(other.isdecimal() != key.isdecimal() for other in others):
             raise InputError(
                 f"{place(others[0])}: it is unclear what {others[0]!r} means among the outcomes "
                 f"{sorted(frequency)[:6]}. Give left_wins=, right_wins= and, if there are ties, tie=."

@@ -79,10 +79,14 @@ def decode(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
             f"{name}, line {line}: not {chosen} text. Save as UTF-8 or give encoding=."
         ) from None
     if "\0" in text:
-        raise InputError(f"{name} is not a text table. Save it as CSV, TSV, xlsx or JSON Lines.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{name}, line {line}: a NUL byte is not text. Save it as CSV, xlsx or JSON Lines.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\ufeff", "").rstrip("\x1a"), chosen
+    text = text.replace("\ufeff", "").rstrip("\x1a")
+    if text.startswith("```"):  # pasted with its Markdown fence
+        text = re.sub(r"\A```\w*|```\s*\Z", "", text)
+    return text, chosen
 
 
 def _encoding(content: bytes, name: str) -> str:
@@ -113,7 +117,7 @@ def cell_text(value: Any) -> str:
         return ",".join(cell_text(part) for part in value)
     if value is None or pd.isna(value) is True:
         return ""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) <= 2**53:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) <= 2**53:
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
@@ -163,9 +167,21 @@ def _sheet_rows(sheet: Any, name: str) -> list[list[str]]:
     return rows
 
 
+def json_array(text: str, name: str) -> list[dict[str, Any]]:
+    """The objects of a file that holds one JSON array."""
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}. Write one object on each line.") from None
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{name} must hold one JSON object for each row.")
+    return records
+
+
 def json_records(text: str) -> tuple[list[dict[str, Any]], list[int], dict[int, str]]:
     """The objects of a JSON Lines file, their lines, and what is wrong with each other line."""
-    records, lines, faults = [], [], {}
+    records: list[dict[str, Any]] = []
+    lines, faults = [], {}
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip():
             continue

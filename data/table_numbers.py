@@ -72,6 +72,18 @@ def parse_numbers(table: "Table", column: str | int, decimal: str | None = None)
     raise refuse(present & np.isnan(best), "has another decimal mark than expected. Use one mark throughout.")
 
 
+def ends_with_totals(frame: pd.DataFrame) -> bool:
+    """Whether the last row is called a total, and one of its numbers is the sum of its column."""
+    if len(frame) < 3 or not any(
+        re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell) for cell in frame.iloc[-1]
+    ):
+        return False
+    readings = (_read(cells.to_numpy()[1:], point) for _, cells in frame.items() for point in ".,")
+    return any(
+        values[-1] and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3) for values in readings
+    )
+
+
 def _read(cells: np.ndarray, point: str) -> np.ndarray:
     """The value of each cell under one decimal mark; NaN where it has no finite one."""
     matches, plain = _NUMBER[point].fullmatch, _PLAIN[point]
@@ -86,7 +98,7 @@ def _may_use_commas(table: "Table", cells: np.ndarray) -> bool:
 
 def _decimal_mark(table: "Table") -> str | None:
     """The decimal mark that the table's first rows show beyond doubt, if they show only one."""
-    cells = set(table.frame.head(1000).to_numpy().ravel())
+    cells = set(table.frame.head(2 + 10_000 // table.frame.shape[1]).to_numpy().ravel())
     marks = [
         mark
         for mark, other in (".,", ",.")

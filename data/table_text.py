@@ -13,6 +13,9 @@ import pandas as pd
 
 from unbraid.data.errors import InputError
 
+MAX_TEXT_CELLS = 500_000_000
+"""The most lines times columns in a text table."""
+
 SAMPLE_ROWS = 200
 _SEPARATORS = "\t;|,"  # the comma is last, as it also occurs inside cells: 1,5 or 1,-1,0
 
@@ -47,6 +50,8 @@ def split_text(text: str, name: str, separator: str | None, skip_lines: int) -> 
     offset = sample[start][0] - 1
     text = _after_lines(text, offset - skip_lines)
     width = len(sample[start][1])
+    if width * text.count("\n") > MAX_TEXT_CELLS:
+        raise InputError(f"{name} has more than {MAX_TEXT_CELLS:,} cells, the limit for a table. Split it.")
     grid = _split_regular(text, separator, width, offset)
     grid = grid or _fill(list(_records(text, separator, name, offset)), width, separator == " ")
     grid.title, grid.separator = [line for line, _ in sample[:start]], separator
@@ -129,22 +134,27 @@ def _find_separator(text: str, name: str) -> str:
 
 def _first_table_row(sample: list[tuple[int, list[str]]], separator: str | None) -> int:
     """How many rows of the sample are titles or comments above the table."""
-    rows = [row for _, row in sample]
+    lines, rows = [line for line, _ in sample], [[cell.strip() for cell in row] for _, row in sample]
     extents = [_extent(row) for row in rows]
     counts = Counter(extents[len(extents) // 2 :])
     usual = max(counts, key=lambda extent: (counts[extent], extent))
-    wide = usual > 1 or any(sum(bool(cell.strip()) for cell in row) > 1 for row in rows[:10])
-    for index, (row, extent) in enumerate(zip(rows[:-1], extents, strict=False)):
-        filled = sum(bool(cell.strip()) for cell in row)
+    several_columns = len(rows[-1]) > 1 and any(sum(map(bool, row)) > 1 for row in rows)
+
+    def is_title(index: int) -> bool:
+        row, extent = rows[index], extents[index]
         misfit = extent != usual if separator == " " else extent < usual
-        comment = row[0].startswith("#") and (misfit or (separator == " " and row[0] == "#"))
-        alone = filled == 1 and wide and (extent != usual or bool(row[0].strip())) and usual > 1
-        alone = alone or (len(row) == 1 and wide and len(rows[-1]) > 1)
-        below = next((i for i in range(index + 1, len(rows)) if extents[i] == usual), len(rows) - 1)
-        set_apart = sample[below][0] - sample[index][0] > below - index
-        if not (comment or alone or (misfit and (set_apart or _like_header(rows[below:])))):
-            return index
-    return len(rows) - 1 if len(rows) < 3 else 0
+        if row[0].startswith("#") and (misfit or (separator == " " and row[0] == "#")):
+            return True
+        if several_columns and sum(map(bool, row)) == 1 and (row[0] or extent != usual):
+            return True  # one cell, and not a header with an empty corner
+        if misfit:
+            below = next((i for i in range(index + 1, len(rows)) if extents[i] == usual), len(rows) - 1)
+            empty_line_between = lines[below] - lines[index] > below - index
+            return empty_line_between or _like_header(rows[below:])
+        merged_cells = not all(row[1:extent]) and all(rows[index + 1][:usual]) and len(rows) - index > 2
+        return merged_cells and _like_header(rows[index + 1 :])
+
+    return next((index for index in range(len(rows) - 1) if not is_title(index)), len(rows) - 1)
 
 
 def _like_header(rows: list[list[str]]) -> bool:
@@ -163,7 +173,7 @@ def _split_regular(text: str, separator: str, width: int, offset: int) -> Grid |
             sep=r"\s+" if separator == " " else separator,
             header=None,
             names=range(width),
-            dtype=object,
+            dtype=object,  # not "category", which can turn 007 into 7
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,

@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.ids import near_matches
-from unbraid.data.table_files import cell_text, decode, json_records, read_bytes, workbook_rows
-from unbraid.data.table_numbers import parse_numbers
+from unbraid.data.table_files import cell_text, decode, json_array, json_records, read_bytes, workbook_rows
+from unbraid.data.table_numbers import ends_with_totals, parse_numbers
 from unbraid.data.table_text import Grid, split_rows, split_text
 
 __all__ = ["Table", "TableSource", "header_key", "parse_numbers", "read_table"]
@@ -29,7 +30,7 @@ FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 
 def header_key(text: str) -> str:
     """A header or keyword without its letter case, and with one `_` for any spaces, hyphens or dots."""
-    return re.sub(r"[\s_.\-]+", "_", unicodedata.normalize("NFC", text).strip().casefold())
+    return re.sub(r"[\s_.\-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +117,7 @@ class Table:
         return replace(body, positions=positions, has_header=True, notes=notes)
 
 
-TableSource = str | os.PathLike[str] | pd.DataFrame | Table
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Table
 
 
 def read_table(
@@ -166,9 +167,10 @@ def _from_file(
     if content.startswith(b"PK\x03\x04"):
         return _from_grid(split_rows(workbook_rows(content, name, sheet), skip_lines), name, "row")
     text, used = decode(content, name, encoding)
-    if {".jsonl", ".ndjson", ".json"} & set(map(str.lower, path.suffixes[-2:])) or re.match(
-        r'\s*{\s*"', text
-    ):
+    if re.match(r"\s*\[\s*{", text):
+        records = json_array(text, name)
+        table = _from_frame(pd.DataFrame(records, dtype=object), name, np.arange(len(records)) + 1, "record")
+    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*{\s*"', text):
         records, lines, faults = json_records(text)
         table = _from_frame(pd.DataFrame(records, dtype=object), name, np.array(lines), "line")
         table = replace(table, skipped=_messages(faults, name))
@@ -185,13 +187,15 @@ def _from_grid(grid: Grid, name: str, unit: str) -> Table:
     columns, positions = {}, []
     filled = np.zeros(len(grid.lines), dtype=bool)
     for position, cells in enumerate(grid.columns):
-        codes, distinct = pd.factorize(cells)  # clean each distinct cell once
-        cleaned = np.array([_clean(cell) for cell in distinct], dtype=object)
-        used = cleaned != ""
-        positions.append(str(position) if used.any() else None)
-        if used.any():
-            columns[str(position)] = cells if (cleaned == distinct).all() else cleaned[codes]
-            filled |= used[codes]
+        texts = cells.tolist()
+        cleaned = {cell: _clean(cell) for cell in set(texts)}  # each distinct cell once
+        if any(cell != clean for cell, clean in cleaned.items()):
+            cells = np.array([cleaned[cell] for cell in texts], dtype=object)
+        used = any(cleaned.values())
+        positions.append(str(position) if used else None)
+        if used:
+            columns[str(position)] = cells
+            filled |= all(cleaned.values()) or cells != ""
     table = Table(
         pd.DataFrame(columns, dtype=object, copy=False),
         name,
@@ -204,7 +208,11 @@ def _from_grid(grid: Grid, name: str, unit: str) -> Table:
         notes=tuple(f"Passed over {unit} {line}, above the table." for line in grid.title),
         skipped=_messages(grid.faults, name),
     )
-    return table if filled.all() else table.take(filled)
+    table = table if filled.all() else table.take(filled)
+    if ends_with_totals(table.frame):
+        fault = f"{table.where(-1)}: this row holds the totals of those above. Remove it"
+        return replace(table.take(slice(-1)), skipped=(*table.skipped, fault))
+    return table
 
 
 def _clean(cell: str) -> str:
