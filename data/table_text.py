@@ -125,11 +125,13 @@ def _find_separator(text: str, name: str) -> str:
 
     fits = {separator: fit(separator) for separator in _SEPARATORS}
     best = max(fits, key=lambda separator: sum(fits[separator]))
-    if fits[best][0] >= 0.5:
-        return best
-    if fit(" ")[1] >= (1 if name.lower().endswith((".csv", ".tsv")) else 0.5):
+    share, spaced = fits[best][0], fit(" ")[1]
+    named_as_delimited = name.lower().endswith((".csv", ".tsv"))
+    if spaced == 1 and share < (0.5 if named_as_delimited else 1):
         return " "
-    return best if fits[best][0] else ","
+    if spaced >= 0.5 and share < 0.5 and not named_as_delimited:
+        return " "
+    return best if share else ","
 
 
 def _first_table_row(sample: list[tuple[int, list[str]]], separator: str | None) -> int:
