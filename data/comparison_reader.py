@@ -80,7 +80,10 @@ def read_comparisons(
     elif whole.title:
         message = f"{whole.name}: passed over {len(whole.title)} line(s) above the table, as a title."
         warnings.warn(message, InputWarning, stacklevel=2)
-    ignored = {whole.column(name) for name in [*ignore, *select]}
+    ignored = set(map(whole.column, select))
+    if layout not in ("wide", "matrix"):  # selected annotators are still annotators
+        ignored = {label for label in ignored if role_of(label) != "annotator"}
+    ignored |= set(map(whole.column, ignore))
     roles = {} if layout == "matrix" else assign_roles(whole, given, ignored, layout == "wide")
     if not len(whole):
         raise InputError(f"{whole.name} has a header but no votes.")

@@ -251,4 +251,7 @@ def _texts(values: pd.Series | pd.Index) -> np.ndarray:
 def _check_distinct(labels: Iterable[str], where: str) -> None:
     repeated = [label for label, count in Counter(labels).items() if count > 1]
     if repeated:
-        raise InputError(f"{where}: two columns are headed {repeated[0]!r}. Give each column its own header.")
+        raise InputError(
+            f"{where}: two columns are headed {repeated[0]!r}. Give each column its own header. "
+            "If this row is data, give header=False and name the columns by position."
+        )

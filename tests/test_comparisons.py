@@ -134,6 +134,11 @@ def test_pooling_criteria_is_reported(read):
         assert len(read("criterion,winner,loser/colour,x,y/focus,y,x")) == 2
 
 
+def test_selected_annotators_stay_annotators(read):
+    votes = read("rater,winner,loser/ann,x,y/bob,y,x/cy,x,y", select={"rater": ["ann", "cy"]})
+    assert votes.annotators == ["ann", "cy"]
+
+
 def test_a_matrix_may_be_a_dataframe_with_default_labels():
     assert rows(read_comparisons(pd.DataFrame([[0, 0], [1, 0]]), layout="matrix")) == [["1", "0", False]]
 

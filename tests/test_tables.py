@@ -67,6 +67,7 @@ def test_positions_count_the_empty_columns_of_the_file(read):
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3: a quotation mark"),
         ('a,b,c\n1,2,"x\n3,4,y\n5,6,z"\n', "line 2: a quotation mark"),
         ("a,a\n1,2\n", "two columns are headed 'a'"),
+        ("1 1 2\n2 2 1\n", "If this row is data, give header=False"),
         ("id,x\na,1\nb,2\nTotal,3\n", "line 4: this row holds the totals"),
         ("a,b\ncafé,1\n".encode() + b"caf\xe9,2\n", "line 3: not utf-8"),
         ('{"a": 1}\n{"a": \n', "line 2: not a JSON object"),
