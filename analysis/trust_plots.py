@@ -73,7 +73,7 @@ def plot_predictive_check(
     """The share of votes that side with the higher score, by the size of the margin: seen and simulated.
 
     Args:
-        observed: `(m,)` votes: 0 if the first item wins, 1 if the second does, 2 for a tie.
+        observed: `(m,)` votes: 1 if the first item wins, 0 if the second does, 2 for a tie.
         replicated: `(draws, m)` votes that the model simulated, in the same code.
         margin: `(m,)` scores of the first item minus those of the second.
         ax: Where to draw.
@@ -91,7 +91,7 @@ def plot_predictive_check(
     if not (observed[order] != _TIE).any():
         return say_empty(ax, "No votes to show")
     groups = np.array_split(order, min(bins, max(len(order) // 10, 1)))
-    favourite = np.where(margin > 0, 0, 1)
+    favourite = np.where(margin > 0, 1, 0)
 
     def shares(votes: np.ndarray) -> np.ndarray:
         siding = np.array([(votes[..., rows] == favourite[rows]).sum(-1) for rows in groups])
@@ -104,7 +104,7 @@ def plot_predictive_check(
     ax.vlines(centres, low, high, color=BLUE)
     ax.plot(centres, shares(observed), "o", color="black", markersize=5, label="Observed")
     ax.axhline(0.5, label="Chance", **GUIDE_LINE)
-    ax.set(xlabel="Gap between the two scores", ylabel="Votes for the higher score, ties aside")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="Gap between the two scores", ylabel="Votes for the higher score")
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.legend(frameon=False)
     return ax

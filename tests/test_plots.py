@@ -91,10 +91,20 @@ def test_p_wrong_leaves_out_ties(ax):
 
 
 def test_predictive_check_follows_the_sign_of_the_margin_and_leaves_out_ties(ax):
-    observed = np.array([0, 1, 1, 0, 2] * 2 + [0, 1, 0, 1, 2] * 2)
+    observed = np.array([1, 0, 0, 1, 2] * 2 + [1, 0, 1, 0, 2] * 2)
     margin = np.tile([1, -1, 1, -1, 1], 4) * np.repeat([1, 3], 10)
     analysis.plot_predictive_check(observed, observed[None], margin, ax)
     assert ax.lines[0].get_xydata().tolist() == [[1, 0.5], [3, 1]]
+
+
+def test_predictive_check_reads_the_votes_of_a_real_export(toy, rovae, ax):
+    ranker = rovae(max_steps=100).fit(None, toy.pairs)
+    export = ranker.to_arviz(50, var_names=["vote"])
+    winner, loser = ranker.predict().to_numpy()[toy.pairs.T]
+    observed, replicated = export["observed_data"]["vote"], export["posterior_predictive"]["vote"][0]
+    analysis.plot_predictive_check(observed, replicated, winner - loser, ax)
+    widest_band = ax.collections[1].get_segments()[-1][:, 1]
+    assert ax.lines[0].get_ydata()[-1] == 1 and widest_band.min() > 0.8  # these votes have no noise
 
 
 def test_ranking_shows_the_best_at_the_top(ax):
