@@ -45,7 +45,7 @@ def plot_image_grid(
         if labels is not None and len(labels) != count:
             raise InputError(f"{name} has {len(labels)} entries, but the grid is {rows} x {columns}.")
 
-    tiles = [_rgb(image) for image in images]
+    tiles = [as_rgb(image) for image in images]
     height, width, _ = tiles[0].shape
     gap = max(1, width // 24)
     mosaic = np.ones((rows, height + gap, columns, width + gap, 3))
@@ -95,7 +95,7 @@ def plot_doubtful(
         heading = f"{chance} likely wrong{by}"
         ax.text(left + 1.025, top - 0.07, heading, fontsize="small", fontweight="bold", **style)
         for centre, role in ((left + 0.5, "winner"), (left + 1.55, "loser")):
-            picture = _rgb(_look_up(images, vote[role]))
+            picture = as_rgb(_look_up(images, vote[role]))
             half_height, half_width = np.array(picture.shape[:2]) / max(picture.shape[:2]) / 2
             extent = (
                 centre - half_width,
@@ -118,7 +118,7 @@ def _look_up(images: Any, item: object) -> ArrayLike:
         raise InputError(f"images has no picture for the item {item!r}. Use the ids of trust.") from error
 
 
-def _rgb(image: ArrayLike) -> np.ndarray:
+def as_rgb(image: ArrayLike) -> np.ndarray:
     """One image in any layout as `(H, W, 3)` floats in [0, 1]."""
     pixels = np.atleast_3d(np.asarray(image))
     if np.ndim(image) == 3 and pixels.shape[0] in _CHANNELS and pixels.shape[-1] not in (1, 3):

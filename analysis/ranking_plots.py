@@ -17,7 +17,7 @@ from unbraid.analysis.canvas import (
 )
 from unbraid.data.errors import InputError
 
-_MOST_NAMES = 40  # more rows than this cannot each carry a readable name
+MOST_NAMES = 40  # more rows than this cannot each carry a readable name
 
 
 def plot_ranking(scores: pd.DataFrame, top: int | None = 25, ax: Axes | None = None) -> Axes:
@@ -39,7 +39,7 @@ def plot_annotators(annotators: pd.DataFrame, ax: Axes | None = None) -> Axes:
     shown = annotators.sort_values("reliability", kind="stable")
     shown.index = pd.Index([f"{name} ({votes:,.0f})" for name, votes in shown["votes"].items()])
     ax = _intervals(shown, "reliability", ax, "Annotators, least reliable first")
-    if len(shown) <= _MOST_NAMES:
+    if len(shown) <= MOST_NAMES:
         ax.set_ylabel("Annotator (votes)")
     else:
         names = "\n".join(["Least reliable (votes):", *map(shorten, shown.index[:5])])
@@ -70,7 +70,7 @@ def plot_factor(u: ArrayLike, t: ArrayLike, ax: Axes | None = None, name: str = 
 
 def _intervals(table: pd.DataFrame, column: str, ax: Axes | None, unnamed_label: str) -> Axes:
     """One row for each entry, from the top down: a dot at `column` on a line from low to high."""
-    named = len(table) <= _MOST_NAMES
+    named = len(table) <= MOST_NAMES
     ax = one_axes(ax, 6, 1.3 + 0.22 * len(table) if named else 4.5)
     if table.empty:
         return say_empty(ax, "Nothing to show")

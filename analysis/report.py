@@ -1,0 +1,91 @@
+"""What the reports share: one self-contained HTML page, with its figures and pictures inside it."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from unbraid.analysis.image_plots import as_rgb
+from unbraid.analysis.training_plots import plot_history
+
+_THUMBNAIL_SIDE = 128
+
+
+@dataclass(frozen=True)
+class About:
+    """What a report says about the run itself."""
+
+    name: str
+    inputs: Sequence[str] = ()
+    """What was understood of each input."""
+    warnings: Sequence[str] = ()
+    settings: Mapping[str, object] = field(default_factory=dict)
+    stopped_on_held_out: bool = False
+    """Whether the held-out data also chose when training stopped."""
+
+
+def render(template: str, about: About, history: pd.DataFrame, **content: Any) -> str:
+    """The page from a template. Every value is escaped."""
+    loss = chart(lambda ax: plot_history(history[["loss"]], ax), height=2.6) if len(history) else None
+    return _templates().get_template(template).render(about=about, loss=loss, **content)
+
+
+def chart(draw: Callable[[Axes], object], width: float = 5.2, height: float = 3.5) -> str:
+    """What `draw` puts on one axes, as the address of an image. One panel stays legible on a phone."""
+    figure, content = Figure((width, height), layout="constrained"), io.BytesIO()
+    ax = figure.subplots()
+    ax.spines[["top", "right"]].set_visible(False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        draw(ax)
+        figure.savefig(content, format="png", dpi=160, facecolor="white")
+    return _address(content)
+
+
+def thumbnail(image: ArrayLike) -> str:
+    """One image, in any layout that the plots take, as the address of a small picture."""
+    picture, content = Image.fromarray(np.rint(255 * as_rgb(image)).astype(np.uint8)), io.BytesIO()
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    picture.save(content, "PNG")
+    return _address(content)
+
+
+def percent(share: float) -> str:
+    """A whole percentage that is not rounded to certainty."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _address(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "precise": "{:.1%}".format,
+        "number": "{:,}".format,
+        "score": "{:z.2f}".format,
+    }
+    return environment

@@ -1,0 +1,126 @@
+"""The report of a ROVAE fit, from the tables that the estimator gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from unbraid.analysis.metrics import agreement
+from unbraid.analysis.ranking_plots import MOST_NAMES, plot_annotators, plot_ranking
+from unbraid.analysis.report import About, chart, render, thumbnail
+from unbraid.analysis.trust_plots import plot_p_wrong, plot_predictive_check, plot_trust
+
+_AT_EACH_END, _DOUBTFUL, _ANNOTATORS, _SUGGESTIONS = 8, 12, 10, 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What a fit found. The tables are those of `scores`, `trust`, `annotators` and `suggest`."""
+
+    scores: pd.DataFrame
+    trust: pd.DataFrame
+    """With the column `held_out`."""
+    annotators: pd.DataFrame | None
+    suggestions: pd.DataFrame
+    history: pd.DataFrame
+    checked: np.ndarray
+    """The rows of `trust` for the predictive check."""
+    replicated: np.ndarray
+    """`(draws, checked rows)` simulated votes: 1 if the recorded winner wins, 0 if it loses, 2 for a tie."""
+    s_draws: np.ndarray | None = None
+    image: Callable[[str], ArrayLike] | None = None
+    """An item's image, from its id."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Agreement with the held-out votes that have a winner."""
+
+    agreement: float
+    votes: int
+    pairs: int
+
+
+def held_out_agreement(scores: pd.DataFrame, trust: pd.DataFrame) -> HeldOut | None:
+    pairs = _pairs(scores, trust[trust["held_out"] & ~trust["tie"]])
+    if not len(pairs):
+        return None
+    return HeldOut(agreement(scores["score"], pairs), len(pairs), len(np.unique(np.sort(pairs), axis=0)))
+
+
+def rovae_report(found: Ranking, about: About) -> str:
+    """The page, as HTML."""
+    scores, trust = found.scores, found.trust
+    ranked = scores.sort_values("score", ascending=False, kind="stable").reset_index(names="item")
+    ranked["rank"] = ranked.index + 1
+    ends = [ranked] if len(ranked) <= 2 * _AT_EACH_END else [ranked[:_AT_EACH_END], ranked[-_AT_EACH_END:]]
+    p_wrong = trust["p_wrong"].dropna()
+    return render(
+        "rovae.html",
+        about,
+        found.history,
+        items=len(scores),
+        without_votes=len(scores) - len(np.unique(_pairs(scores, trust))),
+        votes=len(trust),
+        held_out=held_out_agreement(scores, trust),
+        judged=len(p_wrong),
+        doubted=int((p_wrong > 0.5).sum()),
+        ends=[end.to_dict("records") for end in ends],
+        doubtful=_doubtful(trust),
+        annotators=None if found.annotators is None else _least_reliable(found.annotators),
+        suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),
+        checked=len(found.checked),
+        checked_on_held_out=bool(trust["held_out"].iloc[found.checked].all()),
+        picture=lambda item: found.image and thumbnail(found.image(item)),
+        charts=_charts(found),
+    )
+
+
+def _pairs(scores: pd.DataFrame, trust: pd.DataFrame) -> np.ndarray:
+    return np.column_stack([scores.index.get_indexer(trust[side]) for side in ("winner", "loser")])
+
+
+def _doubtful(trust: pd.DataFrame) -> list[dict[Any, Any]]:
+    """The votes most likely to be wrong, each once, with the tally of its pair."""
+    tally = trust[~trust["tie"]].value_counts(["winner", "loser"])
+    votes = trust[trust["p_wrong"] > 0.5].sort_values("p_wrong", ascending=False, kind="stable")
+    return [
+        vote
+        | {"alike": tally[vote["winner"], vote["loser"]]}
+        | {"against": tally.get((vote["loser"], vote["winner"]), 0)}
+        for vote in votes.drop_duplicates(["winner", "loser"]).head(_DOUBTFUL).to_dict("records")
+    ]
+
+
+def _least_reliable(annotators: pd.DataFrame) -> dict[str, Any]:
+    rows = annotators.sort_values("reliability", kind="stable").head(_ANNOTATORS).reset_index(names="name")
+    return {
+        "count": len(annotators),
+        "reversed": int((annotators["high"] < 0.5).sum()),
+        "sound": int((annotators["low"] > 0.5).sum()),
+        "rows": rows.to_dict("records"),
+    }
+
+
+def _charts(found: Ranking) -> dict[str, str]:
+    votes = found.trust.iloc[found.checked]
+    winner, loser = found.scores["score"].to_numpy()[_pairs(found.scores, votes).T]
+    observed = np.where(votes["tie"], 2, 1)
+    charts = {
+        "ranking": chart(lambda ax: plot_ranking(found.scores, None, ax), height=_height(found.scores)),
+        "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax)),
+        "check": chart(lambda ax: plot_predictive_check(observed, found.replicated, winner - loser, ax)),
+    }
+    if (annotators := found.annotators) is not None:
+        charts["annotators"] = chart(lambda ax: plot_annotators(annotators, ax), height=_height(annotators))
+    if (s_draws := found.s_draws) is not None:
+        charts["trust"] = chart(lambda ax: plot_trust(s_draws, ax))
+    return charts
+
+
+def _height(rows: pd.DataFrame) -> float:
+    """Inches: enough to name each row, as long as the plots name them."""
+    return 1.2 + 0.18 * len(rows) if len(rows) <= MOST_NAMES else 3.8

@@ -1,0 +1,194 @@
+"""The commands and their arguments. Each imports its work on first use, so that `--help` is quick."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.binding import command
+from unbraid.cli.terminal import Terminal
+from unbraid.data.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+fit = typer.Typer(no_args_is_help=True, help="Train a model, and write its results and a report to a folder.")
+app.add_typer(fit, name="fit")
+
+_ITEMS = "A folder or zip of images, an .npy or .npz file, or a table of features."
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:1.")]
+OutputFolder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder for the results.")]
+
+
+class Kind(StrEnum):
+    comparisons = "comparisons"
+    labels = "labels"
+    items = "items"
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"unbraid {unbraid.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Scores from noisy comparisons (ROVAE) and classifiers for unseen domains (DIVA)."""
+
+
+@command(app, "demo")
+def demo(
+    terminal: Terminal,
+    output: OutputFolder = Path("unbraid-demo"),
+    steps: Annotated[int | None, Option(min=1, help="Training steps.")] = None,
+    device: Device = "auto",
+    seed: Annotated[int, Option(min=0, help="The random seed.")] = 0,
+) -> None:
+    """See unbraid at work, without data of your own."""
+    from unbraid.experiments.demo import run
+
+    run(output, steps=steps, device=device, seed=seed)
+
+
+@command(app, "inspect")
+def inspect(
+    terminal: Terminal,
+    table: Annotated[Path, Argument(metavar="TABLE", help="Comparisons, labels or items, as for fit.")],
+    *,
+    kind: Annotated[Kind | None, Option("--as", help="What it holds. Recognised by default.")] = None,
+    votes: options.VoteOptions,
+    labels: options.LabelOptions,
+    item_options: options.ItemOptions,
+    dialect: options.Dialect,
+) -> None:
+    """Show what is understood of a table or a folder, before any training."""
+    from unbraid.cli.inspection import show
+
+    show(terminal, table, kind and kind.value, votes, labels, item_options, dialect)
+
+
+@command(fit, "rovae")
+def fit_rovae(
+    terminal: Terminal,
+    paths: Annotated[
+        list[Path],
+        Argument(
+            metavar="[ITEMS] COMPARISONS",
+            help=f"ITEMS: {_ITEMS} Leave it out to rank from the votes alone. COMPARISONS: A table of votes.",
+        ),
+    ],
+    *,
+    run: options.RunOptions,
+    votes: options.VoteOptions,
+    dialect: options.Dialect,
+    item_options: options.ItemOptions,
+    items_table: options.ItemsTable,
+    domains: options.DomainOptions,
+    model: options.RovaeOptions,
+    training: options.TrainingOptions,
+) -> None:
+    """Learn a score from noisy comparisons, and how far to trust each of them."""
+    from unbraid.cli.fit_rovae import fit_rovae
+    from unbraid.cli.reading import Reader
+
+    if len(paths) > 2:
+        raise InputError(
+            f"Give ITEMS and COMPARISONS, not {len(paths)} paths. For images, give their folder."
+        )
+    reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
+    items = paths[0] if len(paths) == 2 else None
+    fit_rovae(reader, items, paths[-1], votes, domains, run, options.arguments(model, training))
+
+
+@command(fit, "diva")
+def fit_diva(
+    terminal: Terminal,
+    items: Annotated[Path, Argument(metavar="ITEMS", help=_ITEMS)],
+    labels: Annotated[
+        Path, Argument(metavar="LABELS", help="A table, which may be ITEMS, or domain/class/image folders.")
+    ],
+    *,
+    run: options.RunOptions,
+    hold_out_domain: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Train without this domain, and test on it. May be repeated."),
+    ] = None,
+    columns: options.LabelOptions,
+    dialect: options.Dialect,
+    item_options: options.ItemOptions,
+    items_table: options.ItemsTable,
+    model: options.DivaOptions,
+    training: options.TrainingOptions,
+) -> None:
+    """Learn a classifier for unseen domains, from labelled and unlabelled rows."""
+    from unbraid.cli.fit_diva import fit_diva
+    from unbraid.cli.reading import Reader
+
+    reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
+    fit_diva(reader, items, labels, columns, hold_out_domain or [], run, options.arguments(model, training))
+
+
+@command(app, "predict")
+def predict(
+    terminal: Terminal,
+    run: Annotated[Path, Argument(metavar="RUN", help="The folder of a fit, or of a saved model.")],
+    items: Annotated[Path, Argument(metavar="ITEMS", help=f"{_ITEMS} Or one image.")],
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    device: Device = "auto",
+    item_options: options.NewItemOptions,
+    dialect: options.Dialect,
+) -> None:
+    """Score or classify new items with a fitted model."""
+    from unbraid.cli.prediction import predict
+
+    predict(terminal, run, items, output, overwrite, device, item_options, dialect)
+
+
+@command(app, "reproduce")
+def reproduce(
+    terminal: Terminal,
+    experiment: Annotated[str | None, Argument(help="Leave it out to list the experiments.")] = None,
+    budget: Annotated[str, Option(metavar="NAME", help="How long to train.")] = "quick",
+    output: OutputFolder = Path("unbraid-results"),
+    seeds: Annotated[int | None, Option(min=1, help="How many seeds to run.")] = None,
+    jobs: Annotated[int, Option(help="How many runs at a time.")] = 1,
+    backend: Annotated[str | None, Option(metavar="NAME", help="A joblib back end.")] = None,
+    device: Device = "auto",
+    only: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Keep only such runs. May be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the runs without starting them.")] = False,
+) -> None:
+    """Run an experiment of the papers, or list them."""
+    from unbraid.experiments.catalogue import listing, reproduce
+
+    if experiment is None:
+        summaries = listing()
+        width = max(map(len, summaries))
+        terminal.say("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))
+        return
+    reproduce(
+        experiment,
+        budget=budget,
+        output=output,
+        seeds=seeds,
+        jobs=jobs,
+        backend=backend,
+        device=device,
+        only=only or None,
+        dry_run=dry_run,
+    )

@@ -1,0 +1,91 @@
+"""`unbraid inspect`: what the readers make of one source. Nothing here imports torch."""
+
+import warnings
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from unbraid.cli import options
+from unbraid.cli.reading import Reader, is_table
+from unbraid.cli.terminal import Terminal
+from unbraid.data import InputError, Table, read_labels, read_table
+from unbraid.data.comparison_columns import role_of
+
+_SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
+
+
+def show(
+    terminal: Terminal,
+    path: Path,
+    kind: str | None,
+    votes: options.VoteOptions,
+    labels: options.LabelOptions,
+    item_options: options.ItemOptions,
+    dialect: options.Dialect,
+) -> None:
+    reader = Reader(terminal, item_options, dialect)
+    table = _raw_table(path, dialect) if is_table(path) else None
+    if table is not None:
+        terminal.say(_preview(table))
+    guessed = kind is None
+    if kind is None:
+        kind = _guess(table, votes, labels, item_options)
+    terminal.say(f"Read as {kind}{' (--as chooses comparisons, labels or items)' if guessed else ''}:")
+    if kind == "comparisons":
+        reader.comparisons(path, votes)
+    elif kind == "labels":
+        terminal.understood(reader.labels(path, labels).describe())
+    else:
+        reader.items(path)
+    if guessed and kind == "items" and table is None:
+        with suppress(InputError):  # images need not be sorted into classes
+            tree = read_labels(path)
+            if len(set(tree.y)) > 1:
+                terminal.say("\nIts folders can also serve as labels:")
+                terminal.understood(tree.describe())
+
+
+def _raw_table(path: Path, dialect: options.Dialect) -> Table:
+    with warnings.catch_warnings(action="ignore"):  # the reader that follows reports corrupt lines
+        return read_table(path, **options.arguments(dialect) | {"header": False, "skip_bad": True})
+
+
+def _preview(table: Table) -> str:
+    """The first rows, under the positions that options can name."""
+    frame = table.frame.iloc[:_SHOWN_ROWS, :_SHOWN_COLUMNS]
+    text = frame.to_string(index=False, max_colwidth=_CELL_WIDTH)
+    more = table.frame.shape[1] - frame.shape[1]
+    rest = f", without its last {more:,} column(s)" if more else ""
+    return f"The start of {table.name}{rest}:\n{text}\n"
+
+
+def _guess(
+    table: Table | None,
+    votes: options.VoteOptions,
+    labels: options.LabelOptions,
+    item_options: options.ItemOptions,
+) -> str:
+    if options.arguments(votes):
+        return "comparisons"
+    if options.arguments(labels):
+        return "labels"
+    if table is None or options.arguments(item_options).keys() - {"id"}:
+        return "items"
+    headers = list(table.frame.columns if table.has_header else table.frame.iloc[0])
+    roles = {role_of(header) for header in headers}
+    is_matrix = len(headers) > 2 and set(headers[1:]) <= set(table.frame.iloc[:, 0])
+    if {"winner", "loser"} <= roles or {"left", "right"} <= roles or is_matrix or _names_pairs(table):
+        return "comparisons"
+    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+        read_labels(table, id=False, match_case=True, domain=False)
+        return "labels"
+    return "items"
+
+
+def _names_pairs(table: Table) -> bool:
+    """Whether two neighbouring columns of a narrow table draw on one set of names, as votes do."""
+    if table.frame.shape[1] > 6:
+        return False
+    cells = [set(column) for _, column in table.frame.items() if not column.str.contains(r"\.\d+$").any()]
+    least = min(10, len(table) / 2)  # columns of yes and no share their few values too
+    return any(len(a & b) > max(least, len(a | b) / 2) for a, b in pairwise(cells))

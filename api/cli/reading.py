@@ -1,0 +1,177 @@
+"""From paths and options to items, votes and labels that fit together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unbraid.cli import options
+from unbraid.cli.terminal import Terminal
+from unbraid.data import (
+    Comparisons,
+    InputError,
+    Items,
+    Labels,
+    match_ids,
+    read_comparisons,
+    read_items,
+    read_labels,
+    read_table,
+    resolve_votes,
+)
+from unbraid.data.features import FeatureItems
+from unbraid.data.image_decoding import SUFFIXES
+from unbraid.data.item_base import listed
+from unbraid.data.tables import header_key
+
+_NO_CLASS = "(no class)"
+
+
+def is_table(path: Path) -> bool:
+    """Whether `path` names a table, and not images or an array."""
+    if path.is_dir() or path.suffix.lower() in (".zip", ".npy", ".npz", *SUFFIXES):
+        return False
+    return path.exists() or bool(path.suffix)
+
+
+def same_file(first: Path, second: Path) -> bool:
+    both_exist = first.exists() and second.exists()
+    return first.samefile(second) if both_exist else first.resolve() == second.resolve()
+
+
+@dataclass
+class Reader:
+    """Reads a command's inputs, and says what it understood of each.
+
+    Without `items_table`, as in commands that read one source, `dialect` describes the items too.
+    """
+
+    terminal: Terminal
+    item_options: options.NewItemOptions
+    dialect: options.Dialect
+    items_table: options.ItemsTable | None = None
+    skip_unknown: bool = False
+
+    def items(self, path: Path, **keywords: Any) -> Items:
+        items = self._read_items(path, **keywords)
+        self.terminal.understood(items.describe())
+        return items
+
+    def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons:
+        comparisons = read_comparisons(path, **options.arguments(votes, self.dialect))
+        self.terminal.understood(comparisons.describe())
+        return comparisons
+
+    def votes_on(self, items: Items, comparisons: Comparisons) -> Comparisons:
+        """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
+        votes = resolve_votes(comparisons, items.ids, skip_unknown=self.skip_unknown)
+        known = match_ids(comparisons.ids, items.ids, skip_unknown=True) >= 0
+        return replace(
+            comparisons,
+            ids=votes.item_ids,
+            pairs=votes.pairs,
+            tie=votes.tie,
+            annotator=votes.annotator,
+            annotators=votes.annotators,
+            lines=comparisons.lines[known[comparisons.pairs].all(axis=1)],
+        )
+
+    def labels(self, path: Path, columns: options.LabelOptions, **keywords: Any) -> Labels:
+        given = options.arguments(columns, self.dialect) | self._id()
+        return read_labels(path, **given | keywords)
+
+    def labelled_items(
+        self, items_path: Path, path: Path, columns: options.LabelOptions
+    ) -> tuple[Items, np.ndarray, np.ndarray | None]:
+        """Items, with each one's class or None, and its domain if there are domains."""
+        one_table = is_table(items_path) and same_file(items_path, path) and not self._own_format()
+        reader = replace(self, items_table=None) if one_table else self
+        items, labels = reader._described(items_path, partial(self.labels, path, columns), one_table)
+        self.terminal.understood(labels.describe())
+        return items, *labels.align(items.ids, self.skip_unknown)
+
+    def items_with_domains(
+        self, items_path: Path, path: Path, column: str | None
+    ) -> tuple[Items, np.ndarray]:
+        """Items and each one's domain, from a table that is read as labels with every class empty."""
+        dialect = self._own_format() if same_file(items_path, path) else {}
+        dialect.pop("id", None)
+        table = read_table(path, skip_bad=bool(self.dialect.skip_bad), **dialect)
+        table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
+
+        def read(**ids: Any) -> Labels:
+            labels = read_labels(table, label=_NO_CLASS, domain=column, **self._id() | ids)
+            if labels.domains is None:
+                headers = listed(list(table.frame.columns[:-1]))
+                raise InputError(
+                    f"{table.name}: it is unclear which of {headers} is the domain. Give --domain."
+                )
+            return labels
+
+        items, labels = self._described(items_path, read, same_file(items_path, path))
+        domains = labels.align(items.ids, self.skip_unknown)[1]
+        assert domains is not None
+        names = list(dict.fromkeys(domains))
+        self.terminal.understood(f"{table.name}: {len(names):,} domain(s): {listed(names)}")
+        return items, domains
+
+    def _described(
+        self, items_path: Path, read: Callable[..., Labels], one_table: bool
+    ) -> tuple[Items, Labels]:
+        """Items and the table that describes them, whose columns never become features."""
+        if one_table:
+            items = self._read_items(items_path, reserved=read(id=False).columns)
+            labels = read(id=getattr(items, "id_column", None) or False)
+        else:
+            labels = read()
+            items = self._read_items(items_path, id_is_shared=True)
+        if isinstance(items, FeatureItems) and items.named:
+            self._keep_out(items, [*labels.columns, getattr(items, "id_column", None) or ""])
+        self.terminal.understood(items.describe())
+        return items, labels
+
+    def _keep_out(self, items: FeatureItems, columns: Sequence[str]) -> None:
+        keys = {header_key(column) for column in columns}
+        found = [column for column in items.columns if header_key(column) in keys]
+        if found and getattr(self.item_options, "features", None):
+            raise InputError(f"{found[0]!r} holds ids, classes or domains. Take it out of --features.")
+        items.columns = [column for column in items.columns if column not in found]
+        if not items.columns:
+            raise InputError(f"{items.name} has no features beside {listed(found)}. Add some columns.")
+
+    def _id(self) -> dict[str, Any]:
+        return {name: value for name, value in options.arguments(self.item_options).items() if name == "id"}
+
+    def _own_format(self) -> dict[str, Any]:
+        given = options.arguments(self.items_table) if self.items_table else {}
+        return {name.removeprefix("items_"): value for name, value in given.items()}
+
+    def _read_items(
+        self, path: Path, reserved: Sequence[str] = (), id_is_shared: bool = False, **keywords: Any
+    ) -> Items:
+        given, dialect = options.arguments(self.item_options), options.arguments(self.dialect)
+        flags = {"layout": "--axes"}
+        if "axes" in given:
+            given["layout"] = given.pop("axes")
+        if dialect.pop("skip_bad", False) and is_table(path):
+            given["skip_unreadable"] = True
+        if id_is_shared and not is_table(path):
+            given.pop("id", None)
+        if self.items_table is None:
+            given |= dialect
+        else:
+            given |= self._own_format()
+            flags |= {
+                name: flag
+                for name in self.terminal.flags
+                if (flag := self.terminal.flags.get(f"items_{name}"))
+            }
+        if not is_table(path) and (misplaced := given.keys() & {"exclude", "categorical"}):
+            raise InputError(f"--{min(misplaced)} names columns, but {path} is no table. Leave it out.")
+        if reserved and "features" not in given:
+            given["exclude"] = [*given.get("exclude", ()), *(name for name in reserved if name != _NO_CLASS)]
+        with self.terminal.renaming(flags):
+            return read_items(path, **keywords | given)

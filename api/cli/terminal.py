@@ -1,0 +1,104 @@
+"""Everything that a command says: results on standard output, notes and errors on standard error."""
+
+import errno
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from unbraid.cli.wording import in_flags
+from unbraid.data.errors import InputError, InputWarning
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+_FULL = "Free some space, or choose a folder on another disk."
+_FORBIDDEN = "Check its permissions, or choose another path."
+_REMEDIES = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EACCES: _FORBIDDEN, errno.EROFS: _FORBIDDEN}
+
+
+class Terminal:
+    """One command's voice. Of the processes that `torchrun` starts, all but the first only report errors."""
+
+    def __init__(self, flags: Mapping[str, str]) -> None:
+        self.flags = dict(flags)
+        self.is_first = os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
+        self.inputs: list[str] = []
+        """What was understood of each input, for the report."""
+        self.notes: list[str] = []
+        """The warnings about the data and the fit, for the report."""
+        self.way_forward: Callable[[], str] = lambda: ""
+        """What to do if the command were cut short now."""
+        self._shown: set[str] = set()
+
+    def say(self, text: str = "") -> None:
+        if self.is_first:
+            print(_printable(text), flush=True)
+
+    def understood(self, description: str) -> None:
+        first, *rest = (in_flags(line.strip(), self.flags) for line in description.splitlines())
+        self.inputs.append("\n  ".join([first, *rest]))
+        self.say(self.inputs[-1])
+
+    def note(self, message: str, *, keep: bool = True) -> None:
+        line = in_flags(" ".join(message.split()), self.flags)
+        if line not in self._shown:
+            self._shown.add(line)
+            self.notes += [line] if keep else []
+            if self.is_first:
+                print(_printable(f"Note: {line}"), file=sys.stderr, flush=True)
+
+    @contextmanager
+    def renaming(self, flags: Mapping[str, str]) -> Iterator[None]:
+        """Word messages with other flags for a while: two readers may share a keyword."""
+        before, self.flags = self.flags, self.flags | dict(flags)
+        try:
+            yield
+        except InputError as error:
+            raise InputError(in_flags(str(error), self.flags)) from error
+        finally:
+            self.flags = before
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turn warnings into notes, and the failures that a user can mend into a line and an exit status."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = self._show_warning
+            try:
+                yield
+            except InputError as error:
+                self._stop(BAD_INPUT, f"Error: {in_flags(str(error), self.flags)}")
+            except FloatingPointError as error:  # NonFiniteLoss, whose module would import torch
+                resumable = "--resume" in self.way_forward()
+                again = "Add --overwrite too, to start again with the new settings." if resumable else ""
+                self._stop(FAILED, f"Error: {in_flags(str(error), self.flags)}", again)
+            except BrokenPipeError:  # as after `| head`, which typer handles
+                raise
+            except OSError as error:
+                self._stop(FAILED, f"Error: {explained(error)}", self.way_forward())
+            except KeyboardInterrupt:
+                self._stop(INTERRUPTED, "Interrupted.", self.way_forward())
+
+    def _show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        self.note(str(message), keep=category.__module__.startswith("unbraid"))
+
+    def _stop(self, status: int, *lines: str) -> None:
+        for line in filter(None, lines):
+            print(_printable(" ".join(line.splitlines())), file=sys.stderr, flush=True)
+        raise typer.Exit(status)
+
+
+def explained(error: OSError, path: object = None) -> str:
+    """A failure of the file system, with its remedy."""
+    place = path or error.filename
+    reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+    return f"{f'{place}: ' if place else ''}{reason}. {_REMEDIES.get(error.errno or 0, '')}".strip()
+
+
+def _printable(text: str) -> str:
+    """Control characters in users' text are spelled out, so that they cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,139 @@
+import base64
+import io
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli_support import skip_drawing
+from PIL import Image
+
+from unbraid.analysis.report import About, percent
+from unbraid.analysis.report_diva import Classification, Swap, accuracy, diva_report
+from unbraid.analysis.report_rovae import Ranking, rovae_report
+
+MARKUP = '"><script>$\\oops{$ {{ 7 * 7 }} 猫</script>'
+ABOUT = About(MARKUP, [MARKUP], [f"Beware of {MARKUP}"], {"backbone": MARKUP})
+HISTORY = pd.DataFrame({"loss": [3.0, 2.0, 1.0]})
+RNG = np.random.default_rng(0)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(html)
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+        self.text += " " if tag in ("td", "th", "div", "br", "small") else ""
+
+    def handle_data(self, data):
+        self.text += data
+
+    def images(self):
+        encoded = [address.split(",")[1] for address in self.addresses if address.startswith("data:")]
+        return [np.array(Image.open(io.BytesIO(base64.b64decode(text)))) for text in encoded]
+
+
+def ranking():
+    score = pd.Series({"middle": 0.0, MARKUP: 2.0, "last": -1.0})
+    votes = [
+        ("ann", MARKUP, "last", False, 0.01, True),
+        ("ann", MARKUP, "last", False, 0.01, True),
+        (MARKUP, "last", MARKUP, False, 0.97, True),
+        ("ann", "middle", "last", True, np.nan, True),
+        ("ann", "middle", MARKUP, False, 0.6, False),
+    ]
+    annotators = {"votes": [4, 1], "reliability": [0.9, 0.2], "low": [0.7, 0.1], "high": [0.95, 0.4]}
+    return Ranking(
+        pd.DataFrame({"score": score, "low": score - 0.5, "high": score + 0.5}),
+        pd.DataFrame(votes, columns=["annotator", "winner", "loser", "tie", "p_wrong", "held_out"]),
+        pd.DataFrame(annotators, ["ann", MARKUP]),
+        pd.DataFrame({"left": [MARKUP], "right": ["middle"]}),
+        HISTORY,
+        np.arange(4),
+        RNG.integers(2, size=(20, 4)),
+        s_draws=RNG.random(50) * 100,
+        image=lambda item: np.full((1, 5, 7), (score[item] + 1) / 3),
+    )
+
+
+def classification():
+    label = np.array([MARKUP, "plain"] * 30, dtype=object)
+    domain = np.repeat(["north", MARKUP, "west"], 20)
+    predicted = np.where(np.arange(60) < 5, "plain", label)  # three are wrong, all in the north
+    z_y, z_d = (
+        np.column_stack([y == MARKUP, y == "north"]) + RNG.random((60, 2)) / 9 for y in (label, domain)
+    )
+    label[40:] = None
+    columns = {"domain": domain, "label": label, "held_out": np.arange(60) < 30, "predicted": predicted}
+    images = RNG.random((2, 5, 7))
+    return Classification(
+        pd.DataFrame(columns).assign(confidence=0.8),
+        ["north"],
+        HISTORY,
+        np.arange(60),
+        {"z_y": z_y, "z_d": z_d, "z_x": np.ones((60, 2))},
+        {"class": Swap([MARKUP, "plain"], [images, images])},
+        images,
+    )
+
+
+@pytest.fixture(scope="module")
+def pages():
+    return {
+        "rovae": Page(rovae_report(ranking(), ABOUT)),
+        "diva": Page(diva_report(classification(), ABOUT)),
+    }
+
+
+@pytest.mark.parametrize(("name", "charts"), [("rovae", 6), ("diva", 7)])
+def test_a_page_is_self_contained_and_shows_users_text_as_written(name, charts, pages):
+    page = pages[name]
+    assert not {"script", "link"} & page.tags and "url(" not in page.text
+    assert all(address.startswith(("data:image/png", "#")) for address in page.addresses)
+    assert f"Warnings Beware of {MARKUP}" in page.text
+    assert sum(image.shape[1] > 500 and image.std() > 0 for image in page.images()) == charts
+    assert not re.search(r"ELBO|KL|[Pp]osterior|\bnan\b", page.text)
+
+
+def test_the_ranking_page_gives_the_figures_of_its_tables(pages):
+    text = pages["rovae"].text
+    assert "66.7% of 3 held-out votes" in text and "2 of the 4 that have a winner" in text
+    assert f"1 {MARKUP} 2.00 1.50 to 2.50 2 middle" in text
+    card = (
+        f"97% likely wrong Voted winnerlast Voted loser{MARKUP} Votes on this pair: 1 this way, 2 the other."
+    )
+    assert card in text and text.index(card) < text.index("60% likely wrong")
+    assert f"Range {MARKUP} 1 20% 10% to 40% ann" in text and "1 clearly worse" in text
+    assert [image[0, 0, 0] for image in pages["rovae"].images()[:3]] == [255, 85, 0]
+
+
+def test_the_classifier_page_tests_on_held_out_rows_only(pages):
+    text = pages["diva"].text
+    assert "85.0% right on 20 items of unseen domains" in text and "100.0% right on 10 held-out items" in text
+    assert "north (unseen) 85.0%" in text and "west no labels to test on 0 20 0" in text
+    assert f"{MARKUP} 12 3 plain 0 15" in text
+    assert re.search(r"Class part 100% [1-5]?\d% Domain part [1-6]?\d% 100%", text)
+
+
+def test_swapped_features_are_listed_by_how_much_they_change(monkeypatch):
+    skip_drawing(monkeypatch)
+    rows = pd.DataFrame({"big": [0.0, 1000.0], "telling": [0.0, 1.0], "sex": ["f", "f"]})
+    swap = Swap(["ill", "well"], [rows, rows.assign(big=[10.0, 1010.0], telling=[2.0, 3.0], sex="m")])
+    page = Page(diva_report(replace(classification(), swaps={"class": swap}, originals=rows), About("run")))
+    assert "ill well telling 0.5 2.5 big 500 510 sex f m" in page.text and "Warnings" not in page.text
+
+
+def test_the_interval_of_an_accuracy_is_wilsons():
+    found = accuracy(pd.DataFrame({"label": 1, "predicted": [1] * 8 + [0] * 2, "held_out": True}))
+    assert [found["low"], found["high"]] == pytest.approx([0.541, 0.931], abs=1e-3)
+
+
+def test_a_percentage_is_never_rounded_to_certainty():
+    assert [percent(share) for share in (0, 0.001, 0.5, 0.999, 1)] == ["0%", "<1%", "50%", ">99%", "100%"]
