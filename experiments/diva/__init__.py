@@ -1,0 +1,11 @@
+"""The experiments of the DIVA paper."""
+
+from unbraid.experiments.diva import latents, malaria, rotated_mnist, tuning, unlabelled
+
+EXPERIMENTS = (
+    rotated_mnist.EXPERIMENT,
+    unlabelled.EXPERIMENT,
+    malaria.EXPERIMENT,
+    latents.EXPERIMENT,
+    tuning.EXPERIMENT,
+)

@@ -1,0 +1,99 @@
+"""What unlabelled digits add: the second half of the paper's Table 1, its Table 2, and a few-label case."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from unbraid.data.benchmarks.digits import ANGLES
+from unbraid.experiments import tables
+from unbraid.experiments.diva import quoted, reporting, runs
+from unbraid.experiments.diva.splits import MULTIPLES
+from unbraid.experiments.protocol import Experiment, Run
+
+DOMAIN_TARGET, FEW_LABELS_TARGET = 6.8, 5.0
+_MORE_DIGITS = {"DIVA": "labelled"} | {f"DIVA +{multiple}": f"plus-{multiple}" for multiple in MULTIPLES}
+_TABLE_2_ANGLES = (30, 60)
+
+
+def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
+    fits = [("DIVA", case, angle) for case in _MORE_DIGITS.values() for angle in ANGLES]
+    for angle in _TABLE_2_ANGLES:
+        fits += [(method, f"without-{angle}", 75) for method in ("DIVA", "plain")]
+        fits += [("DIVA", f"unlabelled-{angle}", 75)]
+    fits += [(method, "few-labels", angle) for method in ("DIVA", "plain") for angle in ANGLES]
+    return [runs.mnist(method, angle, budget, seed, case) for seed in seeds for method, case, angle in fits]
+
+
+def _more_digits(results: pd.DataFrame, digits: str) -> str:
+    rows = {name: reporting.scores(results, digits, case=case) for name, case in _MORE_DIGITS.items()}
+    caption = f"Unlabelled digits at the training angles: accuracy at the held-out angle, {digits} digits"
+    paper = quoted.TABLE_1_UNLABELLED if digits == "same" else None
+    verdicts = [reporting.comparison(name, rows[name], "DIVA", rows["DIVA"]) for name in list(rows)[1:]]
+    return reporting.paragraphs(
+        reporting.domain_table(caption, rows, reporting.ANGLE_COLUMNS, paper), reporting.items(*verdicts)
+    )
+
+
+def _another_angle(results: pd.DataFrame) -> str:
+    def found(method: str, case: str, digits: str = "same") -> pd.Series:
+        return reporting.scores(results, digits, method=method, case=case)
+
+    columns = {
+        f"{state}-{angle}": f"{state.capitalize()} {angle}°"
+        for angle in _TABLE_2_ANGLES
+        for state in ("without", "unlabelled")
+    }
+    rows = {
+        f"{method}, {digits} digits": [
+            tables.mean_and_error(found(method, case, digits), 1) for case in columns
+        ]
+        for digits in ("same", "unseen")
+        for method in ("DIVA", "plain")
+    }
+    verdicts = [
+        reporting.comparison(
+            f"DIVA with {angle}° unlabelled", found("DIVA", f"unlabelled-{angle}"),
+            f"{rival} without it", found(rival, f"without-{angle}"),
+        )
+        for angle in _TABLE_2_ANGLES
+        for rival in ("DIVA", "plain")
+    ]  # fmt: skip
+    gain = reporting.gains(found("DIVA", "unlabelled-60"), found("DIVA", "without-60"))
+    return reporting.paragraphs(
+        reporting.table("An unlabelled angle: accuracy at 75°", rows, list(columns.values()), quoted.TABLE_2),
+        reporting.items(*verdicts),
+        reporting.aim("the gain from unlabelled 60° on the same digits", gain, DOMAIN_TARGET, 1),
+    )
+
+
+def _few_labels(results: pd.DataFrame) -> str:
+    rows = {
+        name: reporting.scores(results, "unseen", method=name, case="few-labels")
+        for name in ("DIVA", "plain")
+    }
+    caption = "Ten labelled digits per class: accuracy at the held-out angle, unseen digits"
+    lead = reporting.gains(rows["DIVA"], rows["plain"])
+    return reporting.paragraphs(
+        reporting.domain_table(caption, rows, reporting.ANGLE_COLUMNS),
+        reporting.against_baselines(rows),
+        reporting.aim("DIVA's lead with ten labelled digits per class", lead, FEW_LABELS_TARGET, len(ANGLES)),
+    )
+
+
+def _report(results: pd.DataFrame) -> str:
+    more = [_more_digits(results, digits) for digits in ("same", "unseen")]
+    return reporting.paragraphs(*more, _another_angle(results), _few_labels(results))
+
+
+EXPERIMENT = Experiment(
+    "mnist-unlabelled",
+    "DIVA's Tables 1 and 2 with unlabelled digits, and ten labels per class",
+    "Splits and settings are those of `rotated-mnist`. +1 to +9 add that many thousand other digits, "
+    "unlabelled, at the five training angles (the paper's Table 1). Its Table 2 tests at 75°, and has the "
+    "training digits at 30° or at 60° either absent or unlabelled. The few-label case keeps the labels of 10 "
+    "of the 100 digits per class, at every training angle; DIVA also sees the other 90, and the plain "
+    f"classifier does not. No fit sees the held-out angle or the unseen digits. {reporting.READING}",
+    _runs,
+    _report,
+    seeds={"quick": 1, "paper": 10},
+)

@@ -1,0 +1,271 @@
+"""DIVA's experiments: the baselines' objectives, the splits, the runs and what the reports conclude."""
+
+import io
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.nn import functional as F
+
+from unbraid.data import benchmarks
+from unbraid.data.benchmarks import MALARIA_PATIENTS, DomainSet
+from unbraid.data.benchmarks.digits import ANGLES
+from unbraid.experiments import protocol
+from unbraid.experiments.diva import EXPERIMENTS, baselines, fits, methods, reporting, runs, splits, tuning
+from unbraid.experiments.protocol import Bench
+from unbraid.inference import Objective
+
+BY_NAME = {experiment.name: experiment for experiment in EXPERIMENTS}
+METHODS = ("DIVA", "plain", "DA", "single-latent")
+
+
+def made_up_digits(angles, part, side=8):
+    """Two classes of 12 images. Each image's first pixel is its part, and its second its number."""
+    y = np.tile([0, 1], 12)
+    x = np.random.default_rng(part).integers(100, size=(24, 1, side, side)) + 150 * y[:, None, None, None]
+    x[:, 0, 0, 0], x[:, 0, 0, 1] = part, np.arange(24)
+    n = len(angles)
+    return DomainSet(np.tile(x.astype(np.uint8), (n, 1, 1, 1)), np.tile(y, n), np.repeat(angles, 24))
+
+
+def made_up_cells():
+    rows = made_up_digits(MALARIA_PATIENTS, 0)
+    return replace(rows, x=rows.x.repeat(3, 1))
+
+
+@pytest.fixture(autouse=True)
+def _made_up_data(monkeypatch, tmp_path):
+    monkeypatch.setattr(benchmarks, "rotated_mnist", made_up_digits)
+    monkeypatch.setattr(benchmarks, "malaria", made_up_cells)
+    monkeypatch.setattr(protocol, "RESULTS", tmp_path)
+
+
+def fitted(method, case="labelled", steps=2, **arguments):
+    training, _ = splits.digits(case, 75, 0)
+    return methods.fit(Bench(None, step_limit=steps), method, "compact", training, 0, **arguments)
+
+
+def small_batch():
+    x, y = torch.rand(4, 1, 8, 8), torch.tensor([0, 1, -1, -1])
+    return {"x": x, "d": torch.arange(4), "y": y, "labelled": y >= 0, "share": torch.full((4,), 0.25)}
+
+
+def gradient(loss, module):
+    found = torch.autograd.grad(loss, list(module.parameters()), retain_graph=True)
+    return torch.cat([part.flatten() for part in found])
+
+
+def parts_of(rows):
+    return set(rows.x[:, 0, 0, 0].tolist())
+
+
+# Baselines
+
+
+def test_plain_loss_is_the_cross_entropy_of_the_labelled_rows():
+    plain, batch = fitted("plain"), small_batch()
+    loss, _ = Objective(plain.model_, plain.guide_)(**batch, alpha_y=2.0)
+    logits = plain.model_.classifier(plain.model_.encoder(batch["x"]).mean).logits
+    torch.testing.assert_close(loss, F.cross_entropy(logits[:2], batch["y"][:2]))
+
+
+@pytest.mark.parametrize("number", [float, torch.tensor])  # a CUDA graph passes the weights as tensors
+def test_da_reverses_and_scales_only_the_encoders_domain_gradient(number):
+    da, batch = fitted("DA"), small_batch()
+    model = da.model_
+    loss, _ = Objective(model, da.guide_)(**batch, alpha_y=number(2.0), reversal=number(0.3))
+    z = model.encoder(batch["x"]).mean
+    of_class = F.cross_entropy(model.classifier(z).logits[:2], batch["y"][:2])
+    of_domain = F.cross_entropy(model.adversary(z).logits, batch["d"])
+    torch.testing.assert_close(loss, of_class + of_domain)
+    torch.testing.assert_close(gradient(loss, model.adversary), gradient(of_domain, model.adversary))
+    torch.testing.assert_close(
+        gradient(loss, model.encoder), gradient(of_class - 0.3 * of_domain, model.encoder)
+    )
+
+
+def test_da_follows_the_ramp_times_epsilon(monkeypatch):
+    strengths = []
+    monkeypatch.setattr(baselines, "reverse_gradient", lambda z, strength: strengths.append(strength) or z)
+    fitted("DA", steps=4, epsilon=0.5)
+    assert strengths[-4:] == pytest.approx([0.5 * math.tanh(5 * step / 4) for step in range(4)])
+
+
+def test_single_latent_loss_is_equation_6():
+    single, batch = fitted("single-latent"), small_batch()
+    x, d, y = batch["x"], batch["d"], torch.tensor([0, 1, 0, 1])
+    model, guide = single.model_, single.guide_
+    torch.manual_seed(0)
+    loss, _ = Objective(model, guide)(x=x, d=d, y=y, alpha_d=2.0, alpha_y=3.0, beta=0.5)
+    torch.manual_seed(0)
+    q = guide.encoder_y(x)
+    z = q.rsample()
+    bound = model.likelihood(model.decoder(z)).log_prob(x)
+    bound = bound - 0.5 * (q.log_prob(z) - torch.distributions.Normal(0.0, 1.0).log_prob(z).sum(1))
+    bound = bound + 2 * guide.classifier_d(z).log_prob(d) + 3 * guide.classifier_y(z).log_prob(y)
+    torch.testing.assert_close(loss, -bound.sum())
+    assert z.shape[1] == 3 * fitted("DIVA").layout_["latent_dim"]
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_baselines_learn_and_their_tensors_follow_the_data(method):
+    baseline, batch = fitted(method, steps=40, batch_size=20), small_batch()
+    test = splits.digits("labelled", 75, 0)[1]["unseen"]
+    assert baseline.score(test.x, test.y) > 0.9
+    objective = Objective(baseline.model_, baseline.guide_)
+    with torch.device("meta"):
+        loss, _ = objective(**batch)
+    assert loss.device.type == "cpu"
+
+
+def test_baselines_get_divas_encoder_and_schedule():
+    def shapes(module):
+        return [parameter.shape for parameter in module.parameters()]
+
+    diva = fitted("DIVA")
+    for baseline in (fitted("plain"), fitted("DA")):
+        assert shapes(baseline.model_.encoder) == shapes(diva.guide_.encoder_y)
+        assert (baseline.settings_, baseline.batch_size) == (diva.settings_, diva.batch_size)
+
+
+def test_plain_never_sees_unlabelled_rows():
+    training, _ = splits.digits("plus-1", 75, 0)
+    with_more, without = (fitted("plain", case).predict_proba(training.x) for case in ("plus-1", "labelled"))
+    np.testing.assert_array_equal(with_more, without)
+
+
+def test_factors_multiply_the_librarys_defaults():
+    default, changed = fitted("DIVA"), fitted("DIVA", gamma_factor=4.0, alpha_d_factor=2.0, rate_factor=0.5)
+    assert changed.weights_["alpha_y"] == 4 * default.weights_["alpha_y"]
+    assert changed.weights_["alpha_d"] == 2 * default.weights_["alpha_d"]
+    assert changed.settings_.learning_rate == default.settings_.learning_rate / 2
+
+
+# Splits
+
+
+def test_no_digit_or_angle_serves_two_purposes():
+    training, validation = splits.tuning_digits("labelled")
+    assert not {*training.d, *validation["same"].d} & set(ANGLES)
+    tuned_on = parts_of(training) | parts_of(validation["unseen"])
+    for seed in (0, 9, 49):
+        training, tests = splits.digits("plus-9", 30, seed)
+        assert set(training.d) == set(ANGLES) - {30} and set(tests["same"].d) == {30}
+        assert parts_of(training.take(training.y >= 0)) == parts_of(tests["same"])
+        assert len(parts_of(training) | parts_of(tests["unseen"]) | tuned_on) == 10 + 1 + 2
+
+
+def test_cases_withhold_what_they_name():
+    few, _ = splits.digits("few-labels", 75, 0)
+    assert len(few) == 120 and (few.y >= 0).sum() == 100
+    assert set(few.x[few.y >= 0, 0, 0, 1]) == set(range(20))  # the same digits at every angle
+    assert set(splits.digits("without-60", 75, 0)[0].d) == {0, 15, 30, 45}
+    training, test = splits.cells("unlabelled-C59P20", "C116P77")
+    np.testing.assert_array_equal(training.y < 0, training.d == "C59P20")
+    assert set(test.d) == {"C116P77"} and "C116P77" not in training.d
+
+
+# Runs
+
+
+def test_experiments_share_their_identical_fits():
+    def keys(name):
+        return {run.key for run in BY_NAME[name].runs("quick", [0])}
+
+    assert len(keys("diva-latents") & keys("rotated-mnist")) == 6
+    assert len(keys("mnist-unlabelled") & keys("rotated-mnist")) == 6
+    assert len(keys("diva-latents") & keys("malaria")) == 10
+
+
+def test_the_recorded_best_reaches_the_quick_runs_only(tmp_path):
+    before = runs.mnist("DIVA", 0, "quick", 0).settings
+    assert not before.keys() & tuning.WEIGHTS.keys()
+    results = pd.DataFrame([run.settings for run in tuning.EXPERIMENT.runs("quick", [0])])
+    results["validation"] = 90 + (results["gamma_factor"] == 16) + (results["epsilon"] == 0.1)
+    results.to_csv(tmp_path / "diva-tuning.csv", index=False)
+    assert runs.mnist("DIVA", 0, "quick", 0).settings == before | {"gamma_factor": 16.0}
+    assert runs.malaria("DA", "C39P4", "quick", 0).settings["epsilon"] == 0.1
+    assert tuning.chosen("DIVA", "few-labels", "quick") == tuning.chosen("DIVA", "labelled", "paper") == {}
+    assert "| gamma × 16 | 91.00 | yes |" in tuning.EXPERIMENT.report(results)
+
+
+def test_the_papers_budget_resumes_from_its_checkpoint(monkeypatch, tmp_path):
+    monkeypatch.setattr(benchmarks, "rotated_mnist", lambda angles, part: made_up_digits(angles, part, 28))
+    run, bench = runs.mnist("DA", 75, "paper", 0), Bench(tmp_path, step_limit=2)
+    first = run.function(bench, **run.settings)
+    progress = []
+    monkeypatch.setattr(baselines, "reversal_ramp", lambda share: progress.append(share) or 0.0)
+    assert run.function(bench, **run.settings) == first
+    assert not any(progress)  # the second step was not taken again
+    assert (run.steps, first["steps"], run.settings["augment"]) == (25_000, 2, False)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_every_kind_of_run_reaches_its_report_and_pictures(monkeypatch, tmp_path):
+    # The figures are built but not rendered, which would take most of this file's time.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, dpi: Path(path).touch())
+    listed = [
+        runs.mnist("DIVA", 75, "quick", 0),
+        runs.mnist("DIVA", 75, "quick", 0, "few-labels"),
+        runs.malaria("DIVA", "C116P77", "quick", 0),
+        runs.malaria("DA", "C116P77", "quick", 0, "unlabelled-C59P20"),
+        *(runs.mnist_picture(picture, "quick", 0) for picture in fits.PICTURE_FITS),
+        tuning.EXPERIMENT.runs("quick", [0])[0],
+    ]
+    bench = Bench(tmp_path, step_limit=2)
+    rows = {run.key: run.settings | run.function(bench, **run.settings) for run in listed}
+    assert {row["steps"] for row in rows.values()} == {2}
+    assert len(list(tmp_path.glob("mnist-*.png"))) == len(list(tmp_path.glob("malaria-*.png"))) == 7
+    for experiment in EXPERIMENTS:
+        results = pd.DataFrame([rows[run.key] for run in experiment.runs("quick", [0]) if run.key in rows])
+        report = experiment.report(results)
+        assert "| --- |" in report and "nan" not in report
+        assert report == experiment.report(pd.read_csv(io.StringIO(results.to_csv(index=False))))
+
+
+# Reports
+
+
+def invented(name, score):
+    """Results in which every measure of a run is `score(settings)`."""
+    listed = BY_NAME[name].runs("quick", range(BY_NAME[name].seeds["quick"]))
+    measures = ("same", "unseen", "auc")
+    return pd.DataFrame([run.settings | dict.fromkeys(measures, score(run.settings)) for run in listed])
+
+
+@pytest.mark.parametrize("name", ["rotated-mnist", "malaria"])
+def test_reports_say_who_wins_and_whether_the_aim_is_met(name):
+    report = BY_NAME[name].report
+    results = invented(name, lambda run: {"DIVA": 98.5, "plain": 99.0, "DA": 98.5}[run["method"]])
+    for expected in (
+        "**met**, with 98.50",
+        "plain beats DIVA by 0.50",
+        "DA is as good as DIVA",
+        "*DA, quoted*",
+    ):
+        assert expected in report(results)
+    assert "**missed**, with 97.00" in report(invented(name, lambda run: 97.0))
+    assert "not judged, with 1 of" in report(results.head(1))
+    assert "not judged, with 0 of" in report(results.tail(1))
+
+
+def test_the_unlabelled_aims_are_gains():
+    ours = {"unlabelled-60": 87.0, "few-labels": 84.0}
+    results = invented(
+        "mnist-unlabelled", lambda run: ours.get(run["case"], 80) if run["method"] == "DIVA" else 80
+    )
+    report = BY_NAME["mnist-unlabelled"].report(results)
+    assert "6.8: **met**, with 7.00" in report and "5.0: **missed**, with 4.00" in report
+
+
+def test_a_lead_within_two_standard_errors_is_a_tie():
+    index = pd.MultiIndex.from_product([["0", "15", "30"], [0]], names=["held_out", "seed"])
+    rival = pd.Series(90.0, index)
+    noisy = reporting.comparison("A", rival + np.array([3, -1, 1]), "B", rival)
+    assert noisy == "- B is as good as A (A leads by 1.00 ± 1.15 points); B is level or ahead at 15°."
+    clear = reporting.comparison("A", rival + np.array([3, 2, 1]), "B", rival)
+    assert clear == "- A beats B by 2.00 ± 0.58 points."
