@@ -39,8 +39,9 @@ class ClassifierModel(nn.Module):
         share: Tensor | float = 1.0, alpha_y: float = 1.0, reversal: float = 0.0,
     ) -> None:  # fmt: skip
         z = draws.mean(self.encoder(x))
+        known: Any = True if labelled is None else labelled
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            with poutine.scale(scale=alpha_y), poutine.mask(mask=True if labelled is None else labelled):
+            with poutine.scale(scale=alpha_y), poutine.mask(mask=known):
                 pyro.sample("y", self.classifier(z), obs=y.clamp(min=0))
             if self.adversary is not None:
                 pyro.sample("d", self.adversary(reverse_gradient(z, reversal)), obs=d)
