@@ -3,12 +3,20 @@
 from unbraid.models.base import Model
 from unbraid.models.diva import DIVAModel
 from unbraid.models.likelihoods import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
+from unbraid.models.paper_likelihoods import (
+    CategoricalImage,
+    CategoricalLikelihood,
+    LogisticMixtureImage,
+    LogisticMixtureLikelihood,
+)
 from unbraid.models.priors import BetaPrior, CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
 from unbraid.models.trust import FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
 
 __all__ = [
     "BetaPrior",
+    "CategoricalImage",
+    "CategoricalLikelihood",
     "CategoricalPrior",
     "ConditionalPrior",
     "DIVAModel",
@@ -17,6 +25,8 @@ __all__ = [
     "FullTrust",
     "GaussianTrust",
     "GreyBernoulli",
+    "LogisticMixtureImage",
+    "LogisticMixtureLikelihood",
     "MixtureTrust",
     "Model",
     "NoisyOrder",

@@ -5,15 +5,25 @@ from unbraid.networks.compact import (
     DenseDecoder,
     LayoutFeatures,
     PatternFeatures,
+    Standardize,
     TableFeatures,
     ThumbnailFeatures,
 )
+from unbraid.networks.paper_common import prior_network
+from unbraid.networks.paper_malaria import MalariaDecoder, MalariaFeatures
+from unbraid.networks.paper_mnist import MNISTDecoder, MNISTFeatures
 
 __all__ = [
     "Assembly",
     "DenseDecoder",
     "LayoutFeatures",
+    "MNISTDecoder",
+    "MNISTFeatures",
+    "MalariaDecoder",
+    "MalariaFeatures",
     "PatternFeatures",
+    "Standardize",
     "TableFeatures",
     "ThumbnailFeatures",
+    "prior_network",
 ]
