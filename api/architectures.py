@@ -47,13 +47,14 @@ def _size(layout: Layout) -> int:
 def rovae_defaults(layout: Layout) -> dict[str, Any]:
     if "shape" not in layout:  # with alpha and beta at 1 the loss is the plain ELBO
         return {
-            "alpha": 1.0, "mu_w": 1.5, "sigma_w": 0.5, "latent_dim": 1,
+            "alpha": 1.0, "beta": 1.0, "mu_w": 1.5, "sigma_w": 0.5, "latent_dim": 1,
             "max_steps": 1000, "batch_size": 16384, "learning_rate": 5e-3, "weight_decay": 0.0,
         }  # fmt: skip
-    return {
-        "alpha": 0.3 * _size(layout), "alpha_d": 0.1 * _size(layout), "mu_w": 10.0, "sigma_w": 1.0, "latent_dim": 16,
-        "max_steps": 1500, "batch_size": 48, "learning_rate": 3e-3, "weight_decay": 0.0,
-    }  # fmt: skip
+    shared = {"alpha": 1.0 * _size(layout), "alpha_d": 0.1 * _size(layout), "mu_w": 10.0, "sigma_w": 1.0}
+    shared |= {"latent_dim": 16, "learning_rate": 3e-3}
+    if len(layout["shape"]) == 3:  # a beta above 1 makes `v` give up what `u` already says
+        return shared | {"beta": 4.0, "max_steps": 1500, "batch_size": 48, "weight_decay": 0.0}
+    return shared | {"beta": 1.0, "max_steps": 1500, "batch_size": 48, "weight_decay": 0.0}
 
 
 def _trust(layout: Layout) -> tuple[nn.Module, nn.Module]:
@@ -102,8 +103,8 @@ class Architecture:
 
 def _compact_defaults(layout: Layout, n_rows: int, batch_size: int) -> dict[str, Any]:
     return {
-        "gamma": 0.4 * _size(layout), "alpha_d": 0.25 * _size(layout), "latent_dim": 32, "augment": True,
-        "max_steps": 1000, "learning_rate": 1e-2, "weight_decay": 0.0,
+        "gamma": 1.6 * _size(layout), "alpha_d": 0.25 * _size(layout), "latent_dim": 32, "augment": True,
+        "max_steps": 1000, "learning_rate": 1e-2, "weight_decay": 0.2,
     }  # fmt: skip
 
 

@@ -22,8 +22,9 @@ from unbraid.estimator import Estimator, Folder
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws, warm_up
 from unbraid.models import DIVAModel
+from unbraid.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 
-ARCHITECTURES = {"compact": COMPACT}
+ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 
 
 class DIVA(ClassifierMixin, Estimator):
@@ -40,7 +41,8 @@ class DIVA(ClassifierMixin, Estimator):
         class_prior: p(y) for unlabelled rows: "labelled" (the labelled rows' frequencies),
             "uniform", a dict by class, or a list in the order of `classes_`.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
-        augment: For images: False, "shift", "mirror", "turn", a function on a batch, or a list of these.
+        augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
+            batch, or a list of these.
         validation_fraction: Share of the labelled rows to hold out, marked in `held_out_`.
         patience: Stop after this many validation checks without a gain, and keep the best weights.
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of

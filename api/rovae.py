@@ -33,12 +33,14 @@ class ROVAE(Estimator):
         trust: "gaussian" (the paper's `w`), "none" (VOVAE) or "mixture" (an enumerated switch, with
             a reliability per annotator). It is stored as `trust_model`, since `trust()` is a method.
         alpha, beta: Weights of the votes and of the KL of `u` and `v` (Eq. 6).
+        beta_w: The weight that the KL of `w` starts at. It falls to Eq. 6's 1 late in training.
         mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4).
         reliability_prior: `(a, b)` of the mixture's Beta prior on each annotator's reliability.
         alpha_d: With domains, the weight of the domain classifier.
         latent_dim: Size of `v`, and of `z_d` with domains.
         batch_size: Votes in a step.
-        augment: For images: False, "shift", "mirror", "turn", a function on a batch, or a list of these.
+        augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
+            batch, or a list of these.
         validation_fraction: Share of the compared pairs to hold out, marked in `held_out_`.
         patience: Stop after this many validation checks without a gain, and keep the best weights.
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
@@ -61,7 +63,8 @@ class ROVAE(Estimator):
         trust: str = "gaussian",
         architecture: str = "compact",
         alpha: float | None = None,
-        beta: float = 1.0,
+        beta: float | None = None,
+        beta_w: float | None = None,
         mu_w: float | None = None,
         sigma_w: float | None = None,
         reliability_prior: tuple[float, float] = (4.0, 1.0),
@@ -87,7 +90,7 @@ class ROVAE(Estimator):
         progress: bool = True,
     ) -> None:
         self.trust_model, self.architecture, self.latent_dim = trust, architecture, latent_dim
-        self.alpha, self.beta, self.alpha_d = alpha, beta, alpha_d
+        self.alpha, self.beta, self.beta_w, self.alpha_d = alpha, beta, beta_w, alpha_d
         self.mu_w, self.sigma_w, self.reliability_prior = mu_w, sigma_w, reliability_prior
         self.max_steps, self.batch_size, self.augment = max_steps, batch_size, augment
         self.learning_rate, self.weight_decay = learning_rate, weight_decay

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from unbraid.rovae import ROVAE
 
 TRUST_MODELS = ("gaussian", "none", "mixture")
+PRICE = 1.5  # of ignoring a vote, in nats of its likelihood
+ANNEALING = (0.8, 0.97)  # the part of training over which the price falls to that of Eq. 6
 
 
 def fit(
@@ -82,8 +84,13 @@ def fit(
             read_features()
         return agreement(ranker._u(rows=rows, at=involved)[0], local_pairs.reshape(-1, 2))
 
+    steps = arguments.whole("max_steps", chosen["max_steps"], least=0)
+    beta_w = 1.0 if ranker._continuing else _first_beta_w(ranker.weights_["alpha"], layout)
+    beta_w = arguments.positive("beta_w", chosen.get("beta_w", beta_w))
+
     def weights(step: int) -> dict[str, float]:
-        return ranker.weights_
+        left = float(np.interp(step + 1, np.multiply(ANNEALING, steps), (1, 0)))
+        return ranker.weights_ | ({"beta_w": beta_w**left} if trust == "gaussian" else {})
 
     data = [rows, d, votes.pairs, votes.tie, votes.annotator, votes.item_ids]
     ranker._train(
@@ -92,6 +99,17 @@ def fit(
     read_features()
     ranker.votes_, ranker.held_out_, ranker.domains_ = votes, held_out, domain_names
     ranker.validation_score_ = agreement(ranker._u()[0], checked) if len(checked) else None
+
+
+def _first_beta_w(alpha: float, layout: Mapping[str, Any]) -> float:
+    """The weight on the KL of `w` that training starts with.
+
+    In Eq. 6, alpha scales a vote's likelihood but not the KL that ignoring it costs. With a large
+    alpha, ignoring is nearly free, so a pair that is ranked wrongly early on stops giving a gradient
+    and stays wrong. This weight makes ignoring cost `PRICE`.
+    """
+    kl_of_ignoring = max(0.5 * (layout["mu_w"] / layout["sigma_w"]) ** 2, 1.0)
+    return max(PRICE * alpha / kl_of_ignoring, 1.0)
 
 
 def usable(votes: Votes, ties: bool) -> np.ndarray:

@@ -74,7 +74,8 @@ def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> N
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder to save the model in.")
-    earlier = _read_header(folder)["tensors"]["file"] if (folder / HEADER).exists() else None
+    if (folder / HEADER).exists():
+        _read_header(folder)  # replace only a model of ours, and none of a newer format
     content = save(tensors)
     checksum = hashlib.sha256(content).hexdigest()
     name = f"tensors-{checksum[:12]}.safetensors"
@@ -83,8 +84,9 @@ def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> N
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / name, content)
     write_atomically(folder / HEADER, text.encode())
-    if earlier not in (None, name):
-        (folder / Path(str(earlier)).name).unlink(missing_ok=True)
+    for earlier in folder.glob(f"tensors-{'[0-9a-f]' * 12}.safetensors"):
+        if earlier.name != name:
+            earlier.unlink()
 
 
 def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from unbraid.data.errors import InputError
 
@@ -38,7 +39,25 @@ def turn(x: Tensor) -> Tensor:
     return _half_of(x, x.transpose(-1, -2)) if x.shape[-1] == x.shape[-2] else x
 
 
-_BY_NAME = {"shift": shift, "mirror": mirror, "turn": turn}
+def _either_way(x: Tensor, reach: float, *shape: int) -> Tensor:
+    """For each image, numbers drawn evenly between `-reach` and `reach`."""
+    return reach * (2 * torch.rand(len(x), *shape, dtype=x.dtype, device=x.device) - 1)
+
+
+def zoom(x: Tensor) -> Tensor:
+    """Enlarge or shrink each image by up to an eighth, and move it by up to a twentieth."""
+    scale = torch.diag_embed((1 + _either_way(x, 0.125, 1)).expand(-1, 2))
+    grid = F.affine_grid(torch.cat([scale, _either_way(x, 0.1, 2, 1)], 2), list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid, padding_mode="border", align_corners=False).clamp(0, 1)
+
+
+def jitter(x: Tensor) -> Tensor:
+    """Change each image's contrast, colour balance and brightness, for targets that depend on none."""
+    gain = 1 + _either_way(x, 0.3, 1, 1, 1) + _either_way(x, 0.1, x.shape[1], 1, 1)
+    return (gain * x + _either_way(x, 0.1, 1, 1, 1)).clamp(0, 1)
+
+
+_BY_NAME = {"shift": shift, "zoom": zoom, "jitter": jitter, "mirror": mirror, "turn": turn}
 
 
 def augmentations(

@@ -18,7 +18,7 @@ from unbraid.experiments import speed_by_hand
 from unbraid.experiments.speed_baseline import PlainDIVA
 from unbraid.experiments.speed_measures import Clock, comparison, in_fresh_process, in_turns, memory
 from unbraid.inference import Objective, Settings
-from unbraid.inference.loop import make_optimizer, take_step
+from unbraid.inference.loop import make_optimizer, make_stepper
 from unbraid.rovae import ROVAE
 
 Batch = dict[str, Any]
@@ -75,7 +75,8 @@ def _labelled_rows(shape: tuple[int, ...], n_domains: int, n_classes: int, rows:
 
 
 def _library_step(objective: Objective, batch: Batch) -> Step:
-    return partial(take_step, objective, make_optimizer(objective, Settings(learning_rate=1e-3)), batch)
+    stepper = make_stepper(objective, make_optimizer(objective, Settings()), Settings())
+    return partial(stepper, batch, 1e-3)
 
 
 def _plain_step(loss: Callable[..., Tensor], optimizer: torch.optim.Optimizer, batch: Batch) -> Step:

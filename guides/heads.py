@@ -54,7 +54,8 @@ def auxiliary_loss(name: str, loss: Tensor) -> None:
 
     `has_rsample=True` matters: with False the value stays right and the gradient does not.
     """
-    pyro.factor(name, loss, has_rsample=True)
+    with torch.device(loss.device):  # a factor would otherwise move to torch's default device
+        pyro.factor(name, loss, has_rsample=True)
 
 
 class ItemTable(nn.Module):

@@ -26,7 +26,7 @@ class ROVAEGuide(Guide):
 
     def forward(
         self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
-        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, ramp: float = 1.0,
+        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, beta_w: float = 1.0,
         **context: Any,
     ) -> None:  # fmt: skip
         h = self.features(x)
@@ -35,8 +35,8 @@ class ROVAEGuide(Guide):
                 z = self.latents(h)
             self.supervise(z, **context)
 
-        with poutine.scale(scale=1 / len(pairs)):
-            self.trust_posterior(h[pairs[:, 0]], h[pairs[:, 1]], alpha)
+        with poutine.scale(scale=beta_w / len(pairs)):
+            self.trust_posterior(h[pairs[:, 0]], h[pairs[:, 1]], alpha / beta_w)
 
     def latents(self, h: Tensor) -> dict[str, Tensor]:
         """One item's latents, from its features. Override this to add one."""

@@ -27,6 +27,7 @@ class GaussianTrustPosterior(Assembly):
         last = nn.Linear(hidden, 2)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
+        last.learning_rate_factor = 10.0  # type: ignore[assignment]  # ignoring a vote is a long way from mu_w
         self.network = nn.Sequential(nn.LazyLinear(hidden), nn.ReLU(), last)
 
     def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
@@ -43,7 +44,7 @@ class ReliabilityPosterior(Assembly):
     annotator is reversed.
     """
 
-    learning_rate_factor = 10.0
+    learning_rate_factor = 30.0
 
     def __init__(self, votes_per_annotator: Tensor, prior: tuple[float, float] = (4.0, 1.0)) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """Checks that a model and a guide belong together, made once before training."""
 
+import re
 from typing import Any
 
 import pyro
@@ -10,6 +11,8 @@ from torch import nn
 from unbraid.data.errors import InputError
 from unbraid.inference.objective import sample_sites
 
+_TO_EVENT = "Mark a vector with .to_event(1), and an image with .to_event(3)."
+
 
 def check_pair(model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> None:
     """Run both on one batch, and raise an `InputError` naming any site on which they disagree.
@@ -19,18 +22,25 @@ def check_pair(model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> Non
     """
     model.eval()
     guide.eval()
-    with (
-        torch.no_grad(),
-        pyro.validation_enabled(False),
-        pyro.settings.context(module_local_params=True),
-        pyro.get_param_store().scope(),
-    ):
-        guide_trace = poutine.trace(guide).get_trace(**batch)
-        proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
-        model_trace = poutine.trace(poutine.replay(_SiteCheck(proposed)(model), guide_trace)).get_trace(
-            **batch
-        )
-        stored = list(pyro.get_param_store().keys())
+    try:
+        with (
+            torch.no_grad(),
+            pyro.validation_enabled(False),
+            pyro.settings.context(module_local_params=True),
+            pyro.get_param_store().scope(),
+        ):
+            guide_trace = poutine.trace(guide).get_trace(**batch)
+            proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
+            checked = poutine.replay(_SiteCheck(proposed)(model), guide_trace)
+            model_trace = poutine.trace(checked).get_trace(**batch)
+            stored = list(pyro.get_param_store().keys())
+    except ValueError as error:
+        cause = error.__cause__ or error  # Pyro wraps every ValueError in one with a table of shapes
+        if isinstance(cause, InputError):
+            raise cause from None
+        if found := re.match(r"Shape mismatch inside plate.* at site (\S+)", str(cause)):
+            raise InputError(f"Site {found[1]!r} does not fit its plate ({cause}). {_TO_EVENT}") from None
+        raise
 
     latents = {name for name, site in sample_sites(model_trace) if not site["is_observed"]}
     for name in proposed.keys() - latents:
@@ -65,7 +75,7 @@ class _SiteCheck(poutine.messenger.Messenger):
         if (prior.batch_shape, prior.event_shape) != (other["fn"].batch_shape, other["fn"].event_shape):
             raise InputError(
                 f"Site {name!r} has {_shapes(prior)} in the model but {_shapes(other['fn'])} in the guide. "
-                "Give both the same size, and mark a vector with .to_event(1)."
+                f"Give both the same size. {_TO_EVENT}"
             )
         if not torch.allclose(
             torch.as_tensor(msg["scale"]).double(), torch.as_tensor(other["scale"]).double()

@@ -46,4 +46,4 @@ def parallel(objective: nn.Module) -> nn.Module:
     """`objective`, with its gradients averaged over the processes."""
     if rank_and_size()[1] == 1:
         return objective
-    return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+    return nn.parallel.DistributedDataParallel(objective)

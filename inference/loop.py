@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 import pyro
@@ -18,8 +17,7 @@ from unbraid.inference.devices import accelerated, reseed, seeded
 from unbraid.inference.distributed import agreed, parallel, rank_and_size
 from unbraid.inference.objective import Objective
 from unbraid.inference.schedules import one_cycle
-
-Batch = dict[str, Any]
+from unbraid.inference.steps import Batch, GraphStepper, Stepper, replayable
 
 _READ_EVERY = 10  # steps between two readings of the loss terms, each of which waits for the device
 
@@ -30,7 +28,10 @@ class NonFiniteLoss(FloatingPointError):
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. `patience` counts validation checks without a new best; None never stops early."""
+    """How to train. `patience` counts validation checks without a new best; None never stops early.
+
+    `cuda_graph` lets a GPU replay the steps of a model that has no parts of a user's own.
+    """
 
     max_steps: int = 1000
     learning_rate: float = 3e-3
@@ -42,6 +43,7 @@ class Settings:
     patience: int | None = None
     compile: bool = False
     bfloat16: bool = False
+    cuda_graph: bool = True
     max_plate_nesting: int = 1
 
 
@@ -72,7 +74,7 @@ def train(
         optimizer = make_optimizer(objective, settings)
         progress = checkpoint.restore(objective, optimizer) if checkpoint else Progress()
         start, unread = len(progress.history), []
-        run = parallel(objective)
+        stepper = make_stepper(objective, optimizer, settings)
         hidden = not settings.progress or rank > 0
         with (
             accelerated(_networks(objective), device, compile=settings.compile, bfloat16=settings.bfloat16),
@@ -86,9 +88,10 @@ def train(
                     if settings.patience is not None and progress.checks_since_best >= settings.patience:
                         break
                     reseed(device, settings.seed, step, rank)
-                    _set_rate(optimizer, step, settings)
-                    batch = batches(step * size + rank) | weights(step)
-                    unread.append(take_step(run, optimizer, batch, validate=step == start))
+                    batch, rate = batches(step * size + rank) | weights(step), _rate(step, settings)
+                    unread.append(
+                        _checked_step(stepper, batch, rate) if step == start else stepper(batch, rate)
+                    )
 
                     done, last = step + 1, step + 1 == settings.max_steps
                     checking = validate is not None and (done % settings.validate_every == 0 or last)
@@ -109,7 +112,7 @@ def train(
     return pd.DataFrame(progress.history, index=pd.RangeIndex(1, len(progress.history) + 1, name="step"))
 
 
-def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.AdamW:
     """Fused Adam on the modules' own parameters.
 
     A module may set `learning_rate_factor`: a lone parameter, such as a reliability, has to
@@ -118,13 +121,11 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Opti
     groups: dict[tuple[float, bool], list[Tensor]] = {}
     seen: set[Tensor] = set()
     for module in objective.modules():
+        factor = getattr(module, "learning_rate_factor", 1.0)
         for name, parameter in module.named_parameters(recurse=False):
             if parameter.requires_grad and parameter not in seen:
                 seen.add(parameter)
-                decays = name == "weight" and parameter.dim() > 1
-                groups.setdefault((getattr(module, "learning_rate_factor", 1.0), decays), []).append(
-                    parameter
-                )
+                groups.setdefault((factor, name == "weight" and parameter.dim() > 1), []).append(parameter)
     return torch.optim.AdamW(
         [
             {"params": parameters, "factor": factor, "weight_decay": settings.weight_decay * decays}
@@ -135,38 +136,31 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Opti
     )
 
 
-def take_step(
-    objective: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, validate: bool = False
-) -> dict[str, Tensor]:
-    """One gradient step. Returns the loss and its terms, still on the device.
+def make_stepper(objective: Objective, optimizer: torch.optim.Optimizer, settings: Settings) -> Stepper:
+    """The fastest way to take steps that suits the device and the parts."""
+    alone_on_cuda = next(objective.parameters()).is_cuda and rank_and_size()[1] == 1
+    if settings.cuda_graph and alone_on_cuda and not settings.compile and replayable(objective):
+        return GraphStepper(objective, optimizer)
+    return Stepper(parallel(objective), optimizer)
 
-    `validate` turns on Pyro's checks of shapes and supports, which one step is enough for.
-    """
-    optimizer.zero_grad()
+
+def _checked_step(stepper: Stepper, batch: Batch, rate: float) -> dict[str, Tensor]:
+    """A step under Pyro's checks. They also trip on a NaN, and then do not name the term."""
     try:
-        with pyro.validation_enabled(validate), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Encountered (NaN|.?inf)")  # `NonFiniteLoss` says more
-            loss, terms = objective(**batch)
-            loss.backward()
+        return stepper(batch, rate, validate=True)
     except ValueError:
-        if validate:  # Pyro's checks also trip on a NaN, and then do not name the term
-            with pyro.validation_enabled(False), warnings.catch_warnings(action="ignore"):
-                _check_finite(
-                    {name: float(term) for name, term in objective(**batch)[1].items()}, "the first step"
-                )
+        with pyro.validation_enabled(False), warnings.catch_warnings(action="ignore"):
+            terms = stepper.objective(**batch)[1]
+        _check_finite({name: float(term) for name, term in terms.items()}, "the first step")
         raise
-    optimizer.step()
-    return {"loss": loss.detach()} | terms
 
 
 def _networks(objective: nn.Module) -> list[nn.Module]:
     return [module for name, module in objective.named_modules() if name.endswith((".decoder", ".features"))]
 
 
-def _set_rate(optimizer: torch.optim.Optimizer, step: int, settings: Settings) -> None:
-    rate = settings.learning_rate * (one_cycle(step, settings.max_steps) if settings.one_cycle else 1.0)
-    for group in optimizer.param_groups:
-        group["lr"] = rate * group["factor"]
+def _rate(step: int, settings: Settings) -> float:
+    return settings.learning_rate * (one_cycle(step, settings.max_steps) if settings.one_cycle else 1.0)
 
 
 def _read_terms(unread: list[dict[str, Tensor]], progress: Progress) -> None:

@@ -1,14 +1,16 @@
 """ROVAE's generative story. Equation numbers are those of Chen and Batmanghelich (2019)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyro
 from pyro import poutine
+from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import ConditionalPrior, NormalPrior
+from unbraid.networks import Standardize
 
 
 class ROVAEModel(Model):
@@ -22,20 +24,21 @@ class ROVAEModel(Model):
     - `vote`: 1 if the first of a pair won, 0 if the second did, 2 for a tie; None to generate them.
     - `annotator`: who cast each vote.
     - `alpha`, `beta`: Eq. 6's weights on the votes and on the KL of the items' latents.
-    - `ramp`: a factor on the margins that training raises to 1, where the loss is Eq. 6.
+    - `beta_w`: a weight on the KL of `w`. Training lowers it to 1, where the loss is Eq. 6.
     """
 
     def __init__(self, decoder: nn.Module, likelihood: Likelihood, trust: nn.Module, v_dim: int) -> None:
         super().__init__()
         self.prior_u: Prior = NormalPrior()
         self.prior_v: Prior = NormalPrior(v_dim)
+        self.rescale_u: Callable[[Tensor], Tensor] = Standardize()
         self.decoder = decoder
         self.likelihood = likelihood
         self.trust: Callable[..., None] = trust
 
     def forward(
         self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
-        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, ramp: float = 1.0,
+        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, beta_w: float = 1.0,
         **context: Any,
     ) -> None:  # fmt: skip
         with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
@@ -44,8 +47,8 @@ class ROVAEModel(Model):
             self.observe(z, x)  # Eq. 6, first term
 
         margin = z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
-        with poutine.scale(scale=1 / len(pairs)):  # Eq. 6, second and fourth terms
-            self.trust(ramp * margin, vote, annotator, alpha)
+        with poutine.scale(scale=beta_w / len(pairs)):  # Eq. 6, fourth term
+            self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
 
     def latents(self, **context: Any) -> dict[str, Tensor]:
         """One item's latents. Override this to add one."""
@@ -53,6 +56,9 @@ class ROVAEModel(Model):
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
         pyro.sample("x", self.observation(z), obs=x)
+
+    def observation(self, latents: Mapping[str, Tensor]) -> TorchDistribution:
+        return super().observation({**latents, "u": self.rescale_u(latents["u"])})
 
 
 class DomainROVAEModel(ROVAEModel):

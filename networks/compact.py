@@ -31,12 +31,15 @@ class _Convolutional(nn.Module):
         return self.layers(x.to(memory_format=torch.channels_last))
 
 
-def _halvings(shape: Shape, until: int) -> tuple[list[nn.Module], int, Shape]:
-    """Strided convolutions down to `until` pixels a side, with the channels and size they end at."""
+def _halvings(shape: Shape, until: int, channels: dict[int, int]) -> tuple[list[nn.Module], int, Shape]:
+    """Strided convolutions down to `until` pixels a side, with the channels and size they end at.
+
+    `channels` maps a side to the width of the layer that reads images longer than that.
+    """
     inputs, size = shape[0], shape[1:]
     layers: list[nn.Module] = []
     while not layers or max(size) > until:
-        outputs = 16 if max(size) > 32 else 32 if max(size) > 16 or not layers else 64
+        outputs = next(width for side, width in channels.items() if max(size) > side)
         layers += _convolution(inputs, outputs, kernel=3 if layers else 5, stride=2)
         inputs, size = outputs, tuple(math.ceil(side / 2) for side in size)
     return layers, inputs, size
@@ -45,11 +48,11 @@ def _halvings(shape: Shape, until: int) -> tuple[list[nn.Module], int, Shape]:
 class LayoutFeatures(_Convolutional):
     """Strided convolutions and a dense layer, which keeps track of where things are in the image."""
 
-    def __init__(self, shape: Shape, width: int = 128) -> None:
+    def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.3) -> None:
         super().__init__()
-        layers, channels, size = _halvings(shape, until=4)
+        layers, channels, size = _halvings(shape, until=4, channels={16: 16, 8: 32, 0: 64})
         dense = nn.Linear(channels * math.prod(size), width)
-        self.layers = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
+        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(dropout), dense, nn.ReLU())
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -58,7 +61,7 @@ class PatternFeatures(_Convolutional):
 
     def __init__(self, shape: Shape, width: int = 128) -> None:
         super().__init__()
-        layers, channels, _ = _halvings(shape, until=8)
+        layers, channels, _ = _halvings(shape, until=8, channels={32: 16, 16: 32, 0: 64})
         layers += _convolution(channels, 64) + _convolution(64, width, stride=2)
         self.layers = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -88,6 +91,21 @@ class TableFeatures(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x.nan_to_num())
+
+
+class Standardize(nn.Module):
+    """A scalar per row, rescaled to a standard deviation of `spread` by BatchNorm.
+
+    The votes set the scale of ROVAE's `u`, which can be a hundredth of that of `v`. Unscaled, the
+    decoder would overlook `u`, and `v` would carry the same factor.
+    """
+
+    def __init__(self, spread: float = 3.0) -> None:
+        super().__init__()
+        self.spread, self.norm = spread, nn.BatchNorm1d(1, eps=1e-8, affine=False)
+
+    def forward(self, u: Tensor) -> Tensor:
+        return self.spread * self.norm(u.reshape(-1, 1)).view(u.shape)
 
 
 class DenseDecoder(nn.Module):

@@ -16,6 +16,7 @@ PICTURED_ANGLE, PICTURED_PATIENT = 75, "C116P77"
 
 #: The fits that the paper makes only for their pictures (its Sections 4.1.1 and 5.1.4).
 PICTURE_FITS: dict[str, dict[str, Any]] = {"embeddings": {"latent_dim": 2}, "swaps": {"beta": 10.0}}
+QUICK_SWAPS_BETA = 3.0  # at the paper's 10, the compact networks lose the handwriting
 
 
 def mnist(
@@ -57,6 +58,8 @@ def mnist_picture(bench: Bench, *, picture: str, held_out: int, budget: str, see
     """One of `PICTURE_FITS` and its pictures, without shifts, which the latents would have to hold."""
     training, tests = splits.digits("labelled", held_out, seed)
     arguments = PICTURE_FITS[picture] | {"augment": False}
+    if (picture, budget) == ("swaps", "quick"):
+        arguments["beta"] = QUICK_SWAPS_BETA
     fitted = fit(bench, "DIVA", architecture_for("mnist", budget), training, seed, **arguments)
     if picture == "embeddings":
         figures.embeddings(bench.folder / f"mnist-{budget}", fitted, training, tests["same"])

@@ -7,7 +7,7 @@ import pandas as pd
 from unbraid.data.benchmarks import MALARIA_PATIENTS
 from unbraid.data.benchmarks.digits import ANGLES
 from unbraid.experiments.diva import quoted, reporting, runs
-from unbraid.experiments.diva.fits import PICTURE_FITS
+from unbraid.experiments.diva.fits import PICTURE_FITS, QUICK_SWAPS_BETA
 from unbraid.experiments.protocol import Experiment, Run
 
 METHODS = ("DIVA", "single-latent")
@@ -71,7 +71,8 @@ EXPERIMENT = Experiment(
     "class. The paper numbers its patients, and they are taken to be in the order of its Tables 3 and 4. "
     "Pictures hold out 75° or C116P77. As in the paper, MNIST's embeddings come from a fit with two "
     "dimensions per latent, and its "
-    f"swaps from one with `beta` = {PICTURE_FITS['swaps']['beta']:g}. {reporting.READING}",
+    f"swaps from one with `beta` = {PICTURE_FITS['swaps']['beta']:g}, or {QUICK_SWAPS_BETA:g} in the quick budget. "
+    f"{reporting.READING}",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 5},

@@ -59,7 +59,8 @@ EXPERIMENT = Experiment(
     "encoder and head, its batches and steps, and flips and quarter turns; the paper's own baselines have a "
     f"wider head. Table 5 tests on {_TESTED}, with {NEIGHBOUR} labelled, unlabelled or absent. The quick "
     "budget takes its weights from `diva-tuning`, which sees no cell. The paper's budget has the paper's "
-    f"weights, and stops early on a fifth of the training patients' cells. {reporting.READING}",
+    f"weights, and stops early on a fifth of the training patients' cells. With an unlabelled patient only "
+    f"`alpha_y` is scaled by Eq. 5, where the paper scales `alpha_d` too. {reporting.READING}",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 5},

@@ -23,7 +23,7 @@ def library_defaults(architecture: str, shape: Sequence[int], rows: int) -> dict
 
 def fit(
     bench: Bench, method: str, architecture: str, training: DomainSet, seed: int, *,
-    gamma_factor: float = 1.0, alpha_d_factor: float = 1.0, rate_factor: float = 1.0,
+    gamma_factor: float = 1.0, rate_factor: float = 1.0,
     epsilon: float = PAPER_EPSILON, **arguments: Any,
 ) -> DIVA:  # fmt: skip
     """Fit "DIVA", "plain", "DA" or "single-latent" on `training`, whose unlabelled rows have `y` = -1.
@@ -32,7 +32,7 @@ def fit(
     go to the estimator. Fits of the paper's networks resume from the bench's checkpoint.
     """
     defaults = library_defaults(architecture, training.x.shape[1:], len(training))
-    weights = {"gamma": gamma_factor * defaults["gamma"], "alpha_d": alpha_d_factor * defaults["alpha_d"]}
+    weights = {"gamma": gamma_factor * defaults["gamma"], "alpha_d": defaults["alpha_d"]}
     single = {"model": baselines.SingleLatentModel, "guide": baselines.SingleLatentGuide}
     estimator, own = {
         "DIVA": (DIVA, weights),

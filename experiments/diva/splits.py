@@ -38,7 +38,7 @@ class Case:
         return replace(rows, y=np.where(hidden, -1, rows.y)).take(rows.d != self.absent_domain)
 
 
-_OPTIONAL_DOMAINS: tuple[int | str, ...] = (30, 60, NEIGHBOUR)
+_OPTIONAL_DOMAINS: tuple[int | str, ...] = (30, 60, 65, NEIGHBOUR)
 CASES = {
     "labelled": Case(),
     "few-labels": Case(labels_per_class=10),

@@ -13,23 +13,22 @@ from unbraid.experiments.diva.methods import PAPER_EPSILON, library_defaults
 NAME = "diva-tuning"
 WEIGHTS = {
     "gamma_factor": "gamma × {:g}",
-    "alpha_d_factor": "alpha_d × {:g}",
+    "beta": "beta = {:g}",
     "rate_factor": "learning rate × {:g}",
     "epsilon": "epsilon = {:g}",
 }
 
+# Unlabelled rows reach the class through the KL of z_y, so they count for more as beta grows.
+_WITH_UNLABELLED_ROWS = [{}, {"beta": 16.0}, {"beta": 64.0}, {"beta": 256.0}, {"beta": 1024.0}]
+
 #: Candidates by case and method. Each list starts with the defaults, which win a tie.
 GRID: dict[tuple[str, str], list[dict[str, float]]] = {
-    ("labelled", "DIVA"): [
-        {},
-        {"gamma_factor": 4.0},
-        {"gamma_factor": 16.0},
-        {"gamma_factor": 4.0, "alpha_d_factor": 4.0},
-    ],
+    ("labelled", "DIVA"): [{}, {"gamma_factor": 0.25}, {"gamma_factor": 4.0}, {"beta": 16.0}],
     ("labelled", "plain"): [{}, {"rate_factor": 0.3}, {"rate_factor": 3.0}],
     ("labelled", "DA"): [{}, {"epsilon": 0.01}, {"epsilon": 0.1}, {"epsilon": 1.0}],
-    ("few-labels", "DIVA"): [{}, {"gamma_factor": 0.25}, {"gamma_factor": 4.0}],
-    ("few-labels", "plain"): [{}, {"rate_factor": 0.3}],
+    ("few-labels", "DIVA"): _WITH_UNLABELLED_ROWS,
+    ("few-labels", "plain"): [{}, {"rate_factor": 0.3}, {"rate_factor": 3.0}],
+    ("unlabelled-65", "DIVA"): _WITH_UNLABELLED_ROWS,
 }
 
 
@@ -37,9 +36,10 @@ def chosen(method: str, case: str, budget: str) -> dict[str, float]:
     """The weights for a fit: the paper's for its budget, else the recorded best, else the defaults."""
     if budget == "paper":
         return {"epsilon": 0.01} if method == "DA" and case.startswith("unlabelled") else {}
-    tuned_as = "DIVA" if method == "single-latent" else method
+    method = "DIVA" if method == "single-latent" else method
+    case = "unlabelled-65" if case.startswith(("unlabelled", "plus")) else case
     return _best(
-        protocol.recorded(NAME).to_dict("records"), case if case == "few-labels" else "labelled", tuned_as
+        protocol.recorded(NAME).to_dict("records"), case if (case, method) in GRID else "labelled", method
     )
 
 
@@ -89,10 +89,11 @@ EXPERIMENT = protocol.Experiment(
     NAME,
     "The weights of DIVA and its baselines, chosen on validation data",
     "Each candidate trains on MNIST digits at 5°, 20°, 35°, 50° and 65°, and is scored at 80° on the same "
-    "digits and on as many unseen ones. No other experiment uses these digits or these angles. Weights are "
+    "digits and on as many unseen ones. No other experiment uses these digits or these angles. Factors are "
     f"multiples of the library's defaults; DA's epsilon is {PAPER_EPSILON} by default, as in the paper. The "
     "quick budget of the other experiments, malaria included, takes the best candidates of the project's "
-    "recorded run. Only the few-label case has a choice of its own.",
+    "recorded run. Few labels have a choice of their own, and so have all other fits with "
+    "unlabelled rows, made with 65° unlabelled.",
     _runs,
     _report,
     seeds={"quick": 1},

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := dev,notebooks,backbones
+ARVIZ1_PYTHON ?= python3.12
+
+.PHONY: install demo test lint typecheck notebooks test-arviz1
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: setup.cfg pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: install
+	$(BIN)/unbraid demo
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow the folder mapping in setup.cfg, so it checks the tree that an install would make.
+typecheck: install
+	rm -rf build/typecheck
+	$(BIN)/python -c "from setuptools import setup; setup()" --quiet build_py --build-lib build/typecheck
+	cd build/typecheck && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p unbraid
+
+# Runs every notebook in full and stores its outputs.
+notebooks: install
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+# ArviZ 1.x needs Python 3.12 or newer, so it gets an environment of its own.
+test-arviz1:
+	test -x .venv-arviz1/bin/python || $(ARVIZ1_PYTHON) -m venv .venv-arviz1
+	.venv-arviz1/bin/python -m pip install --quiet --editable ".[dev]" "arviz>=1"
+	.venv-arviz1/bin/python -m pytest tests/test_containers.py tests/test_export.py

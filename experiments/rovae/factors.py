@@ -1,0 +1,99 @@
+"""One fit on an image set with a known factor, from simulated comparisons."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from unbraid.analysis.metrics import calibration_error, knn_r2, mig
+from unbraid.data import benchmarks, noise
+from unbraid.data.benchmarks import FactorSet
+from unbraid.experiments.protocol import Bench, Measures, Run, recorded
+from unbraid.experiments.rovae import figures, methods
+from unbraid.rovae import ROVAE
+
+LOADERS = {"Yale": "yale", "cars": "cars", "UTKFace": "utkface", "chairs": "chairs"}
+PAIRS = 5000
+
+#: The paper states no architecture or schedule. Its budget here is full-size images and a long fit.
+_BUDGETS: dict[str, tuple[int, dict[str, Any]]] = {"quick": (32, {}), "paper": (64, {"max_steps": 20_000})}
+
+SPLITS = (
+    "A fixed fifth of the subjects, cars or faces is the test split. Each seed draws 5,000 simulated "
+    "comparisons among the rest. r² is that of 5-NN from `u` to the true factor, and like MIG is measured "
+    "on the test split."
+)
+
+
+def datasets(budget: str) -> list[str]:
+    return [name for name in LOADERS if budget == "paper" or name != "chairs"]
+
+
+def split_of(dataset: str, split: str = "test", size: int = 32) -> tuple[FactorSet, FactorSet]:
+    """The rows to train on and to score. The validation split is cut from the test split's training rows."""
+    rest, test = getattr(benchmarks, LOADERS[dataset])(size).split(0.2, random_state=0)
+    return (rest, test) if split == "test" else rest.split(0.2, random_state=100)
+
+
+def factor_fit(
+    bench: Bench, dataset: str, method: str, weight: float, kind: str, level: float, seed: int, split: str,
+    budget: str, **arguments: Any,
+) -> Measures:  # fmt: skip
+    size, schedule = _BUDGETS[budget]
+    train, held_out = split_of(dataset, split, size)
+    pairs, wrong = (noise.flip_noise if kind == "flip" else noise.gaussian_noise)(train.t, PAIRS, level, seed)
+    ranker = methods.fit(bench, method, weight, seed, train.x, pairs, **schedule, **arguments)
+    best, (seen, unseen) = methods.scores_first(ranker, method, train.t, train.x, held_out.x)
+
+    measures = {"r2": knn_r2(seen[:, 0], train.t, unseen[:, 0], held_out.t), "u_spread": seen[:, 0].std()}
+    if method != "ranker":
+        measures["mig"] = mig(unseen[:, 0], unseen[:, 1:], held_out.t)
+    if method not in (*methods.UNSUPERVISED, "ranker"):
+        measures |= _vote_measures(ranker, wrong)
+    if (split, seed, kind) == ("test", 0, "flip") and "augment" in arguments:
+        name = f"{dataset}-{method}-{level:g}"
+        if method in ("ROVAE", "mixture", "VOVAE", "beta-VAE") and level == 0.2:
+            figures.embedding(ranker, best, held_out, bench.folder / f"embedding-{name}.png")
+        if method == "ROVAE":
+            figures.trust_scores(ranker, bench.folder / f"trust-{name}.png")
+    return measures
+
+
+def _vote_measures(ranker: ROVAE, wrong: np.ndarray) -> Measures:
+    trust = ranker.trust()
+    return {
+        "wrong": wrong.mean(),
+        "estimated_rate": 1 - ranker.annotators()["reliability"].iloc[0],
+        "auc": roc_auc_score(wrong, trust["p_wrong"]) if wrong.any() else None,
+        "ece": calibration_error(trust["p_wrong"], wrong),
+        "ignored": trust["p_ignored"].mean() if "p_ignored" in trust else None,
+    }
+
+
+def run(
+    dataset: str, method: str, weight: float, seed: int, budget: str = "quick", kind: str = "flip",
+    level: float = 0.2, split: str = "test", **arguments: Any,
+) -> Run:  # fmt: skip
+    settings = {"dataset": dataset, "method": method, "weight": weight, "kind": kind, "level": level}
+    settings |= {"seed": seed, "split": split, "budget": budget, **arguments}
+    cost = (1500, 0.04) if budget == "quick" else (20_000, 0.12)
+    return Run(factor_fit, settings, *cost)
+
+
+def augmented(dataset: str, *args: Any, **settings: Any) -> Run:
+    """A run with the stronger augmentation that these factors allow. Only age survives mirroring."""
+    mirror = ["mirror"] if dataset == "UTKFace" else []
+    return run(dataset, *args, augment=["zoom", "jitter", *mirror], **settings)
+
+
+@cache
+def tuned(dataset: str, method: str) -> float:
+    """The weight with the best validation r² in the recorded `rovae-tuning`, or else the untuned one."""
+    tried = recorded("rovae-tuning")
+    tried = tried[(tried["dataset"] == dataset) & (tried["method"] == method)] if len(tried) else tried
+    return (
+        float(tried.groupby("weight")["r2"].mean().idxmax())
+        if len(tried)
+        else methods.METHODS[method].grid[0]
+    )

@@ -1,0 +1,79 @@
+"""The methods under comparison, each with the one weight that is tuned for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from unbraid.analysis.metrics import mutual_information
+from unbraid.architectures import describe_x, rovae_defaults
+from unbraid.data.items import as_items
+from unbraid.data.preprocessing import Preprocessor
+from unbraid.experiments.protocol import Bench
+from unbraid.experiments.rovae import baselines
+from unbraid.rovae import ROVAE
+
+
+@dataclass(frozen=True)
+class Method:
+    """`arguments(weight, alpha, n)` gives `ROVAE`'s arguments, where `alpha` is its default for `n` items.
+
+    `grid` holds the weights to try, and starts with the one to use untuned.
+    """
+
+    arguments: Callable[[float, float, int], dict[str, Any]]
+    grid: tuple[float, ...]
+    uses_votes: bool = True
+
+
+def _with_trust(trust: str, grid: tuple[float, ...], **fixed: Any) -> Method:
+    return Method(lambda weight, alpha, n: {"trust": trust, "alpha": weight * alpha, **fixed}, grid)
+
+
+def _penalised(penalty: Callable[[int], Any], grid: tuple[float, ...]) -> Method:
+    def arguments(weight: float, alpha: float, n: int) -> dict[str, Any]:
+        return _UNSUPERVISED | {
+            "guide": partial(baselines.PenalisedGuide, penalty=partial(penalty, n), weight=weight)
+        }
+
+    return Method(arguments, grid, uses_votes=False)
+
+
+_UNSUPERVISED: dict[str, Any] = {"trust": "none", "model": baselines.UnsupervisedModel, "beta": 1.0}
+_RANKER: dict[str, Any] = {"trust": "none", "model": baselines.RankerModel, "guide": baselines.RankerGuide}
+
+METHODS = {
+    "ROVAE": _with_trust("gaussian", (1.0, 0.1, 10.0)),
+    "mixture": _with_trust("mixture", (1.0, 0.1, 10.0)),
+    "VOVAE": _with_trust("none", (1.0, 0.1, 0.01)),
+    "ranker": Method(lambda weight, alpha, n: _RANKER | {"weight_decay": weight}, (0.0, 1.0, 5.0)),
+    "beta-VAE": Method(lambda weight, alpha, n: _UNSUPERVISED | {"beta": weight}, (4.0, 1.0, 16.0), False),
+    "FactorVAE": _penalised(lambda n: baselines.DiscriminatorTC(), (10.0, 3.0, 30.0)),
+    "beta-TCVAE": _penalised(baselines.MinibatchTC, (5.0, 1.0, 20.0)),
+    "HCV": _penalised(lambda n: baselines.JointHSIC(), (1e4, 1e3, 1e5)),
+    "ROVAE, Eq. 6 throughout": _with_trust("gaussian", (1.0,), beta_w=1.0),
+}
+SUPERVISED = ("ROVAE", "mixture", "VOVAE", "ranker")
+UNSUPERVISED = ("beta-VAE", "FactorVAE", "beta-TCVAE", "HCV")
+
+
+def fit(bench: Bench, method: str, weight: float, seed: int, X: Any, votes: Any, **arguments: Any) -> ROVAE:
+    items = as_items(X)
+    alpha = rovae_defaults(describe_x(Preprocessor.fit(items)))["alpha"]
+    arguments = METHODS[method].arguments(weight, alpha, len(items)) | arguments
+    ranker = ROVAE(**bench.estimator_arguments(seed, **arguments))
+    long = arguments.get("max_steps", 0) > 5000
+    return ranker.fit(items, votes, checkpoint=bench.checkpoint if long else None, checkpoint_every=1000)
+
+
+def scores_first(ranker: ROVAE, method: str, t: np.ndarray, *sets: Any) -> tuple[int, list[np.ndarray]]:
+    """Which latent is the score, and the latents of each of `sets` with that one in the first column.
+
+    As in the paper, an unsupervised method's score is the coordinate that tells most about `t`, the
+    true factor of the first set.
+    """
+    latents = [ranker.transform(X) for X in sets]
+    best = 0 if METHODS[method].uses_votes else int(mutual_information(latents[0], t).argmax())
+    return best, [np.roll(z, -best, axis=1) for z in latents]

@@ -1,0 +1,79 @@
+"""Training on a GPU. Only the choice of what may be replayed is checked without one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import unbraid
+from unbraid.inference import Objective, steps
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("kind", ["gaussian", "mixture", "diva"])
+def test_a_model_trained_on_cuda_loads_on_the_cpu(toy, rovae, diva, kind, bfloat16, tmp_path):
+    estimator, target = (diva(), toy.some_y) if kind == "diva" else (rovae(trust=kind), toy.votes)
+    estimator.set_params(device="auto", bfloat16=bfloat16).fit(toy.images, target, toy.domains)
+    assert all(parameter.is_cuda for parameter in estimator.guide_.parameters())
+    assert estimator.sample(2).shape == (2, 8, 8)
+    assert estimator.to_arviz(5).posterior.sizes["draw"] == 5
+    estimator.save(tmp_path)
+    on_cpu = unbraid.load(tmp_path, device="cpu")
+    np.testing.assert_allclose(on_cpu.transform(toy.images), estimator.transform(toy.images), atol=1e-2)
+
+
+@pytest.fixture(params=["gaussian", "none", "mixture", "featureless", "table", "diva"])
+def fit(request, toy, rovae, diva):
+    def fit(**params):
+        params = {"device": "cuda", "max_steps": 40, "learning_rate": 1e-4} | params
+        if request.param == "diva":
+            return diva(**params).fit(toy.images, toy.some_y, toy.domains)
+        X = {"featureless": None, "table": toy.features}.get(request.param, toy.images)
+        trust = request.param if X is toy.images else "mixture"
+        return rovae(trust=trust, **params).fit(X, toy.votes.assign(tie=toy.votes.index % 9 == 0))
+
+    return fit
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore::unbraid.InputWarning")
+def test_replayed_steps_equal_plain_ones(fit, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    recorded, record = [], steps.GraphStepper._record
+    monkeypatch.setattr(steps.GraphStepper, "_record", lambda *args: recorded.append(1) or record(*args))
+    replayed = fit().history_
+    assert 0 < len(recorded) < 20
+    monkeypatch.setattr("unbraid.inference.loop.replayable", lambda objective: False)
+    pd.testing.assert_frame_equal(replayed, fit().history_, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.cuda
+def test_a_step_never_waits_for_the_device(toy, diva):
+    classifier = diva(device="cuda").fit(toy.images, toy.some_y, toy.domains)
+    objective = Objective(classifier.model_, classifier.guide_)
+    batch = classifier.batch(toy.images, toy.some_y, toy.domains)
+    optimizer = torch.optim.Adam(objective.parameters(), fused=True)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        terms = steps.take_step(objective, optimizer, batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert terms["loss"].isfinite()
+
+
+def test_only_the_librarys_own_parts_are_replayed(toy, rovae):
+    class Own(unbraid.models.NormalPrior):
+        pass
+
+    def replayable(hook=None, **params):
+        ranker = rovae(max_steps=0, **params).fit(toy.images, toy.pairs)
+        if hook:
+            ranker.guide_.features.register_forward_hook(hook)
+        return steps.replayable(Objective(ranker.model_, ranker.guide_))
+
+    assert replayable()
+    assert replayable(trust="mixture")
+    assert not replayable(parts={"prior_u": Own()})
+    assert not replayable(parts={"prior_u": lambda: unbraid.models.NormalPrior()()})
+    assert not replayable(hook=print)

@@ -1,0 +1,121 @@
+"""The experiments' machinery, and ROVAE's protocols cut short on made-up data."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from unbraid import InputError
+from unbraid.data import benchmarks
+from unbraid.experiments import catalogue, rovae, runner
+from unbraid.experiments.protocol import Experiment, Run
+from unbraid.experiments.rovae import asking, clinical, factors, scanners
+from unbraid.experiments.tables import by_measure, markdown
+
+
+def square(bench, x, seed):
+    if (bench.folder.parents[1] / f"fail-{x}").exists():
+        raise RuntimeError("cut off")
+    (bench.folder / f"picture-{x}.png").write_bytes(b"png")
+    return {"y": np.float32(x**2 + seed), "call": np.random.default_rng().random()}
+
+
+@pytest.fixture
+def squares(monkeypatch):
+    experiment = Experiment(
+        "squares",
+        "Squares",
+        "The method.",
+        lambda budget, seeds: [Run(square, {"x": x, "seed": seed}) for x in (2, 3) for seed in seeds],
+        lambda results: markdown(by_measure(results, "x", {"y": "Square"})),
+    )
+    monkeypatch.setitem(catalogue.EXPERIMENTS, "squares", experiment)
+
+
+def test_a_run_announces_its_time_resumes_and_reports(squares, tmp_path, capsys):
+    (tmp_path / "fail-3").touch()
+    with pytest.raises(RuntimeError, match="cut off"):
+        catalogue.reproduce("squares", output=tmp_path, device="cpu")
+    assert "6 of 6 runs to do, about 6 min" in capsys.readouterr().out
+    before = catalogue.reproduce("squares", output=tmp_path, dry_run=True)
+    assert "3 of 6 runs to do" in capsys.readouterr().out
+
+    (tmp_path / "fail-3").unlink()
+    results = catalogue.reproduce("squares", output=tmp_path, device="cpu")
+    assert results["call"][:3].tolist() == before["call"].tolist()
+    assert "| 3 | 10.00 ± 0.58 |" in (tmp_path / "squares-quick/report.md").read_text(encoding="utf-8")
+    assert {"seed", "hardware", "versions"} <= set(pd.read_csv(tmp_path / "squares-quick/results.csv"))
+    assert (tmp_path / "squares-quick/picture-3.png").read_bytes() == b"png"
+
+
+def test_only_selects_runs_and_bad_choices_are_named(squares, tmp_path):
+    results = catalogue.reproduce("squares", output=tmp_path, only=["x=3", "seed=0,2"])
+    assert results["y"].tolist() == [9, 11]
+    for arguments, message in [
+        ({"only": ["z=1"]}, "'x', 'seed'"),
+        ({"only": ["x=4"]}, "'2', '3'"),
+        ({"budget": "paper"}, "'quick'"),
+        ({"backend": "threading"}, "cannot run fits"),
+        ({"backend": "nothing"}, "not available"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            catalogue.reproduce("squares", output=tmp_path, **arguments)
+
+
+@pytest.fixture
+def made_up_sets(monkeypatch, toy):
+    random = np.random.default_rng(0)
+    faces = benchmarks.FactorSet(np.uint8(255 * toy.images[:, None]), toy.t, np.arange(60) // 3)
+    for name in factors.LOADERS.values():
+        monkeypatch.setattr(benchmarks, name, lambda size=32: faces)
+    votes = toy.votes.astype(str)
+    monkeypatch.setattr(benchmarks, "readability", lambda: (votes, pd.Series(toy.t).rename(index=str)))
+    table = pd.DataFrame(random.random((60, 4)), columns=["age", "bili", "albumin", "protime"])
+    monkeypatch.setattr(benchmarks, "pbc", lambda: (table, pd.Series(toy.y), None))
+    ages = benchmarks.AgePairs(faces.x, np.arange(60), toy.t, *np.split(toy.pairs, 3))
+    monkeypatch.setattr(benchmarks, "fgnet", lambda size: ages)
+
+
+@pytest.mark.parametrize("experiment", rovae.EXPERIMENTS, ids=lambda experiment: experiment.name)
+def test_each_experiment_runs_and_reports(experiment, made_up_sets, tmp_path):
+    offline = [
+        run
+        for run in experiment.runs("quick", [0])
+        if run.settings.get("encoder", "compact") == "compact"
+        and not run.settings.get("method", "").startswith(("choix", "crowd-kit"))
+    ]
+    runs = offline[:: max(len(offline) // 5, 1)]
+    runner.execute(runs, tmp_path, "cpu", step_limit=6)
+    results = runner.results_of(runs, tmp_path)
+    assert len(results) == len(runs)
+    assert "| --- |" in catalogue.describe(experiment, results)
+    if experiment.plot:
+        experiment.plot(results, tmp_path)
+        assert list(tmp_path.glob("*.png"))
+
+
+def test_tuning_never_sees_the_test_split(made_up_sets):
+    test = factors.split_of("Yale")[1]
+    for part in factors.split_of("Yale", "validation"):
+        assert not set(part.group) & set(test.group)
+    assert {run.settings["split"] for run in rovae.TUNING.runs("quick", [0])} == {"validation"}
+    run = factors.run("Yale", "ROVAE", 1.0, 0)
+    assert run.key != replace(run, settings=run.settings | {"split": "validation"}).key
+
+
+def test_the_grade_as_a_predictor_has_a_known_r2(toy):
+    measures = pd.DataFrame({"steps": 2.0 * toy.y})
+    measures.loc[0] = np.nan
+    assert clinical.clinical_protocol(toy.features, toy.y, measures, clinical.GRADE) == {"r2 steps": 1.0}
+    with pytest.raises(InputError, match="not withheld"):
+        clinical.clinical_protocol(measures, toy.y, measures)
+
+
+def test_the_simulated_annotator_and_scanners():
+    random, t = np.random.default_rng(0), np.arange(4000.0)
+    votes = asking.simulated_votes(t, random.permutation(4000).reshape(-1, 2), random)
+    assert np.mean(votes[:, 0] < votes[:, 1]) == pytest.approx(0.1, abs=0.02)
+    for correlation, share in ((0.0, 0.25), (0.8, 0.85)):
+        lowest = scanners.assign_scanners(t, correlation, random)[:1000]
+        assert np.mean(lowest == "clean") == pytest.approx(share, abs=0.04)
