@@ -116,6 +116,8 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             "the two items. Give winner= and loser=, or left=, right= and outcome=, by header or position"
         )
         problem += "; for wins of the row over the column, layout='matrix'"
+        if len(table) and sum(len(cell) > 1 and bool(role_of(cell)) for cell in table.frame.iloc[0]) > 1:
+            problem = f"the two items. If the header is the next row, give skip_lines={table.lines[0] - 1}"
     elif wide:
         if roles.keys() - {"left", "right"}:
             raise InputError(

@@ -15,6 +15,7 @@ from unbraid.data.comparisons import Comparisons, check_vote_limit
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.ids import near_matches
 from unbraid.data.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
+from unbraid.data.spellings import warn_of_spellings
 from unbraid.data.table_files import cell_text
 from unbraid.data.table_numbers import MISSING
 from unbraid.data.tables import Table, TableSource, header_key, read_table
@@ -170,6 +171,7 @@ class _Reading:
         if names and "" in names:
             self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
             names[names.index("")] = UNKNOWN_ANNOTATOR
+        warn_of_spellings(names or [], f"{table.name}, annotators")
         spellings = {name.casefold(): name for name in ids}
         if len(spellings) < len(ids):
             name = next(name for name in ids if spellings[name.casefold()] != name)

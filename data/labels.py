@@ -17,6 +17,7 @@ from unbraid.data.archives import Files, enclosing_zip
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.ids import IMAGE_EXTENSION, match_ids
 from unbraid.data.label_codes import encode_domains, encode_labels
+from unbraid.data.spellings import warn_of_spellings
 from unbraid.data.tables import UNNAMED, Table, TableSource, header_key, read_table
 
 __all__ = ["Labels", "encode_domains", "encode_labels", "read_labels"]
@@ -217,6 +218,7 @@ def _values(
                 raise InputError(f"{where} may or may not be {usual!r}. Give match_case=True or False.")
             notes.append(f"{where} is read as {usual!r}; match_case=True keeps them apart.")
             warnings.warn(notes[-1], InputWarning, stacklevel=3)
+    warn_of_spellings(spellings.values(), f"{table.name}, column {column!r}", bool(match_case))
     if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", text) for text in spellings.values()):
         meaning = {cell: text and int(re.split("[.,]", text)[0]) for cell, text in meaning.items()}
     return np.array([meaning[cell] for cell in table.frame[column]], dtype=object)

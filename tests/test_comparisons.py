@@ -111,6 +111,7 @@ def test_outcomes(read, text, options, expected):
         ("winner,loser,worker,judge/x,y,a,b", {}, "annotator="),
         ("winner,loser/x,y", {"left_wins": 1}, "leave out left_wins="),
         ("winner,loser", {}, "no votes"),
+        ("Details,Values,,/rater,left,right,winner/ann,x,y,left", {}, "the next row, give skip_lines=1"),
         ("older,younger/x,y/y,z", {"winner": 0, "loser": 1}, "header=True or header=False"),
         ("winner,loser,kind/x,y,colour", {"select": {"kind": "color"}}, "Did you mean 'colour'"),
         (",x,y/x,,1/z,2,", {"layout": "matrix"}, "line 3: 'z' has a row but no column"),
@@ -137,6 +138,12 @@ def test_pooling_criteria_is_reported(read):
 def test_selected_annotators_stay_annotators(read):
     votes = read("rater,winner,loser/ann,x,y/bob,y,x/cy,x,y", select={"rater": ["ann", "cy"]})
     assert votes.annotators == ["ann", "cy"]
+
+
+@pytest.mark.parametrize("spelling", ["ANN", "ann.", "ａｎｎ"])
+def test_two_spellings_of_an_annotator_are_reported(read, spelling):
+    with pytest.warns(InputWarning, match="annotators: .* count as two"):
+        assert len(read(f"rater,winner,loser/ann,x,y/{spelling},y,x").annotators) == 2
 
 
 def test_a_matrix_may_be_a_dataframe_with_default_labels():

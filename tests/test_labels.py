@@ -142,3 +142,11 @@ def test_a_tree_and_its_zip(tmp_path):
 def test_a_tree_of_mixed_depth_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"'p/3\.png' is 1 folder"):
         read_labels(tree(tmp_path, "p/cat/1.png", "p/dog/2.png", "p/3.png"))
+
+
+@pytest.mark.parametrize("spelling", ["North.", "Ｎｏｒｔｈ"])
+def test_two_spellings_of_a_domain_are_reported(spelling):
+    frame = pd.DataFrame({"id": ["a", "b"], "label": ["A", "A-"], "site": ["North", spelling]})
+    with pytest.warns(InputWarning) as caught:
+        read_labels(frame)
+    assert len(caught) == 1 and f"'North' and {spelling!r} count as two" in str(caught[0].message)
