@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from unbraid.analysis.canvas import (
     BLUE,
-    GUIDE_LINE,
     RED,
     name_ticks,
     one_axes,
@@ -61,7 +60,9 @@ def plot_factor(u: ArrayLike, t: ArrayLike, ax: Axes | None = None, name: str = 
     if len(u) and np.ptp(u) > 0 and np.ptp(t) > 0:
         ends = np.array([t.min(), t.max()])
         label = f"Linear fit, r = {np.corrcoef(t, u)[0, 1]:.2f}"
-        ax.plot(ends, np.polyval(np.polyfit(t, u, 1), ends), label=label, **GUIDE_LINE | {"color": RED})
+        ax.plot(
+            ends, np.polyval(np.polyfit(t, u, 1), ends), color=RED, linestyle="--", linewidth=1, label=label
+        )
         ax.legend(frameon=False)
     ax.set_xlabel(name, parse_math=False)
     ax.set_ylabel("Learned score u")
@@ -83,5 +84,6 @@ def _intervals(table: pd.DataFrame, column: str, ax: Axes | None, unnamed_label:
         ax.set_ylabel(unnamed_label)
     padding = max(0.6, len(table) / 50)
     ax.set_ylim(len(table) + padding, 1 - padding)
+    ax.locator_params(axis="x", nbins=6)
     ax.grid(axis="x", alpha=0.25)
     return ax

@@ -86,6 +86,6 @@ def _templates() -> jinja2.Environment:
         "percent": percent,
         "precise": "{:.1%}".format,
         "number": "{:,}".format,
-        "score": "{:z.2f}".format,
+        "decimals": "{:z.{}f}".format,
     }
     return environment

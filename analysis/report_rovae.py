@@ -51,6 +51,12 @@ def held_out_agreement(scores: pd.DataFrame, trust: pd.DataFrame) -> HeldOut | N
     return HeldOut(agreement(scores["score"], pairs), len(pairs), len(np.unique(np.sort(pairs), axis=0)))
 
 
+def margins(scores: pd.DataFrame, trust: pd.DataFrame) -> np.ndarray:
+    """For each vote, the winner's score minus the loser's."""
+    winner, loser = scores["score"].to_numpy()[_pairs(scores, trust).T]
+    return winner - loser
+
+
 def rovae_report(found: Ranking, about: About) -> str:
     """The page, as HTML."""
     scores, trust = found.scores, found.trust
@@ -68,8 +74,9 @@ def rovae_report(found: Ranking, about: About) -> str:
         held_out=held_out_agreement(scores, trust),
         judged=len(p_wrong),
         doubted=int((p_wrong > 0.5).sum()),
+        digits=_digits(scores),
         ends=[end.to_dict("records") for end in ends],
-        doubtful=_doubtful(trust),
+        doubtful=_doubtful(trust.assign(margin=margins(scores, trust))),
         annotators=None if found.annotators is None else _least_reliable(found.annotators),
         suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),
         checked=len(found.checked),
@@ -83,15 +90,27 @@ def _pairs(scores: pd.DataFrame, trust: pd.DataFrame) -> np.ndarray:
     return np.column_stack([scores.index.get_indexer(trust[side]) for side in ("winner", "loser")])
 
 
+def _digits(scores: pd.DataFrame) -> int:
+    """Enough decimals to tell the scores apart, whatever their scale."""
+    spread = np.ptp(scores["score"].to_numpy()) or 1.0
+    return int(np.clip(2 - np.floor(np.log10(spread)), 1, 6))
+
+
 def _doubtful(trust: pd.DataFrame) -> list[dict[Any, Any]]:
-    """The votes most likely to be wrong, each once, with the tally of its pair."""
+    """The votes most likely to be wrong, with the tally of each pair. An item is shown once on a side.
+
+    `p_wrong` can round to 1 for thousands of votes, and then the margin decides.
+    """
     tally = trust[~trust["tie"]].value_counts(["winner", "loser"])
-    votes = trust[trust["p_wrong"] > 0.5].sort_values("p_wrong", ascending=False, kind="stable")
+    votes = trust[trust["p_wrong"] > 0.5].sort_values(["p_wrong", "margin"], ascending=[False, True])
     return [
         vote
         | {"alike": tally[vote["winner"], vote["loser"]]}
         | {"against": tally.get((vote["loser"], vote["winner"]), 0)}
-        for vote in votes.drop_duplicates(["winner", "loser"]).head(_DOUBTFUL).to_dict("records")
+        for vote in votes.drop_duplicates("winner")
+        .drop_duplicates("loser")
+        .head(_DOUBTFUL)
+        .to_dict("records")
     ]
 
 
@@ -107,12 +126,11 @@ def _least_reliable(annotators: pd.DataFrame) -> dict[str, Any]:
 
 def _charts(found: Ranking) -> dict[str, str]:
     votes = found.trust.iloc[found.checked]
-    winner, loser = found.scores["score"].to_numpy()[_pairs(found.scores, votes).T]
-    observed = np.where(votes["tie"], 2, 1)
+    observed, margin = np.where(votes["tie"], 2, 1), margins(found.scores, votes)
     charts = {
         "ranking": chart(lambda ax: plot_ranking(found.scores, None, ax), height=_height(found.scores)),
         "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax)),
-        "check": chart(lambda ax: plot_predictive_check(observed, found.replicated, winner - loser, ax)),
+        "check": chart(lambda ax: plot_predictive_check(observed, found.replicated, margin, ax)),
     }
     if (annotators := found.annotators) is not None:
         charts["annotators"] = chart(lambda ax: plot_annotators(annotators, ax), height=_height(annotators))

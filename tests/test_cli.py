@@ -91,6 +91,7 @@ def test_inspect_says_what_it_understood(arguments, said):
         ("fit rovae images votes.csv --exclude a -o run", "--exclude names columns"),
         ("fit rovae images votes.csv --domain site -o run", "--domains"),
         ("fit rovae votes.csv --trust blind -o run", "--trust blind is unknown"),
+        ("fit rovae images votes.csv --augment shift,blur -o run", "blur"),
         ("fit rovae votes.csv --steps -1 -o run", "--steps -1 cannot be used"),
         ("fit rovae votes.csv --device abacus -o run", "--device abacus is not a device"),
         ("fit rovae votes.csv --resume --overwrite -o run", "only one"),

@@ -45,6 +45,7 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
     assert scores.is_monotonic_decreasing and trust["line"].tolist() == list(range(3, 605))
     held = trust[trust["held_out"]]
     share = np.mean(scores[held["winner"]].to_numpy() > scores[held["loser"]].to_numpy())
+    assert share == np.mean(held["margin"] > 0)
     pairs = len(set(map(frozenset, zip(held["winner"], held["loser"], strict=True))))
     assert f"held-out votes: {share:.1%}" in result.out and f"on {pairs} random pairs" in result.out
     assert f"603 votes, {600 - len(held)} were trained on, {len(held)} held out and 3 left out" in result.out

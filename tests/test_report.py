@@ -47,7 +47,7 @@ def ranking():
         ("ann", MARKUP, "last", False, 0.01, True),
         (MARKUP, "last", MARKUP, False, 0.97, True),
         ("ann", "middle", "last", True, np.nan, True),
-        ("ann", "middle", MARKUP, False, 0.6, False),
+        ("ann", "last", "middle", False, 0.6, False),
     ]
     annotators = {"votes": [4, 1], "reliability": [0.9, 0.2], "low": [0.7, 0.1], "high": [0.95, 0.4]}
     return Ranking(
@@ -109,9 +109,17 @@ def test_the_ranking_page_gives_the_figures_of_its_tables(pages):
     card = (
         f"97% likely wrong Voted winnerlast Voted loser{MARKUP} Votes on this pair: 1 this way, 2 the other."
     )
-    assert card in text and text.index(card) < text.index("60% likely wrong")
+    assert card in text
     assert f"Range {MARKUP} 1 20% 10% to 40% ann" in text and "1 clearly worse" in text
     assert [image[0, 0, 0] for image in pages["rovae"].images()[:3]] == [255, 85, 0]
+
+
+def test_among_votes_that_are_surely_wrong_the_widest_gap_comes_first(monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    trust = found.trust[::-1].assign(p_wrong=[1, np.nan, 1, 0, 0])
+    text = Page(rovae_report(replace(found, trust=trust), ABOUT)).text
+    assert f">99% likely wrong Voted winnerlast Voted loser{MARKUP}" in text
 
 
 def test_the_classifier_page_tests_on_held_out_rows_only(pages):

@@ -165,7 +165,7 @@ def reproduce(
     budget: Annotated[str, Option(metavar="NAME", help="How long to train.")] = "quick",
     output: OutputFolder = Path("unbraid-results"),
     seeds: Annotated[int | None, Option(min=1, help="How many seeds to run.")] = None,
-    jobs: Annotated[int, Option(help="How many runs at a time.")] = 1,
+    jobs: Annotated[int, Option(help="How many runs at a time; -1 uses every core.")] = 1,
     backend: Annotated[str | None, Option(metavar="NAME", help="A joblib back end.")] = None,
     device: Device = "auto",
     only: Annotated[

@@ -64,7 +64,7 @@ def _items(
 
 def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.DataFrame, given: int) -> None:
     from unbraid.analysis.containers import write_netcdf
-    from unbraid.analysis.report_rovae import Ranking, held_out_agreement, rovae_report
+    from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
     from unbraid.rovae_training import usable
 
     scores, held_out = ranker.scores(), ranker.held_out_
@@ -85,7 +85,7 @@ def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.Dat
     annotators = ranker.annotators() if ranker.votes_.annotators else None
     suggestions = ranker.suggest(min(_SUGGESTIONS, math.comb(len(scores), 2) // 2 + 1))
     write_csv(scores.sort_values("score", ascending=False, kind="stable"), run.path / "scores.csv")
-    write_csv(trust, run.path / "trust.csv")
+    write_csv(trust.assign(margin=margins(scores, trust)), run.path / "trust.csv")
     write_csv(suggestions, run.path / "suggestions.csv")
     if annotators is not None:
         write_csv(annotators.sort_values("reliability", kind="stable"), run.path / "annotators.csv")

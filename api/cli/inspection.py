@@ -46,8 +46,10 @@ def show(
 
 
 def _raw_table(path: Path, dialect: options.Dialect) -> Table:
+    keywords = options.arguments(dialect)
+    keywords.update(header=False, skip_bad=True)
     with warnings.catch_warnings(action="ignore"):  # the reader that follows reports corrupt lines
-        return read_table(path, **options.arguments(dialect) | {"header": False, "skip_bad": True})
+        return read_table(path, **keywords)
 
 
 def _preview(table: Table) -> str:

@@ -12,7 +12,6 @@ from unbraid.data.errors import InputError
 _RUN, _VOTES, _LABELS, _DOMAINS = "Run", "Comparisons", "Labels", "Domains"
 _FORMAT, _ITEMS, _MODEL, _TRAINING = "Table format", "Items", "Model", "Training"
 _ITEMS_TABLE = "Table format of ITEMS, if it is a table of its own"
-_AUGMENTATIONS = ("shift", "mirror", "turn")
 
 
 def _option(panel: str, help: str, *flags: str, metavar: str | None = None) -> Any:
@@ -163,7 +162,8 @@ class TrainingOptions:
     learning_rate: Annotated[float | None, _option(_TRAINING, "The highest learning rate.")] = None
     weight_decay: Annotated[float | None, _option(_TRAINING, "AdamW's weight decay.")] = None
     augment: Annotated[
-        list[str] | None, _option(_TRAINING, "Any of shift, mirror and turn, or none.", metavar="A,B")
+        list[str] | None,
+        _option(_TRAINING, "Changes to images, such as shift,mirror, or none.", metavar="A,B"),
     ] = None
     validation_fraction: Annotated[float, _option(_TRAINING, "Share to hold out; 0 trains on all.")] = 0.1
     patience: Annotated[int | None, _option(_TRAINING, "Stop after so many checks without a gain.")] = None
@@ -217,14 +217,7 @@ def _selection(conditions: list[str]) -> dict[str, list[str]]:
 
 def _augmentations(values: list[str]) -> list[str] | bool:
     names = _names(values)
-    if len(names) == 1 and _is_none(names[0]):
-        return False
-    for name in names:
-        if name not in _AUGMENTATIONS:
-            raise InputError(
-                f"--augment {name} is unknown. Give any of {', '.join(_AUGMENTATIONS)}, or only none."
-            )
-    return names
+    return False if len(names) == 1 and _is_none(names[0]) else names
 
 
 _PARSERS: dict[str, Any] = {

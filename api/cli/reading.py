@@ -57,7 +57,10 @@ class Reader:
 
     def items(self, path: Path, **keywords: Any) -> Items:
         items = self._read_items(path, **keywords)
-        self.terminal.understood(items.describe())
+        description = items.describe()
+        if "size" in keywords:  # a fitted model has settled it
+            description = description.replace(" The option size chooses another size.", "")
+        self.terminal.understood(description)
         return items
 
     def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons:

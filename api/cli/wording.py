@@ -16,6 +16,7 @@ _PHRASES = (
     (r"unbraid\.data\.as_items\(X, (layout='\w+')\)", r"\1"),
     (r"(?:[Rr]emove it|remove the file) to start again", "use --overwrite to start again"),
     (r"\. use --overwrite", ". Use --overwrite"),
+    (r"Use False, a function, or any of", "Use none, or any of"),
     (r"^y has ", "LABELS has "),
     (r"^comparisons holds ", "COMPARISONS holds "),
     (r"^patience stops", "--patience stops"),
