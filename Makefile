@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev,notebooks,backbones
 ARVIZ1_PYTHON ?= python3.12
 
-.PHONY: install demo test lint typecheck notebooks test-arviz1
+.PHONY: install demo test lint typecheck notebooks results test-arviz1
 
 install: $(VENV)/.installed
 
@@ -33,6 +33,9 @@ typecheck: install
 # Runs every notebook in full and stores its outputs.
 notebooks: install
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+results: install
+	$(BIN)/python -m unbraid.experiments.results_page > docs/results.md
 
 # ArviZ 1.x needs Python 3.12 or newer, so it gets an environment of its own.
 test-arviz1:

@@ -50,11 +50,14 @@ def rovae_defaults(layout: Layout) -> dict[str, Any]:
             "alpha": 1.0, "beta": 1.0, "mu_w": 1.5, "sigma_w": 0.5, "latent_dim": 1,
             "max_steps": 1000, "batch_size": 16384, "learning_rate": 5e-3, "weight_decay": 0.0,
         }  # fmt: skip
-    shared = {"alpha": 1.0 * _size(layout), "alpha_d": 0.1 * _size(layout), "mu_w": 10.0, "sigma_w": 1.0}
-    shared |= {"latent_dim": 16, "learning_rate": 3e-3}
-    if len(layout["shape"]) == 3:  # a beta above 1 makes `v` give up what `u` already says
-        return shared | {"beta": 4.0, "max_steps": 1500, "batch_size": 48, "weight_decay": 0.0}
-    return shared | {"beta": 1.0, "max_steps": 1500, "batch_size": 48, "weight_decay": 0.0}
+    size = _size(layout)
+    shared = {"alpha_d": 0.1 * size, "mu_w": 10.0, "sigma_w": 1.0, "latent_dim": 16}
+    shared |= {"learning_rate": 3e-3, "weight_decay": 0.0}
+    if len(layout["shape"]) == 1:
+        return shared | {"alpha": float(size), "beta": 1.0, "max_steps": 500, "batch_size": 96}
+    # A beta above 1 makes `v` give up what `u` already says. Unless alpha is hundreds of times beta,
+    # `u` then falls back on its prior where the factor is hard to see.
+    return shared | {"alpha": max(float(size), 1000.0), "beta": 4.0, "max_steps": 1500, "batch_size": 48}
 
 
 def _trust(layout: Layout) -> tuple[nn.Module, nn.Module]:

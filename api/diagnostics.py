@@ -22,9 +22,9 @@ def warn_if_disconnected(pairs: np.ndarray, ids: Sequence[str]) -> None:
     count, group = sparse.csgraph.connected_components(graph, directed=False)
     if count > 1:
         warnings.warn(
-            f"The training votes split the items into {count:,} groups that are never compared with each other, "
-            f"such as those of {ids[0]!r} and {ids[int(np.argmax(group != group[0]))]!r}. Without features, only "
-            "the prior relates scores from different groups. Add comparisons between them.",
+            f"The training votes split the items into {count:,} groups that are never compared with each "
+            f"other, such as those of {ids[0]!r} and {ids[int(np.argmax(group != group[0]))]!r}. Without "
+            "features, only the prior relates scores from different groups. Add comparisons between them.",
             InputWarning,
             stacklevel=4,
         )
@@ -47,7 +47,8 @@ def signs_of_collapse(ranker: "ROVAE") -> list[str]:
     held_out = (ranker.held_out_ & decided).sum()
     if ranker.validation_score_ is not None and ranker.validation_score_ < 0.5 + 1 / np.sqrt(held_out):
         signs.append(  # within two standard errors of a coin toss
-            f"agreement with {held_out:,} held-out votes is {ranker.validation_score_:.0%}, which chance could give"
+            f"agreement with {held_out:,} held-out votes is {ranker.validation_score_:.0%}, "
+            "which chance could give"
         )
     return signs
 

@@ -309,9 +309,13 @@ def _hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) ->
     held_out, random = np.zeros(len(d), bool), np.random.default_rng([seed, 7])
     if fraction == 0:
         return held_out
+    owed = 0.5  # rounding is carried from group to group, so that many small groups still give some rows
     for (label, _), rows in pd.DataFrame({"y": classes, "d": d}).groupby(["y", "d"]).indices.items():
-        count = min(int(fraction * len(rows) + random.random()), len(rows) - 1)
-        held_out[random.permutation(rows)[:count]] = label >= 0
+        if label >= 0 and len(rows) > 1:
+            owed += fraction * len(rows)
+            count = min(int(owed), len(rows) - 1)
+            held_out[random.permutation(rows)[:count]] = True
+            owed -= count
     if not held_out.any():
         raise InputError(
             f"validation_fraction={fraction} holds out no labelled row. Raise it, or set it to 0."

@@ -240,8 +240,8 @@ class ROVAE(Estimator):
         return rovae_training.whole_batch(self, X, comparisons, domains)
 
     def to_arviz(
-        self, draws: int = 1000, *, var_names: Sequence[str] | None = None, items: Any = None, votes: Any = None,
-        random_state: Any = 0,
+        self, draws: int = 1000, *, var_names: Sequence[str] | None = None, items: Any = None,
+        votes: Any = None, random_state: Any = 0,
     ) -> Any:  # fmt: skip
         """Posterior, prior and predictive draws, in the installed ArviZ's own container.
 

@@ -116,6 +116,7 @@ def _read_header(folder: Path) -> dict[str, Any]:
         ) from None
     if newer:
         raise InputError(
-            f"{path} has format {header['format']}, and this unbraid reads up to format {FORMAT}. Upgrade unbraid."
+            f"{path} has format {header['format']}, and this unbraid reads up to format {FORMAT}. "
+            "Upgrade unbraid."
         )
     return header

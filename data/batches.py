@@ -104,8 +104,8 @@ class PairBatches:
     """
 
     def __init__(
-        self, store: Store, pairs: np.ndarray, per_vote: dict[str, np.ndarray], per_item: dict[str, np.ndarray],
-        size: int, seed: int,
+        self, store: Store, pairs: np.ndarray, per_vote: dict[str, np.ndarray],
+        per_item: dict[str, np.ndarray], size: int, seed: int,
     ) -> None:  # fmt: skip
         self.store, self.pairs, self.per_vote, self.per_item = store, pairs, per_vote, per_item
         self.size, self.further, self.seed = size, max(size // 3, 1), seed

@@ -65,8 +65,8 @@ def rovae_loss(
     items = _pixel_loss(model, [model.rescale_u(u), v], x) + beta * kl
 
     first, second = pairs.unbind(1)
-    shift, log_ratio = trust.network(torch.cat([h[first], h[second]], 1)).unbind(1)
-    loc, scale = trust.mu_w + shift, trust.sigma_w * log_ratio.exp()
+    shift, raw_scale = trust.network(torch.cat([h[first], h[second]], 1)).unbind(1)
+    loc, scale = trust.mu_w + shift, trust.sigma_w * (4 * torch.tanh(raw_scale / 4)).exp()
     w = loc + scale * torch.randn(loc.shape, dtype=loc.dtype, device=loc.device)
     kl_w = (
         _log_normal(w, loc, scale) + 0.5 * ((w - trust.mu_w) / trust.sigma_w) ** 2 + math.log(trust.sigma_w)

@@ -31,7 +31,8 @@ class GaussianTrustPosterior(Assembly):
         self.network = nn.Sequential(nn.LazyLinear(hidden), nn.ReLU(), last)
 
     def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
-        shift, log_ratio = self.network(torch.cat([first, second], -1)).unbind(-1)
+        shift, raw_scale = self.network(torch.cat([first, second], -1)).unbind(-1)
+        log_ratio = 4 * torch.tanh(raw_scale / 4)  # bounded, or one outlying pair can overflow it
         with pyro.plate("votes", len(first), device=first.device):
             pyro.sample("w", dist.Normal(self.mu_w + shift, self.sigma_w * log_ratio.exp()))
 

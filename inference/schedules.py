@@ -4,7 +4,7 @@ import math
 
 
 def warm_up(step: int, length: float, stair: int = 1) -> float:
-    """A linear rise to 1 over `length` steps, in stairs of `stair` steps. It starts above 0, as scales must."""
+    """A linear rise to 1 over `length` steps, `stair` steps at a time. Like any scale, it stays above 0."""
     return 1.0 if length <= 0 else min(1.0, (step // stair + 1) * stair / length)
 
 

@@ -65,3 +65,15 @@ def test_augmentation_can_be_turned_off_and_must_be_known():
     assert augmentations(False) == []
     with pytest.raises(InputError, match="'blur' is unknown"):
         augmentations(["shift", "blur"])
+
+
+def test_zoom_and_jitter_change_each_image_within_their_reach():
+    torch.manual_seed(0)
+    square = torch.zeros(200, 3, 32, 32)
+    square[..., 8:24, 8:24] = 1
+    zoom, jitter = augmentations(["zoom", "jitter"])
+    area = zoom(square).sum((1, 2, 3)) / square[0].sum()
+    assert 0.75 < area.min() < 0.85 and 1.2 < area.max() < 1.35
+    grey = jitter(torch.full((200, 3, 4, 4), 0.5))
+    assert 0.2 <= grey.min() < 0.3 and 0.7 < grey.max() <= 0.8
+    assert (grey == grey[..., :1, :1]).all()

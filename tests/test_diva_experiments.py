@@ -139,9 +139,9 @@ def test_plain_never_sees_unlabelled_rows():
 
 
 def test_factors_multiply_the_librarys_defaults():
-    default, changed = fitted("DIVA"), fitted("DIVA", gamma_factor=4.0, alpha_d_factor=2.0, rate_factor=0.5)
+    default, changed = fitted("DIVA"), fitted("DIVA", gamma_factor=4.0, rate_factor=0.5)
     assert changed.weights_["alpha_y"] == 4 * default.weights_["alpha_y"]
-    assert changed.weights_["alpha_d"] == 2 * default.weights_["alpha_d"]
+    assert changed.weights_["alpha_d"] == default.weights_["alpha_d"]
     assert changed.settings_.learning_rate == default.settings_.learning_rate / 2
 
 
@@ -185,12 +185,12 @@ def test_the_recorded_best_reaches_the_quick_runs_only(tmp_path):
     before = runs.mnist("DIVA", 0, "quick", 0).settings
     assert not before.keys() & tuning.WEIGHTS.keys()
     results = pd.DataFrame([run.settings for run in tuning.EXPERIMENT.runs("quick", [0])])
-    results["validation"] = 90 + (results["gamma_factor"] == 16) + (results["epsilon"] == 0.1)
+    results["validation"] = 90 + (results["gamma_factor"] == 4) + (results["epsilon"] == 0.1)
     results.to_csv(tmp_path / "diva-tuning.csv", index=False)
-    assert runs.mnist("DIVA", 0, "quick", 0).settings == before | {"gamma_factor": 16.0}
+    assert runs.mnist("DIVA", 0, "quick", 0).settings == before | {"gamma_factor": 4.0}
     assert runs.malaria("DA", "C39P4", "quick", 0).settings["epsilon"] == 0.1
     assert tuning.chosen("DIVA", "few-labels", "quick") == tuning.chosen("DIVA", "labelled", "paper") == {}
-    assert "| gamma × 16 | 91.00 | yes |" in tuning.EXPERIMENT.report(results)
+    assert "| gamma × 4 | 91.00 | yes |" in tuning.EXPERIMENT.report(results)
 
 
 def test_the_papers_budget_resumes_from_its_checkpoint(monkeypatch, tmp_path):

@@ -100,8 +100,8 @@ def test_rovae_is_equation_6(toy, rovae, trust, shortcut):
     i, j = toy.pairs[:25].T
     s = 1.0
     if trust == "gaussian":
-        shift, log_ratio = objective.guide.trust_posterior.network(torch.cat([h[i], h[j]], 1)).T
-        loc, scale = mu_w + shift, sigma_w * log_ratio.exp()
+        shift, raw_scale = objective.guide.trust_posterior.network(torch.cat([h[i], h[j]], 1)).T
+        loc, scale = mu_w + shift, sigma_w * (4 * torch.tanh(raw_scale / 4)).exp()
         w = loc + scale * noise["w"]
         by_hand["w"] = (log_normal(w, loc, scale) - log_normal(w, mu_w, float(torch.tensor(sigma_w)))).mean()
         s = w**2

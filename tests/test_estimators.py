@@ -202,3 +202,9 @@ def test_decode_checks_its_latents(toy, classifier):
         classifier.decode({"z_y": latents["z_y"]})
     with pytest.raises(InputError, match="'z_y'"):
         classifier.decode(latents | {"z_y": latents["z_y"][:5]})
+
+
+def test_small_groups_still_give_a_validation_split(toy, diva):
+    for seed in range(3):
+        fitted = diva(max_steps=0, validation_fraction=0.1, random_state=seed)
+        assert fitted.fit(toy.features[:20], toy.y[:20], toy.domains[:20]).held_out_.sum() == 2

@@ -37,7 +37,8 @@ def test_predictions_are_identical_in_a_fresh_process(toy, rovae, diva, tmp_path
         estimator.save(tmp_path / name)
     np.save(tmp_path / "x.npy", toy.images)
     program = (
-        "import numpy as np, unbraid; x = np.load('x.npy'); a, b = (unbraid.load(n, device='cpu') for n in 'ab');"
+        "import numpy as np, unbraid; x = np.load('x.npy');"
+        "a, b = (unbraid.load(n, device='cpu') for n in 'ab');"
         "np.savez('out', a=a.predict(x), b=b.predict_proba(x))"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

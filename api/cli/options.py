@@ -131,6 +131,7 @@ class RovaeOptions:
         str | None, _option(_MODEL, "gaussian (the paper's), none, or mixture (annotators and ties).")
     ] = None
     alpha: Annotated[float | None, _option(_MODEL, "Weight of the votes.")] = None
+    beta_w: Annotated[float | None, _option(_MODEL, "First weight of the KL of trust.")] = None
     mu_w: Annotated[float | None, _option(_MODEL, "Mean of the Gaussian prior on trust.")] = None
     sigma_w: Annotated[float | None, _option(_MODEL, "Its standard deviation.")] = None
     reliability_prior: Annotated[

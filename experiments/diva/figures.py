@@ -14,7 +14,7 @@ _COLUMNS = 10
 
 def training_pictures(stem: Path, diva: DIVA, training: DomainSet) -> None:
     """The loss, reconstructions from all latents and from each alone (Figure 3), and samples (Figure 4)."""
-    _save(analysis.plot_history(diva.history_), stem, "history", "The loss and its terms")
+    save(analysis.plot_history(diva.history_), stem, "history", "The loss and its terms")
 
     x = _examples(training)
     latents = diva.encode(x)
@@ -44,9 +44,9 @@ def embeddings(stem: Path, diva: DIVA, training: DomainSet, test: DomainSet) -> 
     """The latents of the training domains (Figure 2) and of the held-out one (Figures 6 and 7)."""
     shown = training.take(np.random.default_rng(0).permutation(len(training))[:2000])
     axes = analysis.plot_latents(diva.encode(shown.x), {"domain": shown.d, "class": shown.y})
-    _save(axes, stem, "embeddings", "Posterior means in the training domains")
+    save(axes, stem, "embeddings", "Posterior means in the training domains")
     axes = analysis.plot_latents(diva.encode(test.x), {"class": test.y})
-    _save(axes, stem, "held-out-embeddings", f"Posterior means in the held-out domain, {test.d[0]}")
+    save(axes, stem, "held-out-embeddings", f"Posterior means in the held-out domain, {test.d[0]}")
 
 
 def _examples(rows: DomainSet) -> np.ndarray:
@@ -58,10 +58,10 @@ def _examples(rows: DomainSet) -> np.ndarray:
 
 
 def _save_grid(rows: dict[str, Any], stem: Path, name: str, title: str, columns: list | None = None) -> None:
-    _save(analysis.plot_image_grid(np.stack(list(rows.values())), list(rows), columns), stem, name, title)
+    save(analysis.plot_image_grid(np.stack(list(rows.values())), list(rows), columns), stem, name, title)
 
 
-def _save(axes: Any, stem: Path, name: str, title: str) -> None:
+def save(axes: Any, stem: Path, name: str, title: str) -> None:
     from matplotlib import pyplot
 
     figure = np.ravel(axes)[0].figure

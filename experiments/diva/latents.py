@@ -71,8 +71,8 @@ EXPERIMENT = Experiment(
     "class. The paper numbers its patients, and they are taken to be in the order of its Tables 3 and 4. "
     "Pictures hold out 75° or C116P77. As in the paper, MNIST's embeddings come from a fit with two "
     "dimensions per latent, and its "
-    f"swaps from one with `beta` = {PICTURE_FITS['swaps']['beta']:g}, or {QUICK_SWAPS_BETA:g} in the quick budget. "
-    f"{reporting.READING}",
+    f"swaps from one with `beta` = {PICTURE_FITS['swaps']['beta']:g}, or {QUICK_SWAPS_BETA:g} in the quick "
+    f"budget. {reporting.READING}",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 5},

@@ -43,8 +43,7 @@ def asking_fit(bench: Bench, pairs: str, comparisons: int, seed: int, split: str
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [
         Run(asking_fit, {"pairs": pairs, "comparisons": count, "seed": seed}, 1650)
-        for count in (700, 1000)
-        for pairs in ("random", "suggested")
+        for pairs, count in (("random", 700), ("random", 1000), ("suggested", 700))
         for seed in seeds
     ]
 
@@ -52,9 +51,9 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
 SUGGESTIONS = Experiment(
     "suggestions",
     "Comparisons chosen by suggest against random ones, on Yale",
-    "The mixture's r² on the test subjects. Half of the comparisons are random, and the other half are random "
-    "too or come from `suggest` after a fit of 300 steps. A simulated annotator answers, with 10% flipped. "
-    "The aim is that 700 suggested comparisons do as well as 1,000 random ones.",
+    "The mixture's r² on the test subjects. Half of the comparisons are random, and the other half are "
+    "random too or come from `suggest` after a fit of 300 steps. A simulated annotator answers, with 10% "
+    "flipped. The aim is that 700 suggested comparisons do as well as 1,000 random ones.",
     _runs,
     lambda results: markdown(pivot(results, "comparisons", "pairs", "r2", 3)),
 )

@@ -45,7 +45,7 @@ CALIBRATION = Experiment(
 def _age_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     weights = {
         "ROVAE": 1.0,
-        "ROVAE, Eq. 6 throughout": 1.0,
+        "ROVAE without the schedule": 1.0,
         "mixture": 1.0,
         "VOVAE": tuned("UTKFace", "VOVAE"),
     }
@@ -56,7 +56,7 @@ HARD_FACTOR = Experiment(
     "hard-factor",
     "The trust models on UTKFace ages, with and without the schedule on the KL of w",
     f"{SPLITS} 20% are flipped. VOVAE has its tuned `alpha`, and the others the defaults. "
-    '"Eq. 6 throughout" is `beta_w=1`.',
+    "Without the schedule, `beta_w` is 1 throughout.",
     _age_runs,
     lambda results: markdown(by_measure(results, "method", _MEASURES, 3)),
 )

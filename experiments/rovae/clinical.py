@@ -75,7 +75,7 @@ def pbc_fit(bench: Bench, method: str, seed: int) -> Measures:
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     names = (*methods.SUPERVISED, *methods.UNSUPERVISED, GRADE)
     return [
-        Run(pbc_fit, {"method": name, "seed": seed}, 4500 * (name != GRADE), 0.008)
+        Run(pbc_fit, {"method": name, "seed": seed}, 1500 * (name != GRADE), 0.015)
         for name in names
         for seed in seeds
     ]

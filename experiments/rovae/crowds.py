@@ -47,9 +47,9 @@ def readability_fit(bench: Bench, method: str, seed: int) -> Measures:
 READABILITY = Experiment(
     "readability",
     "Ranking passages without features from crowd workers' votes, beside choix and crowd-kit",
-    "The votes of 624 crowd workers on 490 passages (Chen et al. 2013). The measure is Spearman's correlation "
-    "with the true grades, which no method sees. All use default settings; choix runs I-LSR with a "
-    "regularization of 0.01.",
+    "The votes of 624 crowd workers on 490 passages (Chen et al. 2013). The measure is Spearman's "
+    "correlation with the true grades, which no method sees. All use default settings; choix runs I-LSR with "
+    "a regularization of 0.01.",
     lambda budget, seeds: [
         Run(readability_fit, {"method": name, "seed": seed}, 1000, 0.01)
         for name in (*TRUST, *_LIBRARIES)
@@ -70,9 +70,9 @@ def fgnet_fit(bench: Bench, method: str, encoder: str, seed: int) -> Measures:
 
 def _fgnet_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [
-        Run(fgnet_fit, {"encoder": encoder, "method": method, "seed": seed}, 1500, seconds)
-        for encoder, seconds in (("facebook/dinov2-small", 0.03), ("compact", 0.1))
-        for method in TRUST
+        Run(fgnet_fit, {"encoder": encoder, "method": method, "seed": seed}, *cost)
+        for encoder, cost in (("facebook/dinov2-small", (500, 0.3)), ("compact", (1500, 0.2)))
+        for method in ("ROVAE", "mixture")
         for seed in seeds
     ]
 
@@ -80,10 +80,10 @@ def _fgnet_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
 FGNET = Experiment(
     "fgnet",
     "Which face is older: FG-NET with and without a pretrained encoder",
-    "The protocol of Xu et al. (2019), who report 0.797: 15,000 simulated votes, a fifth of them flipped, and "
-    "clean validation and test pairs. The measure is the share of pairs ordered rightly. Only the faces in "
-    "training votes are trained on. The validation pairs, which are made of the test pairs' faces, served to "
-    "choose the defaults for tables and pretrained features.",
+    "The protocol of Xu et al. (2019), who report 0.797: 15,000 simulated votes, a fifth of them flipped, "
+    "and clean validation and test pairs. The measure is the share of pairs ordered rightly. Only the faces "
+    "in training votes are trained on. The validation pairs, which are made of the test pairs' faces, served "
+    "to choose the defaults for tables and pretrained features.",
     _fgnet_runs,
     lambda results: markdown(
         by_measure(

@@ -47,13 +47,13 @@ _RANKER: dict[str, Any] = {"trust": "none", "model": baselines.RankerModel, "gui
 METHODS = {
     "ROVAE": _with_trust("gaussian", (1.0, 0.1, 10.0)),
     "mixture": _with_trust("mixture", (1.0, 0.1, 10.0)),
-    "VOVAE": _with_trust("none", (1.0, 0.1, 0.01)),
+    "VOVAE": _with_trust("none", (1.0, 0.1, 10.0)),
     "ranker": Method(lambda weight, alpha, n: _RANKER | {"weight_decay": weight}, (0.0, 1.0, 5.0)),
     "beta-VAE": Method(lambda weight, alpha, n: _UNSUPERVISED | {"beta": weight}, (4.0, 1.0, 16.0), False),
     "FactorVAE": _penalised(lambda n: baselines.DiscriminatorTC(), (10.0, 3.0, 30.0)),
     "beta-TCVAE": _penalised(baselines.MinibatchTC, (5.0, 1.0, 20.0)),
     "HCV": _penalised(lambda n: baselines.JointHSIC(), (1e4, 1e3, 1e5)),
-    "ROVAE, Eq. 6 throughout": _with_trust("gaussian", (1.0,), beta_w=1.0),
+    "ROVAE without the schedule": _with_trust("gaussian", (1.0,), beta_w=1.0),
 }
 SUPERVISED = ("ROVAE", "mixture", "VOVAE", "ranker")
 UNSUPERVISED = ("beta-VAE", "FactorVAE", "beta-TCVAE", "HCV")

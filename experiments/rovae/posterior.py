@@ -95,8 +95,8 @@ POSTERIOR = Experiment(
     "The guide's 90% intervals against NUTS and against the truth",
     "Votes are simulated from the model itself, without features. The first three columns compare the guide "
     "with 600 NUTS draws from the same model on 15 items and 150 votes, with the mixture's sharpness at its "
-    'fitted value. "Centred" removes the shift common to all scores, which votes cannot tell. Coverage is the '
-    "share of true values within their 90% intervals, for 300 items, 3,000 votes and ten annotators.",
+    'fitted value. "Centred" removes the shift common to all scores, which votes cannot tell. Coverage is '
+    "the share of true values within their 90% intervals, for 300 items, 3,000 votes and ten annotators.",
     _runs,
     lambda results: markdown(by_measure(results, "trust", _MEASURES)),
 )

@@ -12,8 +12,11 @@ from unbraid.experiments.rovae.methods import METHODS, SUPERVISED, UNSUPERVISED
 from unbraid.experiments.tables import markdown, pivot
 
 AIMS = {"Yale": 0.90, "cars": 0.70, "UTKFace": 0.50}
-_FLIPS = (0.0, 0.1, 0.2, 0.3, 0.4)
-_VARIANCES = (0.25, 1.0)
+_LEVELS = {
+    "quick": [("flip", 0.0), ("flip", 0.2), ("flip", 0.4), ("gaussian", 1.0)],
+    "paper": [("flip", k / 10) for k in range(6)]
+    + [("gaussian", v) for v in (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)],
+}
 _MEASURES = {"r2": "r²", "mig": "MIG"}
 _KINDS = {"flip": "share flipped", "gaussian": "noise variance"}
 
@@ -47,10 +50,8 @@ TUNING = Experiment(
 def _noise_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     runs = []
     for dataset in datasets(budget):
-        in_full = budget == "paper" or dataset == "Yale"
-        for seed in seeds if in_full else seeds[:1]:
-            levels = [("flip", rate) for rate in (_FLIPS if in_full else _FLIPS[::2])]
-            levels += [("gaussian", variance) for variance in _VARIANCES if budget == "paper" or seed == 0]
+        for seed in seeds if budget == "paper" or dataset == "Yale" else seeds[:1]:
+            levels = _LEVELS[budget] if budget == "paper" or seed == seeds[0] else [("flip", 0.2)]
             runs += [
                 augmented(dataset, method, tuned(dataset, method), seed, budget, kind, level)
                 for kind, level in levels
@@ -119,9 +120,9 @@ NOISE = Experiment(
     "ROVAE's Figures 2 and 4 to 6: r² and MIG against both kinds of noise",
     f"{SPLITS} All methods share the encoder, the steps and the augmentation (zoom and jitter, "
     "and mirroring for ages), with weights from `rovae-tuning`. "
-    "The ranker is the encoder without a decoder. The quick budget has 32x32 images, several seeds on Yale's "
-    "flips and one elsewhere. The paper states no networks, so the paper budget is 64x64 images, 20,000 "
-    "steps and 3D chairs too.",
+    "The ranker is the encoder without a decoder. The quick budget has 32x32 images, several seeds on Yale "
+    "with 20% flipped and one elsewhere. The paper states no networks, so the paper budget is 64x64 images, "
+    "20,000 steps and 3D chairs too.",
     _noise_runs,
     _noise_report,
     _noise_plots,
@@ -133,7 +134,7 @@ def _prior_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     priors = [{"mu_w": mu_w} for mu_w in (1.0, 3.0, 30.0)] + [{"sigma_w": sigma_w} for sigma_w in (0.1, 10.0)]
     return [
         run(dataset, "ROVAE", 1.0, seed, budget, **prior)  # type: ignore[arg-type]
-        for dataset in datasets(budget)
+        for dataset in (datasets(budget) if budget == "paper" else ["Yale"])
         for prior in [{}, *priors]
         for seed in seeds
     ]
@@ -154,7 +155,7 @@ def _prior_plots(results: pd.DataFrame, folder: Path) -> None:
 PRIOR = Experiment(
     "rovae-prior",
     "ROVAE's Figure 3: r² against the prior on w",
-    f"{SPLITS} 20% are flipped, and all other settings are the defaults.",
+    f"{SPLITS} 20% are flipped, and all other settings are the defaults. The quick budget has Yale alone.",
     _prior_runs,
     lambda results: markdown(pivot(_with_priors(results), ["mu_w", "sigma_w"], "dataset", "r2")),
     _prior_plots,
