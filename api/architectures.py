@@ -55,9 +55,10 @@ def rovae_defaults(layout: Layout) -> dict[str, Any]:
     shared |= {"learning_rate": 3e-3, "weight_decay": 0.0}
     if len(layout["shape"]) == 1:
         return shared | {"alpha": float(size), "beta": 1.0, "max_steps": 500, "batch_size": 96}
-    # A beta above 1 makes `v` give up what `u` already says. Unless alpha is hundreds of times beta,
-    # `u` then falls back on its prior where the factor is hard to see.
-    return shared | {"alpha": max(float(size), 1000.0), "beta": 4.0, "max_steps": 1500, "batch_size": 48}
+    # A high beta makes `v` give up what `u` already says, but in small images all else too. Unless alpha
+    # is hundreds of times beta, `u` falls back on its prior where the factor is hard to see.
+    weights = {"alpha": max(float(size), 1000.0), "beta": min(size / 256, 4.0)}
+    return shared | weights | {"max_steps": 1500, "batch_size": 48}
 
 
 def _trust(layout: Layout) -> tuple[nn.Module, nn.Module]:

@@ -18,7 +18,9 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
-    if not (isinstance(value, Real) and math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
+    if not (
+        isinstance(value, Real) and math.isfinite(value) and (float(value) > 0 or (or_zero and value == 0))
+    ):
         wanted = "0 or more" if or_zero else "above 0"
         raise InputError(f"{name}={value!r} cannot be used. Give a finite number {wanted}.")
     return float(value)

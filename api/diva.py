@@ -53,6 +53,9 @@ class DIVA(ClassifierMixin, Estimator):
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
 
+    classes_: np.ndarray
+    domains_: np.ndarray
+
     def __init__(
         self,
         *,

@@ -34,7 +34,8 @@ def fit(
         raise InputError("domains and backbone describe features, but X is None. Give X, or leave them out.")
     items = None if X is None else as_items(X)
     votes = resolve_votes(comparisons, None if items is None else items.ids)
-    d, domain_names = None, []
+    d = None
+    domain_names: list[Any] = []
     if domains is not None:
         d, domain_names = encode_domains(arguments.by_id(domains, X, "domains"), len(votes.item_ids))
     if ranker._continuing:

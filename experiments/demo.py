@@ -14,7 +14,7 @@ from unbraid.experiments.diva import figures
 from unbraid.experiments.diva.baselines import PlainClassifier
 from unbraid.rovae import ROVAE
 
-STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 600, 3000, 0.3, 75
+STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 500, 3000, 0.3, 75
 
 
 def run(output: str | Path, *, steps: int | None = None, device: str = "auto", seed: int = 0) -> None:
@@ -45,10 +45,10 @@ def _rank_by_angle(folder: Path, shared: dict[str, Any]) -> None:
     figures.save(panels, folder / "rovae", "scores", "The score of held-out digits")
 
     ranker = fitted["ROVAE"]
-    grid = analysis.plot_image_grid(ranker.traverse(test.x[:6]))
+    grid = analysis.plot_image_grid(ranker.traverse(test.x[:8]))
     figures.save(grid, folder / "rovae", "traversal", "Held-out digits, redrawn from low to high u")
     _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
-    analysis.plot_trust(ranker.trust()["s_mean"], panels[0])
+    analysis.plot_trust(ranker.to_arviz(20, var_names=["s"]).posterior["s"], panels[0])
     analysis.plot_p_wrong(ranker.trust()["p_wrong"], wrong, panels[1])
     figures.save(panels, folder / "rovae", "trust", "How far ROVAE trusts each vote")
 
@@ -58,7 +58,7 @@ def _classify_at_a_new_angle(folder: Path, shared: dict[str, Any]) -> None:
     train, test = digits.take(digits.d != UNSEEN_ANGLE), benchmarks.rotated_digits([UNSEEN_ANGLE], part=1)
     print(f"\nWhich digit is it? Training sees angles from 0° to {train.d.max()}°.")
     fitted = {
-        "DIVA": DIVA(beta=3.0, **shared).fit(train.x, train.y, train.d),  # beta sharpens the swaps
+        "DIVA": DIVA(**shared).fit(train.x, train.y, train.d),
         "The same encoder alone": PlainClassifier(**shared).fit(train.x, train.y, train.d),
     }
     for name, classifier in fitted.items():

@@ -1,5 +1,6 @@
 """The speed benchmarks, gathered into one table."""
 
+import argparse
 from collections.abc import Callable, Sequence
 
 import pandas as pd
@@ -26,3 +27,10 @@ def run(names: str | Sequence[str] | None = None, device: str = "cpu") -> pd.Dat
     with seeded(place, 0):
         tables = {name: BENCHMARKS[name](str(place)) for name in chosen}
     return pd.concat(tables, names=["benchmark"]).reset_index("benchmark").reset_index(drop=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Print the speed benchmarks as CSV.")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    parser.add_argument("--device", default="cpu")
+    print(run(**vars(parser.parse_args())).to_csv(index=False, float_format="%.4g"), end="")

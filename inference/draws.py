@@ -46,4 +46,4 @@ def mean(distribution: Any, draws: int = 100) -> Tensor:
     try:
         return distribution.mean
     except NotImplementedError:
-        return sum(distribution.sample() for _ in range(draws)) / draws
+        return sum((distribution.sample() for _ in range(draws - 1)), distribution.sample()) / draws

@@ -17,7 +17,7 @@ class GreyBernoulli(dist.Bernoulli):
     cross-entropy of VAEs, and no density over [0, 1]. `dist.ContinuousBernoulli` is one.
     """
 
-    support = constraints.unit_interval  # type: ignore[assignment]
+    support = constraints.unit_interval
     has_enumerate_support = False
 
     def expand(self, batch_shape: torch.Size, _instance: None = None) -> "GreyBernoulli":
@@ -37,7 +37,7 @@ class TableRow(dist.TorchDistribution):
     A missing cell is NaN and is left out of `log_prob`, which integrates it out exactly.
     """
 
-    arg_constraints: ClassVar[dict] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict] = {}
     support = constraints.real_vector
 
     def __init__(self, output: Tensor, scale: Tensor, category_sizes: Sequence[int]) -> None:
@@ -51,7 +51,7 @@ class TableRow(dist.TorchDistribution):
     def mean(self) -> Tensor:
         return torch.cat([self.numbers.mean, *(block.exp() for block in self.log_probs)], -1)
 
-    def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # type: ignore[override]  # noqa: B008
+    def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # noqa: B008
         blocks = [dist.OneHotCategorical(logits=block).sample(sample_shape) for block in self.log_probs]
         return torch.cat([self.numbers.sample(sample_shape), *blocks], -1)
 

@@ -19,8 +19,8 @@ class _DiscreteImage(dist.TorchDistribution):
     A value between two of the `levels` is scored as the nearer one.
     """
 
-    arg_constraints: ClassVar[dict] = {"output": constraints.independent(constraints.real, 3)}  # type: ignore[misc]
-    support = constraints.independent(constraints.unit_interval, 3)  # type: ignore[assignment]
+    arg_constraints: ClassVar[dict] = {"output": constraints.independent(constraints.real, 3)}
+    support = constraints.independent(constraints.unit_interval, 3)
 
     def __init__(self, output: Tensor, channels: int, levels: int, validate_args: bool | None) -> None:
         self.output, self.top = output, levels - 1

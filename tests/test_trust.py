@@ -61,7 +61,7 @@ def test_the_summary_of_s_matches_draws(toy, rovae, mu_w):
 
 
 def test_ties_pull_scores_together(rovae):
-    rows = [("a", "b", False)] * 8 + [("b", "c", False)] * 8 + [("d", "a", True)] * 8 + [("e", "c", True)] * 8
+    rows = 8 * [("a", "b", False), ("b", "c", False), ("a", "c", False), ("d", "a", True), ("e", "c", True)]
     votes = pd.DataFrame(rows, columns=["winner", "loser", "tie"])
     scores = rovae(trust="mixture", max_steps=200).fit(None, votes).predict()
     assert scores["d"] > scores["b"] > scores["e"]

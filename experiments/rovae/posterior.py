@@ -1,6 +1,7 @@
 """How good the variational posterior is, for items without features: against NUTS, and against the truth."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def simulate(trust: str, items: int, votes: int, seed: int) -> tuple[np.ndarray,
     first, who = np.arange(votes) % items, np.arange(votes) % _ANNOTATORS
     second, who = (first + random.integers(1, items, votes)) % items, random.permutation(who)
     sharpness = {
-        "none": 1.0,
+        "none": np.ones(votes),
         "gaussian": random.normal(1.5, 0.5, votes) ** 2,
         "mixture": np.where(random.random(votes) < reliability[who], 3.0, -3.0),
     }[trust]
@@ -37,7 +38,7 @@ def simulate(trust: str, items: int, votes: int, seed: int) -> tuple[np.ndarray,
 
 
 def _fit(bench: Bench, trust: str, votes: pd.DataFrame, seed: int) -> ROVAE:
-    return ROVAE(**bench.estimator_arguments(seed, trust=trust) | {"device": "cpu"}).fit(None, votes)
+    return ROVAE(**replace(bench, device="cpu").estimator_arguments(seed, trust=trust)).fit(None, votes)
 
 
 def against_nuts(bench: Bench, trust: str, seed: int) -> Measures:

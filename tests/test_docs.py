@@ -1,0 +1,70 @@
+"""The manual's examples run, its links lead somewhere, and its results page is current."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from unbraid.cli import main
+from unbraid.estimator import Estimator
+from unbraid.experiments.results_page import page
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(path, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", path.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.fixture
+def few_steps(monkeypatch, tmp_path):
+    settings = Estimator._settings
+    monkeypatch.setattr(Estimator, "_settings", lambda *args: settings(*args) | {"max_steps": 2})
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/trust.md"])
+def test_the_python_examples_run(name, few_steps):
+    names = {}
+    exec("\n".join(blocks(ROOT / name, "python")), names)
+    assert len(names["ranker"].trust()) == 3000
+
+
+def test_the_readmes_commands_run_on_the_files_that_it_describes(toy, few_steps):
+    files = np.array([f"{i}.png" for i in range(60)])
+    for folder in ("photos", "new_photos"):
+        Path(folder).mkdir()
+        for name, image in zip(files, toy.images, strict=True):
+            Image.fromarray(np.uint8(255 * image)).save(Path(folder, name))
+    toy.votes.assign(winner=files[toy.votes["winner"]], loser=files[toy.votes["loser"]]).to_csv(
+        "votes.csv", index=False
+    )
+    labels = np.array(["low", "middle", "high", ""])[toy.some_y]
+    pd.DataFrame({"file": files, "label": labels, "domain": toy.domains}).to_csv("labels.csv", index=False)
+    for command in blocks(ROOT / "README.md", "sh")[1].splitlines():
+        with pytest.raises(SystemExit) as ended:
+            main(shlex.split(command)[1:])
+        assert not ended.value.code, command
+    assert len(pd.read_csv("scores.csv")) == len(pd.read_csv("classes/predictions.csv")) == 60
+    assert Path("ranking/report.html").exists()
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_files_and_headings(path):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_results_page_is_made_from_the_recorded_results():
+    assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page(), "Run make results."
