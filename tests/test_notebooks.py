@@ -1,0 +1,71 @@
+"""The notebooks and the examples of docs/extending.md run, and the stored notebooks read well unrun."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+nbformat = pytest.importorskip("nbformat")
+nbclient = pytest.importorskip("nbclient")
+
+ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def test_the_course_is_complete():
+    assert [path.name[:2] for path in NOTEBOOKS] == ["01", "02", "03", "04", "05", "06"]
+
+
+@each_notebook
+def test_a_notebook_runs_without_any_data_set(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNBRAID_NOTEBOOK_STEPS", "6")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.delenv("UNBRAID_DATA", raising=False)
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel draws inline, as it does for a reader
+    notebook = nbformat.read(path, as_version=4)
+    assert "\nREAL = False" in code_cells(notebook)[0].source
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+
+
+@each_notebook
+def test_a_stored_notebook_was_run_from_top_to_bottom(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    cells = code_cells(notebook)
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"] == []
+
+    for call, kind in (("source(", "text/markdown"), ("plates(", "image/png")):
+        shown = [cell.outputs[-1].data for cell in cells if cell.source.splitlines()[-1].startswith(call)]
+        assert shown
+        assert all(kind in data for data in shown)
+    solutions = [cell for cell in cells if cell.source.startswith("# Solution")]
+    assert len(solutions) in (2, 3)
+    assert all(cell.outputs for cell in solutions)
+
+
+@each_notebook
+def test_a_stored_notebook_is_small_and_portable(path):
+    text = path.read_text(encoding="utf-8")
+    assert len(text) < 600_000
+    assert "jupyter.widget" not in text
+    assert re.findall(r"""[\s"'(](?:/(?:home|Users|root|tmp|var|work)/|[A-Z]:\\\\)\S*""", text) == []
+    links = re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))\)", text)
+    assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_examples_of_the_extending_page_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    names = {"__name__": "extending"}
+    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE), 1):
+        exec(compile(block, f"extending.md, example {number}", "exec"), names)
+    assert (names["student"].model_.prior_v.log_df != 1).all()
+    assert names["ink"].shape == (len(names["X"]),)
+    assert names["losses"][-1] < names["losses"][0]
