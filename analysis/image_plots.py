@@ -112,6 +112,8 @@ def plot_doubtful(
 
 
 def _look_up(images: Any, item: object) -> ArrayLike:
+    if isinstance(images, np.ndarray) and str(item).isdecimal():  # the ids of an array are its positions
+        item = int(str(item))
     try:
         return images(item) if callable(images) else images[item]
     except LookupError as error:

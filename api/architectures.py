@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from unbraid import guides, models, networks
+from unbraid.data.errors import InputError
 from unbraid.data.preprocessing import Preprocessor
 
 Layout = dict[str, Any]
@@ -21,6 +22,13 @@ def describe_x(preprocessor: Preprocessor) -> Layout:
         "n_numeric": preprocessor.n_numeric,
         "category_sizes": list(preprocessor.category_sizes),
     }
+
+
+def program(name: str, given: Any, stock: type) -> Any:
+    """The class to build: the user's, which must suit the data as `stock` does, or else `stock`."""
+    if isinstance(given, nn.Module) or (isinstance(given, type) and not issubclass(given, stock)):
+        raise InputError(f"For this data, {name} must be a subclass of {stock.__name__}: the class itself.")
+    return given or stock
 
 
 def _observation(layout: Layout) -> tuple[nn.Module, nn.Module]:
@@ -79,12 +87,11 @@ def build_rovae(layout: Layout, model: Any = None, guide: Any = None) -> tuple[n
     trust, posterior = _trust(layout)
     if "shape" not in layout:
         counts = torch.tensor(layout["votes_per_item"], dtype=torch.float32)
-        return (model or models.FeaturelessModel)(trust), (guide or guides.FeaturelessGuide)(
-            counts, posterior
-        )
+        model = program("model", model, models.FeaturelessModel)
+        return model(trust), program("guide", guide, guides.FeaturelessGuide)(counts, posterior)
     sizes = [layout["latent_dim"], *([layout["n_domains"]] if layout["n_domains"] else [])]
-    model = model or (models.DomainROVAEModel if layout["n_domains"] else models.ROVAEModel)
-    guide = guide or (guides.DomainROVAEGuide if layout["n_domains"] else guides.ROVAEGuide)
+    model = program("model", model, models.DomainROVAEModel if layout["n_domains"] else models.ROVAEModel)
+    guide = program("guide", guide, guides.DomainROVAEGuide if layout["n_domains"] else guides.ROVAEGuide)
     features = _features(layout, networks.LayoutFeatures)
     return model(*_observation(layout), trust, *sizes), guide(features, posterior, *sizes)
 

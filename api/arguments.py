@@ -1,7 +1,8 @@
 """Checks of single arguments, each with an error that names the argument."""
 
 import math
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError
+from unbraid.data.ids import match_ids
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
@@ -59,17 +61,33 @@ def positions_in(name: str, values: Any, vocabulary: list[Any]) -> np.ndarray:
         ) from None
 
 
-def by_id(values: Any, X: Any, name: str) -> Any:
+def by_id(values: Any, X: Any, ids: Sequence[str], name: str) -> Any:
     """`values`, after a check that a Series is not in another order than the items that it describes.
 
     Rows match by position, as in scikit-learn. A Series with the items' own ids in another order
-    would then be misread in silence.
+    would then be misread in silence. A bare array has no ids of its own.
     """
-    ids = list(map(str, X.index)) if isinstance(X, pd.DataFrame) else getattr(X, "ids", None)
-    if isinstance(values, pd.Series) and ids is not None and not isinstance(values.index, pd.RangeIndex):
-        index = list(map(str, values.index))
-        if index != ids and sorted(index) == sorted(ids):
+    named = isinstance(X, pd.DataFrame | str | os.PathLike) or hasattr(X, "ids")
+    if named and isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(ids):
+        try:
+            found = match_ids(list(map(str, values.index)), ids, skip_unknown=True)
+        except InputError:  # its index is ambiguous as ids, so it is something else
+            return values
+        if (np.sort(found) == np.arange(len(ids))).all() and (np.diff(found) < 0).any():
             raise InputError(
-                f"{name} has the ids of X in another order. Reorder it with {name}.loc[ids of X]."
+                f"{name} has the ids of X in another order. Reorder it with {name}.loc[ids of X], "
+                f"or pass {name}.to_numpy() if its rows already line up."
             )
     return values
+
+
+def not_a_feature(values: Any, X: Any, features: Sequence[str], name: str) -> None:
+    """Refuse labels or domains that are also a column of `X`, from which the model would read them off."""
+    values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values
+    title = getattr(values, "name", None)
+    found = [title for f in features if isinstance(title, str) and title in (f, f.partition("=")[0])]
+    if name == "y" and isinstance(X, pd.DataFrame):
+        labels = pd.Series(list(values), X.index)
+        found += [column for column, cells in X.items() if cells.equals(labels)]
+    if found:
+        raise InputError(f"{name} is also the column {found[0]!r} of X. Drop that column from X.")

@@ -7,16 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyro
-import torch
-from pyro.ops.provenance import track_provenance
 
 GRAPHVIZ_HINT = (
     "Plate diagrams need Graphviz: `pip install graphviz`, and its program `dot` from "
     "`apt install graphviz`, `brew install graphviz` or `conda install graphviz`."
 )
-
-# While Pyro follows which site depends on which, a shape would otherwise become a plain tuple.
-track_provenance.register(torch.Size, lambda size, provenance: size)
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from unbraid import arguments, export, storage
-from unbraid.architectures import COMPACT, describe_x
+from unbraid.architectures import COMPACT, describe_x, program
 from unbraid.arguments import by_id
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import RowBatches, Store, to_device
@@ -23,8 +23,11 @@ from unbraid.guides import DIVAGuide
 from unbraid.inference import draws, warm_up
 from unbraid.models import DIVAModel
 from unbraid.paper_architectures import PAPER_MALARIA, PAPER_MNIST
+from unbraid.warm_starts import still_held_out
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
+BATCH_SIZE = 100
+_DEFAULTS: dict[str, Any] = {"beta": 1.0, "class_prior": "labelled", "validation_fraction": 0.0}
 
 
 class DIVA(ClassifierMixin, Estimator):
@@ -63,12 +66,12 @@ class DIVA(ClassifierMixin, Estimator):
         alpha_d: float | None = None,
         alpha_y: float | None = None,
         gamma: float | None = None,
-        beta: float = 1.0,
+        beta: float | None = None,
         warmup_steps: int | None = None,
         class_prior: str | Sequence[float] | Mapping[Any, float] = "labelled",
         latent_dim: int | None = None,
         max_steps: int | None = None,
-        batch_size: int = 100,
+        batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         augment: Any = None,
@@ -112,21 +115,26 @@ class DIVA(ClassifierMixin, Estimator):
         with self._fitting(checkpoint):
             architecture = ARCHITECTURES[arguments.one_of("architecture", self.architecture, ARCHITECTURES)]
             items = as_items(X)
-            classes, d = self._learn_vocabularies(by_id(y, X, "y"), by_id(domains, X, "domains"), len(items))
-            rows = self._learn_inputs(items)
+            y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
+            classes, d = self._learn_vocabularies(y, domains, len(items))
+            rows = self._learn_inputs(items, X, y=y, domains=domains)
             layout = describe_x(self._known_inputs().preprocessor)
-            size = arguments.whole("batch_size", self.batch_size)
-            chosen = self._settings(architecture.defaults(layout, len(rows), size))
+            size = BATCH_SIZE if self.batch_size is None else arguments.whole("batch_size", self.batch_size)
+            chosen = self._settings(_DEFAULTS | architecture.defaults(layout, len(rows), size))
 
-            held = arguments.fraction("validation_fraction", chosen.get("validation_fraction", 0.0))
-            self.held_out_ = _hold_out(classes, d, held, self.seed_)
+            held = arguments.fraction("validation_fraction", chosen["validation_fraction"])
+            if self._continuing and held:
+                same_rows = len(self.held_out_) == len(d)
+                self.held_out_ = still_held_out(self.held_out_ & (classes >= 0) if same_rows else np.zeros(0))
+            else:
+                self.held_out_ = _hold_out(classes, d, held, self.seed_)
             training, validation = np.flatnonzero(~self.held_out_), np.flatnonzero(self.held_out_)
             self.weights_ = _weights(chosen, len(training) / (classes[training] >= 0).sum())
             layout |= {
                 "architecture": self.architecture,
                 "latent_dim": arguments.whole("latent_dim", chosen["latent_dim"]),
                 "n_domains": len(self.domains_),
-                "class_probs": _class_probs(self.class_prior, self.classes_.tolist(), classes[training]),
+                "class_probs": _class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training]),
             }
             self._assemble(layout, keep=self._continuing)
 
@@ -168,14 +176,18 @@ class DIVA(ClassifierMixin, Estimator):
 
     def _build(self, layout: dict[str, Any]) -> tuple[Any, Any]:
         return ARCHITECTURES[layout["architecture"]].build(
-            layout, self.model or DIVAModel, self.guide or DIVAGuide
+            layout, program("model", self.model, DIVAModel), program("guide", self.guide, DIVAGuide)
         )
 
     def _posteriors(self, x: Tensor) -> dict[str, Any]:
         return draws.sites(self.guide_.latents, x)
 
     def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
-        return {"y": self.guide_.classifier_y(draws.mean(self.guide_.encoder_y(x))).probs}
+        if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
+            z_y = draws.mean(self.guide_.encoder_y(x))
+        else:
+            z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
+        return {"y": self.guide_.classifier_y(z_y).probs}
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
@@ -190,8 +202,9 @@ class DIVA(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the rows of `X` that `y` labels."""
-        predicted = self.predict_proba(X).argmax(1)
-        codes, names = self._label_codes(by_id(y, X, "y"), len(predicted))
+        items = as_items(X)
+        predicted = self.predict_proba(items).argmax(1)
+        codes, names = self._label_codes(by_id(y, X, items.ids, "y"), len(predicted))
         known = {name: position for position, name in enumerate(self.classes_.tolist())}
         if not names:
             raise InputError("y has no labelled row, so there is nothing to score.")
@@ -209,7 +222,7 @@ class DIVA(ClassifierMixin, Estimator):
             minus = np.array([label == -1 for label in np.asarray(y, dtype=object).ravel()], dtype=bool)
             return (np.where(minus, len(names), codes), [*names, -1]) if minus.any() else (codes, names)
         if -1 in names and -1 not in self.classes_.tolist():  # only -1 and 1 occur in this y
-            return codes - 1, names[1:]
+            return np.maximum(codes - 1, -1), names[1:]
         return codes, names
 
     def _indices(self, name: str, values: Any, vocabulary: np.ndarray, n: int) -> Tensor:
@@ -254,17 +267,18 @@ class DIVA(ClassifierMixin, Estimator):
     def batch(self, X: Any, y: Any = None, domains: Any = None) -> dict[str, Any]:
         """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
         self._check_fitted()
-        rows = self._rows(X)
+        items = as_items(X)
+        rows = self._rows(items)
         n = len(rows)
         if domains is None and len(self.domains_) > 1:
             raise InputError("The model needs each row's domain. Pass domains=.")
-        domains = self.domains_[0] if domains is None else by_id(domains, X, "domains")
+        domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
         batch = {
             "x": to_device(rows[:], self.device_),
             "d": self._indices("domains", domains, self.domains_, n),
         }
         if y is not None:
-            codes, names = self._label_codes(by_id(y, X, "y"), n)
+            codes, names = self._label_codes(by_id(y, X, items.ids, "y"), n)
             classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from unbraid import arguments, storage
+from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.items import Items, as_array
@@ -25,7 +26,8 @@ from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded
 from unbraid.inference.checkpoints import section, snapshot
 from unbraid.inference.distributed import agreed
 from unbraid.inputs import Inputs
-from unbraid.parts import install, part_types, replaced_parts
+from unbraid.parts import fingerprint, install, part_types, replaced_parts
+from unbraid.warm_starts import carry_over
 
 Folder = str | os.PathLike[str]
 
@@ -34,7 +36,7 @@ class NotFitted(InputError, NotFittedError):
     """An estimator was used before `fit`."""
 
 
-class Estimator(BaseEstimator):
+class Estimator(TransformerMixin, BaseEstimator):
     """The base of `ROVAE` and `DIVA`.
 
     A subclass describes its model in `layout_`, a dict of JSON values from which `_build` makes
@@ -51,7 +53,12 @@ class Estimator(BaseEstimator):
     progress: bool
     random_state: Any
     warm_start: bool
+    model: Any
+    guide: Any
+    augment: Any
 
+    _built_with: dict[str, Any]
+    seed_: int
     model_: Any
     guide_: Any
     history_: pd.DataFrame
@@ -79,44 +86,50 @@ class Estimator(BaseEstimator):
     def _fitting(self, checkpoint: Folder | None) -> Iterator[None]:
         """Choose the device and seed. If the fit fails, an earlier fit stays as it was."""
         before = dict(vars(self))
+        weights = [(m, snapshot(m)) for m in (self.model_, self.guide_)] if self._continuing else []
         try:
             self.device_ = choose_device(self.device)
             header = Checkpoint(Path(checkpoint)).header() if checkpoint is not None else None
-            resumed = header is not None and self.random_state is None
-            self.seed_ = (
-                header["run"]["seed"]
-                if header and resumed
-                else agreed(arguments.seed_from(self.random_state))
-            )
+            if self._continuing:  # the next seed, or each round would see the same batches
+                self.seed_ = arguments.seed_from(np.random.default_rng(self.seed_))
+            elif header and self.random_state is None:
+                self.seed_ = header["run"]["seed"]
+            else:
+                self.seed_ = agreed(arguments.seed_from(self.random_state))
             yield
         except BaseException:
             self.__dict__ = before
+            for module, state in weights:
+                module.load_state_dict(state, strict=False)
             raise
 
     @property
     def _continuing(self) -> bool:
         return self.warm_start and hasattr(self, "history_")
 
-    def _learn_inputs(self, items: Items) -> Rows:
+    def _learn_inputs(self, items: Items, X: Any, **targets: Any) -> Rows:
         if not (self._continuing and self.inputs_):
             size = arguments.whole("backbone_size", self.backbone_size, least=16)
             self.inputs_ = Inputs.fit(items, self.backbone, size, self.device_, self.progress)
+        for name, values in targets.items():
+            arguments.not_a_feature(values, X, self.inputs_.preprocessor.feature_names, name)
         return self._rows(items)
+
+    def _code_arguments(self) -> dict[str, Any]:
+        parts = dict(self.parts) if isinstance(self.parts, Mapping) else {}
+        return {"parts": parts, "model": self.model, "guide": self.guide, "backbone": self.backbone}
 
     def _assemble(self, layout: dict[str, Any], keep: bool = False) -> None:
         if keep:
-            if changed := [
-                name for name in layout | self.layout_ if layout.get(name) != self.layout_.get(name)
-            ]:
-                raise InputError(
-                    f"warm_start=True goes on with the fitted networks, but {changed[0]} has changed. "
-                    "Use the same data and sizes, or set warm_start=False."
-                )
+            old, new = self.layout_ | self._built_with, layout | self._code_arguments()
+            carry_over(old, new, self.model_, self.guide_)
+            self.layout_ = layout
         else:
             with seeded(torch.device("cpu"), self.seed_, 0):
                 self.model_, self.guide_ = self._build(layout)
             self.layout_, self._stock_parts = layout, part_types(self.model_, self.guide_)
             install(self.parts, self.model_, self.guide_)
+            self._built_with = self._code_arguments()
         self.model_.to(self.device_)
         self.guide_.to(self.device_)
 
@@ -152,6 +165,7 @@ class Estimator(BaseEstimator):
         saver = None
         if checkpoint is not None:
             run = self._plain_params() | {"seed": self.seed_, "data": _digest(data)}
+            run["parts"] = fingerprint(self.model_, self.guide_, *augmentations(self.augment))
             run = {
                 name: value for name, value in run.items() if name not in ("device", "progress", "compile")
             }
@@ -222,12 +236,20 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         return self._generate(self._checked_latents(latents), draws.mean)
 
-    def _checked_latents(self, latents: Mapping[str, Any]) -> dict[str, Tensor]:
-        blank = np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32)
+    def _latent_shapes(self) -> dict[str, torch.Size]:
+        blank = to_device(np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32), self.device_)
         with self._reading():
-            shapes = {
-                k: s["value"].shape[1:] for k, s in self._posteriors(to_device(blank, self.device_)).items()
-            }
+            return {name: site["value"].shape[1:] for name, site in self._posteriors(blank).items()}
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns of `transform`."""
+        self._check_fitted()
+        shapes = sorted(self._latent_shapes().items())
+        names = [f"{name}_{i}" if shape else name for name, shape in shapes for i in range(shape.numel())]
+        return np.array(names, dtype=object)
+
+    def _checked_latents(self, latents: Mapping[str, Any]) -> dict[str, Tensor]:
+        shapes = self._latent_shapes()
         if not isinstance(latents, Mapping) or latents.keys() != shapes.keys():
             raise InputError(f"latents must be a dict with the keys {list(shapes)}, as encode returns.")
         tensors = {k: to_device(as_array(latents[k]).astype(np.float32), self.device_) for k in shapes}
@@ -272,7 +294,7 @@ class Estimator(BaseEstimator):
         params = self._plain_params()
         values, arrays = self._state()
         assigned = replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
-        given = list(self.parts or {})
+        given = list(self._built_with["parts"])
         header = {
             "estimator": next(kind.__name__ for kind in type(self).__mro__ if Estimator in kind.__bases__),
             "params": params,

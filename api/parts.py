@@ -1,12 +1,17 @@
 """Users' own priors, likelihoods, encoders and trust components in a model and its guide."""
 
 import copy
+import hashlib
 from collections.abc import Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 from torch import nn
 
 from unbraid.data.errors import InputError
+
+_LIBRARIES = ("unbraid.", "torch.", "pyro.", "builtins")
+_NOT_SETTINGS = ("training", "in_features", "in_channels", "num_features", "n_votes")  # set by the data
 
 
 def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -19,12 +24,34 @@ def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def part_types(model: nn.Module, guide: nn.Module) -> dict[str, str]:
-    """The name of each part's class. A lazy layer counts as the layer that it will become."""
+    """Each part's class and plain settings. A lazy layer counts as the layer that it will become."""
     return {
-        path: (getattr(part, "cls_to_become", None) or type(part)).__qualname__
+        path: f"{(getattr(part, 'cls_to_become', None) or type(part)).__qualname__}{_settings(part)}"
         for module in (model, guide)
         for path, part in _parts_of(module)
     }
+
+
+def _settings(part: Any) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in getattr(part, "__dict__", {}).items()
+        if isinstance(value, int | float | str | tuple) and name[0] != "_" and name not in _NOT_SETTINGS
+    }
+
+
+def fingerprint(model: nn.Module, guide: nn.Module, *functions: Any) -> str:
+    """A digest of the parts and of the code that a user wrote for them, to tell checkpoints apart."""
+    parts = [model, guide, *functions, *(part for m in (model, guide) for _, part in _parts_of(m))]
+    found: list[Any] = [part_types(model, guide)]
+    for part in parts:
+        kinds = [kind for kind in type(part).__mro__ if not kind.__module__.startswith(_LIBRARIES)]
+        for function in (part, *(value for kind in kinds for value in vars(kind).values())):
+            if isinstance(function, FunctionType) and not (function.__module__ or "").startswith(_LIBRARIES):
+                code, cells = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
+                values = [v for v in (*code.co_consts, *cells) if isinstance(v, int | float | str)]
+                found.append((code.co_code, code.co_names, values))
+    return hashlib.sha256(repr(found).encode()).hexdigest()
 
 
 def replaced_parts(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

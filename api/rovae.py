@@ -75,7 +75,7 @@ class ROVAE(Estimator):
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         augment: Any = True,
-        validation_fraction: float = 0.0,
+        validation_fraction: float | None = None,
         patience: int | None = None,
         backbone: Folder | None = None,
         backbone_size: int = 224,

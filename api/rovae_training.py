@@ -16,6 +16,7 @@ from unbraid.data.items import as_items
 from unbraid.data.labels import encode_domains
 from unbraid.data.votes import Votes, resolve_votes
 from unbraid.estimator import Folder
+from unbraid.warm_starts import on_pairs_of, still_held_out
 
 if TYPE_CHECKING:
     from unbraid.rovae import ROVAE
@@ -37,14 +38,18 @@ def fit(
     d = None
     domain_names: list[Any] = []
     if domains is not None:
-        d, domain_names = encode_domains(arguments.by_id(domains, X, "domains"), len(votes.item_ids))
+        domains = arguments.by_id(domains, X, votes.item_ids, "domains")
+        d, domain_names = encode_domains(domains, len(votes.item_ids))
     if ranker._continuing:
         _check_same_names(ranker, votes, domain_names, featureless=items is None)
 
     used = usable(votes, ties=trust == "mixture")
     _report_unused(votes, used)
-    fraction = arguments.fraction("validation_fraction", ranker.validation_fraction)
-    held_out = _hold_out(votes, used, fraction, ranker.seed_)
+    fraction = arguments.fraction("validation_fraction", ranker.validation_fraction or 0.0)
+    if ranker._continuing and fraction:
+        held_out = still_held_out(used & on_pairs_of(votes, ranker.votes_, ranker.held_out_))
+    else:
+        held_out = _hold_out(votes, used, fraction, ranker.seed_)
     training = used & ~held_out
     pairs, per_vote = votes.pairs[training], vote_arrays(votes, training)
 
@@ -53,7 +58,7 @@ def fit(
         layout = {"votes_per_item": np.bincount(pairs.ravel(), minlength=len(votes.item_ids)).tolist()}
         diagnostics.warn_if_disconnected(pairs, votes.item_ids)
     else:
-        rows = ranker._learn_inputs(items)
+        rows = ranker._learn_inputs(items, X, domains=domains)
         layout = describe_x(ranker._known_inputs().preprocessor)
     chosen = ranker._settings(rovae_defaults(layout))
     layout |= _trust_layout(chosen, votes, training) | {"n_domains": len(domain_names)}
@@ -155,7 +160,7 @@ def whole_batch(ranker: "ROVAE", X: Any, comparisons: Any, domains: Any) -> dict
     if bool(ranker.domains_) != (domains is not None):
         raise InputError("Give domains if, and only if, the model was fitted with them.")
     if domains is not None:
-        codes, names = encode_domains(domains, n)
+        codes, names = encode_domains(arguments.by_id(domains, X, votes.item_ids, "domains"), n)
         arrays["d"] = arguments.positions_in("domains", names, ranker.domains_)[codes]
     x = None if items is None else to_device(ranker._rows(items)[:], ranker.device_)
     return (
@@ -197,7 +202,7 @@ def _hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int) -> np.
 
 
 def _trust_layout(chosen: Mapping[str, Any], votes: Votes, training: np.ndarray) -> dict[str, Any]:
-    prior = chosen["reliability_prior"]
+    prior = chosen.get("reliability_prior", (4.0, 1.0))
     if np.shape(prior) != (2,):
         raise InputError(
             f"reliability_prior={prior!r} cannot be used. Give (a, b) of a Beta prior, such as (4, 1)."

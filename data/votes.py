@@ -49,6 +49,8 @@ def resolve_votes(comparisons: Any, item_ids: Sequence[str] | None, *, skip_unkn
     if not isinstance(comparisons, Comparisons):
         pairs = _positions(comparisons, None if item_ids is None else len(item_ids))
         ids = [str(name) for name in (range(pairs.max() + 1) if item_ids is None else item_ids)]
+        if item_ids is not None:
+            _warn_if_ids(pairs, ids)
         return Votes(pairs, np.zeros(len(pairs), dtype=bool), None, None, ids)
 
     votes = comparisons
@@ -74,6 +76,18 @@ def resolve_votes(comparisons: Any, item_ids: Sequence[str] | None, *, skip_unkn
         return Votes(pairs[keep], votes.tie[keep], None, None, ids)
     codes, used = pd.factorize(votes.annotator[keep])
     return Votes(pairs[keep], votes.tie[keep], codes, [votes.annotators[code] for code in used], ids)
+
+
+def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
+    """Numbers that are all valid ids too, but of other items, could have been meant as those."""
+    used, known = np.unique(pairs).tolist(), set(ids)
+    if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
+        warnings.warn(
+            "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
+            "other rows. If they are ids, pass a DataFrame with the columns winner and loser.",
+            InputWarning,
+            stacklevel=5,
+        )
 
 
 def _positions(values: Any, n: int | None) -> np.ndarray:

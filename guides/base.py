@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pyro
-from pyro.distributions import TorchDistribution
+from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import effectful
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from unbraid.networks import Assembly
 
 Posterior = Callable[[Tensor], TorchDistribution]
 
-_announce = effectful(lambda value: value, type="param")
+_announce = effectful(lambda value, constraint: value, type="param")
 
 
 class Guide(Assembly):
@@ -22,5 +22,5 @@ class Guide(Assembly):
         result = super().__call__(*args, **kwargs)
         if not pyro.settings.get("module_local_params"):
             for name, alias in self.parameter_aliases():
-                _announce(alias, name=name)
+                _announce(alias, name=name, constraint=constraints.real)
         return result

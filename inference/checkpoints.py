@@ -31,6 +31,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
     return {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in module.state_dict().items()
+        if not nn.parameter.is_lazy(tensor)
     }
 
 

@@ -32,6 +32,14 @@ def sites(program: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, A
     return dict(sample_sites(poutine.trace(program).get_trace(*args, **kwargs)))
 
 
+class AtMeans(poutine.messenger.Messenger):
+    """A handler that puts each latent at its mean in place of a draw."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["value"] is None and not poutine.util.site_is_subsample(msg):
+            msg["value"] = mean(msg["fn"])
+
+
 def mean_and_std(distribution: Any, draws: int = 500) -> tuple[Tensor, Tensor]:
     """A distribution's moments, estimated from draws if it has no formula for them, as for a flow."""
     try:

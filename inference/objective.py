@@ -104,7 +104,7 @@ class _Sites:
             return False
         tied = self.tied()
         if is_validation_enabled():  # comparing tensors waits for the device
-            scales = [torch.as_tensor(site["scale"]) for site in tied]
+            scales = [torch.as_tensor(site["scale"], device="cpu") for site in tied]
             if any(scale.dim() or scale != scales[0] for scale in scales):
                 return False
         return all(site["mask"] is None for site in tied)

@@ -1,11 +1,12 @@
 """What every generative story shares: one decoder over all latents, and stock Pyro's optimizers."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyro
 import torch
-from pyro.distributions import TorchDistribution
+from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import effectful
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from unbraid.networks import Assembly
 Prior = Callable[..., TorchDistribution]
 Likelihood = Callable[[Tensor], TorchDistribution]
 
-_announce = effectful(lambda value: value, type="param")
+_announce = effectful(lambda value, constraint: value, type="param")
 
 
 class Model(Assembly):
@@ -28,12 +29,12 @@ class Model(Assembly):
         rows = min((z.shape for z in latents.values()), key=len)
         if all(z.dim() == len(rows) for z in latents.values()):  # none is a scalar
             rows = rows[:-1]
-        z = torch.cat([latents[name].reshape(rows.numel(), -1) for name in sorted(latents)], -1)
+        z = torch.cat([latents[name].reshape(math.prod(rows), -1) for name in sorted(latents)], -1)
         return self.likelihood(self.decoder(z).unflatten(0, rows))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         result = super().__call__(*args, **kwargs)
         if not pyro.settings.get("module_local_params"):  # let `pyro.infer.SVI` find the parameters
             for name, alias in self.parameter_aliases():
-                _announce(alias, name=name)
+                _announce(alias, name=name, constraint=constraints.real)
         return result

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva import ARCHITECTURES, DIVA
+from unbraid.diva import ARCHITECTURES, BATCH_SIZE, DIVA
 from unbraid.experiments.diva import baselines
 from unbraid.experiments.protocol import Bench, Measures
 
@@ -18,7 +18,7 @@ def architecture_for(data: str, budget: str) -> str:
 def library_defaults(architecture: str, shape: Sequence[int], rows: int) -> dict[str, Any]:
     """The settings that DIVA would choose for `rows` images of this shape."""
     layout = {"shape": list(shape), "n_numeric": 0, "category_sizes": []}
-    return ARCHITECTURES[architecture].defaults(layout, rows, DIVA().batch_size)
+    return ARCHITECTURES[architecture].defaults(layout, rows, BATCH_SIZE)
 
 
 def fit(

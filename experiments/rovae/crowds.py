@@ -61,7 +61,7 @@ READABILITY = Experiment(
 
 def fgnet_fit(bench: Bench, method: str, encoder: str, seed: int) -> Measures:
     pretrained = encoder != "compact"
-    faces = benchmarks.fgnet(224 if pretrained else 64)
+    faces = benchmarks.fgnet(224 if pretrained else 32)
     seen, votes = np.unique(faces.votes, return_inverse=True)
     arguments = bench.estimator_arguments(seed, trust=TRUST[method], backbone=encoder if pretrained else None)
     scores = ROVAE(**arguments).fit(faces.x[seen], votes.reshape(-1, 2)).predict(faces.x)
@@ -71,7 +71,7 @@ def fgnet_fit(bench: Bench, method: str, encoder: str, seed: int) -> Measures:
 def _fgnet_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [
         Run(fgnet_fit, {"encoder": encoder, "method": method, "seed": seed}, *cost)
-        for encoder, cost in (("facebook/dinov2-small", (500, 0.3)), ("compact", (1500, 0.2)))
+        for encoder, cost in (("facebook/dinov2-small", (500, 0.3)), ("compact", (1500, 0.1)))
         for method in ("ROVAE", "mixture")
         for seed in seeds
     ]

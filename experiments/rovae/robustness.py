@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from unbraid.experiments.protocol import Experiment, Run
+from unbraid.experiments.protocol import Experiment, Run, recorded
 from unbraid.experiments.rovae import figures
 from unbraid.experiments.rovae.factors import SPLITS, augmented, datasets, run, tuned
 from unbraid.experiments.rovae.methods import METHODS, SUPERVISED, UNSUPERVISED
@@ -70,9 +70,10 @@ def _verdicts(at_20: pd.DataFrame) -> str:
         trusting = means[means.index.isin(["ROVAE", "mixture"])]
         if trusting.empty:
             continue
-        best = trusting["r2"].idxmax()
+        tried = recorded("rovae-tuning").query("dataset == @dataset and method in @trusting.index")
+        best = tried.loc[tried["r2"].idxmax(), "method"] if len(tried) else trusting.index[0]
         r2, aim = trusting.loc[best, "r2"], AIMS.get(str(dataset))
-        line = f"- {dataset}: the better trust model is {best}, with r² {r2:.2f}"
+        line = f"- {dataset}: the better trust model on validation data is {best}, with r² {r2:.2f}"
         line += f", which {'meets' if r2 >= aim else 'misses'} the aim of {aim:.2f}." if aim else "."
         for measure in means:
             others = means[measure].drop(trusting.index)
