@@ -15,6 +15,7 @@ from unbraid.experiments.diva.baselines import PlainClassifier
 from unbraid.rovae import ROVAE
 
 STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 500, 3000, 0.3, 75
+BETA = 0.1  # digits this small and smooth hold so little that at 1, `v` is not worth its KL
 
 
 def run(output: str | Path, *, steps: int | None = None, device: str = "auto", seed: int = 0) -> None:
@@ -28,11 +29,13 @@ def run(output: str | Path, *, steps: int | None = None, device: str = "auto", s
 
 
 def _rank_by_angle(folder: Path, shared: dict[str, Any]) -> None:
-    train, test = benchmarks.digit_angles(classes=(1, 4, 7)).split(0.2)
+    train, test = benchmarks.digit_angles(classes=(0, 1, 4, 7)).split(0.2)
     pairs, wrong = flip_noise(train.t, VOTES, FLIPPED, shared["random_state"])
     print(f"Which digit is turned further? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong.")
     rankers = {"ROVAE": "gaussian", "VOVAE": "none"}
-    fitted = {name: ROVAE(trust=trust, **shared).fit(train.x, pairs) for name, trust in rankers.items()}
+    fitted = {
+        name: ROVAE(trust=trust, beta=BETA, **shared).fit(train.x, pairs) for name, trust in rankers.items()
+    }
     _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
     for (name, ranker), ax in zip(fitted.items(), panels, strict=True):
         u = ranker.predict(test.x)
@@ -45,7 +48,7 @@ def _rank_by_angle(folder: Path, shared: dict[str, Any]) -> None:
     figures.save(panels, folder / "rovae", "scores", "The score of held-out digits")
 
     ranker = fitted["ROVAE"]
-    grid = analysis.plot_image_grid(ranker.traverse(test.x[:8]))
+    grid = analysis.plot_image_grid(ranker.traverse(test.x[:4]))
     figures.save(grid, folder / "rovae", "traversal", "Held-out digits, redrawn from low to high u")
     _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
     analysis.plot_trust(ranker.to_arviz(20, var_names=["s"]).posterior["s"], panels[0])

@@ -47,7 +47,7 @@ class Run:
     function: Callable[..., Measures]
     settings: Mapping[str, Any]
     steps: int = 1500
-    step_seconds: float = 0.04
+    step_seconds: float = 0.08
 
     @property
     def key(self) -> str:

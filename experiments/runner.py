@@ -19,7 +19,7 @@ from unbraid.diagnostics import CollapseWarning
 from unbraid.experiments.protocol import Bench, Run
 from unbraid.inference import choose_device
 
-_CUDA_STEP_SECONDS = 0.02  # a step on a GPU mostly waits for Python, whichever network it trains
+_CUDA_STEP_SECONDS = 0.006  # as for the paper's MNIST network on an H100
 
 
 def run_folder(output: Path, run: Run) -> Path:

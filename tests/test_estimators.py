@@ -74,7 +74,7 @@ def test_tables_with_text_and_missing_cells(toy, rovae):
 
 
 def test_default_weights_scale_with_the_size_of_x(rovae, diva):
-    small, large = (np.zeros((4, side, side), np.uint8) for side in (16, 32))
+    small, large = (np.zeros((4, side, side), np.uint8) for side in (32, 64))
     for make, target, weight in ((rovae, [[0, 1]], "alpha"), (diva, [0, 1, 0, 1], "alpha_y")):
         first, second = (make(max_steps=0).fit(X, target).weights_[weight] for X in (small, large))
         assert second == pytest.approx(4 * first)

@@ -37,7 +37,7 @@ def test_a_run_announces_its_time_resumes_and_reports(squares, tmp_path, capsys)
     (tmp_path / "fail-3").touch()
     with pytest.raises(RuntimeError, match="cut off"):
         catalogue.reproduce("squares", output=tmp_path, device="cpu")
-    assert "6 of 6 runs to do, about 6 min" in capsys.readouterr().out
+    assert "6 of 6 runs to do, about 12 min" in capsys.readouterr().out
     before = catalogue.reproduce("squares", output=tmp_path, dry_run=True)
     assert "3 of 6 runs to do" in capsys.readouterr().out
 

@@ -12,9 +12,9 @@ from unbraid.experiments.protocol import Measures, Run
 # CPU core with a decoder and without.
 _SIZES = {"mnist": ((1, 28, 28), 5000), "malaria": ((3, 64, 64), 5300)}
 _STEP_SECONDS = {
-    ("mnist", "quick"): (0.05, 0.03),
-    ("mnist", "paper"): (2.5, 0.1),
-    ("malaria", "quick"): (0.15, 0.08),
+    ("mnist", "quick"): (0.12, 0.08),
+    ("mnist", "paper"): (4.0, 0.2),
+    ("malaria", "quick"): (0.35, 0.2),
     ("malaria", "paper"): (6.0, 0.8),
 }
 

@@ -28,7 +28,6 @@ GRID: dict[tuple[str, str], list[dict[str, float]]] = {
     ("labelled", "DA"): [{}, {"epsilon": 0.01}, {"epsilon": 0.1}, {"epsilon": 1.0}],
     ("few-labels", "DIVA"): _WITH_UNLABELLED_ROWS,
     ("few-labels", "plain"): [{}, {"rate_factor": 0.3}, {"rate_factor": 3.0}],
-    ("plus-3", "DIVA"): _WITH_UNLABELLED_ROWS[:3],
     ("unlabelled-65", "DIVA"): _WITH_UNLABELLED_ROWS,
 }
 
@@ -38,7 +37,7 @@ def chosen(method: str, case: str, budget: str) -> dict[str, float]:
     if budget == "paper":
         return {"epsilon": 0.01} if method == "DA" and case.startswith("unlabelled") else {}
     method = "DIVA" if method == "single-latent" else method
-    case = {"unlabelled": "unlabelled-65", "plus": "plus-3"}.get(case.partition("-")[0], case)
+    case = "unlabelled-65" if case.startswith(("unlabelled", "plus")) else case
     return _best(
         protocol.recorded(NAME).to_dict("records"), case if (case, method) in GRID else "labelled", method
     )
@@ -93,8 +92,8 @@ EXPERIMENT = protocol.Experiment(
     "digits and on as many unseen ones. No other experiment uses these digits or these angles. Factors are "
     f"multiples of the library's defaults; DA's epsilon is {PAPER_EPSILON} by default, as in the paper. The "
     "quick budget of the other experiments, malaria included, takes the best candidates of the project's "
-    "recorded run. Few labels have a choice of their own, and so have further "
-    "unlabelled digits (tuned at +3) and an unlabelled domain (tuned with 65° unlabelled).",
+    "recorded run. Few labels have a choice of their own, and so have all other fits with "
+    "unlabelled rows, chosen with 65° unlabelled.",
     _runs,
     _report,
     seeds={"quick": 1},

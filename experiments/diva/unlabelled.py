@@ -88,7 +88,9 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "mnist-unlabelled",
     "DIVA's Tables 1 and 2 with unlabelled digits, and ten labels per class",
-    "Splits and settings are those of `rotated-mnist`. +1 to +9 add that many thousand other digits, "
+    "Splits are those of `rotated-mnist`, and weights come from `diva-tuning`. The quick +1 to +9 rows share "
+    "the higher `beta` of an unlabelled domain, so their gap to DIVA is not that of the digits alone. "
+    "+1 to +9 add that many thousand other digits, "
     "unlabelled, at the five training angles (the paper's Table 1). Its Table 2 tests at 75°, and has the "
     "training digits at 30° or at 60° either absent or unlabelled. The few-label case keeps the labels of 10 "
     "of the 100 digits per class, at every training angle; DIVA also sees the other 90, and the plain "

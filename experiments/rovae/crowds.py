@@ -72,7 +72,7 @@ def _fgnet_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [
         Run(fgnet_fit, {"encoder": encoder, "method": method, "seed": seed}, *cost)
         for encoder, cost in (("facebook/dinov2-small", (500, 0.3)), ("compact", (1500, 0.1)))
-        for method in ("ROVAE", "mixture")
+        for method in (("mixture",) if encoder == "compact" else ("ROVAE", "mixture"))
         for seed in seeds
     ]
 
@@ -82,8 +82,9 @@ FGNET = Experiment(
     "Which face is older: FG-NET with and without a pretrained encoder",
     "The protocol of Xu et al. (2019), who report 0.797: 15,000 simulated votes, a fifth of them flipped, "
     "and clean validation and test pairs. The measure is the share of pairs ordered rightly. Only the faces "
-    "in training votes are trained on. The validation pairs, which are made of the test pairs' faces, served "
-    "to choose the defaults for tables and pretrained features.",
+    "in training votes are trained on. The pretrained encoder sees 224x224 images, and the compact one "
+    "32x32. The validation pairs are made of the test pairs' faces. Four settings were tried on them before "
+    "the defaults for tables were fixed, and all scored between 0.878 and 0.886.",
     _fgnet_runs,
     lambda results: markdown(
         by_measure(

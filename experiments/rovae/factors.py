@@ -77,7 +77,7 @@ def run(
 ) -> Run:  # fmt: skip
     settings = {"dataset": dataset, "method": method, "weight": weight, "kind": kind, "level": level}
     settings |= {"seed": seed, "split": split, "budget": budget, **arguments}
-    cost = (1500, 0.04) if budget == "quick" else (20_000, 0.12)
+    cost = (1500, 0.08) if budget == "quick" else (20_000, 0.2)
     return Run(factor_fit, settings, *cost)
 
 

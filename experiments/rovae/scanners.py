@@ -62,5 +62,5 @@ SCANNERS = Experiment(
     "accuracy of a probe for the scanner from `u`, with scanners assigned at random; chance is 0.25.",
     _runs,
     lambda results: markdown(by_measure(results, ["correlation", "model"], _MEASURES, 3)),
-    seeds={"quick": 2},
+    seeds={"quick": 1},
 )
