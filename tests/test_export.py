@@ -28,9 +28,8 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, tmp_path):
     assert data.posterior["item"].values.tolist() == list(ranker.predict().index)
     assert data.posterior.attrs["inference_method"] == "variational"
     np.testing.assert_allclose(data.posterior["u"].mean(("chain", "draw")), ranker.predict(), atol=0.05)
-    np.testing.assert_allclose(
-        data.posterior["s"].mean(("chain", "draw")), ranker.trust()["s_mean"], rtol=0.1
-    )
+    s = data.posterior["s"].values[0]
+    assert (np.abs(s.mean(0) - ranker.trust()["s_mean"]) < 5 * s.std(0) / np.sqrt(len(s))).all()
     assert float(data.prior["u"].std()) == pytest.approx(1, abs=0.03)
     assert float(data.prior["w"].mean()) == pytest.approx(10, abs=0.03)
     expected = special.log_expit(data.posterior["s"].values[0] * margins(data))
