@@ -1,5 +1,6 @@
 """The DIVA paper's two likelihoods, over images whose pixels take the 256 values 0, 1/255, ..., 1."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import pyro.distributions as dist
@@ -39,9 +40,12 @@ class _DiscreteImage(dist.TorchDistribution):
         output, level = (
             _as_batch(images, rows) for images in (self.output, (value.detach() * self.top).round())
         )
-        return score_in_chunks(self._score, output, level).reshape(rows)
+        # Not a bound method, which would keep `output` in memory through the whole backward pass.
+        score = partial(self._score, top=self.top)
+        return score_in_chunks(score, output, level).reshape(rows)
 
-    def _score(self, output: Tensor, level: Tensor) -> Tensor:
+    @staticmethod
+    def _score(output: Tensor, level: Tensor, top: int) -> Tensor:
         """The log probability of each image in a plain batch, with pixels from 0 to `top`."""
         raise NotImplementedError
 
@@ -65,7 +69,8 @@ class CategoricalImage(_DiscreteImage):
         level = dist.Categorical(logits=self.output.detach().movedim(-3, -1)).sample(sample_shape)
         return level.unsqueeze(-3).to(self.output.dtype) / self.top
 
-    def _score(self, output: Tensor, level: Tensor) -> Tensor:
+    @staticmethod
+    def _score(output: Tensor, level: Tensor, top: int) -> Tensor:
         log_probs = output.movedim(1, -1).log_softmax(-1)  # no copy if `output` is channels-last
         return log_probs.gather(-1, level.movedim(1, -1).long()).sum((1, 2, 3))
 
@@ -107,15 +112,16 @@ class LogisticMixtureImage(_DiscreteImage):
             colours.append((drawn * self.top).round() / self.top)
         return torch.cat(colours, -3)
 
-    def _score(self, output: Tensor, level: Tensor) -> Tensor:
-        images, output, level = len(output), _as_lines(output), _as_lines(level)
+    @staticmethod
+    def _score(output: Tensor, level: Tensor, top: int) -> Tensor:
+        (images, _, *size), output, level = output.shape, _as_lines(output), _as_lines(level)
         logits, loc, log_scale, coupling = _mixture_parameters(output)
-        colours = (level / self.top).split(1, 1)
+        colours = (level / top).split(1, 1)
         by_component = logits.log_softmax(1)
         for c, own_log_scale in enumerate(log_scale.unbind(1)):
             offset = colours[c] - _coupled(loc, coupling, list(colours[:c]))
-            by_component = by_component + _log_bin(offset, own_log_scale, level[:, c, None], self.top)
-        return by_component.logsumexp(1).view(images, *self.event_shape[1:]).sum((1, 2))
+            by_component = by_component + _log_bin(offset, own_log_scale, level[:, c, None], top)
+        return by_component.logsumexp(1).view(images, *size).sum((1, 2))
 
 
 def _as_lines(images: Tensor) -> Tensor:
