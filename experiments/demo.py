@@ -15,7 +15,6 @@ from unbraid.experiments.diva.baselines import PlainClassifier
 from unbraid.rovae import ROVAE
 
 STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 500, 3000, 0.3, 75
-BETA = 0.1  # digits this small and smooth hold so little that at 1, `v` is not worth its KL
 
 
 def run(output: str | Path, *, steps: int | None = None, device: str = "auto", seed: int = 0) -> None:
@@ -29,12 +28,15 @@ def run(output: str | Path, *, steps: int | None = None, device: str = "auto", s
 
 
 def _rank_by_angle(folder: Path, shared: dict[str, Any]) -> None:
-    train, test = benchmarks.digit_angles(classes=(0, 1, 4, 7)).split(0.2)
+    train, test = benchmarks.digit_angles(copies=6, classes=[7]).split(0.2)
     pairs, wrong = flip_noise(train.t, VOTES, FLIPPED, shared["random_state"])
-    print(f"Which digit is turned further? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong.")
+    print(
+        f"Which of two sevens is turned further? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong."
+    )
     rankers = {"ROVAE": "gaussian", "VOVAE": "none"}
     fitted = {
-        name: ROVAE(trust=trust, beta=BETA, **shared).fit(train.x, pairs) for name, trust in rankers.items()
+        name: ROVAE(trust=trust, augment=False, **shared).fit(train.x, pairs)
+        for name, trust in rankers.items()
     }
     _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
     for (name, ranker), ax in zip(fitted.items(), panels, strict=True):
