@@ -58,6 +58,7 @@ class DIVA(ClassifierMixin, Estimator):
 
     classes_: np.ndarray
     domains_: np.ndarray
+    held_out_: np.ndarray
 
     def __init__(
         self,
