@@ -1,5 +1,6 @@
 """Which networks make up a model and its guide, and the settings that suit them."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,10 +26,22 @@ def describe_x(preprocessor: Preprocessor) -> Layout:
 
 
 def program(name: str, given: Any, stock: type) -> Any:
-    """The class to build: the user's, which must suit the data as `stock` does, or else `stock`."""
-    if isinstance(given, nn.Module) or (isinstance(given, type) and not issubclass(given, stock)):
-        raise InputError(f"For this data, {name} must be a subclass of {stock.__name__}: the class itself.")
-    return given or stock
+    """What builds a model or guide: the user's class, with the arguments of `stock`, or else that."""
+    if given is None:
+        return stock
+
+    def build(*parts: Any, **named: Any) -> nn.Module:
+        try:
+            if isinstance(given, nn.Module):
+                raise TypeError("it is an instance")
+            inspect.signature(given).bind(*parts, **named)
+        except TypeError as error:
+            raise InputError(
+                f"{name} cannot be built for this data ({error}). Give a subclass of {stock.__name__}."
+            ) from None
+        return given(*parts, **named)
+
+    return build
 
 
 def _observation(layout: Layout) -> tuple[nn.Module, nn.Module]:

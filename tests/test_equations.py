@@ -76,6 +76,7 @@ def assert_same(objective, loss, terms, by_hand):
 
 
 def rovae_item_terms(model, guide, x, noise, beta):
+    torch.manual_seed(1)  # the dropout of `evaluate`
     h = guide.features(x)
     terms, z = {}, {}
     for name, head in (("u", guide.encoder_u), ("v", guide.encoder_v)):
