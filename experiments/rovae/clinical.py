@@ -97,7 +97,9 @@ CLINICAL = Experiment(
     "ROVAE's Table 2, with liver patients as a stand-in for the COPD study",
     "The paper's COPD data is not public, so this is a stand-in: the Mayo Clinic's PBC table, with 5,000 "
     "comparisons of the histological stage and three measures withheld from the features. Each seed splits "
-    "the patients anew: 60% to train, 15% to choose each method's weight, 25% to test. On COPD the paper "
+    "the patients anew: 60% to train, 15% to choose each method's weight, 25% to test. "
+    "Scores predict by 5-NN, and the grade by its group means, which are less noisy. "
+    "On COPD the paper "
     "reports a kappa of 0.663 for ROVAE and 0.542 for VOVAE, and r² of 0.491 and 0.558 on its two measures "
     "against 0.244 and 0.398 for the grade.",
     _runs,
