@@ -18,6 +18,7 @@ from unbraid.data.errors import InputError
 from unbraid.diagnostics import CollapseWarning
 from unbraid.experiments.protocol import Bench, Run
 from unbraid.inference import choose_device
+from unbraid.inference.checkpoints import write_atomically
 
 _CUDA_STEP_SECONDS = 0.006  # as for the paper's MNIST network on an H100
 
@@ -59,9 +60,8 @@ def execute(
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in pictures.items():
                 (folder / name).write_bytes(content)
-            partial = folder / "result.partial"
-            partial.write_text(json.dumps(row, default=lambda number: number.item()), encoding="utf-8")
-            partial.replace(_record(output, run))
+            text = json.dumps(row, default=lambda number: number.item())
+            write_atomically(_record(output, run), text.encode())
             Bench(folder).checkpoint.unlink(missing_ok=True)
 
 
