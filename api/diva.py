@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.items import as_items
 from unbraid.data.labels import encode_domains, encode_labels
 from unbraid.estimator import Estimator, Folder
-from unbraid.guides import DIVAGuide
+from unbraid.guides import DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import draws, warm_up
 from unbraid.models import DIVAModel
 from unbraid.paper_architectures import PAPER_MALARIA, PAPER_MNIST
@@ -27,7 +28,12 @@ from unbraid.warm_starts import still_held_out
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
-_DEFAULTS: dict[str, Any] = {"beta": 1.0, "class_prior": "labelled", "validation_fraction": 0.0}
+_DEFAULTS: dict[str, Any] = {
+    "beta": 1.0,
+    "class_prior": "labelled",
+    "smoothing": 0.0,
+    "validation_fraction": 0.0,
+}
 
 
 class DIVA(ClassifierMixin, Estimator):
@@ -41,6 +47,8 @@ class DIVA(ClassifierMixin, Estimator):
         alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
         gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
         beta: Weight of the KL terms (Eq. 1), reached after `warmup_steps`.
+        smoothing: Adds a penalty, not in the paper, on how far q(y | x) moves when each number of `x`
+            is nudged by about this much. It gets more out of unlabelled rows, and weighs `gamma`.
         class_prior: p(y) for unlabelled rows: "labelled" (the labelled rows' frequencies),
             "uniform", a dict by class, or a list in the order of `classes_`.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
@@ -51,7 +59,7 @@ class DIVA(ClassifierMixin, Estimator):
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
             the images it sees. Its frozen features take the place of `x`.
         parts: Replacements by name, such as `{"prior_x": my_prior}`.
-        model, guide: Subclasses of `DIVAModel` and `DIVAGuide`.
+        model, guide: Subclasses of `DIVAModel` and `DIVAGuide`, or with `smoothing` of `SmoothedDIVAGuide`.
         warm_start: Let `fit` go on from `model_` and `guide_`.
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
@@ -69,6 +77,7 @@ class DIVA(ClassifierMixin, Estimator):
         gamma: float | None = None,
         beta: float | None = None,
         warmup_steps: int | None = None,
+        smoothing: float = 0.0,
         class_prior: str | Sequence[float] | Mapping[Any, float] = "labelled",
         latent_dim: int | None = None,
         max_steps: int | None = None,
@@ -94,7 +103,7 @@ class DIVA(ClassifierMixin, Estimator):
         self.alpha_d, self.alpha_y, self.gamma, self.beta = alpha_d, alpha_y, gamma, beta
         self.warmup_steps, self.max_steps, self.batch_size = warmup_steps, max_steps, batch_size
         self.learning_rate, self.weight_decay, self.augment = learning_rate, weight_decay, augment
-        self.validation_fraction, self.patience = validation_fraction, patience
+        self.smoothing, self.validation_fraction, self.patience = smoothing, validation_fraction, patience
         self.backbone, self.backbone_size = backbone, backbone_size
         self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
@@ -137,6 +146,8 @@ class DIVA(ClassifierMixin, Estimator):
                 "n_domains": len(self.domains_),
                 "class_probs": _class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training]),
             }
+            if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
+                layout |= {"smoothing": radius, "gamma": float(chosen["gamma"])}
             self._assemble(layout, keep=self._continuing)
 
             steps = arguments.whole("max_steps", chosen["max_steps"], least=0)
@@ -176,9 +187,11 @@ class DIVA(ClassifierMixin, Estimator):
         return classes, d
 
     def _build(self, layout: dict[str, Any]) -> tuple[Any, Any]:
-        return ARCHITECTURES[layout["architecture"]].build(
-            layout, program("model", self.model, DIVAModel), program("guide", self.guide, DIVAGuide)
-        )
+        guide = program("guide", self.guide, SmoothedDIVAGuide if "smoothing" in layout else DIVAGuide)
+        if "smoothing" in layout:
+            guide = partial(guide, radius=layout["smoothing"], weight=layout["gamma"])
+        model = program("model", self.model, DIVAModel)
+        return ARCHITECTURES[layout["architecture"]].build(layout, model, guide)
 
     def _posteriors(self, x: Tensor) -> dict[str, Any]:
         return draws.sites(self.guide_.latents, x)

@@ -4,6 +4,7 @@ from unbraid.guides.base import Guide
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_loss
 from unbraid.guides.rovae import DomainROVAEGuide, FeaturelessGuide, ROVAEGuide
+from unbraid.guides.smoothing import SmoothedDIVAGuide
 from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "NoTrustPosterior",
     "ROVAEGuide",
     "ReliabilityPosterior",
+    "SmoothedDIVAGuide",
     "auxiliary_loss",
 ]

@@ -23,12 +23,14 @@ def test_a_model_trained_on_cuda_loads_on_the_cpu(toy, rovae, diva, kind, bfloat
     np.testing.assert_allclose(on_cpu.transform(toy.images), estimator.transform(toy.images), atol=1e-2)
 
 
-@pytest.fixture(params=["gaussian", "none", "mixture", "featureless", "table", "diva"])
+@pytest.fixture(params=["gaussian", "none", "mixture", "featureless", "table", "diva", "smoothed"])
 def fit(request, toy, rovae, diva):
     def fit(**params):
         params = {"device": "cuda", "max_steps": 40, "learning_rate": 1e-4} | params
-        if request.param == "diva":
-            return diva(**params).fit(toy.images, toy.some_y, toy.domains)
+        if request.param in ("diva", "smoothed"):
+            return diva(smoothing=0.05 * (request.param == "smoothed"), **params).fit(
+                toy.images, toy.some_y, toy.domains
+            )
         X = {"featureless": None, "table": toy.features}.get(request.param, toy.images)
         trust = request.param if X is toy.images else "mixture"
         return rovae(trust=trust, **params).fit(X, toy.votes.assign(tie=toy.votes.index % 9 == 0))

@@ -17,6 +17,7 @@ from unbraid.data.benchmarks.digits import ANGLES
 from unbraid.experiments import protocol
 from unbraid.experiments.diva import EXPERIMENTS, baselines, fits, methods, reporting, runs, splits, tuning
 from unbraid.experiments.protocol import Bench
+from unbraid.guides.smoothing import roughness
 from unbraid.inference import Objective
 
 BY_NAME = {experiment.name: experiment for experiment in EXPERIMENTS}
@@ -138,6 +139,13 @@ def test_plain_never_sees_unlabelled_rows():
     np.testing.assert_array_equal(with_more, without)
 
 
+def test_smoothed_plain_adds_the_roughness_of_all_rows():
+    plain, batch = fitted("smoothed plain", "plus-1", smoothing=0.1), small_batch()
+    _, terms = Objective(plain.model_, plain.guide_)(**batch)
+    torch.testing.assert_close(terms["smooth_y"], roughness(plain.model_.classify, batch["x"], 0.1).mean())
+    assert plain.weights_["alpha_y"] == 2  # half of its rows are unlabelled
+
+
 def test_factors_multiply_the_librarys_defaults():
     default, changed = fitted("DIVA"), fitted("DIVA", gamma_factor=4.0, rate_factor=0.5)
     assert changed.weights_["alpha_y"] == 4 * default.weights_["alpha_y"]
@@ -190,6 +198,8 @@ def test_the_recorded_best_reaches_the_quick_runs_only(tmp_path):
     assert runs.mnist("DIVA", 0, "quick", 0).settings == before | {"gamma_factor": 4.0}
     assert runs.malaria("DA", "C39P4", "quick", 0).settings["epsilon"] == 0.1
     assert tuning.chosen("DIVA", "few-labels", "quick") == tuning.chosen("DIVA", "labelled", "paper") == {}
+    for case in ("without-60", "unlabelled-60"):
+        assert tuning.chosen("smoothed DIVA", case, "quick") == {"gamma_factor": 4.0, "smoothing": 0.05}
     assert "| gamma × 4 | 91.00 | yes |" in tuning.EXPERIMENT.report(results)
 
 
@@ -254,12 +264,16 @@ def test_reports_say_who_wins_and_whether_the_aim_is_met(name):
 
 
 def test_the_unlabelled_aims_are_gains():
-    ours = {"unlabelled-60": 87.0, "few-labels": 84.0}
-    results = invented(
-        "mnist-unlabelled", lambda run: ours.get(run["case"], 80) if run["method"] == "DIVA" else 80
-    )
+    scores = {
+        "DIVA": {"unlabelled-60": 87.0, "few-labels": 84.0},
+        "smoothed DIVA": {"without-60": 85.0, "unlabelled-60": 90.0, "few-labels": 86.0},
+        "smoothed plain": {"few-labels": 88.0},
+    }
+    results = invented("mnist-unlabelled", lambda run: scores.get(run["method"], {}).get(run["case"], 80))
     report = BY_NAME["mnist-unlabelled"].report(results)
     assert "6.8: **met**, with 7.00" in report and "5.0: **missed**, with 4.00" in report
+    assert "6.8: **missed**, with 5.00" in report and "5.0: **met**, with 6.00" in report
+    assert "smoothed plain beats smoothed DIVA by 2.00" in report
 
 
 def test_a_lead_within_two_standard_errors_is_a_tie():

@@ -104,6 +104,18 @@ def test_tuning_never_sees_the_test_split(made_up_sets):
     assert run.key != replace(run, settings=run.settings | {"split": "validation"}).key
 
 
+def test_the_noise_report_says_who_wins_and_where_the_papers_claim_fails():
+    results = pd.DataFrame([run.settings for run in rovae.NOISE.runs("quick", [0])]).query(
+        "dataset == 'cars'"
+    )
+    results["r2"] = np.where(results["method"].isin(["ROVAE", "mixture"]), 0.6, 0.5)
+    results["mig"] = np.where(results["method"] == "VOVAE", 0.3, 0.2) * (results["method"] != "HCV")
+    rising, falling = (rovae.NOISE.report(results.assign(ignored=k * results["level"])) for k in (1, -1))
+    assert "0.60, which misses the aim of 0.70. It beats every method without a trust model in r²." in rising
+    assert "As good or better in MIG: FactorVAE, VOVAE," in rising
+    assert "does not hold on cars" in falling and "does not hold" not in rising
+
+
 def test_the_grade_as_a_predictor_has_a_known_r2(toy):
     measures = pd.DataFrame({"steps": 2.0 * toy.y})
     measures.loc[0] = np.nan

@@ -145,6 +145,9 @@ class DivaOptions:
     alpha_y: Annotated[float | None, _option(_MODEL, "Weight of the class classifier.")] = None
     gamma: Annotated[float | None, _option(_MODEL, "Or that weight per share of labelled rows.")] = None
     warmup_steps: Annotated[int | None, _option(_MODEL, "Steps until beta is reached.")] = None
+    smoothing: Annotated[
+        float | None, _option(_MODEL, "Radius of a penalty that gets more out of unlabelled rows, as 0.05.")
+    ] = None
     class_prior: Annotated[str | None, _option(_MODEL, "For unlabelled rows: labelled or uniform.")] = None
 
 

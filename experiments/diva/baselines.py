@@ -9,10 +9,12 @@ from typing import Any
 
 import pyro
 from pyro import poutine
+from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.diva import DIVA
 from unbraid.guides import Classifier, DIVAGuide
+from unbraid.guides.smoothing import roughness
 from unbraid.inference import draws
 from unbraid.models import DIVAModel
 
@@ -28,11 +30,18 @@ def reversal_ramp(progress: float) -> float:
 
 
 class ClassifierModel(nn.Module):
-    """p(y | x) from an encoder's mean. An `adversary` adds p(d | x), which the encoder works against."""
+    """p(y | x) from an encoder's mean. An `adversary` adds p(d | x), which the encoder works against.
 
-    def __init__(self, encoder: nn.Module, classifier: nn.Module, adversary: nn.Module | None = None) -> None:
+    `smoothing` and `gamma` add the penalty of `SmoothedDIVAGuide`.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, classifier: nn.Module, adversary: nn.Module | None = None,
+        smoothing: float = 0.0, gamma: float = 1.0,
+    ) -> None:  # fmt: skip
         super().__init__()
         self.encoder, self.classifier, self.adversary = encoder, classifier, adversary
+        self.smoothing, self.gamma = smoothing, gamma
 
     def forward(
         self, x: Tensor, d: Tensor, y: Tensor, labelled: Tensor | None = None,
@@ -45,6 +54,11 @@ class ClassifierModel(nn.Module):
                 pyro.sample("y", self.classifier(z), obs=y.clamp(min=0))
             if self.adversary is not None:
                 pyro.sample("d", self.adversary(reverse_gradient(z, reversal)), obs=d)
+            if self.smoothing:
+                pyro.factor("smooth_y", -self.gamma * roughness(self.classify, x, self.smoothing))
+
+    def classify(self, x: Tensor) -> TorchDistribution:
+        return self.classifier(draws.mean(self.encoder(x)))
 
 
 class EmptyGuide(nn.Module):
@@ -62,7 +76,9 @@ class PlainClassifier(DIVA):
 
     def _build(self, layout: dict[str, Any]) -> tuple[Any, Any]:
         _, guide = super()._build(layout)
-        return ClassifierModel(guide.encoder_y, guide.classifier_y, self._adversary(layout)), EmptyGuide()
+        penalty = {name: layout[name] for name in ("smoothing", "gamma") if name in layout}
+        model = ClassifierModel(guide.encoder_y, guide.classifier_y, self._adversary(layout), **penalty)
+        return model, EmptyGuide()
 
     def _train(self, chosen: Mapping[str, Any], batches: Any, weights: Callable, *rest: Any) -> None:  # type: ignore[override]
         def own_weights(step: int) -> dict[str, float]:
@@ -72,7 +88,7 @@ class PlainClassifier(DIVA):
         super()._train(chosen, batches, own_weights, *rest)
 
     def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
-        return {"y": self.model_.classifier(draws.mean(self.model_.encoder(x))).probs}
+        return {"y": self.model_.classify(x).probs}
 
 
 class AdversarialClassifier(PlainClassifier):

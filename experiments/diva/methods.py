@@ -9,6 +9,7 @@ from unbraid.experiments.diva import baselines
 from unbraid.experiments.protocol import Bench, Measures
 
 PAPER_EPSILON = 0.001  # DA's weight in the paper's Section 5.2.3; it is 0.01 with an unlabelled domain
+SMOOTHED = "smoothed "  # before the name of a method whose arguments include `smoothing`
 
 
 def architecture_for(data: str, budget: str) -> str:
@@ -31,6 +32,7 @@ def fit(
     The factors multiply the library's defaults, so one choice serves images of any size. `arguments`
     go to the estimator. Fits of the paper's networks resume from the bench's checkpoint.
     """
+    method = method.removeprefix(SMOOTHED)
     defaults = library_defaults(architecture, training.x.shape[1:], len(training))
     weights = {"gamma": gamma_factor * defaults["gamma"], "alpha_d": defaults["alpha_d"]}
     single = {"model": baselines.SingleLatentModel, "guide": baselines.SingleLatentGuide}
@@ -45,7 +47,8 @@ def fit(
         "max_steps": defaults["max_steps"],
         "learning_rate": rate_factor * defaults["learning_rate"],
     }
-    if method == "plain":  # it keeps DIVA's steps, but unlabelled rows must not reach its BatchNorm
+    if method == "plain" and "smoothing" not in arguments:
+        # It keeps DIVA's steps, but unlabelled rows must not reach its BatchNorm.
         training = training.take(training.y >= 0)
     checkpoint = None if architecture == "compact" else bench.checkpoint
     return estimator(**bench.estimator_arguments(seed, **shared | own | arguments)).fit(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from unbraid.experiments.diva import fits, tuning
-from unbraid.experiments.diva.methods import architecture_for, library_defaults
+from unbraid.experiments.diva.methods import SMOOTHED, architecture_for, library_defaults
 from unbraid.experiments.diva.splits import CASES
 from unbraid.experiments.protocol import Measures, Run
 
@@ -48,4 +48,6 @@ def _cost(data: str, method: str, case: str, budget: str) -> tuple[int, float]:
     defaults = library_defaults(
         architecture_for(data, budget), shape, rows * (1 + CASES[case].unlabelled_parts)
     )
-    return defaults["max_steps"], _STEP_SECONDS[data, budget][method in ("plain", "DA")]
+    seconds = _STEP_SECONDS[data, budget][method.removeprefix(SMOOTHED) in ("plain", "DA")]
+    penalty = 2 * _STEP_SECONDS[data, budget][1] * method.startswith(SMOOTHED)
+    return defaults["max_steps"], seconds + penalty

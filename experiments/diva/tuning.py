@@ -8,9 +8,10 @@ import pandas as pd
 
 from unbraid.experiments import protocol, tables
 from unbraid.experiments.diva import fits
-from unbraid.experiments.diva.methods import PAPER_EPSILON, library_defaults
+from unbraid.experiments.diva.methods import PAPER_EPSILON, SMOOTHED, library_defaults
 
 NAME = "diva-tuning"
+SMOOTHING = 0.05  # checked on the tuning split, and tuned for no method
 WEIGHTS = {
     "gamma_factor": "gamma × {:g}",
     "beta": "beta = {:g}",
@@ -36,6 +37,9 @@ def chosen(method: str, case: str, budget: str) -> dict[str, float]:
     """The weights for a fit: the paper's for its budget, else the recorded best, else the defaults."""
     if budget == "paper":
         return {"epsilon": 0.01} if method == "DA" and case.startswith("unlabelled") else {}
+    if method.startswith(SMOOTHED):  # an unlabelled angle and its absence get the same weights
+        own = chosen(method.removeprefix(SMOOTHED), case if case == "few-labels" else "labelled", budget)
+        return own | {"smoothing": SMOOTHING}
     method = "DIVA" if method == "single-latent" else method
     case = "unlabelled-65" if case.startswith(("unlabelled", "plus")) else case
     return _best(

@@ -6,13 +6,16 @@ import pandas as pd
 
 from unbraid.data.benchmarks.digits import ANGLES
 from unbraid.experiments import tables
-from unbraid.experiments.diva import quoted, reporting, runs
+from unbraid.experiments.diva import quoted, reporting, runs, tuning
+from unbraid.experiments.diva.methods import SMOOTHED
 from unbraid.experiments.diva.splits import MULTIPLES
 from unbraid.experiments.protocol import Experiment, Run
 
 DOMAIN_TARGET, FEW_LABELS_TARGET = 6.8, 5.0
 _MORE_DIGITS = {"DIVA": "labelled"} | {f"DIVA +{multiple}": f"plus-{multiple}" for multiple in MULTIPLES}
 _TABLE_2_ANGLES = (30, 60)
+_SMOOTHED = (f"{SMOOTHED}DIVA", f"{SMOOTHED}plain")
+_METHODS = ("DIVA", "plain", *_SMOOTHED)
 
 
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
@@ -21,7 +24,15 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
         fits += [(method, f"without-{angle}", 75) for method in ("DIVA", "plain")]
         fits += [("DIVA", f"unlabelled-{angle}", 75)]
     fits += [(method, "few-labels", angle) for method in ("DIVA", "plain") for angle in ANGLES]
+    if budget == "quick":
+        fits += [(method, case, 75) for method in _SMOOTHED for case in ("without-60", "unlabelled-60")]
+        fits += [(method, "few-labels", angle) for method in _SMOOTHED for angle in ANGLES]
     return [runs.mnist(method, angle, budget, seed, case) for seed in seeds for method, case, angle in fits]
+
+
+def _variants(results: pd.DataFrame) -> list[str]:
+    """Who is held to the aims: DIVA with the paper's loss, and with `smoothing` where that was run."""
+    return ["DIVA", *(method for method in _SMOOTHED[:1] if (results["method"] == method).any())]
 
 
 def _more_digits(results: pd.DataFrame, digits: str) -> str:
@@ -48,7 +59,7 @@ def _another_angle(results: pd.DataFrame) -> str:
             tables.mean_and_error(found(method, case, digits), 1) for case in columns
         ]
         for digits in ("same", "unseen")
-        for method in ("DIVA", "plain")
+        for method in _METHODS
     }
     verdicts = [
         reporting.comparison(
@@ -58,25 +69,35 @@ def _another_angle(results: pd.DataFrame) -> str:
         for angle in _TABLE_2_ANGLES
         for rival in ("DIVA", "plain")
     ]  # fmt: skip
-    gain = reporting.gains(found("DIVA", "unlabelled-60"), found("DIVA", "without-60"))
+    ours, theirs = ((f"{method} with 60° unlabelled", found(method, "unlabelled-60")) for method in _SMOOTHED)
+    verdicts.append(reporting.comparison(*ours, *theirs))
+    gains = {
+        f"{method}'s gain from unlabelled 60° on the same digits": reporting.gains(
+            found(method, "unlabelled-60"), found(method, "without-60")
+        )
+        for method in _variants(results)
+    }
     return reporting.paragraphs(
         reporting.table("An unlabelled angle: accuracy at 75°", rows, list(columns.values()), quoted.TABLE_2),
         reporting.items(*verdicts),
-        reporting.aim("the gain from unlabelled 60° on the same digits", gain, DOMAIN_TARGET, 1),
+        *(reporting.aim(what, gain, DOMAIN_TARGET, 1) for what, gain in gains.items()),
     )
 
 
 def _few_labels(results: pd.DataFrame) -> str:
-    rows = {
-        name: reporting.scores(results, "unseen", method=name, case="few-labels")
-        for name in ("DIVA", "plain")
-    }
+    rows = {name: reporting.scores(results, "unseen", method=name, case="few-labels") for name in _METHODS}
     caption = "Ten labelled digits per class: accuracy at the held-out angle, unseen digits"
-    lead = reporting.gains(rows["DIVA"], rows["plain"])
+    rivals = [("DIVA", "plain"), (_SMOOTHED[0], "plain"), _SMOOTHED]
+    leads = {
+        f"{name}'s lead over plain with ten labelled digits per class": reporting.gains(
+            rows[name], rows["plain"]
+        )
+        for name in _variants(results)
+    }
     return reporting.paragraphs(
         reporting.domain_table(caption, rows, reporting.ANGLE_COLUMNS),
-        reporting.against_baselines(rows),
-        reporting.aim("DIVA's lead with ten labelled digits per class", lead, FEW_LABELS_TARGET, len(ANGLES)),
+        reporting.items(*(reporting.comparison(a, rows[a], b, rows[b]) for a, b in rivals)),
+        *(reporting.aim(what, lead, FEW_LABELS_TARGET, len(ANGLES)) for what, lead in leads.items()),
     )
 
 
@@ -94,7 +115,11 @@ EXPERIMENT = Experiment(
     "unlabelled, at the five training angles (the paper's Table 1). Its Table 2 tests at 75°, and has the "
     "training digits at 30° or at 60° either absent or unlabelled. The few-label case keeps the labels of 10 "
     "of the 100 digits per class, at every training angle; DIVA also sees the other 90, and the plain "
-    f"classifier does not. No fit sees the held-out angle or the unseen digits. {reporting.READING}",
+    "classifier does not. DIVA has the paper's loss. The smoothed methods add the `smoothing` penalty, "
+    "which is not the paper's, on every row; so the smoothed plain classifier uses unlabelled rows too. "
+    f"Their radius, {tuning.SMOOTHING}, was checked on the tuning split and is tuned for neither. They have "
+    "the same weights with and without 60°. "
+    f"No fit sees the held-out angle or the unseen digits. {reporting.READING}",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 10},

@@ -19,7 +19,7 @@ def embedding(ranker: ROVAE, column: int, held_out: FactorSet, path: Path, steps
     moved = np.repeat(z[shown[:4]], steps, axis=0)
     moved[:, column] = np.tile(np.quantile(z[:, column], np.linspace(0.02, 0.98, steps)), 4)
     images = ranker.decode({"u": moved[:, 0], "v": moved[:, 1:]})
-    figure = Figure((10, 3.4), layout="constrained")
+    figure = Figure((10, 3.8), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2, 3))
     plot_factor(z[shown[:1000], column], held_out.t[shown[:1000]], left)
     plot_image_grid(images.reshape(4, steps, *images.shape[1:]), ax=right).set_title("From low to high u")

@@ -79,8 +79,17 @@ def _verdicts(at_20: pd.DataFrame) -> str:
             others = means[measure].drop(trusting.index)
             if rivals := list(others.index[others >= trusting.loc[best, measure]]):
                 line += f" As good or better in {_MEASURES[measure]}: {', '.join(rivals)}."
+            elif others.notna().any():
+                line += f" It beats every method without a trust model in {_MEASURES[measure]}."
         lines.append(line)
     return "\n".join(lines)
+
+
+def _falling_trust(gaussian: pd.DataFrame) -> str:
+    means = gaussian.groupby(["dataset", "level"])["ignored"].mean()
+    falling = [str(name) for name, own in means.groupby("dataset") if not own.is_monotonic_increasing]
+    verdict = f"The paper's claim that it rises with the share flipped does not hold on {', '.join(falling)}."
+    return verdict if falling else ""
 
 
 def _noise_report(results: pd.DataFrame) -> str:
@@ -103,6 +112,7 @@ def _noise_report(results: pd.DataFrame) -> str:
             "ROVAE's P(s < 1) in percent, by share flipped. The paper's Figure 4 has 5.6, 23.7 and 42.1 on "
             "3D chairs with 0, 20 and 40% flipped.",
             markdown(table),
+            _falling_trust(gaussian),
         ]
     return "\n\n".join(part for part in parts if part)
 

@@ -1,0 +1,49 @@
+"""An optional penalty that keeps class boundaries away from the data. It is not in the DIVA paper."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor
+from torch.nn import functional as F
+
+from unbraid.guides.diva import DIVAGuide
+from unbraid.guides.heads import auxiliary_loss
+
+
+def roughness(classify: Callable[[Tensor], TorchDistribution], x: Tensor, radius: float) -> Tensor:
+    """For each row, the KL from its class probabilities to those after a nudge against its likeliest class.
+
+    This is virtual adversarial training (Miyato et al. 2018), with the direction taken from one gradient.
+    It needs no label. `radius` is the nudge's root mean square over the numbers of a row.
+    """
+    with torch.enable_grad():
+        start = x.detach().requires_grad_()
+        log_probs = classify(start).logits
+        # The odds against the likeliest class keep a slope where its probability rounds to 1.
+        ranked = log_probs.sort(-1).values
+        (slope,) = torch.autograd.grad((ranked[:, :-1].logsumexp(-1) - ranked[:, -1]).sum(), start)
+    direction = F.normalize(slope.flatten(1)).view_as(x)
+    nudged = classify(x + radius * math.sqrt(x[0].numel()) * direction)
+    return F.kl_div(nudged.logits, log_probs.detach(), reduction="none", log_target=True).sum(-1)
+
+
+class SmoothedDIVAGuide(DIVAGuide):
+    """DIVA's guide, plus `weight` times the `roughness` of q(y | x) on every row, labelled or not."""
+
+    def __init__(self, *, radius: float, weight: float, **parts: Any) -> None:
+        super().__init__(**parts)
+        self.radius, self.weight = radius, weight
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, d: Tensor, y: Tensor | None = None, labelled: Tensor | None = None,
+        share: Tensor | float = 1.0, **weights: float,
+    ) -> None:  # fmt: skip
+        auxiliary_loss("smooth_y", self.weight * (share * roughness(self.classify, x, self.radius)).sum())
+        super().forward(x, d, y, labelled, share, **weights)
+
+    def classify(self, x: Tensor) -> TorchDistribution:
+        """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
+        return self.classifier_y(self.encoder_y(x).rsample())
