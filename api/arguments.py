@@ -86,7 +86,7 @@ def not_a_feature(values: Any, X: Any, features: Sequence[str], name: str) -> No
     values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values
     title = getattr(values, "name", None)
     found = [title for f in features if isinstance(title, str) and title in (f, f.partition("=")[0])]
-    if name == "y" and isinstance(X, pd.DataFrame):
+    if values is not None and isinstance(X, pd.DataFrame):
         labels = pd.Series(list(values), X.index)
         found += [column for column, cells in X.items() if cells.equals(labels)]
     if found:

@@ -43,8 +43,9 @@ def test_labels_and_domains_never_become_features(toy, diva, rovae, frame):
         with pytest.raises(InputError, match="y is also the column 'label'"):
             diva().fit(frame.assign(label=toy.y), y)
     table = frame.assign(site=toy.domains)
-    with pytest.raises(InputError, match="domains is also the column 'site'"):
-        rovae().fit(table, toy.pairs, table["site"])
+    for domains in (table["site"], toy.domains, list(toy.domains)):
+        with pytest.raises(InputError, match="domains is also the column 'site'"):
+            rovae().fit(table, toy.pairs, domains)
 
 
 def test_votes_keep_their_items_through_a_pipeline(toy, rovae, frame):
