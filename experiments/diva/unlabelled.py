@@ -26,7 +26,8 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     fits += [(method, "few-labels", angle) for method in ("DIVA", "plain") for angle in ANGLES]
     if budget == "quick":
         fits += [(method, case, 75) for method in _SMOOTHED for case in ("without-60", "unlabelled-60")]
-        fits += [(method, "few-labels", angle) for method in _SMOOTHED for angle in ANGLES]
+        for method, angles in zip(_SMOOTHED, (ANGLES, ANGLES[:3]), strict=True):
+            fits += [(method, "few-labels", angle) for angle in angles]
     return [runs.mnist(method, angle, budget, seed, case) for seed in seeds for method, case, angle in fits]
 
 
@@ -118,7 +119,7 @@ EXPERIMENT = Experiment(
     "classifier does not. DIVA has the paper's loss. The smoothed methods add the `smoothing` penalty, "
     "which is not the paper's, on every row; so the smoothed plain classifier uses unlabelled rows too. "
     f"Their radius, {tuning.SMOOTHING}, was checked on the tuning split and is tuned for neither. They have "
-    "the same weights with and without 60°. "
+    "the same weights with and without 60°. With few labels, smoothed plain is run at three of the angles. "
     f"No fit sees the held-out angle or the unseen digits. {reporting.READING}",
     _runs,
     _report,
