@@ -187,8 +187,11 @@ class DIVA(ClassifierMixin, Estimator):
         return classes, d
 
     def _build(self, layout: dict[str, Any]) -> tuple[Any, Any]:
-        guide = program("guide", self.guide, SmoothedDIVAGuide if "smoothing" in layout else DIVAGuide)
-        if "smoothing" in layout:
+        smoothed = "smoothing" in layout
+        if isinstance(self.guide, type) and issubclass(self.guide, SmoothedDIVAGuide) != smoothed:
+            raise InputError("With smoothing above 0, and only then, give a subclass of SmoothedDIVAGuide.")
+        guide = program("guide", self.guide, SmoothedDIVAGuide if smoothed else DIVAGuide)
+        if smoothed:
             guide = partial(guide, radius=layout["smoothing"], weight=layout["gamma"])
         model = program("model", self.model, DIVAModel)
         return ARCHITECTURES[layout["architecture"]].build(layout, model, guide)

@@ -111,8 +111,9 @@ def test_the_noise_report_says_who_wins_and_where_the_papers_claim_fails():
     results["r2"] = np.where(results["method"].isin(["ROVAE", "mixture"]), 0.6, 0.5)
     results["mig"] = np.where(results["method"] == "VOVAE", 0.3, 0.2) * (results["method"] != "HCV")
     rising, falling = (rovae.NOISE.report(results.assign(ignored=k * results["level"])) for k in (1, -1))
-    assert "0.60, which misses the aim of 0.70. It beats every method without a trust model in r²." in rising
+    assert "0.60, which misses the aim of 0.70. It leads every method without a trust model in r²." in rising
     assert "As good or better in MIG: FactorVAE, VOVAE," in rising
+    assert "ROVAE does not beat VOVAE in MIG." in rising
     assert "does not hold on cars" in falling and "does not hold" not in rising
 
 

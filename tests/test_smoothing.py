@@ -76,13 +76,15 @@ def test_the_smoothed_guide_trains_in_stock_pyro(toy, diva):
 
 def test_smoothing_is_never_dropped_in_silence(toy, diva):
     class Own(DIVAGuide):
-        pass
+        def __init__(self, **parts):
+            super().__init__(**parts)
 
     class OwnSmoothed(SmoothedDIVAGuide):
         pass
 
-    with pytest.raises(InputError, match="subclass of SmoothedDIVAGuide"):
-        diva(smoothing=0.1, guide=Own).fit(toy.images, toy.y)
+    for smoothing, guide in ((0.1, Own), (0, OwnSmoothed)):
+        with pytest.raises(InputError, match="subclass of SmoothedDIVAGuide"):
+            diva(smoothing=smoothing, guide=guide).fit(toy.images, toy.y)
     with pytest.raises(InputError, match="smoothing"):
         diva(smoothing=-1).fit(toy.images, toy.y)
     assert "smooth_y" in diva(smoothing=0.1, guide=OwnSmoothed).fit(toy.images, toy.y).history_

@@ -80,7 +80,10 @@ def _verdicts(at_20: pd.DataFrame) -> str:
             if rivals := list(others.index[others >= trusting.loc[best, measure]]):
                 line += f" As good or better in {_MEASURES[measure]}: {', '.join(rivals)}."
             elif others.notna().any():
-                line += f" It beats every method without a trust model in {_MEASURES[measure]}."
+                line += f" It leads every method without a trust model in {_MEASURES[measure]}."
+        gaussian, plain = (means.reindex([method]).iloc[0] for method in ("ROVAE", "VOVAE"))
+        if lost := [_MEASURES[measure] for measure in means if gaussian[measure] <= plain[measure]]:
+            line += f" Against the paper's claim, ROVAE does not beat VOVAE in {' or '.join(lost)}."
         lines.append(line)
     return "\n".join(lines)
 
@@ -133,7 +136,8 @@ NOISE = Experiment(
     "and mirroring for ages), with weights from `rovae-tuning`. "
     "The ranker is the encoder without a decoder. The quick budget has 32x32 images, several seeds on Yale "
     "with 20% flipped and one elsewhere. The paper states no networks, so the paper budget is 64x64 images, "
-    "20,000 steps and 3D chairs too.",
+    "20,000 steps and 3D chairs too. The compact networks confuse a car's front with its back. That limits "
+    "r², and lets a latent for the car's width earn MIG without any r².",
     _noise_runs,
     _noise_report,
     _noise_plots,
