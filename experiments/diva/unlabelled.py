@@ -14,7 +14,8 @@ from unbraid.experiments.protocol import Experiment, Run
 DOMAIN_TARGET, FEW_LABELS_TARGET = 6.8, 5.0
 _MORE_DIGITS = {"DIVA": "labelled"} | {f"DIVA +{multiple}": f"plus-{multiple}" for multiple in MULTIPLES}
 _TABLE_2_ANGLES = (30, 60)
-_SMOOTHED = (f"{SMOOTHED}DIVA", f"{SMOOTHED}plain")
+_SMOOTHED_DIVA, _SMOOTHED_PLAIN = f"{SMOOTHED}DIVA", f"{SMOOTHED}plain"
+_SMOOTHED = (_SMOOTHED_DIVA, _SMOOTHED_PLAIN)
 _METHODS = ("DIVA", "plain", *_SMOOTHED)
 
 
@@ -26,14 +27,14 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     fits += [(method, "few-labels", angle) for method in ("DIVA", "plain") for angle in ANGLES]
     if budget == "quick":
         fits += [(method, case, 75) for method in _SMOOTHED for case in ("without-60", "unlabelled-60")]
-        for method, angles in zip(_SMOOTHED, (ANGLES, ANGLES[:3]), strict=True):
-            fits += [(method, "few-labels", angle) for angle in angles]
+        fits += [(_SMOOTHED_DIVA, "few-labels", angle) for angle in ANGLES]
+        fits += [(_SMOOTHED_PLAIN, "few-labels", angle) for angle in ANGLES[:3]]
     return [runs.mnist(method, angle, budget, seed, case) for seed in seeds for method, case, angle in fits]
 
 
 def _variants(results: pd.DataFrame) -> list[str]:
     """Who is held to the aims: DIVA with the paper's loss, and with `smoothing` where that was run."""
-    return ["DIVA", *(method for method in _SMOOTHED[:1] if (results["method"] == method).any())]
+    return ["DIVA", _SMOOTHED_DIVA] if (results["method"] == _SMOOTHED_DIVA).any() else ["DIVA"]
 
 
 def _more_digits(results: pd.DataFrame, digits: str) -> str:
@@ -88,7 +89,7 @@ def _another_angle(results: pd.DataFrame) -> str:
 def _few_labels(results: pd.DataFrame) -> str:
     rows = {name: reporting.scores(results, "unseen", method=name, case="few-labels") for name in _METHODS}
     caption = "Ten labelled digits per class: accuracy at the held-out angle, unseen digits"
-    rivals = [("DIVA", "plain"), (_SMOOTHED[0], "plain"), _SMOOTHED]
+    rivals = [("DIVA", "plain"), (_SMOOTHED_DIVA, "plain"), (_SMOOTHED_DIVA, _SMOOTHED_PLAIN)]
     leads = {
         f"{name}'s lead over plain with ten labelled digits per class": reporting.gains(
             rows[name], rows["plain"]
