@@ -41,4 +41,4 @@ results: install
 test-arviz1:
 	test -x .venv-arviz1/bin/python || $(ARVIZ1_PYTHON) -m venv .venv-arviz1
 	.venv-arviz1/bin/python -m pip install --quiet --editable ".[dev]" "arviz>=1"
-	.venv-arviz1/bin/python -m pytest tests/test_containers.py tests/test_export.py
+	.venv-arviz1/bin/python -m pytest tests/analysis/test_containers.py tests/api/rovae/test_export.py

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unbraid.data.errors import InputError, InputWarning
-    from unbraid.diagnostics import CollapseWarning
-    from unbraid.diva import DIVA
+    from unbraid.diva.estimator import DIVA
     from unbraid.loading import load
-    from unbraid.rovae import ROVAE
+    from unbraid.rovae.diagnostics import CollapseWarning
+    from unbraid.rovae.estimator import ROVAE
 
 __all__ = ["DIVA", "ROVAE", "CollapseWarning", "InputError", "InputWarning", "load"]
 
 # Everything is imported on first use, so that `unbraid --help` does not wait for torch.
 _HOMES = {
-    "CollapseWarning": "diagnostics",
-    "DIVA": "diva",
+    "CollapseWarning": "rovae.diagnostics",
+    "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",
-    "ROVAE": "rovae",
+    "ROVAE": "rovae.estimator",
     "load": "loading",
 }
 _FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from unbraid import storage
+from unbraid.base import storage
 from unbraid.data.errors import InputError
-from unbraid.diva import DIVA
-from unbraid.rovae import ROVAE
+from unbraid.diva.estimator import DIVA
+from unbraid.rovae.estimator import ROVAE
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "auto", **custom: Any) -> ROVAE | DIVA:

@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING, Any
 from unbraid.data.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from unbraid.data.comparison_reader import read_comparisons
-    from unbraid.data.comparisons import Comparisons
-    from unbraid.data.grades import comparisons_from_grades
     from unbraid.data.ids import match_ids
     from unbraid.data.items import Items, as_items, read_items
-    from unbraid.data.labels import Labels, encode_domains, encode_labels, read_labels
+    from unbraid.data.labels.reader import Labels, encode_domains, encode_labels, read_labels
     from unbraid.data.preprocessing import Preprocessor
-    from unbraid.data.tables import Table, parse_numbers, read_table
-    from unbraid.data.votes import Votes, resolve_votes
-    from unbraid.data.writing import write_csv
+    from unbraid.data.tables.table import Table, parse_numbers, read_table
+    from unbraid.data.tables.writing import write_csv
+    from unbraid.data.votes.comparisons import Comparisons
+    from unbraid.data.votes.grades import comparisons_from_grades
+    from unbraid.data.votes.reader import read_comparisons
+    from unbraid.data.votes.resolved import Votes, resolve_votes
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
-    "comparison_reader": ("read_comparisons",),
-    "comparisons": ("Comparisons",),
-    "grades": ("comparisons_from_grades",),
+    "votes.reader": ("read_comparisons",),
+    "votes.comparisons": ("Comparisons",),
+    "votes.grades": ("comparisons_from_grades",),
     "ids": ("match_ids",),
     "items": ("Items", "as_items", "read_items"),
-    "labels": ("Labels", "encode_domains", "encode_labels", "read_labels"),
+    "labels.reader": ("Labels", "encode_domains", "encode_labels", "read_labels"),
     "preprocessing": ("Preprocessor",),
-    "tables": ("Table", "parse_numbers", "read_table"),
-    "votes": ("Votes", "resolve_votes"),
-    "writing": ("write_csv",),
+    "tables.table": ("Table", "parse_numbers", "read_table"),
+    "votes.resolved": ("Votes", "resolve_votes"),
+    "tables.writing": ("write_csv",),
 }
 _SUBMODULES = ("batches", "benchmarks", "noise")
 

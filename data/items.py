@@ -14,11 +14,11 @@ import pandas as pd
 from unbraid.data.archives import Files, enclosing_zip
 from unbraid.data.array_files import read_array
 from unbraid.data.errors import InputError, InputWarning
-from unbraid.data.feature_tables import Columns, FeatureTable, IdColumn
-from unbraid.data.features import FeatureItems, as_text, is_id_header
-from unbraid.data.image_decoding import SUFFIXES
-from unbraid.data.image_files import ImageFiles
-from unbraid.data.images import ImageArray
+from unbraid.data.features.items import FeatureItems, as_text, is_id_header
+from unbraid.data.features.reader import Columns, FeatureTable, IdColumn
+from unbraid.data.images.decoding import SUFFIXES
+from unbraid.data.images.files import ImageFiles
+from unbraid.data.images.items import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
 
 __all__ = ["Items", "as_items", "read_items"]

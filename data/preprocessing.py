@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError
-from unbraid.data.feature_format import FeatureFormat
-from unbraid.data.features import FeatureItems
-from unbraid.data.images import ImageFormat, ImageItems
+from unbraid.data.features.format import FeatureFormat
+from unbraid.data.features.items import FeatureItems
+from unbraid.data.images.items import ImageFormat, ImageItems
 from unbraid.data.item_base import Kind, Rows
 from unbraid.data.items import as_array, as_items
 

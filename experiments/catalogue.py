@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from unbraid import arguments
+from unbraid.base import arguments
 from unbraid.data.errors import InputError
 from unbraid.experiments import diva, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from unbraid import analysis
 from unbraid.data import benchmarks
 from unbraid.data.noise import flip_noise
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
 from unbraid.experiments.diva import figures
 from unbraid.experiments.diva.baselines import PlainClassifier
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 500, 3000, 0.3, 75
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from unbraid import arguments
+from unbraid.base import arguments
 from unbraid.experiments.speed_scaling import many_comparisons, many_images
 from unbraid.experiments.speed_steps import paper_networks, pyro_overhead, unlabelled_rows
 from unbraid.inference import choose_device, seeded

@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from unbraid.data.items import read_items
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
 from unbraid.experiments.speed_measures import Clock, comparison, in_fresh_process, in_turns, memory
 from unbraid.experiments.speed_steps import made_up_images, made_up_pairs
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 LEVEL = 1.2  # the largest ratio that counts as no growth
 

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from unbraid.data.batches import PairBatches, Store
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
 from unbraid.experiments import speed_by_hand
 from unbraid.experiments.speed_baseline import PlainDIVA
 from unbraid.experiments.speed_measures import Clock, comparison, in_fresh_process, in_turns, memory
 from unbraid.inference import Objective, Settings
 from unbraid.inference.loop import make_optimizer, make_stepper
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 Batch = dict[str, Any]
 Step = Callable[[], object]

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from unbraid.base.estimator import Estimator
 from unbraid.cli import main
-from unbraid.estimator import Estimator
 from unbraid.experiments.results_page import page
 
 ROOT = Path(__file__).parent.parent

@@ -15,7 +15,7 @@ from unbraid.data import InputError, Items, write_csv
 from unbraid.data.item_base import listed
 
 if TYPE_CHECKING:
-    from unbraid.diva import DIVA
+    from unbraid.diva.estimator import DIVA
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
 

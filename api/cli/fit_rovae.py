@@ -13,7 +13,7 @@ from unbraid.cli.training import Run, at_most, image_reader
 from unbraid.data import InputError, Items, write_csv
 
 if TYPE_CHECKING:
-    from unbraid.rovae import ROVAE
+    from unbraid.rovae.estimator import ROVAE
 
 _DRAWS, _EXPORTED_VOTES, _EXPORTED_ITEMS = 200, 5_000, 50_000  # these keep posterior.nc below 100 MB
 _SUGGESTIONS = 100
@@ -65,7 +65,7 @@ def _items(
 def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.DataFrame, given: int) -> None:
     from unbraid.analysis.containers import write_netcdf
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
-    from unbraid.rovae_training import usable
+    from unbraid.rovae.training import usable
 
     scores, held_out = ranker.scores(), ranker.held_out_
     used = usable(ranker.votes_, ties=ranker.trust_model == "mixture")

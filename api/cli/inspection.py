@@ -9,7 +9,7 @@ from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Table, read_labels, read_table
-from unbraid.data.comparison_columns import role_of
+from unbraid.data.votes.columns import role_of
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
 

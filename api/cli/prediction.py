@@ -14,8 +14,8 @@ from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Items, Preprocessor, write_csv
 
 if TYPE_CHECKING:
-    from unbraid.diva import DIVA
-    from unbraid.inputs import Inputs
+    from unbraid.base.inputs import Inputs
+    from unbraid.diva.estimator import DIVA
 
 
 def predict(

@@ -22,10 +22,10 @@ from unbraid.data import (
     read_table,
     resolve_votes,
 )
-from unbraid.data.features import FeatureItems
-from unbraid.data.image_decoding import SUFFIXES
+from unbraid.data.features.items import FeatureItems
+from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
-from unbraid.data.tables import header_key
+from unbraid.data.tables.table import header_key
 
 _NO_CLASS = "(no class)"
 

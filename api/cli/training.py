@@ -85,7 +85,7 @@ class Run:
         return len(header["progress"]["history"]) if header else 0
 
     def _save(self, estimator: Any) -> None:
-        from unbraid import storage
+        from unbraid.base import storage
 
         self.folder.remove_results()
         try:

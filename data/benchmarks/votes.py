@@ -125,7 +125,7 @@ def _fgnet(path: Path, size: int) -> Arrays:
 
 
 def _votes(path: Path, name: str, **columns: Any) -> pd.DataFrame:
-    from unbraid.data.comparison_reader import read_comparisons
+    from unbraid.data.votes.reader import read_comparisons
 
     return read_comparisons(_find(path, name), header=False, **columns).to_frame().drop(columns="tie")
 

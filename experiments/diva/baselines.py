@@ -12,7 +12,8 @@ from pyro import poutine
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
+from unbraid.diva.spec import DIVASpec
 from unbraid.guides import Classifier, DIVAGuide
 from unbraid.guides.smoothing import roughness
 from unbraid.inference import draws
@@ -71,13 +72,13 @@ class EmptyGuide(nn.Module):
 class PlainClassifier(DIVA):
     """DIVA's class encoder and class head, trained on the labels alone."""
 
-    def _adversary(self, layout: dict[str, Any]) -> nn.Module | None:
+    def _adversary(self, spec: DIVASpec) -> nn.Module | None:
         return None
 
-    def _build(self, layout: dict[str, Any]) -> tuple[Any, Any]:
-        _, guide = super()._build(layout)
-        penalty = {name: layout[name] for name in ("smoothing", "gamma") if name in layout}
-        model = ClassifierModel(guide.encoder_y, guide.classifier_y, self._adversary(layout), **penalty)
+    def _build(self, spec: DIVASpec) -> tuple[Any, Any]:
+        _, guide = super()._build(spec)
+        penalty = {"smoothing": spec.smoothing or 0.0, "gamma": spec.gamma or 0.0}
+        model = ClassifierModel(guide.encoder_y, guide.classifier_y, self._adversary(spec), **penalty)
         return model, EmptyGuide()
 
     def _train(self, chosen: Mapping[str, Any], batches: Any, weights: Callable, *rest: Any) -> None:  # type: ignore[override]
@@ -94,9 +95,9 @@ class PlainClassifier(DIVA):
 class AdversarialClassifier(PlainClassifier):
     """DA, the domain-adversarial network. `alpha_d` is epsilon: it scales only the reversed gradient."""
 
-    def _adversary(self, layout: dict[str, Any]) -> nn.Module:
-        width = 4 * layout["latent_dim"]
-        return nn.Sequential(nn.Linear(layout["latent_dim"], width), Classifier(width, layout["n_domains"]))
+    def _adversary(self, spec: DIVASpec) -> nn.Module:
+        width = 4 * spec.latent_dim
+        return nn.Sequential(nn.Linear(spec.latent_dim, width), Classifier(width, spec.n_domains))
 
 
 class SingleLatentModel(DIVAModel):

@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid import analysis
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
 
 _COLUMNS = 10
 

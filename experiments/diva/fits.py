@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from unbraid import analysis
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva import DIVA
+from unbraid.diva.estimator import DIVA
 from unbraid.experiments.diva import figures, splits
 from unbraid.experiments.diva.methods import architecture_for, fit, training_record
 from unbraid.experiments.protocol import Bench, Measures

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva import ARCHITECTURES, BATCH_SIZE, DIVA
+from unbraid.diva.estimator import ARCHITECTURES, BATCH_SIZE, DIVA
+from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.diva import baselines
 from unbraid.experiments.protocol import Bench, Measures
 
@@ -18,8 +19,7 @@ def architecture_for(data: str, budget: str) -> str:
 
 def library_defaults(architecture: str, shape: Sequence[int], rows: int) -> dict[str, Any]:
     """The settings that DIVA would choose for `rows` images of this shape."""
-    layout = {"shape": list(shape), "n_numeric": 0, "category_sizes": []}
-    return ARCHITECTURES[architecture].defaults(layout, rows, BATCH_SIZE)
+    return ARCHITECTURES[architecture].defaults(DIVASpec(shape=tuple(shape)), rows, BATCH_SIZE)
 
 
 def fit(

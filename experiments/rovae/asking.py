@@ -8,7 +8,7 @@ from unbraid.analysis.metrics import knn_r2
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae.factors import split_of
 from unbraid.experiments.tables import markdown, pivot
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 _FLIPPED = 0.1
 

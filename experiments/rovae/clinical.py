@@ -10,8 +10,8 @@ from scipy import stats
 from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 
-from unbraid import arguments
 from unbraid.analysis.metrics import knn_kappa, knn_r2
+from unbraid.base import arguments
 from unbraid.data import benchmarks
 from unbraid.data.errors import InputError
 from unbraid.data.noise import sample_pairs

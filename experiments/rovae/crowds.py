@@ -11,7 +11,7 @@ from unbraid.data import benchmarks
 from unbraid.data.errors import InputError
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.tables import by_measure, markdown
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 TRUST = {"mixture": "mixture", "ROVAE": "gaussian", "VOVAE": "none"}
 _LIBRARIES = ("choix", "crowd-kit BradleyTerry", "crowd-kit NoisyBradleyTerry")

@@ -11,7 +11,7 @@ from unbraid.data import benchmarks, noise
 from unbraid.data.benchmarks import FactorSet
 from unbraid.experiments.protocol import Bench, Measures, Run, recorded
 from unbraid.experiments.rovae import figures, methods
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 LOADERS = {"Yale": "yale", "cars": "cars", "UTKFace": "utkface", "chairs": "chairs"}
 PAIRS = 5000

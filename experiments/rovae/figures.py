@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from unbraid.analysis import plot_factor, plot_image_grid, plot_trust
 from unbraid.data.benchmarks import FactorSet
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 
 def embedding(ranker: ROVAE, column: int, held_out: FactorSet, path: Path, steps: int = 8) -> None:

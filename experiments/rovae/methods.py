@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from unbraid.analysis.metrics import mutual_information
-from unbraid.architectures import describe_x, rovae_defaults
 from unbraid.data.items import as_items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.experiments.protocol import Bench
 from unbraid.experiments.rovae import baselines
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
+from unbraid.rovae.spec import ROVAESpec, rovae_defaults
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ UNSUPERVISED = ("beta-VAE", "FactorVAE", "beta-TCVAE", "HCV")
 
 def fit(bench: Bench, method: str, weight: float, seed: int, X: Any, votes: Any, **arguments: Any) -> ROVAE:
     items = as_items(X)
-    alpha = rovae_defaults(describe_x(Preprocessor.fit(items)))["alpha"]
+    alpha = rovae_defaults(ROVAESpec().for_x(Preprocessor.fit(items)))["alpha"]
     arguments = METHODS[method].arguments(weight, alpha, len(items)) | arguments
     ranker = ROVAE(**bench.estimator_arguments(seed, **arguments))
     long = arguments.get("max_steps", 0) > 5000

@@ -10,7 +10,7 @@ from unbraid.data.noise import flip_noise, simulate_scanners
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae.factors import PAIRS, split_of
 from unbraid.experiments.tables import by_measure, markdown
-from unbraid.rovae import ROVAE
+from unbraid.rovae.estimator import ROVAE
 
 SEEN = np.array(["clean", "faded", "blurred", "grainy"])
 UNSEEN = ("dark", "worn")

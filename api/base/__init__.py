@@ -1,0 +1,1 @@
+"""The estimator that any model can subclass, its storage and its parts."""

@@ -1,0 +1,81 @@
+"""Draws from a fitted estimator, gathered for ArviZ."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from unbraid.analysis.containers import to_container
+from unbraid.base import arguments
+from unbraid.data.errors import InputError
+from unbraid.data.ids import match_ids
+
+if TYPE_CHECKING:
+    pass
+
+MAX_NUMBERS = 500_000_000  # in one variable: 2 GB
+_NUMBERS_AT_ONCE = 2_000_000
+_DIMS = {"items": "item", "rows": "item", "votes": "comparison", "annotators": "annotator"}
+
+
+class Collector:
+    """Fills one array for each variable, a batch of draws at a time."""
+
+    def __init__(self, draws: int, var_names: Sequence[str] | None, unless_named: Sequence[str] = ()) -> None:
+        self.draws, self.unless_named = arguments.whole("draws", draws), unless_named
+        self.var_names = [var_names] if isinstance(var_names, str) else var_names
+        self.groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        self.dims: dict[str, list[str]] = {}
+        self.offered: dict[str, None] = {}
+
+    def wants(self, name: str) -> bool:
+        self.offered[name] = None
+        return name not in self.unless_named if self.var_names is None else name in self.var_names
+
+    def batches(self, numbers_per_draw: int) -> list[slice]:
+        size = max(_NUMBERS_AT_ONCE // max(numbers_per_draw, 1), 1)
+        return [slice(start, min(start + size, self.draws)) for start in range(0, self.draws, size)]
+
+    def add(self, group: str, name: str, draws: slice, value: Tensor, dim: str | None) -> None:
+        if not self.wants(name):
+            return
+        if name not in self.groups[group]:
+            if self.draws * value[0].numel() > MAX_NUMBERS:
+                raise InputError(
+                    f"{self.draws:,} draws of {name!r} would be {self.draws * value[0].numel():,} numbers. "
+                    "Ask for fewer draws, rows or variables."
+                )
+            dtype = np.float32 if value.is_floating_point() else value.cpu().numpy().dtype
+            self.groups[group][name] = np.empty((self.draws, *value.shape[1:]), dtype)
+            self.dims[name] = ([dim] if dim else []) + [
+                f"{name}_dim_{i}" for i in range(value.dim() - 1 - bool(dim))
+            ]
+        self.groups[group][name][draws] = value.cpu().numpy()
+
+    def container(self, coords: dict[str, Any], model: str) -> Any:
+        for name in self.var_names or ():
+            arguments.one_of("var_names", name, self.offered)
+        return to_container(self.groups, self.dims, coords, {"model": model})
+
+
+def selection(name: str, wanted: Any, ids: Sequence[str] | None, n: int) -> np.ndarray:
+    """Positions from ids, positions, a mask or a slice; all `n` for None."""
+    if wanted is None or isinstance(wanted, slice):
+        return np.arange(n)[wanted or slice(None)]
+    wanted = np.atleast_1d(wanted)
+    if wanted.dtype.kind in "OU" and ids is not None:
+        return match_ids([str(item) for item in wanted], ids)
+    try:
+        positions = np.arange(n)[wanted]
+    except IndexError as error:
+        raise InputError(f"{name} must be positions below {n}, or a mask: {error}.") from None
+    if not len(positions):
+        raise InputError(f"{name} selects nothing. Leave it out to get all.")
+    return positions
+
+
+def dim_of(site: Any) -> str | None:
+    plates = [frame.name for frame in site["cond_indep_stack"] if frame.name != "draws"]
+    return _DIMS.get(plates[0], plates[0]) if plates else None

@@ -1,0 +1,49 @@
+"""What a model is built from: the sizes and choices that `fit` settles and `load` reads again."""
+
+import math
+from dataclasses import asdict, dataclass, fields, replace
+from typing import ClassVar, Self
+
+from unbraid.data.preprocessing import Preprocessor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """The form of `x`. A subclass adds its model's own fields, as JSON values.
+
+    A field that is None is not saved. A new field needs a default that builds what earlier
+    releases built, because their saved models lack it.
+    """
+
+    #: The fields that count the data, and may so change in a warm start.
+    counts: ClassVar[tuple[str, ...]] = ()
+
+    shape: tuple[int, ...] = ()
+    """Of one `x`: `(C, H, W)` for images, `(F,)` for features, and empty if items have no features."""
+    n_numeric: int = 0
+    category_sizes: tuple[int, ...] = ()
+
+    @property
+    def images(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def size(self) -> int:
+        """What the loss weights scale with: reconstruction is a sum over the numbers in `x`."""
+        return max(math.prod(self.shape), 100)
+
+    def for_x(self, x: Preprocessor) -> Self:
+        """This spec, for the rows that `x` makes."""
+        return replace(self, shape=tuple(x.shape), n_numeric=x.n_numeric, category_sizes=x.category_sizes)
+
+    def saved(self) -> dict[str, object]:
+        """The `layout` of `model.json`."""
+        values = {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+    @classmethod
+    def from_saved(cls, saved: dict) -> Self:
+        """The inverse of `saved`."""
+        if not saved or saved.keys() - {field.name for field in fields(cls)}:
+            raise KeyError("layout")
+        return cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()})  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""DIVA: a classifier for unseen domains."""

@@ -1,0 +1,396 @@
+"""The DIVA estimator."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+
+from unbraid.base import arguments, storage
+from unbraid.base.architectures import program
+from unbraid.base.arguments import by_id
+from unbraid.base.estimator import Estimator, Folder
+from unbraid.base.warm_starts import still_held_out
+from unbraid.data.augment import augmentations
+from unbraid.data.batches import RowBatches, Store, to_device
+from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.items import as_items
+from unbraid.data.labels.reader import encode_domains, encode_labels
+from unbraid.diva import export
+from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
+from unbraid.diva.spec import COMPACT, DIVASpec
+from unbraid.guides import DIVAGuide, SmoothedDIVAGuide
+from unbraid.inference import draws, warm_up
+from unbraid.models import DIVAModel
+
+ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
+BATCH_SIZE = 100
+_DEFAULTS: dict[str, Any] = {
+    "beta": 1.0,
+    "class_prior": "labelled",
+    "smoothing": 0.0,
+    "validation_fraction": 0.0,
+}
+
+
+class DIVA(ClassifierMixin, Estimator):
+    """A classifier for unseen domains that also learns from unlabelled rows (Ilse et al. 2019).
+
+    An argument left at None takes the default of the architecture, and weights then scale with
+    the size of `x`. `weights_` and `settings_` show what a fit used.
+
+    Args:
+        architecture: "compact", "paper-mnist" or "paper-malaria".
+        alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
+        gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
+        beta: Weight of the KL terms (Eq. 1), reached after `warmup_steps`.
+        smoothing: Adds a penalty, not in the paper, on how far q(y | x) moves when each number of `x`
+            is nudged by about this much. It gets more out of unlabelled rows, and weighs `gamma`.
+        class_prior: p(y) for unlabelled rows: "labelled" (the labelled rows' frequencies),
+            "uniform", a dict by class, or a list in the order of `classes_`.
+        latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
+        augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
+            batch, or a list of these.
+        validation_fraction: Share of the labelled rows to hold out, marked in `held_out_`.
+        patience: Stop after this many validation checks without a gain, and keep the best weights.
+        backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
+            the images it sees. Its frozen features take the place of `x`.
+        parts: Replacements by name, such as `{"prior_x": my_prior}`.
+        model, guide: Subclasses of `DIVAModel` and `DIVAGuide`, or with `smoothing` of `SmoothedDIVAGuide`.
+        warm_start: Let `fit` go on from `model_` and `guide_`.
+        compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
+    """
+
+    _spec_type = DIVASpec
+    spec_: DIVASpec
+    classes_: np.ndarray
+    domains_: np.ndarray
+    held_out_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        architecture: str = "compact",
+        alpha_d: float | None = None,
+        alpha_y: float | None = None,
+        gamma: float | None = None,
+        beta: float | None = None,
+        warmup_steps: int | None = None,
+        smoothing: float = 0.0,
+        class_prior: str | Sequence[float] | Mapping[Any, float] = "labelled",
+        latent_dim: int | None = None,
+        max_steps: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        augment: Any = None,
+        validation_fraction: float | None = None,
+        patience: int | None = None,
+        backbone: Folder | None = None,
+        backbone_size: int = 224,
+        parts: Mapping[str, Any] | None = None,
+        model: type[DIVAModel] | None = None,
+        guide: type[DIVAGuide] | None = None,
+        warm_start: bool = False,
+        device: str | torch.device = "auto",
+        compile: bool = False,
+        bfloat16: bool = False,
+        random_state: Any = None,
+        progress: bool = True,
+    ) -> None:
+        self.architecture, self.latent_dim, self.class_prior = architecture, latent_dim, class_prior
+        self.alpha_d, self.alpha_y, self.gamma, self.beta = alpha_d, alpha_y, gamma, beta
+        self.warmup_steps, self.max_steps, self.batch_size = warmup_steps, max_steps, batch_size
+        self.learning_rate, self.weight_decay, self.augment = learning_rate, weight_decay, augment
+        self.smoothing, self.validation_fraction, self.patience = smoothing, validation_fraction, patience
+        self.backbone, self.backbone_size = backbone, backbone_size
+        self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
+        self.device, self.compile, self.bfloat16 = device, compile, bfloat16
+        self.random_state, self.progress = random_state, progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        domains: Any = None,
+        *,
+        checkpoint: Folder | None = None,
+        checkpoint_every: int = 100,
+    ) -> Self:
+        """Learn from items `X`, their classes `y` (None, NaN or -1 where unknown) and their domains.
+
+        With `checkpoint`, progress is written to that file, and a fit that finds it goes on from there.
+        """
+        with self._fitting(checkpoint):
+            architecture = ARCHITECTURES[arguments.one_of("architecture", self.architecture, ARCHITECTURES)]
+            items = as_items(X)
+            y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
+            classes, d = self._learn_vocabularies(y, domains, len(items))
+            rows = self._learn_inputs(items, X, y=y, domains=domains)
+            spec = DIVASpec().for_x(self._known_inputs().preprocessor)
+            size = BATCH_SIZE if self.batch_size is None else arguments.whole("batch_size", self.batch_size)
+            chosen = self._settings(_DEFAULTS | architecture.defaults(spec, len(rows), size))
+
+            held = arguments.fraction("validation_fraction", chosen["validation_fraction"])
+            if self._continuing and held:
+                same_rows = len(self.held_out_) == len(d)
+                self.held_out_ = still_held_out(self.held_out_ & (classes >= 0) if same_rows else np.zeros(0))
+            else:
+                self.held_out_ = _hold_out(classes, d, held, self.seed_)
+            training, validation = np.flatnonzero(~self.held_out_), np.flatnonzero(self.held_out_)
+            self.weights_ = _weights(chosen, len(training) / (classes[training] >= 0).sum())
+            spec = replace(
+                spec,
+                architecture=self.architecture,
+                latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
+                n_domains=len(self.domains_),
+                class_probs=tuple(
+                    _class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training])
+                ),
+            )
+            if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
+                spec = replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
+            self._assemble(spec, keep=self._continuing)
+
+            steps = arguments.whole("max_steps", chosen["max_steps"], least=0)
+            warmup = arguments.whole("warmup_steps", chosen.get("warmup_steps", steps // 5), least=0)
+
+            def weights(step: int) -> dict[str, float]:
+                beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
+                return self.weights_ | {"beta": beta}
+
+            def accuracy() -> float:
+                predicted = self._map(self._class_chances, rows, validation)["y"].argmax(1)
+                return float(np.mean(predicted == classes[validation]))
+
+            augment = augmentations(chosen["augment"])
+            store = Store(rows, self.device_, augment if len(rows.shape) == 4 else ())
+            batches = RowBatches(store, classes, d, training, size, self.seed_)
+            validate = accuracy if len(validation) else None
+            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, [rows, classes, d])
+            self.validation_score_ = validate() if validate else None
+            self._training = items, classes, d
+        return self
+
+    def _learn_vocabularies(self, y: Any, domains: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+        classes, class_names = encode_labels(y, n) if y is not None else (np.full(n, -1), [])
+        if len(class_names) < 2:
+            found = f"only the class {class_names[0]!r}" if class_names else "no labelled row"
+            raise InputError(f"y has {found}. Label some rows of at least two classes.")
+        d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
+        if self._continuing and (class_names, domain_names) != (
+            self.classes_.tolist(),
+            self.domains_.tolist(),
+        ):
+            raise InputError(
+                "warm_start=True needs the classes and domains of the last fit. Set it to False."
+            )
+        self.classes_, self.domains_ = _as_vector(class_names), _as_vector(domain_names)
+        return classes, d
+
+    def _build(self, spec: DIVASpec) -> tuple[Any, Any]:
+        smoothed = spec.smoothing is not None
+        if isinstance(self.guide, type) and issubclass(self.guide, SmoothedDIVAGuide) != smoothed:
+            raise InputError("With smoothing above 0, and only then, give a subclass of SmoothedDIVAGuide.")
+        guide = program("guide", self.guide, SmoothedDIVAGuide if smoothed else DIVAGuide)
+        if smoothed:
+            guide = partial(guide, radius=spec.smoothing, weight=spec.gamma)
+        model = program("model", self.model, DIVAModel)
+        return ARCHITECTURES[spec.architecture].build(spec, model, guide)
+
+    def _posteriors(self, x: Tensor) -> dict[str, Any]:
+        return draws.sites(self.guide_.latents, x)
+
+    def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
+        if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
+            z_y = draws.mean(self.guide_.encoder_y(x))
+        else:
+            z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
+        return {"y": self.guide_.classifier_y(z_y).probs}
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
+        self._check_fitted()
+        chances = self._map(self._class_chances, self._rows(X))["y"].astype(float)
+        return chances / chances.sum(1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy on the rows of `X` that `y` labels."""
+        items = as_items(X)
+        predicted = self.predict_proba(items).argmax(1)
+        codes, names = self._label_codes(by_id(y, X, items.ids, "y"), len(predicted))
+        known = {name: position for position, name in enumerate(self.classes_.tolist())}
+        if not names:
+            raise InputError("y has no labelled row, so there is nothing to score.")
+        if unseen := [name for name in names if name not in known]:
+            message = f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        right = np.array([known.get(name, -1) for name in names])[codes] == predicted
+        weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
+        return float(np.average(right[codes >= 0], weights=weights))
+
+    def _label_codes(self, y: Any, n: int) -> tuple[np.ndarray, list[Any]]:
+        """Like `encode_labels`, but whether -1 is a class was settled in `fit`."""
+        codes, names = encode_labels(y, n)
+        if -1 in self.classes_.tolist() and -1 not in names:
+            minus = np.array([label == -1 for label in np.asarray(y, dtype=object).ravel()], dtype=bool)
+            return (np.where(minus, len(names), codes), [*names, -1]) if minus.any() else (codes, names)
+        if -1 in names and -1 not in self.classes_.tolist():  # only -1 and 1 occur in this y
+            return np.maximum(codes - 1, -1), names[1:]
+        return codes, names
+
+    def _indices(self, name: str, values: Any, vocabulary: np.ndarray, n: int) -> Tensor:
+        """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
+        several = isinstance(values, list | np.ndarray | pd.Series | Tensor | range)
+        values = (values.tolist() if hasattr(values, "tolist") else list(values)) if several else [values] * n
+        if len(values) != n:
+            raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
+        return to_device(arguments.positions_in(name, values, vocabulary.tolist()), self.device_)
+
+    def sample(
+        self, n: int = 1, *, y: Any = None, domain: Any = None, noise: bool = False, random_state: Any = None
+    ) -> Any:
+        """Generate `n` items from the priors, of the class and domain given or of random ones.
+
+        The result is the likelihood's mean, or with `noise` a draw from it.
+        """
+        self._check_fitted()
+        n = arguments.whole("n", n)
+
+        def prior() -> dict[str, Tensor]:
+            d = torch.randint(len(self.domains_), (n,), device=self.device_)
+            classes = self.model_.prior_class().sample((n,))
+            d = d if domain is None else self._indices("domain", domain, self.domains_, n)
+            return self.model_.latents(d, classes if y is None else self._indices("y", y, self.classes_, n))
+
+        return self._sample(n, prior, noise, random_state)
+
+    def swap(self, X: Any, *, y: Any = None, domain: Any = None) -> Any:
+        """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
+        latents: dict[str, Any] = self.encode(X)
+        n = len(latents["z_y"])
+        with self._reading():
+            if y is not None:
+                latents["z_y"] = draws.mean(self.model_.prior_y(self._indices("y", y, self.classes_, n)))
+            if domain is not None:
+                latents["z_d"] = draws.mean(
+                    self.model_.prior_d(self._indices("domain", domain, self.domains_, n))
+                )
+        return self.decode(latents)
+
+    def batch(self, X: Any, y: Any = None, domains: Any = None) -> dict[str, Any]:
+        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
+        self._check_fitted()
+        items = as_items(X)
+        rows = self._rows(items)
+        n = len(rows)
+        if domains is None and len(self.domains_) > 1:
+            raise InputError("The model needs each row's domain. Pass domains=.")
+        domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
+        batch = {
+            "x": to_device(rows[:], self.device_),
+            "d": self._indices("domains", domains, self.domains_, n),
+        }
+        if y is not None:
+            codes, names = self._label_codes(by_id(y, X, items.ids, "y"), n)
+            classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
+            batch["y"] = to_device(classes, self.device_)
+            if (classes < 0).any():
+                batch["labelled"] = batch["y"] >= 0
+        return batch | self.weights_
+
+    def to_arviz(
+        self, draws: int = 1000, *, X: Any = None, var_names: Sequence[str] | None = None, rows: Any = None,
+        random_state: Any = 0,
+    ) -> Any:  # fmt: skip
+        """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
+
+        They are for the training items or for `X`, which a loaded model needs. `var_names` and
+        `rows` (ids or positions) limit them.
+        """
+        self._check_fitted()
+        return export.diva(self, draws, X, var_names, rows, random_state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_training"}
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        names = {
+            "classes": storage.labels_to_json(self.classes_),
+            "domains": storage.labels_to_json(self.domains_),
+        }
+        return names | {"validation_score": self.validation_score_}, {"held_out": self.held_out_}
+
+    def _set_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.classes_, self.domains_ = (
+            _as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
+        )
+        self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
+
+
+def _as_vector(names: list[Any]) -> np.ndarray:
+    """An array of the names, of a plain type if they all share one."""
+    if len({type(name) for name in names}) == 1 and type(names[0]) in (bool, int, float, str):
+        return np.array(names)
+    return np.fromiter(names, dtype=object, count=len(names))
+
+
+def _hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Mark `fraction` of the labelled rows of each class in each domain, but never the last of one."""
+    held_out, random = np.zeros(len(d), bool), np.random.default_rng([seed, 7])
+    if fraction == 0:
+        return held_out
+    owed = 0.5  # rounding is carried from group to group, so that many small groups still give some rows
+    for (label, _), rows in pd.DataFrame({"y": classes, "d": d}).groupby(["y", "d"]).indices.items():
+        if label >= 0 and len(rows) > 1:
+            owed += fraction * len(rows)
+            count = min(int(owed), len(rows) - 1)
+            held_out[random.permutation(rows)[:count]] = True
+            owed -= count
+    if not held_out.any():
+        raise InputError(
+            f"validation_fraction={fraction} holds out no labelled row. Raise it, or set it to 0."
+        )
+    return held_out
+
+
+def _weights(chosen: Mapping[str, Any], rows_per_label: float) -> dict[str, float]:
+    alpha_y = chosen.get(
+        "alpha_y", arguments.positive("gamma", chosen["gamma"]) * float(rows_per_label)
+    )  # Eq. 5
+    return {
+        "alpha_d": arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True),
+        "alpha_y": arguments.positive("alpha_y", alpha_y, or_zero=True),
+        "beta": arguments.positive("beta", chosen["beta"]),
+    }
+
+
+def _class_probs(prior: Any, names: list[Any], classes: np.ndarray) -> list[float]:
+    if isinstance(prior, str):
+        counts = np.bincount(classes[classes >= 0], minlength=len(names))
+        uniform = arguments.one_of("class_prior", prior, ("labelled", "uniform")) == "uniform"
+        return [1 / len(names)] * len(names) if uniform else (counts / counts.sum()).tolist()
+    by_name = isinstance(prior, Mapping | pd.Series)
+    if (
+        not hasattr(prior, "__len__")
+        or len(prior) != len(names)
+        or (by_name and set(prior.keys()) != set(names))
+    ):
+        raise InputError(f"class_prior must give one probability for each of the classes {names}.")
+    probs = [
+        arguments.positive("class_prior", p) for p in ([prior[name] for name in names] if by_name else prior)
+    ]
+    if abs(sum(probs) - 1) > 0.01:
+        raise InputError(f"class_prior adds up to {sum(probs):g}. Give probabilities that add up to 1.")
+    return [p / sum(probs) for p in probs]

@@ -1,0 +1,87 @@
+"""The networks and settings of the DIVA paper's two experiments (its Sections 5.1 and 5.2)."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from unbraid import guides, models, networks
+from unbraid.data.errors import InputError
+from unbraid.diva.spec import Architecture, DIVASpec
+
+Factory = Callable[[], nn.Module]
+
+
+def _require_shape(name: str, spec: DIVASpec, channels: int, side: int) -> None:
+    shape = tuple(spec.shape)
+    if shape != (channels, side, side):
+        found = (
+            f"images of {shape[1]}x{shape[2]} with {shape[0]} channel{'s' * (shape[0] > 1)}"
+            if len(shape) == 3
+            else f"{shape[0]} features, from a table or a backbone"
+        )
+        raise InputError(
+            f"architecture={name!r} takes {'grey' if channels == 1 else 'RGB'} images of {side}x{side}, "
+            f"but got {found}. Use architecture='compact', or read image files with "
+            f"read_items(path, size={side}, channels={channels})."
+        )
+
+
+def _schedule(epoch: int) -> dict[str, Any]:
+    """What the experiments share: plain Adam for 500 epochs of `epoch` steps, beta rising over 100."""
+    return {
+        "latent_dim": 64, "learning_rate": 1e-3, "one_cycle": False, "weight_decay": 0.0,
+        "max_steps": 500 * epoch, "warmup_steps": 100 * epoch, "warmup_stair": epoch,
+    }  # fmt: skip
+
+
+def _mnist_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+    _require_shape("paper-mnist", spec, channels=1, side=28)
+    return _schedule(math.ceil(n_rows / batch_size)) | {"gamma": 3500.0, "alpha_d": 2000.0, "augment": False}
+
+
+def _malaria_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+    _require_shape("paper-malaria", spec, channels=3, side=64)
+    epoch = math.ceil((n_rows - n_rows // 5) / batch_size)
+    return _schedule(epoch) | {
+        "gamma": 75_000.0, "alpha_d": 100_000.0, "augment": "turn",
+        "validation_fraction": 0.2, "validate_every": epoch, "patience": 100,
+    }  # fmt: skip
+
+
+def _build(
+    features: Factory, decoder: Factory, likelihood: Factory, activation: Factory,
+    spec: DIVASpec, model: Any, guide: Any,
+) -> tuple[nn.Module, nn.Module]:  # fmt: skip
+    dim, n_domains, class_probs = spec.latent_dim, spec.n_domains, spec.class_probs
+    story = model(decoder(), likelihood(), n_domains, class_probs, dim)
+    for name, n in (("prior_d", n_domains), ("prior_y", len(class_probs))):
+        if type(getattr(story, name)) is models.ConditionalPrior:  # a subclass's own prior stays
+            setattr(
+                story, name, models.ConditionalPrior(n, dim, networks.prior_network(n, dim, activation()))
+            )
+    return story, guide(
+        encoder_d=guides.Encoder(features(), dim, offset=0.0),
+        encoder_x=guides.Encoder(features(), dim, offset=0.0),
+        encoder_y=guides.Encoder(features(), dim, offset=0.0),
+        classifier_d=guides.Classifier(dim, n_domains, activation()),
+        classifier_y=guides.Classifier(dim, len(class_probs), activation()),
+    )
+
+
+PAPER_MNIST = Architecture(
+    _mnist_defaults,
+    partial(_build, networks.MNISTFeatures, networks.MNISTDecoder, models.CategoricalLikelihood, nn.ReLU),
+)
+PAPER_MALARIA = Architecture(
+    _malaria_defaults,
+    partial(
+        _build,
+        networks.MalariaFeatures,
+        networks.MalariaDecoder,
+        models.LogisticMixtureLikelihood,
+        nn.LeakyReLU,
+    ),
+)

@@ -1,0 +1,59 @@
+"""What a DIVA is built from, and the settings that suit its data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from unbraid import guides, networks
+from unbraid.base.architectures import features, observation
+from unbraid.base.spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class DIVASpec(Spec):
+    """The sizes and choices of one DIVA."""
+
+    counts = ("class_probs",)
+
+    architecture: str = "compact"
+    latent_dim: int = 32
+    n_domains: int = 1
+    class_probs: tuple[float, ...] = ()
+    smoothing: float | None = None
+    gamma: float | None = None
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """One choice of DIVA's `architecture`.
+
+    `defaults(spec, n_rows, batch_size)` gives the settings for arguments left at None, and
+    refuses an `x` that the networks cannot take. `build(spec, model, guide)` makes instances of
+    the two classes.
+    """
+
+    defaults: Callable[[DIVASpec, int, int], dict[str, Any]]
+    build: Callable[[DIVASpec, Any, Any], tuple[nn.Module, nn.Module]]
+
+
+def _compact_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+    return {
+        "gamma": 1.6 * spec.size, "alpha_d": 0.25 * spec.size, "latent_dim": 32, "augment": True,
+        "max_steps": 1000, "learning_rate": 1e-2, "weight_decay": 0.2,
+    }  # fmt: skip
+
+
+def _build_compact(spec: DIVASpec, model: Any, guide: Any) -> tuple[nn.Module, nn.Module]:
+    dim, n_domains, class_probs = spec.latent_dim, spec.n_domains, spec.class_probs
+    return model(*observation(spec), n_domains, class_probs, dim), guide(
+        encoder_d=guides.Encoder(features(spec, networks.ThumbnailFeatures), dim),
+        encoder_x=guides.Encoder(features(spec, networks.ThumbnailFeatures), dim),
+        encoder_y=guides.Encoder(features(spec, networks.PatternFeatures), dim),
+        classifier_d=guides.Classifier(dim, n_domains),
+        classifier_y=guides.Classifier(dim, len(class_probs)),
+    )
+
+
+COMPACT = Architecture(_compact_defaults, _build_compact)

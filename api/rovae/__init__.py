@@ -1,0 +1,1 @@
+"""ROVAE: a score from noisy pairwise comparisons."""

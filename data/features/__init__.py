@@ -1,0 +1,1 @@
+"""Rows of features as items."""

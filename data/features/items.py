@@ -1,0 +1,132 @@
+"""Rows of features as items, and which of their columns hold numbers."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError
+from unbraid.data.item_base import Items, listed
+from unbraid.data.tables.files import cell_text
+from unbraid.data.tables.numbers import MISSING
+
+_MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories: no treatment, a negative test
+_LIKE_A_NUMBER = r"[<>≤≥~$€£+−-]*\s*[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
+_ID_HEADERS = re.compile(
+    r"id|uid|uuid|identifier|item|name|file|path|image|(file|item|image|sample)[ _.-]?(name|path)"
+    r"|(item|image|sample|subject|patient|record|row|case)id|unnamed: 0"
+)
+
+
+class FeatureItems(Items):
+    """Rows of a DataFrame or an array. `columns` names the features; other columns are kept aside.
+
+    Columns are converted on request, since only a fitted model knows which it needs, and as what type.
+    `named` is False for an array, whose columns count by position.
+    """
+
+    kind = "features"
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        ids: Sequence[str],
+        name: str,
+        columns: Sequence[str],
+        *,
+        categorical: Sequence[str] = (),
+        named: bool = True,
+    ) -> None:
+        super().__init__(ids, name)
+        self._frame = frame
+        self._categorical = set(categorical)
+        self.columns = list(columns)
+        self.all_columns: list[str] = list(frame.columns)
+        self.named = named
+
+    def describe(self) -> str:
+        numeric = [column for column in self.columns if self.is_numeric(column)]
+        text = [column for column in self.columns if column not in numeric]
+        unused = [column for column in self.all_columns if column not in self.columns]
+        missing = sum(int(np.isnan(self.numbers(column)).sum()) for column in numeric)
+        missing += sum(int((self.texts(column) == "").sum()) for column in text)
+        lines = [f"{len(self):,} rows from {self.name}, with {missing:,} missing cells.", self._about_ids()]
+        groups = {"Numeric features": numeric, "Text features": text, "Not features": unused}
+        lines += [f"{title} ({len(names)}): {listed(names, 30)}" for title, names in groups.items() if names]
+        return "\n".join(lines)
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
+        cells = self._frame[column]
+        if column in self._categorical or isinstance(cells.dtype, pd.CategoricalDtype):
+            return False
+        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
+            return True
+        if cells.dtype.kind in "mMc":
+            raise InputError(
+                f"{self.name}: column {column!r} holds {cells.dtype} values. "
+                "Turn them into real numbers, such as days since a start, or leave the column out."
+            )
+        texts = _as_texts(cells)
+        filled = pd.Series(texts[texts != ""], dtype=object)
+        return filled.empty or bool(filled.str.fullmatch(_LIKE_A_NUMBER).mean() >= 0.5)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as float64, with NaN for missing cells."""
+        values = self._all_numbers(column)[self.positions]
+        if np.isinf(values).any():
+            row = self.positions[np.isinf(values).argmax()]
+            raise InputError(
+                f"{self._where(row)}: column {column!r} is infinite. Give a finite value, or mark it missing."
+            )
+        return values
+
+    def texts(self, column: str) -> np.ndarray:
+        """A column as stripped strings, with "" for missing cells."""
+        return _as_texts(self._frame[column].iloc[self.positions])
+
+    def _all_numbers(self, column: str) -> np.ndarray:
+        cells = self._frame[column]
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy(dtype=float, na_value=np.nan)
+        texts = _as_texts(cells.map(lambda cell: int(cell) if isinstance(cell, bool | np.bool_) else cell))
+        values = np.asarray(pd.to_numeric(texts, errors="coerce"), dtype=float)
+        bad = np.isnan(values) & (texts != "")
+        if bad.any():
+            raise InputError(
+                f"{self._where(int(bad.argmax()))}: {texts[bad.argmax()]!r} in column {column!r} is not a "
+                "number. Correct it, or give the column the dtype 'category' if it holds categories."
+            )
+        return values
+
+    def _where(self, row: int) -> str:
+        return f"{self.name}, row {row}"
+
+    def _about_ids(self) -> str:
+        return f"Ids: {listed(self.ids, 3)}"
+
+
+def is_id_header(header: str) -> bool:
+    """Whether a header announces ids: `id`, `file name`, `patient_id`, `sampleID` and the like."""
+    by_suffix = re.search(r"[ _.-][iI][dD]$|[a-z]I[dD]$|^[iI][dD][ _.-]", header)
+    return bool(by_suffix or _ID_HEADERS.fullmatch(header.casefold()))
+
+
+def as_text(value: object) -> str:
+    """A value as stripped text. 3.0 is "3", since pandas turns integers beside a gap into floats."""
+    return unicodedata.normalize("NFC", cell_text(value).strip())
+
+
+def _as_texts(cells: pd.Series) -> np.ndarray:
+    try:
+        codes, levels = pd.factorize(cells)
+    except TypeError:
+        raise InputError(
+            f"Column {cells.name!r} holds lists or arrays. Give each value a column of its own."
+        ) from None
+    texts = ["" if text.casefold() in _MISSING_TEXT else text for text in map(as_text, levels)]
+    return np.array([*texts, ""], dtype=object)[codes]  # the code of a missing cell is -1

@@ -1,0 +1,165 @@
+"""The images of a folder or zip as items."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from unbraid.data.archives import Files
+from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.images.cache import Entry, ImageCache
+from unbraid.data.images.decoding import SUFFIXES
+from unbraid.data.images.items import (
+    MAX_16_BIT,
+    ImageFormat,
+    ImageItems,
+    fitted_white,
+    in_words,
+    to_unit_range,
+    white_level,
+)
+from unbraid.data.item_base import Rows, listed
+
+DEFAULT_SIDE = 64
+MAX_SIDE = 4096
+_UNSUPPORTED = (".heic", ".heif", ".avif", ".dcm", ".nii", ".nii.gz", ".svg", ".jp2", ".dng", ".cr2", ".nef")
+
+
+class ImageFiles(ImageItems):
+    """Image files, decoded to one shape. `skipped` maps each unreadable file that was left out to why."""
+
+    def __init__(
+        self, path: Path, size: int | tuple[int, int] | None, channels: int | None, skip_unreadable: bool
+    ) -> None:
+        wanted = _checked_size(size)
+        if channels not in (None, 1, 3):
+            raise InputError(f"channels is {channels!r}. Give 1 for grey or 3 for colour.")
+        with Files(path) as files:
+            self._path, self._root = files.path, files.root
+            self._names = _image_names(files)
+            self._others = len(files.names) - len(self._names)
+            super().__init__(self._names, str(path))
+            cache = ImageCache(files, self._names)
+            entry = cache.headers()
+            self._check(entry.problems, skip_unreadable)
+            self._headers = np.array(entry.arrays["headers"])
+            readable = self._headers[self._headers[:, 0] > 0]
+            height, width = wanted or _default_size(readable[:, :2])
+            self.shape = (int(channels or readable[:, 2].max()), height, width)
+            self._decoded = {self.shape: cache.pixels(self.shape, self._any_deep())}
+        self.skipped = self._decoded[self.shape].problems | entry.problems
+        self._check(self.skipped, skip_unreadable)
+        if self.skipped:
+            self.positions = np.flatnonzero([name not in self.skipped for name in self._names])
+            self.ids = [self._names[position] for position in self.positions]
+            message = (
+                f"{self.name}: skipped {len(self.skipped):,} unreadable: {listed(list(self.skipped), 5)}."
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
+
+    @property
+    def paths(self) -> list[str]:
+        return [str(self._root / name) for name in self.ids]
+
+    def describe(self) -> str:
+        lines = [f"{len(self):,} images from {self.name}: {in_words(self.shape)}."]
+        sizes = np.unique(self._headers[self.positions, :2], axis=0)
+        if (sizes != self.shape[1:]).any():
+            ordered = [f"{height}x{width}" for height, width in sorted(sizes.tolist(), key=np.prod)]
+            origin = f"{len(sizes):,} sizes, {ordered[0]} to {ordered[-1]}" if ordered[1:] else ordered[0]
+            lines.append(f"Scaled from {origin}. The option size chooses another size.")
+        if white := self.learn_format().white:
+            lines.append(f"16-bit files hold {white.bit_length()}-bit values: {white} is white.")
+        if self.skipped:
+            lines.append(f"Skipped as unreadable ({len(self.skipped):,}): {listed(list(self.skipped), 5)}")
+        if self._others:
+            lines.append(f"Other files, not read: {self._others:,}")
+        return "\n".join([*lines, f"Ids: {listed(self.ids, 3)}"])
+
+    def learn_format(self) -> ImageFormat:
+        peak = self._peak()
+        layout = "NHW" if self.shape[0] == 1 else "NHWC"
+        return ImageFormat(self.shape, layout, None if peak is None else white_level(peak))
+
+    def rows(self, fitted: ImageFormat) -> Rows:
+        if fitted.shape not in self._decoded:
+            self._decoded[fitted.shape] = self._decode_again(fitted.shape)
+        pixels = self._decoded[fitted.shape].arrays["pixels"]
+        bits = self._headers[self.positions, 3]
+        whites = np.where(bits == 8, 255, MAX_16_BIT).astype(np.float32)
+        if (peak := self._peak()) is not None:
+            whites[bits == 16] = fitted_white(fitted, peak, self.name)
+
+        def read(index: np.ndarray) -> np.ndarray:
+            return to_unit_range(pixels[self.positions[index]], whites[index, None, None, None])
+
+        return Rows((len(self), *fitted.shape), read)
+
+    def _decode_again(self, shape: tuple[int, int, int]) -> Entry:
+        """From the original files, since scaling the cache would blur twice."""
+        if shape[0] not in (1, 3):
+            raise InputError(
+                f"The model was fitted on {shape[0]} channels, but image files give 1 or 3. Pass an array."
+            )
+        with Files(self._path) as files:
+            if _image_names(files) == self._names:
+                cache = ImageCache(files, self._names)
+                if np.array_equal(cache.headers().arrays["headers"], self._headers):
+                    entry = cache.pixels(shape, self._any_deep())
+                    if entry.problems.keys() <= self.skipped.keys():
+                        return entry
+        raise InputError(f"The images in {self.name} have changed since they were read. Read them again.")
+
+    def _any_deep(self) -> bool:
+        return bool((self._headers[:, 3] > 8).any())
+
+    def _peak(self) -> int | None:
+        """The brightest value in the 16-bit files, if there are any."""
+        deep = self.positions[self._headers[self.positions, 3] == 16]
+        return int(self._decoded[self.shape].arrays["peaks"][deep].max()) if deep.size else None
+
+    def _check(self, problems: dict[str, str], skip_unreadable: bool) -> None:
+        some_left = len(problems) < len(self._names)
+        if problems and not (skip_unreadable and some_left):
+            name, *others = sorted(problems)
+            also = f" Also unreadable: {listed(others, 3)}." if others else ""
+            option = ", or pass skip_unreadable=True" if some_left else ""
+            raise InputError(
+                f"{self._root / name} cannot be read: {problems[name]}.{also} Replace or remove it{option}."
+            )
+
+
+def _image_names(files: Files) -> list[str]:
+    names = [name for name in files.names if name.lower().endswith(SUFFIXES)]
+    if not names:
+        found = f"It holds {listed(files.names, 3)}" if files.names else "It is empty"
+        raise InputError(
+            f"{files.path} has no PNG, JPEG, TIFF, BMP or PGM images. {found}. "
+            "Give a folder of images, or the table or array file itself."
+        )
+    if unsupported := [name for name in files.names if name.lower().endswith(_UNSUPPORTED)]:
+        message = (
+            f"{files.path}: left out {len(unsupported):,} image(s) in a format that is not read "
+            f"({listed(unsupported, 3)}). Convert them to PNG."
+        )
+        warnings.warn(message, InputWarning, stacklevel=4)
+    return names
+
+
+def _checked_size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = np.repeat(size, 2) if np.ndim(size) == 0 else np.asarray(size)
+    if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1 or sides.max() > MAX_SIDE:
+        raise InputError(f"size is {size!r}. Give a side, or (height, width), from 1 to {MAX_SIDE} pixels.")
+    return int(sides[0]), int(sides[1])
+
+
+def _default_size(sizes: np.ndarray) -> tuple[int, int]:
+    """The images' own size if they share a small one, else their median proportions at `DEFAULT_SIDE`."""
+    if (sizes == sizes[0]).all() and sizes.max() <= DEFAULT_SIDE:
+        return int(sizes[0, 0]), int(sizes[0, 1])
+    ratio = float(np.exp(np.median(np.log(sizes[:, 0] / sizes[:, 1]))))
+    return max(1, round(DEFAULT_SIDE * min(ratio, 1))), max(1, round(DEFAULT_SIDE / max(ratio, 1)))

@@ -1,0 +1,292 @@
+"""Classes and domains from a table or from a tree of folders."""
+
+import os
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.archives import Files, enclosing_zip
+from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.ids import IMAGE_EXTENSION, match_ids
+from unbraid.data.labels.codes import encode_domains, encode_labels
+from unbraid.data.tables.spellings import warn_of_spellings
+from unbraid.data.tables.table import UNNAMED, Table, TableSource, header_key, read_table
+
+__all__ = ["Labels", "encode_domains", "encode_labels", "read_labels"]
+
+# For each role, the plainest headers first.
+_HEADERS = {
+    "id": ("id|(item|image|img|file|photo)_?(id|name|path|file)?|path", r"name|(sample|cell|row)(_?id)?"),
+    "label": ("(class_?)?label|class(_?(name|id))?", "diagnosis|target|category|y"),
+    "domain": (
+        "domain(_?(name|id))?",
+        "(hospital|site|cent(er|re)|scanner|clinic|institution)(_?(name|id))?",
+    ),
+}
+_NO_DOMAIN = frozenset({"", "n/a", "#n/a", "<na>", "nan", "null", "?"})  # NA may be North America
+_NO_LABEL = _NO_DOMAIN | {"na", "n.a.", "unlabelled", "unlabeled"}  # None and - may be classes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Labels:
+    """A class, or None, for each id, and a domain if the source has them."""
+
+    ids: list[str]
+    y: np.ndarray
+    domains: np.ndarray | None
+    columns: list[str]
+    """The source columns that were used, to be kept out of the features. Empty for folders."""
+    table: Table
+    by_position: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"<Labels {self.describe().splitlines()[0]}>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns `id`, `label` (None if unlabelled) and `domain` (if any)."""
+        frame = pd.DataFrame({"id": self.ids, "label": pd.Series(self.y, dtype=object)})
+        return frame if self.domains is None else frame.assign(domain=self.domains)
+
+    def describe(self) -> str:
+        """What was understood, in a few lines."""
+        unlabelled = pd.isna(self.y)
+        lines = [f"{self.table.name}: {len(self):,} item(s), {unlabelled.sum():,} unlabelled"]
+        lines.append(_tally("Classes", self.y[~unlabelled]))
+        lines.append("No domains." if self.domains is None else _tally("Domains", self.domains))
+        return "\n  ".join([*lines, *self.notes])
+
+    def align(
+        self, item_ids: Sequence[str], skip_unknown: bool = False
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The labels (None if unlabelled) and the domains (if any), in the order of `item_ids`.
+
+        An item without a row is unlabelled, with a warning; if there are domains, it is an error.
+        `skip_unknown` leaves out rows whose id fits no item, with a warning.
+        """
+        name, items = self.table.name, [str(item) for item in item_ids]
+        if self.by_position and items != self.ids:
+            raise InputError(
+                f"{name} has no id column, and its {len(self):,} rows are not the {len(items):,} items "
+                f"in order. Give id= as one of {self.table.listing()}."
+            )
+        positions = match_ids(self.ids, items, where=self.table.where, skip_unknown=skip_unknown)
+        known = np.flatnonzero(positions >= 0)
+        if len(known) < len(self):
+            example = f"{self.ids[np.argmin(positions)]!r} ({self.table.where(int(np.argmin(positions)))})"
+            if not len(known):
+                raise InputError(f"No id fits an item: {example} is not like {items[:3]}. Check id=.")
+            message = f"Left out {len(self) - len(known):,} row(s) with an unknown id, such as {example}."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        _first_rows(self, known, positions[known])
+        rows = np.full(len(items), -1)
+        rows[positions[known]] = known
+        if (rows < 0).any():
+            absent = f"{name} has no row for {(rows < 0).sum():,} item(s), such as {items[np.argmin(rows)]!r}"
+            if self.domains is not None:
+                raise InputError(f"{absent}. Every item needs a domain: add rows with an empty label.")
+            warnings.warn(f"{absent}. They count as unlabelled.", InputWarning, stacklevel=2)
+        y = self.y[rows]
+        y[rows < 0] = None
+        return y, None if self.domains is None else self.domains[rows]
+
+
+def read_labels(
+    source: TableSource,
+    *,
+    id: str | int | Literal[False] | None = None,
+    label: str | int | None = None,
+    domain: str | int | Literal[False] | None = None,
+    match_case: bool | None = None,
+    **table_options: Any,
+) -> Labels:
+    """Read classes and domains from a table, or from `domain/class/image` or `class/image` folders.
+
+    Empty cells, N/A and folders named `unlabelled` are unlabelled. Whole numbers become integers.
+
+    Args:
+        source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip.
+        id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
+            In a tree, a level of folders from 0. `id=False` goes by row order; `domain=False` reads none.
+        match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
+        table_options: Passed to `read_table`.
+    """
+    tree = _tree_table(source, label, domain)
+    if tree is None:
+        table = read_table(source, **table_options)
+        roles = _roles(table, {"id": id, "label": label, "domain": domain}, isinstance(source, pd.DataFrame))
+    else:
+        table, roles = tree, {role: role for role in tree.frame.columns}
+    if not len(table):
+        raise InputError(f"{table.name} has a header but no rows.")
+    notes = [*table.notes, *(f"Skipped {message}." for message in table.skipped[:3])]
+    if tree is None:
+        notes.append("Columns: " + ", ".join(f"{role} = {name!r}" for role, name in roles.items()) + ".")
+
+    if "id" in roles:
+        ids = list(table.frame[roles["id"]])
+        if "" in ids:
+            raise InputError(f"{table.where(ids.index(''))}: the id is empty. Fill it in, or remove the row.")
+    elif isinstance(source, pd.DataFrame) and id is None:
+        ids = [str(name) for name in source.index[table.lines]]
+    else:
+        ids = [str(row) for row in range(len(table))]
+        notes.append("There is no id column: the rows go with the items in order.")
+    values = _values(table, roles["label"], _NO_LABEL, match_case, notes)
+    codes, classes = encode_labels([-1 if value == "-1" else value for value in values], len(table))
+    y, domains = np.array([*classes, None], dtype=object)[codes], None
+    if "domain" in roles:
+        domains = _values(table, roles["domain"], _NO_DOMAIN, match_case, notes)
+        for row in np.flatnonzero(pd.isna(domains))[:1]:
+            raise InputError(f"{table.where(row)}: the domain is missing. Unlabelled rows need one too.")
+
+    by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
+    labels = Labels(ids, y, domains, [] if tree else list(roles.values()), table, by_position, tuple(notes))
+    rows = _first_rows(labels, np.arange(len(ids)), np.array(ids, dtype=object))
+    if len(rows) == len(ids):
+        return labels
+    return replace(
+        labels,
+        ids=[ids[row] for row in rows],
+        y=y[rows],
+        domains=None if domains is None else domains[rows],
+        table=table.take(rows),
+        notes=(*notes, f"Rows that repeat an earlier one count once: {len(ids) - len(rows):,}."),
+    )
+
+
+def _roles(table: Table, given: dict[str, Any], indexed: bool) -> dict[str, str]:
+    roles = {
+        role: table.column(name) for role, name in given.items() if name is not None and name is not False
+    }
+    if len(set(roles.values())) < len(roles):
+        raise InputError(f"{table.name}: one column cannot have two roles, as in {roles}.")
+    for role in (role for role in given if given[role] is None):
+        free = [name for name in table.frame.columns if name not in roles.values()]
+        tiers = ([name for name in free if re.fullmatch(p, header_key(name))] for p in _HEADERS[role])
+        found = next(filter(None, tiers), [])
+        first = table.frame.columns[0]
+        if role == "id" and not found and first in free:
+            from_index = first not in table.positions
+            found = [first] if from_index or first.startswith(UNNAMED) else []
+        if len(found) > 1:
+            raise InputError(f"{table.name}: any of {found} could be the {role}. Choose one with {role}=.")
+        if found:
+            roles[role] = found[0]
+    if "label" not in roles:
+        raise InputError(
+            f"{table.name}: it is unclear which of {table.listing()} holds the class. Give label=."
+        )
+    if "id" not in roles and given["id"] is None:
+        for name, cells in table.frame.drop(columns=list(roles.values())).items():
+            measured = cells.str.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?").any()
+            if cells.is_unique and not measured and not (indexed and cells.str.fullmatch(r"-?\d+").all()):
+                raise InputError(
+                    f"{table.name}: {name!r} may hold ids. Give id={name!r}, or id=False for row order."
+                )
+    return roles
+
+
+def _values(
+    table: Table, column: str, missing: Collection[str], match_case: bool | None, notes: list[str]
+) -> np.ndarray:
+    """A column with None for missing cells, one spelling for each name, and integers if all are."""
+    counts = Counter(table.frame[column])
+    spellings: dict[str, str] = {}
+    meaning: dict[str, Any] = {}
+    for cell, _ in counts.most_common():
+        text = " ".join(unicodedata.normalize("NFC", cell).split())
+        if text.casefold() in missing:
+            meaning[cell] = None
+            notes += [f"{cell!r} in {column!r} counts as empty."] if cell else []
+            continue
+        usual = meaning[cell] = spellings.setdefault(text if match_case else text.casefold(), text)
+        if usual != text and match_case is None:
+            where = f"{table.where(list(table.frame[column]).index(cell))}: {text!r}"
+            if len(text) <= 2:  # letters and genotypes do differ by case
+                raise InputError(f"{where} may or may not be {usual!r}. Give match_case=True or False.")
+            notes.append(f"{where} is read as {usual!r}; match_case=True keeps them apart.")
+            warnings.warn(notes[-1], InputWarning, stacklevel=3)
+    warn_of_spellings(spellings.values(), f"{table.name}, column {column!r}", bool(match_case))
+    if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", text) for text in spellings.values()):
+        meaning = {cell: text and int(re.split("[.,]", text)[0]) for cell, text in meaning.items()}
+    return np.array([meaning[cell] for cell in table.frame[column]], dtype=object)
+
+
+def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The first of the rows for each item. Later ones must agree with it."""
+    codes, _ = pd.factorize(items)
+    first = rows[np.unique(codes, return_index=True)[1]]
+    for values, what in ((labels.y, "label"), (labels.domains, "domain")):
+        if values is not None and (differ := values[rows] != values[first[codes]]).any():
+            row, earlier = rows[differ][0], first[codes][differ][0]
+            raise InputError(
+                f"{labels.table.where(row)}: {labels.ids[row]!r} has the {what} {values[row]!r}, but "
+                f"{values[earlier]!r} at {labels.table.where(earlier)}. Keep one row for each item."
+            )
+    return first
+
+
+def _tree_table(source: TableSource, label: Any, domain: Any) -> Table | None:
+    """The images under a folder or zip as a table of id, label and domain; None for any other source."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
+    if not path.is_dir() and not enclosing_zip(path):
+        return None
+    with Files(path) as files:
+        if files.root != files.path:
+            return None
+        names = [name for name in files.names if IMAGE_EXTENSION.search(name)]
+    folders = [name.split("/")[:-1] for name in names]
+    if not any(folders):
+        raise InputError(
+            f"{path} has no images in folders. Sort them as domain/class/image, or give a table."
+        )
+    depth = Counter(map(len, folders)).most_common(1)[0][0]
+    for name, parts in zip(names, folders, strict=True):
+        if len(parts) != depth:
+            raise InputError(
+                f"{path}: {name!r} is {len(parts)} folder(s) deep, most images {depth}. "
+                "Move it into a class folder, or into one named 'unlabelled'."
+            )
+    if label is None:
+        wrappers = next((i for i in range(depth) if len({parts[i] for parts in folders}) > 1), depth - 1)
+        if depth - wrappers > 2 or (domain is not None and domain is not False):
+            raise InputError(f"{path} has paths like {names[0]!r}. Give label= and domain= as levels from 0.")
+        label, domain = depth - 1, depth - 2 if depth - wrappers == 2 and domain is None else None
+    levels = {
+        role: at for role, at in (("label", label), ("domain", domain)) if at is not None and at is not False
+    }
+    valid = {str(level) for level in levels.values()} & {str(level) for level in range(depth)}
+    if len(valid) < len(levels):
+        raise InputError(
+            f"In a tree, label= and domain= are different folder levels, here from 0 to {depth - 1}."
+        )
+    columns = {"id": names} | {role: [parts[int(at)] for parts in folders] for role, at in levels.items()}
+    example = " and ".join(f"the {role} {columns[role][0]!r}" for role in levels)
+    return Table(
+        pd.DataFrame(columns, dtype=object),
+        path.absolute().name,
+        np.array(names, dtype=object),
+        tuple(columns),
+        unit="file",
+        notes=(f"From the folders: {names[0]!r} has {example}.",),
+    )
+
+
+def _tally(title: str, values: np.ndarray) -> str:
+    counts = Counter(values).most_common()
+    shown = ", ".join(f"{value!r} ({count:,})" for value, count in counts[:12])
+    return f"{title} ({len(counts):,}): {shown or 'none'}{', ...' if len(counts) > 12 else '.'}"

@@ -1,0 +1,63 @@
+"""Writing tables that are safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from unbraid.data.errors import InputError
+from unbraid.data.tables.table import FORMULA
+
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool | None = None) -> None:
+    """Write a UTF-8 CSV file, completely or not at all.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` takes off.
+    By default the index is written if it is named or is not made of integers.
+    """
+    if index is None:
+        named = any(name is not None for name in frame.index.names)
+        index = named or not (pd.api.types.is_integer_dtype(frame.index) or frame.index.empty)
+    if index:
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [column for _, column in frame.items()]
+    safe = pd.DataFrame({position: _protect_column(column) for position, column in enumerate(columns)})
+    safe.columns = pd.Index([_protect(label) for label in frame.columns])
+    # A spreadsheet may split at semicolons or tabs instead, and so begin a cell inside unquoted text.
+    texts = [safe.columns, *(column.unique() for _, column in safe.items() if column.dtype == object)]
+    risky = any(isinstance(cell, str) and re.search(r"[;\t|\r]", cell) for cells in texts for cell in cells)
+    quoting = csv.QUOTE_NONNUMERIC if risky or len(columns) == 1 else csv.QUOTE_MINIMAL
+
+    target = Path(path).expanduser()
+    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("w", encoding="utf-8", newline="") as stream:
+                safe.to_csv(stream, index=False, quoting=quoting, lineterminator="\n")
+                stream.flush()
+                os.fsync(stream.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{target} cannot be written: {error.strerror}. Choose another path.") from error
+
+
+def _protect_column(column: pd.Series) -> pd.Series:
+    column = column.reset_index(drop=True)
+    if column.dtype.kind in "biufmM":
+        return column
+    return pd.Series([_protect(value) for value in column], dtype=object)
+
+
+def _protect(value: Any) -> Any:
+    if isinstance(value, str) and FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+        return "'" + value
+    return value

@@ -1,0 +1,1 @@
+"""Votes on pairs of items."""

@@ -1,0 +1,123 @@
+"""Comparisons in any accepted form, as positions among the items that a model sees."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.ids import match_ids, natural_key
+from unbraid.data.tables.table import Table
+from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
+from unbraid.data.votes.reader import read_comparisons
+
+MAX_UNNAMED_ITEMS = 10_000_000
+"""The most items that an array of positions may imply when there are no features."""
+
+
+@dataclass(frozen=True, eq=False)
+class Votes:
+    """One row for each vote, in input order, ties and self-comparisons included."""
+
+    pairs: np.ndarray
+    """(m, 2) int64 positions in `item_ids` of winner and loser."""
+    tie: np.ndarray
+    annotator: np.ndarray | None
+    """(m,) int64 positions in `annotators`."""
+    annotators: list[str] | None
+    item_ids: list[str]
+    right_won: np.ndarray | None = None
+    """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
+    extra: pd.DataFrame | None = None
+    """The source's other columns, one row for each vote."""
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+
+def resolve_votes(comparisons: Any, item_ids: Sequence[str] | None, *, skip_unknown: bool = False) -> Votes:
+    """Find the two items of each vote.
+
+    Args:
+        comparisons: An (m, 2) array, tensor or list of winner and loser positions; or ids, in a DataFrame,
+            a file or `Comparisons`.
+        item_ids: The items' ids. With None, the items are those in the votes, in natural order.
+        skip_unknown: Leave out votes on unknown ids, with a warning, instead of refusing them.
+    """
+    if isinstance(comparisons, str | os.PathLike | pd.DataFrame | Table):
+        comparisons = read_comparisons(comparisons)
+    if not isinstance(comparisons, Comparisons):
+        pairs = _positions(comparisons, None if item_ids is None else len(item_ids))
+        ids = [str(name) for name in (range(pairs.max() + 1) if item_ids is None else item_ids)]
+        if item_ids is not None:
+            _warn_if_ids(pairs, ids)
+        return Votes(pairs, np.zeros(len(pairs), dtype=bool), None, None, ids)
+
+    votes = comparisons
+    ids = sorted(votes.ids, key=natural_key) if item_ids is None else [str(name) for name in item_ids]
+
+    def where(index: int) -> str:
+        return votes.where(int(np.argmax((votes.pairs == index).any(axis=1))))
+
+    positions = match_ids(votes.ids, ids, where=where, skip_unknown=skip_unknown)
+    pairs = positions[votes.pairs]
+    if (positions >= 0).all():
+        return Votes(pairs, votes.tie, votes.annotator, votes.annotators, ids)
+
+    keep, first = (pairs >= 0).all(axis=1), int(np.argmax(positions < 0))
+    example = f"{votes.ids[first]!r} ({where(first)})"
+    if not keep.any():
+        raise InputError(
+            f"Every vote has an unknown id, such as {example}. The items have ids like {ids[:3]}."
+        )
+    message = f"Left out {(~keep).sum():,} of {len(keep):,} votes with an unknown id, such as {example}."
+    warnings.warn(message, InputWarning, stacklevel=2)
+    if votes.annotator is None or votes.annotators is None:
+        return Votes(pairs[keep], votes.tie[keep], None, None, ids)
+    codes, used = pd.factorize(votes.annotator[keep])
+    return Votes(pairs[keep], votes.tie[keep], codes, [votes.annotators[code] for code in used], ids)
+
+
+def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
+    """Numbers that are all valid ids too, but of other items, could have been meant as those."""
+    used, known = np.unique(pairs).tolist(), set(ids)
+    if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
+        warnings.warn(
+            "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
+            "other rows. If they are ids, pass a DataFrame with the columns winner and loser.",
+            InputWarning,
+            stacklevel=5,
+        )
+
+
+def _positions(values: Any, n: int | None) -> np.ndarray:
+    form = "comparisons must be an (m, 2) array of winner and loser positions"
+    try:
+        pairs = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(f"{form}, with two whole numbers in every row.") from None
+    if pairs.ndim and not len(pairs):
+        raise InputError("comparisons holds no votes.")
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        found = f"shape {pairs.shape}" if pairs.ndim else type(values).__name__
+        raise InputError(f"{form}, not {found}. For other layouts, pass a DataFrame or use read_comparisons.")
+    if pairs.dtype == object:
+        pairs = pd.DataFrame(pairs).infer_objects().to_numpy()
+    if pairs.dtype.kind not in "iuf":
+        raise InputError(
+            f"{form}, not {pairs[0].tolist()}. For ids, pass a DataFrame with winner and loser columns."
+        )
+    check_vote_limit(len(pairs), "comparisons")
+    limit = MAX_UNNAMED_ITEMS if n is None else n
+    for bad, problem in (
+        (pairs != np.round(pairs), "positions must be whole numbers"),
+        ((pairs < 0) | (pairs >= limit), f"positions count from 0 and must be below {limit:,}"),
+    ):
+        if bad.any():
+            row = int(np.argmax(bad.any(axis=1)))
+            raise InputError(f"comparisons, row {row}: {problem}, but it holds {pairs[row].tolist()}.")
+    return np.array(pairs, dtype=np.int64, order="C")

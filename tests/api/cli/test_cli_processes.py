@@ -1,0 +1,101 @@
+"""Runs in processes of their own: killed and resumed, shared under torchrun, and read again."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from cli_support import skip_drawing, succeeds, write_inputs
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from unbraid.base import storage
+from unbraid.cli import main
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and gloo on loopback")
+
+FIT = "fit rovae images votes.csv --device cpu --batch-size 8 --steps 14 --checkpoint-every 5"
+
+
+@pytest.fixture(autouse=True)
+def _inputs(tmp_path, toy, monkeypatch):
+    write_inputs(tmp_path, toy)
+    monkeypatch.chdir(tmp_path)
+    skip_drawing(monkeypatch)
+
+
+def fit_until_signal(line, number):
+    """Run a command that receives the signal at its eighth step, which lies between two checkpoints."""
+    steps = itertools.count(1)
+
+    def after_step(*_):
+        if next(steps) == 8:
+            os.kill(os.getpid(), number)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
+    register_optimizer_step_post_hook(after_step)
+    main(line.split())
+
+
+def status_after_signal(line, number):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["unbraid.rovae.estimator", "torch._dynamo"])  # shares slow imports
+    process = context.Process(target=fit_until_signal, args=(line, number))
+    process.start()
+    try:
+        process.join(600)
+        return process.exitcode
+    finally:
+        process.kill()
+
+
+def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one(capfd):
+    assert status_after_signal(f"{FIT} -o run", signal.SIGKILL) == -signal.SIGKILL
+    assert status_after_signal(f"{FIT} -o run --resume", signal.SIGINT) == 130
+    said = capfd.readouterr()
+    assert "from step 5" in said.out and "with --resume" in said.err and "Traceback" not in said.err
+    assert "from step 10" in succeeds(f"{FIT} -o run --resume").out
+
+    header, resumed = storage.read(Path("run"))
+    succeeds(f"{FIT} -o unbroken --seed {header['settings']['seed']}")
+    torch.testing.assert_close(resumed, storage.read(Path("unbroken"))[1], rtol=0, atol=0, equal_nan=True)
+
+    arguments = [
+        sys.executable,
+        "-m",
+        "unbraid",
+        "predict",
+        "run",
+        "images",
+        "-o",
+        "new.csv",
+        "--device",
+        "cpu",
+    ]
+    subprocess.run(arguments, check=True, timeout=600)
+    fresh, fitted = (pd.read_csv(path, index_col="item") for path in ("new.csv", "unbroken/scores.csv"))
+    pd.testing.assert_frame_equal(fresh, fitted.sort_index(), atol=1e-5)
+
+
+def test_two_processes_under_torchrun_share_a_fit_and_one_writes(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    fit = "fit diva features.csv labels.csv --domain none --device cpu --steps 6 --batch-size 10 --seed 0"
+    launch = f"--nproc-per-node 2 --local-addr 127.0.0.1 --master-addr 127.0.0.1 --master-port {port}"
+    arguments = [sys.executable, *f"-m torch.distributed.run {launch} -m unbraid {fit} -o run".split()]
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Training DIVA on cpu in 2 processes") == done.stdout.count("Wrote in run") == 1
+    assert sorted(path.name for path in Path("run").iterdir()) == ["model", "predictions.csv", "report.html"]
+
+    succeeds(f"{fit} -o alone")
+    shared, alone = (pd.read_csv(f"{name}/predictions.csv")["confidence"] for name in ("run", "alone"))
+    assert (shared - alone).abs().max() > 1e-4  # the second process brought its own batches
