@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
+from unbraid.data.files import replacing
 
 _UNSAMPLED = ("observed_data", "constant_data", "predictions_constant_data")
 _VARIATIONAL = {
@@ -56,11 +56,8 @@ def to_container(
 def write_netcdf(container: Any, path: str | os.PathLike[str]) -> Path:
     """Write a container for `arviz.from_netcdf`. An older file is replaced only by a whole one."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         container.to_netcdf(str(draft), engine="h5netcdf")
-        draft.replace(path)
     return path
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.archives import Files
 from unbraid.data.errors import InputError
 from unbraid.data.features.items import as_text
+from unbraid.data.files import Files
 from unbraid.data.item_base import check_unique, listed
 
 MAX_NPZ_BYTES = 16 * 2**30

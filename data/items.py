@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.data.archives import Files, enclosing_zip
 from unbraid.data.array_files import read_array
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.features.items import FeatureItems, as_text, is_id_header
 from unbraid.data.features.reader import Columns, FeatureTable, IdColumn
+from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.files import ImageFiles
 from unbraid.data.images.items import ImageArray

@@ -15,9 +15,9 @@ import torch
 from tqdm.auto import tqdm
 
 from unbraid.data.errors import InputError
+from unbraid.data.files import write_atomically
 from unbraid.experiments.protocol import Bench, Run
 from unbraid.inference import choose_device
-from unbraid.inference.checkpoints import write_atomically
 from unbraid.rovae.diagnostics import CollapseWarning
 
 _CUDA_STEP_SECONDS = 0.006  # as for the paper's MNIST network on an H100

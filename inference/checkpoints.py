@@ -1,7 +1,6 @@
 """Checkpoints: everything that an interrupted run needs to go on as if unbroken."""
 
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from unbraid.data.errors import InputError
+from unbraid.data.files import write_atomically
 
 FORMAT = 1
 
@@ -33,19 +33,6 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
         for name, tensor in module.state_dict().items()
         if not nn.parameter.is_lazy(tensor)
     }
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that a crash leaves either the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -85,7 +72,6 @@ class Checkpoint:
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"adam.{index}.{name}": tensor.cpu().contiguous() for name, tensor in state.items()}
         header = {"format": FORMAT, "run": self.run, "progress": vars(progress) | {"best_weights": {}}}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, save(tensors, {"checkpoint": json.dumps(header)}))
 
     def restore(self, objective: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:

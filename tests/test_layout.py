@@ -31,7 +31,7 @@ def imports(folder):
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_follow_the_layers(folder):
-    allowed = tuple(f"unbraid.{name}." for name in [folder, *MAY_IMPORT[folder], "data.errors"])
+    allowed = tuple(f"unbraid.{name}." for name in [folder, *MAY_IMPORT[folder], "data.errors", "data.files"])
     ours = [(path.name, name) for path, name in imports(folder) if name.split(".")[0] == "unbraid"]
     assert ours
     assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError
 from unbraid.data.ids import match_ids
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name}={value!r} cannot be used. Give a whole number of at least {least}.")
+        raise InputError(Argument(name, value), f"cannot be used. Give a whole number of at least {least}.")
     return int(value)
 
 
@@ -24,19 +24,19 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
         isinstance(value, Real) and math.isfinite(value) and (float(value) > 0 or (or_zero and value == 0))
     ):
         wanted = "0 or more" if or_zero else "above 0"
-        raise InputError(f"{name}={value!r} cannot be used. Give a finite number {wanted}.")
+        raise InputError(Argument(name, value), f"cannot be used. Give a finite number {wanted}.")
     return float(value)
 
 
 def fraction(name: str, value: Any) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) < 1):
-        raise InputError(f"{name}={value!r} cannot be used. Give a fraction: at least 0 and below 1.")
+        raise InputError(Argument(name, value), "cannot be used. Give a fraction: at least 0 and below 1.")
     return float(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name}={value!r} is unknown. Choose from {', '.join(map(repr, choices))}.")
+        raise InputError(Argument(name, value), f"is unknown. Choose from {', '.join(map(repr, choices))}.")
     return value
 
 
@@ -57,7 +57,7 @@ def positions_in(name: str, values: Any, vocabulary: list[Any]) -> np.ndarray:
     except KeyError as error:
         known = ", ".join(map(repr, vocabulary[:12])) + (", ..." if len(vocabulary) > 12 else "")
         raise InputError(
-            f"{name} has {error.args[0]!r}, which was not seen in fit. Use one of {known}."
+            Argument(name), f"has {error.args[0]!r}, which was not seen in fit. Use one of {known}."
         ) from None
 
 

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from unbraid.data.cache import cache_dir
 from unbraid.data.errors import InputError
+from unbraid.data.files import cache_dir, write_atomically
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor, Rows
-from unbraid.inference.checkpoints import write_atomically
 from unbraid.networks.backbones import Backbone
 
 _CHUNK = 32

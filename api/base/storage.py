@@ -15,7 +15,7 @@ from torch import Tensor
 
 import unbraid
 from unbraid.data.errors import InputError
-from unbraid.inference.checkpoints import write_atomically
+from unbraid.data.files import write_atomically
 
 FORMAT = 1
 HEADER = "model.json"

@@ -10,6 +10,7 @@ from unbraid.cli.options import RunOptions
 from unbraid.cli.reading import same_file
 from unbraid.cli.terminal import explained
 from unbraid.data.errors import InputError
+from unbraid.data.files import drafts_in
 
 RESULTS = (
     "scores.csv",
@@ -55,7 +56,7 @@ class RunFolder:
         self.model = self.path / "model"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self._set_aside = self.path / ".checkpoint.safetensors.earlier"
-        self._leftovers = (self._set_aside, self.path / ".checkpoint.safetensors.partial")
+        self._leftovers = (self._set_aside, *drafts_in(self.path))
         self._put_back = False
 
     def check(self, inputs: Iterable[Path]) -> None:

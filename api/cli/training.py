@@ -72,7 +72,7 @@ class Run:
 
     def finish(self, report: str) -> None:
         """Write the report, which is the last result, and mark the run as finished."""
-        from unbraid.inference.checkpoints import write_atomically
+        from unbraid.data.files import write_atomically
 
         write_atomically(self.path / "report.html", report.encode(errors="backslashreplace"))
         self.terminal.say(f"Wrote in {self.path}: {', '.join(self.folder.finish())}")

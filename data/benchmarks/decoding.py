@@ -4,7 +4,6 @@ import hashlib
 import io
 import re
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,9 +15,8 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from unbraid.data.archives import Files
-from unbraid.data.cache import cache_dir
 from unbraid.data.errors import InputError
+from unbraid.data.files import Files, cache_dir, replacing
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -81,9 +79,6 @@ def cached(build: Callable[[Path, int], Arrays], path: Path, size: int) -> Array
     with suppress(*_DAMAGE), target.open("rb") as file, np.load(file) as stored:
         return dict(stored)
     arrays = build(path, size)
-    with suppress(OSError):  # a full or read-only cache only costs time
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:  # no reader sees half a file
-            np.savez(Path(folder, target.name), **arrays)  # type: ignore[arg-type]
-            Path(folder, target.name).replace(target)
+    with suppress(OSError), replacing(target) as draft:  # a full or read-only cache only costs time
+        np.savez(draft, **arrays)  # type: ignore[arg-type]
     return arrays

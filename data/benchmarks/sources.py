@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from unbraid.data.cache import cache_dir
 from unbraid.data.errors import InputError
+from unbraid.data.files import cache_dir
 
 
 @dataclass(frozen=True)

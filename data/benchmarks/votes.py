@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from unbraid.data.archives import Files
 from unbraid.data.benchmarks.decoding import Arrays, cached, decode_files, square
 from unbraid.data.benchmarks.sources import Source, locate
 from unbraid.data.errors import InputError
+from unbraid.data.files import Files
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,6 @@ import hashlib
 import json
 import math
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,9 +15,8 @@ import numpy as np
 import PIL
 from tqdm import tqdm
 
-from unbraid.data.archives import Files
-from unbraid.data.cache import cache_dir
 from unbraid.data.errors import InputError
+from unbraid.data.files import Files, cache_dir, replacing
 from unbraid.data.images.decoding import Header, decode, read_header
 
 DECODER_VERSION = 1  # raise it whenever `decode` gives other pixels
@@ -103,7 +101,7 @@ class ImageCache:
         try:
             shutil.rmtree(folder, ignore_errors=True)
             self._drop_outdated()
-            self._write_atomically(folder, write)
+            self._write(folder, write)
             return load()
         except OSError as error:
             raise InputError(
@@ -116,16 +114,13 @@ class ImageCache:
             if folder != self._folder:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _write_atomically(self, folder: Path, write: Callable[[Path, Problems], None]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="unfinished-", dir=self._folder) as scratch:
-            draft = Path(scratch) / folder.name
-            draft.mkdir()
-            problems: Problems = {}
-            write(draft, problems)
-            (draft / "problems.json").write_text(json.dumps(problems))
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # otherwise another process wrote the same entry first
-                    raise
+    def _write(self, folder: Path, write: Callable[[Path, Problems], None]) -> None:
+        problems: Problems = {}
+        try:
+            with replacing(folder) as draft:
+                draft.mkdir()
+                write(draft, problems)
+                (draft / "problems.json").write_text(json.dumps(problems))
+        except OSError:
+            if not folder.is_dir():  # otherwise another process wrote the same entry first
+                raise

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.archives import Files
 from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.files import Files
 from unbraid.data.images.cache import Entry, ImageCache
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.items import (

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from unbraid.data.archives import Files, enclosing_zip
 from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.ids import IMAGE_EXTENSION, match_ids
 from unbraid.data.labels.codes import encode_domains, encode_labels
 from unbraid.data.tables.spellings import warn_of_spellings

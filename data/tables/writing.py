@@ -3,13 +3,13 @@
 import csv
 import os
 import re
-import uuid
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from unbraid.data.errors import InputError
+from unbraid.data.files import replacing
 from unbraid.data.tables.table import FORMULA
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
@@ -35,17 +35,9 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool 
     quoting = csv.QUOTE_NONNUMERIC if risky or len(columns) == 1 else csv.QUOTE_MINIMAL
 
     target = Path(path).expanduser()
-    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("w", encoding="utf-8", newline="") as stream:
-                safe.to_csv(stream, index=False, quoting=quoting, lineterminator="\n")
-                stream.flush()
-                os.fsync(stream.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with replacing(target) as draft:
+            safe.to_csv(draft, index=False, quoting=quoting, lineterminator="\n", compression=None)
     except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"{target} cannot be written: {error.strerror}. Choose another path.") from error
 

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.data import InputError, InputWarning, archives
-from unbraid.data.archives import Files
-from unbraid.data.cache import cache_dir
+from unbraid.data import InputError, InputWarning, files
+from unbraid.data.files import Files, cache_dir
 from unbraid.data.items import as_items, read_items
 from unbraid.data.preprocessing import Preprocessor
 
@@ -146,7 +145,7 @@ def test_members_outside_the_archive_are_refused(tmp_path, name):
 
 
 def test_unpacked_size_is_limited(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 4)
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 4)
     with pytest.raises(InputError, match="unpacks to 5 bytes"):
         Files(packed(tmp_path / "a.zip", ["a.png"]))
 

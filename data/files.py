@@ -1,10 +1,14 @@
-"""List and read the files of a folder, a zip, or a folder inside a zip. Nothing is ever extracted."""
+"""The one place that opens and writes files. A zip is read like a folder, and is never extracted."""
 
 from __future__ import annotations
 
 import os
+import shutil
+import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Self
 
@@ -13,6 +17,49 @@ from unbraid.data.errors import InputError
 MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_FILE_BYTES = 2 * 2**30
 _JUNK = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
+_DRAFT = ".unfinished-"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A fresh path to write a file or folder to, which takes the place of `path` if the block succeeds.
+
+    A crash leaves either the old content or the new, and no reader sees half of it.
+
+        with replacing(path) as draft:
+            np.savez(draft, x=x)
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.parent / f"{_DRAFT}{uuid.uuid4().hex}{path.suffix}"
+    try:
+        yield draft
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write `content` to `path`, completely or not at all."""
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """What `replacing` is writing in `folder`, or left there when its process was killed."""
+    return sorted(folder.glob(f"{_DRAFT}*"))
+
+
+def cache_dir() -> Path:
+    """`UNBRAID_CACHE`, or else the user's cache folder. It may not exist yet, and is safe to delete."""
+    if chosen := os.environ.get("UNBRAID_CACHE"):
+        return Path(chosen).expanduser()
+    import pooch  # slow to import
+
+    return Path(pooch.os_cache("unbraid"))
 
 
 class Files:
