@@ -15,17 +15,16 @@ from unbraid.data import (
     InputError,
     Items,
     Labels,
-    match_ids,
     read_comparisons,
     read_items,
     read_labels,
     read_table,
-    resolve_votes,
 )
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
 from unbraid.data.tables.table import header_key
+from unbraid.data.votes.resolved import on_items
 
 _NO_CLASS = "(no class)"
 
@@ -70,17 +69,7 @@ class Reader:
 
     def votes_on(self, items: Items, comparisons: Comparisons) -> Comparisons:
         """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
-        votes = resolve_votes(comparisons, items.ids, skip_unknown=self.skip_unknown)
-        known = match_ids(comparisons.ids, items.ids, skip_unknown=True) >= 0
-        return replace(
-            comparisons,
-            ids=votes.item_ids,
-            pairs=votes.pairs,
-            tie=votes.tie,
-            annotator=votes.annotator,
-            annotators=votes.annotators,
-            lines=comparisons.lines[known[comparisons.pairs].all(axis=1)],
-        )
+        return on_items(comparisons, items.ids, skip_unknown=self.skip_unknown)
 
     def labels(self, path: Path, columns: options.LabelOptions, **keywords: Any) -> Labels:
         given = options.arguments(columns, self.dialect) | self._id()

@@ -1,6 +1,6 @@
 """Votes between pairs of items that are known by their ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ class Comparisons:
     right_won: np.ndarray | None = None
     """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
     extra: pd.DataFrame | None = None
-    """The source's other columns, one row for each vote."""
+    """The source's other columns as text, one row for each vote. None if it has no others."""
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -47,6 +47,23 @@ class Comparisons:
     def where(self, vote: int) -> str:
         """The place of a vote, for messages: `votes.csv, line 7`."""
         return f"{self.name}, {self.unit} {self.lines[vote]}"
+
+    def take(self, votes: np.ndarray) -> "Comparisons":
+        """The votes at these positions or under this mask. Only annotators of these remain, but all ids."""
+        annotator, annotators = None, None
+        if self.annotator is not None and self.annotators is not None:
+            annotator, used = pd.factorize(self.annotator[votes])
+            annotators = [self.annotators[code] for code in used]
+        return replace(
+            self,
+            pairs=self.pairs[votes],
+            tie=self.tie[votes],
+            lines=self.lines[votes],
+            annotator=annotator,
+            annotators=annotators,
+            right_won=None if self.right_won is None else self.right_won[votes],
+            extra=None if self.extra is None else self.extra.iloc[votes].reset_index(drop=True),
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each vote: `annotator` (if any), `winner`, `loser` and `tie`."""

@@ -146,6 +146,9 @@ class _Reading:
         side: np.ndarray,
         annotators: np.ndarray | None = None,
         counts: np.ndarray | None = None,
+        *,
+        used_columns: Sequence[str],
+        sided: bool,
     ) -> Comparisons:
         """Assemble votes, given for each its row, its left and right item and the side that won."""
         table, keep = self.table, self._sound_rows()[rows]
@@ -176,10 +179,11 @@ class _Reading:
         if len(spellings) < len(ids):
             name = next(name for name in ids if spellings[name.casefold()] != name)
             self.notes.append(f"Ids such as {name!r} and {spellings[name.casefold()]!r} are different items.")
-        notes = tuple(self.notes)
-        return Comparisons(
-            ids, pairs, side == TIE, table.lines[rows], by, names, table.name, table.unit, notes
-        )
+        others = table.frame.drop(columns=list(used_columns))
+        extra = others.iloc[rows].reset_index(drop=True) if others.shape[1] else None
+        source = table.name, table.unit, tuple(self.notes)
+        right_won = side == RIGHT if sided else None
+        return Comparisons(ids, pairs, side == TIE, table.lines[rows], by, names, *source, right_won, extra)
 
     def _sound_rows(self) -> np.ndarray:
         sound = np.ones(len(self.table), dtype=bool)
@@ -264,7 +268,9 @@ def _read_long(reading: _Reading, roles: dict[str, str], others: list[str], codi
         reading.notes.append(read.meaning)
     annotators = reading.cells(roles["annotator"])[rows] if "annotator" in roles else None
     counts = reading.counts(reading.cells(roles["count"]))[rows] if "count" in roles else None
-    return reading.finish(rows, pairs, ids, side, annotators, counts)
+    return reading.finish(
+        rows, pairs, ids, side, annotators, counts, used_columns=[*roles.values()], sided="loser" not in roles
+    )
 
 
 def _flagged_ties(reading: _Reading, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
@@ -304,7 +310,7 @@ def _read_wide(reading: _Reading, roles: dict[str, str], others: list[str], codi
     at, by = rows[read.cell], names[read.cell]
     reading.reject(read.side == BAD, lambda i: f"{cells[read.cell[i]]!r} under {by[i]!r} {read.expected}", at)
     reading.notes += ["Every other column is one annotator.", read.meaning]
-    return reading.finish(at, pairs[at], ids, read.side, by)
+    return reading.finish(at, pairs[at], ids, read.side, by, used_columns=[*headers, *others], sided=True)
 
 
 def _read_matrix(reading: _Reading, labels: list[str]) -> Comparisons:
@@ -329,4 +335,6 @@ def _read_matrix(reading: _Reading, labels: list[str]) -> Comparisons:
         np.column_stack([row_items[rows], across[columns]]),
         reading.counts(grid[rows, columns], rows),
     )
-    return reading.finish(rows, pairs, ids, np.full(len(rows), LEFT), counts=counts)
+    return reading.finish(
+        rows, pairs, ids, np.full(len(rows), LEFT), counts=counts, used_columns=labels, sided=False
+    )

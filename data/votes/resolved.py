@@ -3,13 +3,13 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, InputWarning, warn
 from unbraid.data.ids import match_ids, natural_key
 from unbraid.data.tables.table import Table
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
@@ -33,7 +33,7 @@ class Votes:
     right_won: np.ndarray | None = None
     """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
     extra: pd.DataFrame | None = None
-    """The source's other columns, one row for each vote."""
+    """The source's other columns as text, one row for each vote. None if it has no others."""
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -57,29 +57,32 @@ def resolve_votes(comparisons: Any, item_ids: Sequence[str] | None, *, skip_unkn
             _warn_if_ids(pairs, ids)
         return Votes(pairs, np.zeros(len(pairs), dtype=bool), None, None, ids)
 
-    votes = comparisons
-    ids = sorted(votes.ids, key=natural_key) if item_ids is None else [str(name) for name in item_ids]
+    known = sorted(comparisons.ids, key=natural_key) if item_ids is None else item_ids
+    votes = on_items(comparisons, known, skip_unknown=skip_unknown)
+    return Votes(
+        votes.pairs, votes.tie, votes.annotator, votes.annotators, votes.ids, votes.right_won, votes.extra
+    )
+
+
+def on_items(votes: Comparisons, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Comparisons:
+    """The same votes with `item_ids` as their ids. `skip_unknown` leaves out those on other items."""
 
     def where(index: int) -> str:
         return votes.where(int(np.argmax((votes.pairs == index).any(axis=1))))
 
+    ids = [str(name) for name in item_ids]
     positions = match_ids(votes.ids, ids, where=where, skip_unknown=skip_unknown)
-    pairs = positions[votes.pairs]
+    matched = replace(votes, ids=ids, pairs=positions[votes.pairs])
     if (positions >= 0).all():
-        return Votes(pairs, votes.tie, votes.annotator, votes.annotators, ids)
-
-    keep, first = (pairs >= 0).all(axis=1), int(np.argmax(positions < 0))
+        return matched
+    keep, first = (matched.pairs >= 0).all(axis=1), int(np.argmax(positions < 0))
     example = f"{votes.ids[first]!r} ({where(first)})"
     if not keep.any():
         raise InputError(
             f"Every vote has an unknown id, such as {example}. The items have ids like {ids[:3]}."
         )
-    message = f"Left out {(~keep).sum():,} of {len(keep):,} votes with an unknown id, such as {example}."
-    warnings.warn(message, InputWarning, stacklevel=2)
-    if votes.annotator is None or votes.annotators is None:
-        return Votes(pairs[keep], votes.tie[keep], None, None, ids)
-    codes, used = pd.factorize(votes.annotator[keep])
-    return Votes(pairs[keep], votes.tie[keep], codes, [votes.annotators[code] for code in used], ids)
+    warn(f"Left out {(~keep).sum():,} of {len(keep):,} votes with an unknown id, such as {example}.")
+    return matched.take(keep)
 
 
 def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:

@@ -168,6 +168,19 @@ def test_unknown_ids_are_named_or_skipped():
     assert [votes.annotators[code] for code in votes.annotator] == ["r1", "r1", "r2", "r3"]
 
 
+def test_the_side_and_the_other_columns_follow_each_vote(read):
+    comparisons = read("left,right,winner,count,task/x,y,right,2,t1/x,z,left,1,t2/y,x,tie,1,t3/y,x,left,1,t4")
+    assert comparisons.right_won.tolist() == [True, True, False, False, False]
+    with pytest.warns(InputWarning, match="1 of 5 votes"):
+        votes = resolve_votes(comparisons, ["x", "y"], skip_unknown=True)
+    assert votes.pairs.tolist() == [[1, 0]] * 4 and votes.right_won.tolist() == [True, True, False, False]
+    assert votes.extra.to_dict() == {"task": {0: "t1", 1: "t1", 2: "t3", 3: "t4"}}
+    wide = read("task,left,right,ann,bob/t1,x,y,left,right", layout="wide", ignore=["task"])
+    assert wide.right_won.tolist() == [False, True] and wide.extra.task.tolist() == ["t1", "t1"]
+    for sideless in (read("winner,loser/x,y"), read(",x,y/x,,1/y,2,", layout="matrix")):
+        assert sideless.right_won is None and sideless.extra is None
+
+
 def test_positions_imply_their_items():
     votes = resolve_votes([(2.0, 0.0)], None)
     assert (votes.item_ids, votes.pairs.dtype, votes.annotator) == (["0", "1", "2"], np.int64, None)
