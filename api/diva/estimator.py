@@ -347,17 +347,16 @@ def _as_vector(names: list[Any]) -> np.ndarray:
 
 
 def _hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Mark `fraction` of the labelled rows of each class in each domain, but never the last of one."""
+    """Mark `fraction` of the labelled rows of each class in each domain, but never a whole class."""
     held_out, random = np.zeros(len(d), bool), np.random.default_rng([seed, 7])
     if fraction == 0:
         return held_out
-    owed = 0.5  # rounding is carried from group to group, so that many small groups still give some rows
-    for (label, _), rows in pd.DataFrame({"y": classes, "d": d}).groupby(["y", "d"]).indices.items():
-        if label >= 0 and len(rows) > 1:
-            owed += fraction * len(rows)
-            count = min(int(owed), len(rows) - 1)
-            held_out[random.permutation(rows)[:count]] = True
-            owed -= count
+    rows = random.permutation(np.flatnonzero(classes >= 0))
+    rows = rows[np.lexsort((random.permutation(d.max() + 1)[d[rows]], classes[rows]))]
+    # Even steps through the sorted rows give each group its share, however small the groups are.
+    held_out[rows] = np.diff(np.floor(0.5 + fraction * np.arange(len(rows) + 1))) > 0
+    first = rows[np.unique(classes[rows], return_index=True)[1]]
+    held_out[first[~np.isin(classes[first], classes[~held_out])]] = False
     if not held_out.any():
         raise InputError(
             f"validation_fraction={fraction} holds out no labelled row. Raise it, or set it to 0."
