@@ -9,6 +9,7 @@ from unbraid.models.paper_likelihoods import (
     LogisticMixtureImage,
     LogisticMixtureLikelihood,
 )
+from unbraid.models.population import DomainPopulation, ImagePopulation, TablePopulation
 from unbraid.models.priors import BetaPrior, CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
 from unbraid.models.trust import FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
@@ -20,11 +21,13 @@ __all__ = [
     "CategoricalPrior",
     "ConditionalPrior",
     "DIVAModel",
+    "DomainPopulation",
     "DomainROVAEModel",
     "FeaturelessModel",
     "FullTrust",
     "GaussianTrust",
     "GreyBernoulli",
+    "ImagePopulation",
     "LogisticMixtureImage",
     "LogisticMixtureLikelihood",
     "MixtureTrust",
@@ -34,5 +37,6 @@ __all__ = [
     "PixelLikelihood",
     "ROVAEModel",
     "TableLikelihood",
+    "TablePopulation",
     "TableRow",
 ]

@@ -2,6 +2,7 @@
 
 from unbraid.networks.assembly import Assembly
 from unbraid.networks.compact import (
+    ConvolutionalDecoder,
     DenseDecoder,
     LayoutFeatures,
     PatternFeatures,
@@ -15,6 +16,7 @@ from unbraid.networks.paper_mnist import MNISTDecoder, MNISTFeatures
 
 __all__ = [
     "Assembly",
+    "ConvolutionalDecoder",
     "DenseDecoder",
     "LayoutFeatures",
     "MNISTDecoder",

@@ -131,3 +131,44 @@ class DenseDecoder(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         output = self.layers(z).unflatten(-1, self.drawn)
         return output if self.drawn == self.shape else F.interpolate(output, self.shape[1:], mode="bilinear")
+
+
+class ConvolutionalDecoder(nn.Module):
+    """From the latents to one logit per pixel: a coarse grid, enlarged twice by sub-pixel convolutions.
+
+    The first layer takes its width from its first input, so a model can gain a latent without
+    a new decoder. Images over 64 pixels a side are drawn at 64 and enlarged.
+    """
+
+    def __init__(self, shape: Shape, width: int = 128, channels: int = 32) -> None:
+        super().__init__()
+        self.shape, self.drawn = tuple(shape), _shrunk(shape[1:], 64)
+        last = 2 if max(self.drawn) <= 32 else 4
+        grid = [math.ceil(side / (2 * last)) for side in self.drawn]
+        self.dense = nn.Sequential(
+            nn.LazyLinear(width),
+            nn.LayerNorm(width),
+            nn.ReLU(),
+            nn.Linear(width, math.prod(grid) * channels),
+            nn.ReLU(),
+            nn.Unflatten(-1, (*grid, channels)),
+        )
+        self.layers = nn.Sequential(
+            *_enlargement(channels, channels // 2, 2), nn.ReLU(), *_enlargement(channels // 2, shape[0], last)
+        )
+        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, z: Tensor) -> Tensor:
+        output = self.layers(self.dense(z).movedim(-1, -3))[..., : self.drawn[0], : self.drawn[1]]
+        if self.drawn != self.shape[1:]:
+            output = F.interpolate(output, self.shape[1:], mode="bilinear")
+        return output.contiguous()
+
+
+def _enlargement(inputs: int, outputs: int, factor: int) -> list[nn.Module]:
+    """A convolution and a pixel shuffle. A block's pixels start alike, which avoids a checkerboard."""
+    convolution = nn.Conv2d(inputs, outputs * factor**2, 3, padding=1)
+    with torch.no_grad():
+        for parameter in convolution.parameters():
+            parameter.copy_(parameter[:outputs].repeat_interleave(factor**2, 0))
+    return [convolution, nn.PixelShuffle(factor)]

@@ -33,8 +33,9 @@ def program(name: str, given: Any, stock: type) -> Any:
 def observation(spec: Spec) -> tuple[nn.Module, nn.Module]:
     """The compact decoder and its likelihood."""
     shape = spec.shape
-    if len(shape) == 3:
-        return networks.DenseDecoder(shape), models.PixelLikelihood()
+    if spec.images:
+        decoder = {"dense": networks.DenseDecoder, "convolutional": networks.ConvolutionalDecoder}
+        return decoder[spec.decoder](shape), models.PixelLikelihood()
     return networks.DenseDecoder(shape), models.TableLikelihood(spec.n_numeric, spec.category_sizes)
 
 

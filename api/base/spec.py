@@ -22,6 +22,8 @@ class Spec:
     """Of one `x`: `(C, H, W)` for images, `(F,)` for features, and empty if items have no features."""
     n_numeric: int = 0
     category_sizes: tuple[int, ...] = ()
+    decoder: str = "dense"
+    """Or "convolutional", which draws sharper images. Tables always get the dense one."""
 
     @property
     def images(self) -> bool:
