@@ -19,10 +19,17 @@ def listing() -> dict[str, str]:
 
 
 def reproduce(
-    name: str, *, budget: str = "quick", output: str | Path = "unbraid-results", seeds: int | None = None,
-    jobs: int = 1, backend: str | None = None, device: str = "auto", only: Sequence[str] | None = None,
+    name: str,
+    *,
+    budget: str = "quick",
+    output: str | Path = "unbraid-results",
+    seeds: int | None = None,
+    jobs: int = 1,
+    backend: str | None = None,
+    device: str = "auto",
+    only: Sequence[str] | None = None,
     dry_run: bool = False,
-) -> pd.DataFrame:  # fmt: skip
+) -> pd.DataFrame:
     """Run an experiment, print its report, and write that, its results and its pictures under `output`.
 
     Finished runs are kept there, so calling this again resumes. `seeds` is their number. `only` keeps

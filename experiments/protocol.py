@@ -77,4 +77,4 @@ class Experiment:
 def recorded(name: str) -> pd.DataFrame:
     """The project's own results of an experiment; empty if there are none."""
     path = RESULTS / f"{name}.csv"
-    return pd.read_csv(path) if path.exists() else pd.DataFrame()
+    return pd.read_csv(path, dtype={"commit": str}) if path.exists() else pd.DataFrame()

@@ -2,12 +2,12 @@
 
 import json
 import platform
+import subprocess
 import time
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import joblib
 import pandas as pd
@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
-from unbraid.experiments.protocol import Bench, Run
+from unbraid.experiments.protocol import Bench, Measures, Run
 from unbraid.inference import choose_device
 from unbraid.rovae.diagnostics import CollapseWarning
 
@@ -42,14 +42,18 @@ def expected_seconds(runs: Sequence[Run], device: str, jobs: int) -> float:
 
 
 def execute(
-    runs: Sequence[Run], output: Path, device: str = "auto", jobs: int = 1, backend: str | None = None,
+    runs: Sequence[Run],
+    output: Path,
+    device: str = "auto",
+    jobs: int = 1,
+    backend: str | None = None,
     step_limit: int | None = None,
-) -> None:  # fmt: skip
+) -> None:
     """Carry out the runs that `output` has no result of. A run that was cut off resumes its checkpoint.
 
     Results and pictures travel back through joblib, so a cluster needs no shared disk for them.
     """
-    waiting = unfinished(runs, output)
+    waiting, made_by = unfinished(runs, output), {"commit": commit()}
     benches = [Bench(run_folder(output, run).absolute(), device, step_limit) for run in waiting]
     with _backend(backend):
         results = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(
@@ -60,7 +64,7 @@ def execute(
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in pictures.items():
                 (folder / name).write_bytes(content)
-            text = json.dumps(row, default=lambda number: number.item())
+            text = json.dumps(row | made_by, default=lambda number: number.item())
             write_atomically(_record(output, run), text.encode())
             Bench(folder).checkpoint.unlink(missing_ok=True)
 
@@ -91,7 +95,7 @@ def _backend(name: str | None) -> joblib.parallel_config:
         raise InputError(f"The joblib backend {name!r} is not available: {error}") from None
 
 
-def _carry_out(run: Run, bench: Bench) -> tuple[Run, dict[str, Any], dict[str, bytes]]:
+def _carry_out(run: Run, bench: Bench) -> tuple[Run, Measures, dict[str, bytes]]:
     bench.folder.mkdir(parents=True, exist_ok=True)
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # the measures will show it
@@ -99,6 +103,18 @@ def _carry_out(run: Run, bench: Bench) -> tuple[Run, dict[str, Any], dict[str, b
     row = {**run.settings, **measures, "run_seconds": round(time.perf_counter() - start, 1)}
     pictures = {path.name: path.read_bytes() for path in bench.folder.glob("*.png")}
     return run, row | environment(bench.device), pictures
+
+
+def commit(root: Path = Path(__file__).parent.parent) -> str:
+    """The commit that is checked out at `root`, with "-dirty" if its code was changed. Empty without one."""
+    if not (root / ".git").exists():
+        return ""
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", "-C", str(root), *arguments], text=True).strip()
+
+    changed = git("status", "--porcelain", "--", "*.py")
+    return git("rev-parse", "--short=12", "HEAD") + "-dirty" * bool(changed)
 
 
 def environment(device: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The experiments' machinery, and ROVAE's protocols cut short on made-up data."""
 
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from unbraid import InputError
 from unbraid.data import benchmarks
-from unbraid.experiments import catalogue, rovae, runner
+from unbraid.experiments import catalogue, protocol, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run
 from unbraid.experiments.rovae import asking, clinical, factors, scanners
 from unbraid.experiments.tables import by_measure, markdown
@@ -45,7 +46,9 @@ def test_a_run_announces_its_time_resumes_and_reports(squares, tmp_path, capsys)
     results = catalogue.reproduce("squares", output=tmp_path, device="cpu")
     assert results["call"][:3].tolist() == before["call"].tolist()
     assert "| 3 | 10.00 ± 0.58 |" in (tmp_path / "squares-quick/report.md").read_text(encoding="utf-8")
-    assert {"seed", "hardware", "versions"} <= set(pd.read_csv(tmp_path / "squares-quick/results.csv"))
+    assert {"seed", "hardware", "versions", "commit"} <= set(
+        pd.read_csv(tmp_path / "squares-quick/results.csv")
+    )
     assert (tmp_path / "squares-quick/picture-3.png").read_bytes() == b"png"
 
 
@@ -132,3 +135,23 @@ def test_the_simulated_annotator_and_scanners():
     for correlation, share in ((0.0, 0.25), (0.8, 0.85)):
         lowest = scanners.assign_scanners(t, correlation, random)[:1000]
         assert np.mean(lowest == "clean") == pytest.approx(share, abs=0.04)
+
+
+def test_a_result_names_its_commit_and_says_if_the_code_was_changed(tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(["git", "-C", tmp_path, *identity, *arguments], text=True)
+
+    assert runner.commit(tmp_path) == ""
+    (tmp_path / "code.py").write_text("a = 1")
+    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
+    (tmp_path / "results.csv").write_text("a")
+    head = git("rev-parse", "HEAD")[:12]
+    assert runner.commit(tmp_path) == head
+    (tmp_path / "code.py").write_text("a = 2")
+    assert runner.commit(tmp_path) == f"{head}-dirty"
+
+
+@pytest.mark.parametrize("path", sorted(protocol.RESULTS.glob("*.csv")), ids=lambda path: path.stem)
+def test_each_recorded_row_names_its_commit(path):
+    assert protocol.recorded(path.stem)["commit"].fillna("").str.match("[0-9a-f]{7}").all()
