@@ -4,9 +4,11 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import pyro
+
+from unbraid.inference.programs import own_parameters
+from unbraid.inference.types import Program
 
 GRAPHVIZ_HINT = (
     "Plate diagrams need Graphviz: `pip install graphviz`, and its program `dot` from "
@@ -32,7 +34,7 @@ class Shown:
         return self.png
 
 
-def source(*definitions: Any) -> Shown:
+def source(*definitions: Callable[..., object]) -> Shown:
     """The code of these classes, methods or functions, as installed, each under its full name."""
     text = "\n\n".join(
         f"# {definition.__qualname__}\n{textwrap.dedent(inspect.getsource(definition))}"
@@ -41,12 +43,12 @@ def source(*definitions: Any) -> Shown:
     return Shown(text, markdown=f"```python\n{text}```")
 
 
-def plates(program: Callable[..., Any], **batch: Any) -> Shown:
+def plates(program: Program, **batch: object) -> Shown:
     """`pyro.render_model` of a model or guide on one batch. Without Graphviz, a hint and the arrows.
 
     A module in training mode would learn BatchNorm statistics from the batch. `fit` leaves none so.
     """
-    with pyro.settings.context(module_local_params=True):
+    with own_parameters(program):
         parents = pyro.infer.inspect.get_model_relations(program, model_kwargs=batch)["sample_sample"]
         arrows = "\n".join(
             f"{', '.join(found)} -> {site}" if found else site for site, found in parents.items()

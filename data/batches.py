@@ -39,9 +39,9 @@ class Store:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """A tensor on `device`, floats as float32, sent without waiting for the device."""
+    """A tensor on `device`, floats in torch's default type, sent without waiting for the device."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    tensor = tensor.float() if tensor.is_floating_point() else tensor
+    tensor = tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 

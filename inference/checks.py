@@ -1,37 +1,37 @@
 """Checks that a model and a guide belong together, made once before training."""
 
 import re
-from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from torch import nn
+from torch.distributions import Distribution
 
 from unbraid.data.errors import InputError
-from unbraid.inference.objective import sample_sites
+from unbraid.inference.programs import modules_of, own_parameters, plate_nesting, sample_sites
+from unbraid.inference.types import Batch, Program, Site
 
 _TO_EVENT = "Mark a vector with .to_event(1), and an image with .to_event(3)."
 
 
-def check_pair(model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> None:
+def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = True) -> int:
     """Run both on one batch, and raise an `InputError` naming any site on which they disagree.
 
     Pyro only warns about most of these, and then optimizes another objective. The run also gives
-    lazy layers their sizes. It leaves both modules in evaluation mode.
+    lazy layers their sizes and an autoguide its parameters. It leaves both in evaluation mode, and
+    returns how deeply their plates nest. `enumerates` says whether the ELBO can sum out a latent.
     """
-    model.eval()
-    guide.eval()
+    modules_of(model, guide).eval()
     try:
         with (
             torch.no_grad(),
             pyro.validation_enabled(False),
-            pyro.settings.context(module_local_params=True),
+            own_parameters(model, guide),
             pyro.get_param_store().scope(),
         ):
             guide_trace = poutine.trace(guide).get_trace(**batch)
             proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
-            checked = poutine.replay(_SiteCheck(proposed)(model), guide_trace)
+            checked = poutine.replay(_SiteCheck(proposed, enumerates)(model), guide_trace)
             model_trace = poutine.trace(checked).get_trace(**batch)
             stored = list(pyro.get_param_store().keys())
     except ValueError as error:
@@ -50,26 +50,29 @@ def check_pair(model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> Non
             f"{name!r} lives in Pyro's global parameter store, so it would not be trained or saved. "
             "Make it an nn.Parameter of the model, the guide or one of their parts."
         )
+    return plate_nesting(model_trace, guide_trace)
 
 
-def _is_auxiliary(site: Any) -> bool:
+def _is_auxiliary(site: Site) -> bool:
     return site["is_observed"] or site["infer"].get("is_auxiliary", False)
 
 
 class _SiteCheck(poutine.messenger.Messenger):
     """Compares each latent with the guide's as it is drawn, before a wrong shape can do harm."""
 
-    def __init__(self, proposed: dict[str, Any]) -> None:
+    def __init__(self, proposed: dict[str, Site], enumerates: bool) -> None:
         super().__init__()
-        self.proposed = proposed
+        self.proposed, self.enumerates = proposed, enumerates
 
-    def _pyro_sample(self, msg: Any) -> None:
+    def _pyro_sample(self, msg: Site) -> None:
         name = msg["name"]
         if msg["is_observed"] or poutine.util.site_is_subsample(msg):
             return
         if name not in self.proposed:
             if msg["infer"].get("enumerate"):
-                return
+                if self.enumerates:
+                    return
+                raise InputError(f"The model sums out {name!r}, which this elbo cannot. Use TraceEnum_ELBO.")
             raise InputError(f"The model samples {name!r} but the guide does not. Add it to the guide.")
         prior, other = msg["fn"], self.proposed[name]
         if (prior.batch_shape, prior.event_shape) != (other["fn"].batch_shape, other["fn"].event_shape):
@@ -87,5 +90,5 @@ class _SiteCheck(poutine.messenger.Messenger):
             raise InputError(f"The guide draws {name!r} outside the support of its prior, {prior.support}.")
 
 
-def _shapes(distribution: Any) -> str:
+def _shapes(distribution: Distribution) -> str:
     return f"batch shape {tuple(distribution.batch_shape)} and event shape {tuple(distribution.event_shape)}"

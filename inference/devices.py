@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -69,7 +68,7 @@ def accelerated(
 
 
 def _in_bfloat16(forward: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
-    def run(*inputs: Any) -> Tensor:
+    def run(*inputs: Tensor) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16):
             return forward(*inputs).float()
 

@@ -43,7 +43,7 @@ def agreed(value: T) -> T:
 
 
 def parallel(objective: nn.Module) -> nn.Module:
-    """`objective`, with its gradients averaged over the processes."""
+    """`objective`, with its gradients averaged over the processes. A step need not use every parameter."""
     if rank_and_size()[1] == 1:
         return objective
-    return nn.parallel.DistributedDataParallel(objective)
+    return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)

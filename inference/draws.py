@@ -1,16 +1,16 @@
 """Reading a fitted model or guide: its sites, their means and draws from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import pyro
 import torch
 from pyro import poutine
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from unbraid.inference.devices import seeded
-from unbraid.inference.objective import sample_sites
+from unbraid.inference.programs import own_parameters, sample_sites
+from unbraid.inference.types import Program, Site
 
 
 @contextmanager
@@ -20,14 +20,14 @@ def reading(*modules: nn.Module, device: torch.device, seed: int = 0) -> Iterato
     for module in modules:
         module.eval()
     try:
-        with torch.no_grad(), seeded(device, seed), pyro.settings.context(module_local_params=True):
+        with torch.no_grad(), seeded(device, seed), own_parameters(*modules):
             yield
     finally:
         for module, mode in zip(modules, modes, strict=True):
             module.train(mode)
 
 
-def sites(program: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+def sites(program: Program, *args: object, **kwargs: object) -> dict[str, Site]:
     """Run a Pyro program once and return its sample sites by name."""
     return dict(sample_sites(poutine.trace(program).get_trace(*args, **kwargs)))
 
@@ -35,12 +35,12 @@ def sites(program: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, A
 class AtMeans(poutine.messenger.Messenger):
     """A handler that puts each latent at its mean in place of a draw."""
 
-    def _pyro_sample(self, msg: Any) -> None:
+    def _pyro_sample(self, msg: Site) -> None:
         if msg["value"] is None and not poutine.util.site_is_subsample(msg):
             msg["value"] = mean(msg["fn"])
 
 
-def mean_and_std(distribution: Any, draws: int = 500) -> tuple[Tensor, Tensor]:
+def mean_and_std(distribution: Distribution, draws: int = 500) -> tuple[Tensor, Tensor]:
     """A distribution's moments, estimated from draws if it has no formula for them, as for a flow."""
     try:
         return distribution.mean, distribution.stddev
@@ -49,7 +49,7 @@ def mean_and_std(distribution: Any, draws: int = 500) -> tuple[Tensor, Tensor]:
         return samples.mean(0), samples.std(0)
 
 
-def mean(distribution: Any, draws: int = 100) -> Tensor:
+def mean(distribution: Distribution, draws: int = 100) -> Tensor:
     """A distribution's mean, estimated from draws if it has no formula for it."""
     try:
         return distribution.mean

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 import pandas as pd
 import pyro
 import torch
+from pyro.infer import ELBO, TraceEnum_ELBO, TraceTMC_ELBO
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from unbraid.data.errors import InputError
 from unbraid.inference.checkpoints import Checkpoint, Progress, snapshot
 from unbraid.inference.checks import check_pair
 from unbraid.inference.devices import accelerated, reseed, seeded
 from unbraid.inference.distributed import agreed, parallel, rank_and_size
 from unbraid.inference.objective import Objective
+from unbraid.inference.programs import modules_of
 from unbraid.inference.schedules import one_cycle
-from unbraid.inference.steps import Batch, GraphStepper, Stepper, replayable
+from unbraid.inference.steps import GraphStepper, Stepper, replayable
+from unbraid.inference.types import Batch, Program, Terms
 
 _READ_EVERY = 10  # steps between two readings of the loss terms, each of which waits for the device
 
@@ -30,7 +34,9 @@ class NonFiniteLoss(FloatingPointError):
 class Settings:
     """How to train. `patience` counts validation checks without a new best; None never stops early.
 
-    `cuda_graph` lets a GPU replay the steps of a model that has no parts of a user's own.
+    `cuda_graph` lets a GPU replay the steps of a model whose parts are all replayable.
+    `max_plate_nesting` is raised to what the first batch shows. Each step's loss is the mean over
+    `num_particles` draws from the guide.
     """
 
     max_steps: int = 1000
@@ -45,17 +51,19 @@ class Settings:
     bfloat16: bool = False
     cuda_graph: bool = True
     max_plate_nesting: int = 1
+    num_particles: int = 1
 
 
 def train(
-    model: nn.Module,
-    guide: nn.Module,
+    model: Program,
+    guide: Program,
     batches: Callable[[int], Batch],
     settings: Settings,
     *,
     weights: Callable[[int], Batch] = lambda step: {},
     validate: Callable[[], float] | None = None,
     checkpoint: Checkpoint | None = None,
+    elbo: ELBO | None = None,
 ) -> pd.DataFrame:
     """Fit `model` and `guide` in place, and return each step's loss and its named terms.
 
@@ -63,14 +71,21 @@ def train(
     step, unless several processes share the work. `validate()` returns a score, higher being
     better; with `settings.patience`, training ends on the weights that scored best.
 
+    Each is a module, such as a `PyroModule` or an autoguide, or a function without parameters.
+    The loss is that of `elbo`, any of Pyro's ELBOs, and by default of `TraceEnum_ELBO`.
+
     Each step has a random stream of its own, so a resumed run repeats an unbroken one. Both
     modules are left in evaluation mode, where looking at them does not move BatchNorm's statistics.
     """
-    objective = Objective(model, guide, settings.max_plate_nesting)
-    device = next(objective.parameters()).device
+    _check_elbo(elbo, settings.num_particles)
+    device = _device(modules_of(model, guide), batches)
     rank, size = rank_and_size()
     with seeded(device, settings.seed):
-        check_pair(model, guide, batches(0) | weights(0))
+        enumerates = elbo is None or isinstance(elbo, TraceEnum_ELBO | TraceTMC_ELBO)
+        nesting = max(
+            check_pair(model, guide, batches(0) | weights(0), enumerates), settings.max_plate_nesting
+        )
+        objective = Objective(model, guide, nesting, elbo=elbo, num_particles=settings.num_particles)
         optimizer = make_optimizer(objective, settings)
         progress = checkpoint.restore(objective, optimizer) if checkpoint else Progress()
         start, unread = len(progress.history), []
@@ -112,6 +127,23 @@ def train(
     return pd.DataFrame(progress.history, index=pd.RangeIndex(1, len(progress.history) + 1, name="step"))
 
 
+def _check_elbo(elbo: ELBO | None, num_particles: int) -> None:
+    if elbo is None:
+        return
+    if not isinstance(elbo, ELBO):
+        raise InputError(f"elbo={elbo!r} cannot be used. Give an instance, such as pyro.infer.Trace_ELBO().")
+    if num_particles != 1:
+        raise InputError("num_particles applies to the default ELBO. Set it on your own elbo instead.")
+    if not hasattr(elbo, "differentiable_loss") and rank_and_size()[1] > 1:
+        raise InputError(f"{type(elbo).__name__} has no differentiable_loss. Train with it in one process.")
+
+
+def _device(modules: nn.Module, batches: Callable[[int], Batch]) -> torch.device:
+    """Where the parameters are. An autoguide has none before its first call, and follows the data."""
+    tensors = list(modules.parameters()) or [v for v in batches(0).values() if isinstance(v, Tensor)]
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
 def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.AdamW:
     """Fused Adam on the modules' own parameters.
 
@@ -126,6 +158,10 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
             if parameter.requires_grad and parameter not in seen:
                 seen.add(parameter)
                 groups.setdefault((factor, name == "weight" and parameter.dim() > 1), []).append(parameter)
+    if not groups:
+        raise InputError(
+            "Neither the model nor the guide has a parameter to train. Give one an nn.Parameter."
+        )
     return torch.optim.AdamW(
         [
             {"params": parameters, "factor": factor, "weight_decay": settings.weight_decay * decays}
@@ -139,12 +175,19 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
 def make_stepper(objective: Objective, optimizer: torch.optim.Optimizer, settings: Settings) -> Stepper:
     """The fastest way to take steps that suits the device and the parts."""
     alone_on_cuda = next(objective.parameters()).is_cuda and rank_and_size()[1] == 1
-    if settings.cuda_graph and alone_on_cuda and not settings.compile and replayable(objective):
+    stock_loss = objective.elbo is None and objective.num_particles == 1
+    if (
+        settings.cuda_graph
+        and alone_on_cuda
+        and stock_loss
+        and not settings.compile
+        and replayable(objective)
+    ):
         return GraphStepper(objective, optimizer)
     return Stepper(parallel(objective), optimizer)
 
 
-def _checked_step(stepper: Stepper, batch: Batch, rate: float) -> dict[str, Tensor]:
+def _checked_step(stepper: Stepper, batch: Batch, rate: float) -> Terms:
     """A step under Pyro's checks. They also trip on a NaN, and then do not name the term."""
     try:
         return stepper(batch, rate, validate=True)
@@ -163,7 +206,7 @@ def _rate(step: int, settings: Settings) -> float:
     return settings.learning_rate * (one_cycle(step, settings.max_steps) if settings.one_cycle else 1.0)
 
 
-def _read_terms(unread: list[dict[str, Tensor]], progress: Progress) -> None:
+def _read_terms(unread: list[Terms], progress: Progress) -> None:
     values = iter(torch.stack([term for terms in unread for term in terms.values()]).tolist())
     for terms in unread:
         row = {name: next(values) for name in terms}

@@ -1,138 +1,160 @@
-"""The loss: `TraceEnum_ELBO` on a model and a guide, broken down by sample site."""
+"""The loss: a Pyro ELBO on a model and a guide, broken down by sample site."""
 
-from collections.abc import Iterator
-from typing import Any
+import copy
+import warnings
+from collections.abc import Callable, Hashable
 
 import pyro
 import torch
-from pyro.infer import TraceEnum_ELBO, is_validation_enabled
-from pyro.infer.enum import get_importance_trace
-from pyro.poutine import Trace
+from pyro import poutine
+from pyro.infer import ELBO, TraceEnum_ELBO
+from pyro.poutine.runtime import effectful
 from torch import Tensor, nn
 
-Site = Any
-
-
-class _ELBO(TraceEnum_ELBO):
-    """`TraceEnum_ELBO` in two halves: running the programs, and contracting their traces."""
-
-    def trace(self, model: nn.Module, guide: nn.Module, batch: dict[str, Any]) -> list[tuple[Trace, Trace]]:
-        self.traces = list(super()._get_traces(model, guide, (), batch))
-        return self.traces
-
-    def contract(self) -> Tensor:
-        for model_trace, guide_trace in self.traces:
-            guide_trace.pack_tensors()
-            model_trace.pack_tensors(guide_trace.plate_to_symbol)
-        return self.differentiable_loss(None, None)
-
-    def _get_trace(self, *args: Any) -> tuple[Trace, Trace]:
-        if is_validation_enabled():
-            return super()._get_trace(*args)
-        return get_importance_trace("flat", self.max_plate_nesting, *args)  # the same, but not yet packed
-
-    def _get_traces(self, *args: Any) -> list[tuple[Trace, Trace]]:
-        return self.traces
+from unbraid.inference.plain_sum import plain_terms
+from unbraid.inference.programs import own_parameters, plate_nesting, rehearsal, traces
+from unbraid.inference.types import Batch, Program, Site, Terms
 
 
 class Objective(nn.Module):
     """The negative ELBO as a module that owns the parameters of its model and guide.
 
-    Calling it on a batch returns the differentiable loss and its named terms, which are detached
-    and add up to it. A latent's term is its scaled log q - log p; an observed site's is its
-    scaled negative log likelihood. Sites may lie within one plate at a time.
+    Calling it on a batch returns Pyro's differentiable loss and the loss's named terms, which are
+    detached. A latent's term is its scaled log q - log p, and an observed site's is its scaled
+    negative log likelihood. Sites that the model's own enumeration joins share one term. With the
+    default ELBO the terms add up to the loss.
 
-    `TraceEnum_ELBO` runs and enumerates the programs. Its general contraction waits for the device
-    at every site, so where the plain sum of the terms has the same value and gradient, that sum is
-    the loss. `shortcut=False` always takes the general way.
+    Args:
+        model, guide: Pyro programs that take a batch as keywords.
+        max_plate_nesting: How deeply their plates nest. By default the first batch shows it.
+        shortcut: Add the terms up directly, as a CUDA graph needs, wherever `adds_up` allows it.
+        elbo: Any of Pyro's ELBOs, in place of `TraceEnum_ELBO`.
+        num_particles: Draws that the default ELBO averages over.
     """
 
     def __init__(
-        self, model: nn.Module, guide: nn.Module, max_plate_nesting: int = 1, shortcut: bool = True
+        self,
+        model: Program,
+        guide: Program,
+        max_plate_nesting: int | None = None,
+        shortcut: bool = False,
+        *,
+        elbo: ELBO | None = None,
+        num_particles: int = 1,
     ) -> None:
         super().__init__()
         self.model, self.guide = model, guide
         self.max_plate_nesting, self.shortcut = max_plate_nesting, shortcut
+        self.elbo, self.num_particles = copy.copy(elbo), num_particles  # an ELBO stores what it guesses
+        self._verdicts: dict[Hashable, bool] = {}
 
-    def forward(self, **batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        elbo = _ELBO(max_plate_nesting=self.max_plate_nesting, strict_enumeration_warning=False)
-        with pyro.settings.context(module_local_params=True):
-            traces = elbo.trace(self.model, self.guide, batch)
-        sites = _Sites(*traces[-1], self.max_plate_nesting)
-        if self.shortcut and len(traces) == 1 and sites.add_up():
-            terms = sites.terms()
-            loss = torch.stack(list(terms.values())).sum()
-            return loss, {name: term.detach() for name, term in terms.items()}
-        loss = elbo.contract()
-        with torch.no_grad():
-            return loss, sites.terms(loss.detach()) if len(traces) == 1 else {}
+    def forward(self, **batch: object) -> tuple[Tensor, Terms]:
+        """The loss on `batch`, and its terms by name."""
+        plain = self.shortcut and self.adds_up(batch)
+        with own_parameters(self):
+            return self._plain_loss(batch) if plain else self._pyro_loss(batch)
 
+    def adds_up(self, batch: Batch) -> bool:
+        """Whether the plain sum has Pyro's value and gradient. It is tried once for each form of batch."""
+        form = batch_form(batch)
+        if form not in self._verdicts:
+            self._verdicts[form] = self.elbo is None and self.num_particles == 1 and self._sums_agree(batch)
+        return self._verdicts[form]
 
-def sample_sites(trace: Trace) -> Iterator[tuple[str, Site]]:
-    """A trace's sample sites, without the ones that plates add."""
-    for name, site in trace.nodes.items():
-        if site["type"] == "sample" and not pyro.poutine.util.site_is_subsample(site):
-            yield name, site
+    def _nesting(self, batch: Batch) -> int:
+        if self.max_plate_nesting is None:
+            with rehearsal(self), torch.no_grad(), poutine.block():
+                self.max_plate_nesting = plate_nesting(*traces(self.model, self.guide, batch))
+        return self.max_plate_nesting
 
-
-class _Sites:
-    """The sample sites of one run, sorted by the enumerated variables that they depend on."""
-
-    def __init__(self, model_trace: Trace, guide_trace: Trace, nesting: int) -> None:
-        self.model, self.guide = ([site for _, site in sample_sites(t)] for t in (model_trace, guide_trace))
-        self.nesting = nesting
-        self.averaged = _enumerated(self.guide)  # the ELBO takes an expectation over these
-        self.summed = {d: s for d, s in _enumerated(self.model).items() if d not in self.averaged}
-
-    def dims(self, site: Site) -> list[int]:
-        shape = site["log_prob"].shape
-        return [dim for dim in range(-len(shape), -self.nesting) if shape[dim] > 1]
-
-    def tied(self) -> list[Site]:
-        """The model's sites that its own enumeration joins into one term."""
-        return [site for site in self.model if any(dim in self.summed for dim in self.dims(site))]
-
-    def add_up(self) -> bool:
-        """Whether every draw is reparameterized, but for one variable that is enumerated in full."""
-        enumerated = [*self.averaged.values(), *self.summed.values()]
-        if len(enumerated) > 1 or any(site["infer"].get("num_samples") for site in enumerated):
-            return False
-        if not all(s["fn"].has_rsample or "_enumerate_dim" in s["infer"] for s in self.guide):
-            return False
-        dependent = [site for site in self.model + self.guide if self.dims(site)]
-        if len({tuple(frame.name for frame in site["cond_indep_stack"]) for site in dependent}) > 1:
-            return False
-        tied = self.tied()
-        if is_validation_enabled():  # comparing tensors waits for the device
-            scales = [torch.as_tensor(site["scale"], device="cpu") for site in tied]
-            if any(scale.dim() or scale != scales[0] for scale in scales):
-                return False
-        return all(site["mask"] is None for site in tied)
-
-    def terms(self, loss: Tensor | None = None) -> dict[str, Tensor]:
-        """Each site's term. Tied sites share one, named after the observed site: the rest of `loss`."""
-        chances = {dim: site["unscaled_log_prob"].exp() for dim, site in self.averaged.items()}
-        tied = {site["name"]: site for site in self.tied()}
-        proposed = {site["name"]: site for site in self.guide}
-        costs = [(site, proposed.pop(site["name"], None)) for site in self.model if site["name"] not in tied]
-        terms = {}
-        for p, q in [*costs, *((None, site) for site in proposed.values())]:
-            cost = (
-                q["log_prob"] if p is None else -p["log_prob"] if q is None else q["log_prob"] - p["log_prob"]
-            )
-            for dim, chance in chances.items():
-                if cost.dim() >= -dim and cost.shape[dim] > 1:
-                    cost = chance * torch.where(chance > 0, cost, 0)
-            terms[(p or q)["name"]] = cost.sum()
-        if tied:
-            name = max(tied, key=lambda name: tied[name]["is_observed"])
-            if loss is None:
-                joint: Any = sum(site["unscaled_log_prob"] for site in tied.values())
-                terms[name] = -tied[name]["scale"] * joint.logsumexp(list(self.summed)).sum()
+    def _pyro_loss(self, batch: Batch) -> tuple[Tensor, Terms]:
+        elbo = self.elbo or TraceEnum_ELBO(
+            self.num_particles, self._nesting(batch), strict_enumeration_warning=False
+        )
+        like = next(self.parameters(), torch.empty(0))
+        with torch.enable_grad(), warnings.catch_warnings(), _Marks(like) as marks:
+            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")  # a mark, in a check
+            if hasattr(elbo, "differentiable_loss"):
+                loss = elbo.differentiable_loss(self.model, self.guide, **batch)
             else:
-                terms[name] = loss - sum(terms.values())
-        return terms
+                loss = self._from_gradients(elbo, batch, marks)
+            terms = marks.terms(loss)
+        return loss if torch.is_grad_enabled() else loss.detach(), terms
+
+    def _from_gradients(self, elbo: ELBO, batch: Batch, marks: "_Marks") -> Tensor:
+        """A differentiable loss from an ELBO that offers only `loss_and_grads`, such as `RenyiELBO`."""
+
+        def model(**batch: object) -> object:
+            effectful(lambda: None, type="param")(name="trainable")  # or the ELBO would skip its backward
+            return self.model(**batch)
+
+        earlier = {parameter: parameter.grad for parameter in self.parameters()}
+        self.zero_grad()
+        value = elbo.loss_and_grads(model, self.guide, **batch)
+        leaves = [leaf for leaf in (*earlier, *marks.ones.values()) if leaf.grad is not None]
+        slopes = [((leaf - leaf.detach()) * leaf.grad).sum() for leaf in leaves]
+        for parameter, grad in earlier.items():
+            parameter.grad = grad
+        return value + torch.stack(slopes).sum()
+
+    def _plain_loss(self, batch: Batch) -> tuple[Tensor, Terms]:
+        terms = plain_terms(self.model, self.guide, batch, self._nesting(batch))
+        return torch.stack(list(terms.values())).sum(), {name: term.detach() for name, term in terms.items()}
+
+    def _sums_agree(self, batch: Batch) -> bool:
+        def run(loss_of: Callable[[Batch], tuple[Tensor, Terms]]) -> list[Tensor]:
+            with rehearsal(self), own_parameters(self), torch.enable_grad(), pyro.validation_enabled(False):
+                loss = loss_of(batch)[0]
+                parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+                return [loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)]
+
+        right, *gradients = run(self._pyro_loss)
+        try:
+            value, *slopes = run(self._plain_loss)
+        except (RuntimeError, KeyError, ValueError):  # a program that the sum does not foresee
+            return False
+        noise = 1e-5 * max(gradient.norm() for gradient in gradients)
+        return bool(torch.isclose(value, right, rtol=1e-4)) and all(
+            (slope - gradient).norm() <= 1e-2 * gradient.norm() + noise
+            for slope, gradient in zip(slopes, gradients, strict=True)
+        )
 
 
-def _enumerated(sites: list[Site]) -> dict[int, Site]:
-    return {dim: site for site in sites if (dim := site["infer"].get("_enumerate_dim")) is not None}
+def batch_form(batch: Batch) -> Hashable:
+    """What two batches must share to take the same path through a program: all but their numbers."""
+
+    def form(value: object) -> Hashable:
+        if isinstance(value, Tensor):
+            return value.shape
+        return value if isinstance(value, int | str | None) else type(value)
+
+    return tuple((name, form(value)) for name, value in batch.items())
+
+
+class _Marks(poutine.messenger.Messenger):
+    """Scales each site by a 1 of its own. The loss is linear in it, so its slope is the site's term.
+
+    That reads the terms off any ELBO, with no second evaluation of a density.
+    """
+
+    def __init__(self, like: Tensor) -> None:
+        super().__init__()
+        self.like = like
+        self.ones: Terms = {}
+        self.auxiliary: dict[str, bool] = {}
+
+    def _pyro_sample(self, site: Site) -> None:
+        if poutine.util.site_is_subsample(site):
+            return
+        name = site["name"]
+        if name not in self.ones:
+            self.ones[name] = self.like.new_ones((), requires_grad=True)
+        site["scale"] = site["scale"] * self.ones[name]
+        self.auxiliary.pop(name, None)  # so that the model's order counts, and not the guide's
+        self.auxiliary[name] = site["infer"].get("is_auxiliary", False)
+
+    def terms(self, loss: Tensor) -> Terms:
+        names = sorted(self.auxiliary, key=self.auxiliary.__getitem__)
+        ones = [self.ones[name] for name in names]
+        slopes = torch.autograd.grad(loss, ones, retain_graph=True, allow_unused=True)
+        return {name: slope for name, slope in zip(names, slopes, strict=True) if slope is not None}

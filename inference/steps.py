@@ -5,15 +5,15 @@ import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import pyro
 import torch
 from torch import Tensor, nn
 
-Batch = dict[str, Any]
-Terms = dict[str, Tensor]
+from unbraid.inference.objective import Objective, batch_form
+from unbraid.inference.types import Batch, Terms
 
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")  # torch has no public way to list them
 _MOST_GRAPHS = 48  # one for each shape of batch
 
 
@@ -57,13 +57,17 @@ class GraphStepper(Stepper):
     """Records a step as a CUDA graph and replays it, since a GPU otherwise waits for Python.
 
     A replay runs no Python, so this is for programs that do the same in every step: see `replayable`.
-    The first batch of each shape runs plainly, and the second is recorded.
+    The first batch of each shape runs plainly, and the second is recorded. If a step cannot be
+    recorded, a warning says why, and all later steps run plainly.
     """
 
-    def __init__(self, objective: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    objective: Objective
+
+    def __init__(self, objective: Objective, optimizer: torch.optim.Optimizer) -> None:
         super().__init__(objective, optimizer)
         self.device = next(objective.parameters()).device
         self.stream, self.pool = torch.cuda.Stream(self.device), torch.cuda.graph_pool_handle()
+        self.gave_up = False
         self.recordings: dict[Hashable, _Recording | None] = {}
         for group in optimizer.param_groups:
             group["lr"] = torch.zeros((), device=self.device)
@@ -71,13 +75,13 @@ class GraphStepper(Stepper):
     def __call__(self, batch: Batch, rate: float, validate: bool = False) -> Terms:
         for group in self.optimizer.param_groups:
             group["lr"].fill_(rate * group["factor"])
-        key = tuple((name, _kind(value)) for name, value in batch.items())
-        if validate or key not in self.recordings:
+        recording = None if validate else self._recording(batch)
+        if recording is None:
             if len(self.recordings) < _MOST_GRAPHS:
-                self.recordings.setdefault(key, None)
+                self.recordings.setdefault(batch_form(batch), None)
+            self.objective.shortcut = not self.gave_up and batch_form(batch) in self.recordings
             with self._own_stream():
                 return take_step(self.objective, self.optimizer, batch, validate)
-        recording = self.recordings[key] = self.recordings[key] or self._record(batch)
         for name, tensor in recording.inputs.items():
             if torch.is_tensor(batch[name]):
                 tensor.copy_(batch[name])
@@ -86,6 +90,22 @@ class GraphStepper(Stepper):
         with torch.cuda.device(self.device):
             recording.graph.replay()
         return dict(zip(recording.names, recording.values.clone(), strict=True))
+
+    def _recording(self, batch: Batch) -> _Recording | None:
+        form = batch_form(batch)
+        if self.gave_up or form not in self.recordings:
+            return None
+        if self.recordings[form] is None:
+            self.objective.shortcut = True
+            try:
+                if not self.objective.adds_up(batch):
+                    raise RuntimeError("its ELBO is not a plain sum over the sites")
+                self.recordings[form] = self._record(batch)
+            except RuntimeError as error:
+                self.gave_up = True
+                reason = str(error).partition("\n")[0]
+                warnings.warn(f"Training goes on without CUDA graphs: {reason}", stacklevel=2)
+        return self.recordings[form]
 
     def _record(self, batch: Batch) -> _Recording:
         inputs = {name: value.clone() for name, value in batch.items() if torch.is_tensor(value)}
@@ -122,19 +142,16 @@ class GraphStepper(Stepper):
         outer.wait_stream(self.stream)
 
 
-def _kind(value: Any) -> Hashable:
-    return value.shape if torch.is_tensor(value) else float if isinstance(value, float) else value
+def replayable(module: nn.Module) -> bool:
+    """Whether a CUDA graph may stand in for `module` and all its parts.
 
-
-def replayable(objective: nn.Module) -> bool:
-    """Whether every part is this library's or torch's own, with no function or hook of a user's.
-
-    A part of this library that must run in every step says so with `replayable = False`.
+    This library's and torch's own modules qualify, unless they hold a function or hook of a user's.
+    A module or function settles the question for itself with `replayable = True` or `False`.
+    True is a promise to do the same in every step, and to read no tensor's value in Python.
     """
-    return all(
+    stock = (
         type(module).__module__.startswith(("unbraid.", "torch.nn."))
-        and getattr(module, "replayable", True)
-        and not any(callable(value) for value in vars(module).values())
-        and not (module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
-        for module in objective.modules()
+        and all(getattr(value, "replayable", False) for value in vars(module).values() if callable(value))
+        and not any(value for name, value in vars(module).items() if name in _HOOKS)
     )
+    return getattr(module, "replayable", stock) and all(map(replayable, module.children()))

@@ -1,7 +1,6 @@
 """What the two estimators share: running the SVI loop, reading latents, and saving."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
@@ -20,6 +19,7 @@ from unbraid.base import arguments, storage
 from unbraid.base.inputs import Inputs
 from unbraid.base.parts import fingerprint, install, part_types, replaced_parts
 from unbraid.base.spec import Spec
+from unbraid.base.types import Folder
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
@@ -29,8 +29,6 @@ from unbraid.data.preprocessing import Rows
 from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded, train
 from unbraid.inference.checkpoints import section, snapshot
 from unbraid.inference.distributed import agreed
-
-Folder = str | os.PathLike[str]
 
 
 class NotFitted(InputError, NotFittedError):
@@ -137,8 +135,8 @@ class Estimator(TransformerMixin, BaseEstimator):
             self.spec_, self._stock_parts = spec, part_types(self.model_, self.guide_)
             install(self.parts, self.model_, self.guide_)
             self._built_with = self._code_arguments()
-        self.model_.to(self.device_)
-        self.guide_.to(self.device_)
+        self.model_.to(self.device_, torch.get_default_dtype())
+        self.guide_.to(self.device_, torch.get_default_dtype())
 
     def _settings(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         """`defaults`, overridden by every argument that is not None."""

@@ -53,8 +53,9 @@ def test_replayed_steps_equal_plain_ones(fit, monkeypatch):
 @pytest.mark.cuda
 def test_a_step_never_waits_for_the_device(toy, diva):
     classifier = diva(device="cuda").fit(toy.images, toy.some_y, toy.domains)
-    objective = Objective(classifier.model_, classifier.guide_)
+    objective = Objective(classifier.model_, classifier.guide_, shortcut=True)
     batch = classifier.batch(toy.images, toy.some_y, toy.domains)
+    assert objective.adds_up(batch)
     optimizer = torch.optim.Adam(objective.parameters(), fused=True)
     torch.cuda.set_sync_debug_mode("error")
     try:

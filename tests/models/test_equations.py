@@ -210,6 +210,7 @@ def test_hidden_labels_do_not_reach_the_unlabelled_bound(diva_case):
 def test_the_decoder_runs_once_however_many_classes_are_enumerated(diva_case):
     objective, batch = diva_case("none")
     seen = []
+    objective(**batch)  # the first call also rehearses
     objective.model.decoder.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
     objective(**batch)
     assert seen == [12]

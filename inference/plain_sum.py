@@ -1,0 +1,45 @@
+"""The ELBO as a plain sum over the sample sites, for CUDA graphs.
+
+`TraceEnum_ELBO` reads values back from the device as it contracts, which a graph cannot record.
+The sum equals it for reparameterized draws and one enumerated variable, as in the stock models.
+It is wrong for other programs, so `Objective` compares the two before it relies on the sum.
+"""
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from unbraid.inference.programs import sample_sites, traces
+from unbraid.inference.types import Batch, Program, Site, Terms
+
+
+def plain_terms(model: Program, guide: Program, batch: Batch, nesting: int) -> Terms:
+    """Each site's differentiable term of the negative ELBO."""
+    dim = -1 - nesting  # where the enumerated variable lies
+    runs = traces(poutine.enum(model), poutine.enum(guide, first_available_dim=dim), batch)
+    runs[0].compute_log_prob()
+    runs[1].compute_score_parts()
+    p, q = (dict(sample_sites(run)) for run in runs)
+    averaged = _enumerated(q)
+    if any(torch.is_tensor(s["score_parts"].score_function) and s is not averaged for s in q.values()):
+        raise NotImplementedError("a draw is not reparameterized")
+
+    def varies(value: Tensor) -> bool:
+        return value.dim() >= -dim and value.shape[dim] > 1
+
+    costs = {name: -site["log_prob"] for name, site in p.items()}
+    costs |= {name: site["log_prob"] + costs.get(name, 0) for name, site in q.items()}
+    dependent = [name for name, cost in costs.items() if varies(cost)]
+    if averaged:  # the guide enumerates: take the expectation
+        chance = averaged["unscaled_log_prob"].exp()
+        costs |= {name: chance * torch.where(chance > 0, costs[name], 0) for name in dependent}
+    elif (summed := _enumerated(p)) and summed["name"] in dependent:  # the model does: sum it out
+        joint = torch.stack(torch.broadcast_tensors(*(p[name]["unscaled_log_prob"] for name in dependent)))
+        named = next((name for name in dependent if name != summed["name"]), summed["name"])
+        costs = {name: cost for name, cost in costs.items() if name == named or name not in dependent}
+        costs[named] = -summed["scale"] * joint.sum(0).logsumexp(dim)
+    return {name: cost.sum() for name, cost in costs.items()}
+
+
+def _enumerated(sites: dict[str, Site]) -> Site | None:
+    return next((site for site in sites.values() if site["infer"].get("enumerate") == "parallel"), None)

@@ -1,0 +1,58 @@
+"""Running models and guides whose parameters live in modules, and not in Pyro's global store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.nn import PyroModule
+from torch import nn
+
+from unbraid.inference.types import Batch, Program, Site
+
+
+def modules_of(*programs: Program) -> nn.ModuleList:
+    """Those of `programs` that are modules. A plain function owns no parameters."""
+    return nn.ModuleList(program for program in programs if isinstance(program, nn.Module))
+
+
+@contextmanager
+def own_parameters(*programs: Program) -> Iterator[None]:
+    """Turn on Pyro's `module_local_params`, also for a `PyroModule` that was built while it was off."""
+    for module in modules_of(*programs).modules():
+        if isinstance(module, PyroModule):  # Pyro adds this in the constructor only, and fails without it
+            vars(vars(module)["_pyro_context"]).setdefault("param_state", {"params": {}, "constraints": {}})
+    with pyro.settings.context(module_local_params=True):
+        yield
+
+
+@contextmanager
+def rehearsal(module: nn.Module) -> Iterator[None]:
+    """Afterwards the random state and `module`'s buffers, such as BatchNorm's, are as they were."""
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers() if not nn.parameter.is_lazy(buffer)]
+    with torch.random.fork_rng({p.device for p in module.parameters() if p.is_cuda}):
+        try:
+            yield
+        finally:
+            for buffer, before in buffers:
+                buffer.data.copy_(before)
+
+
+def sample_sites(trace: poutine.Trace) -> Iterator[tuple[str, Site]]:
+    """A trace's sample sites, without the ones that plates add."""
+    for name, site in trace.nodes.items():
+        if site["type"] == "sample" and not poutine.util.site_is_subsample(site):
+            yield name, site
+
+
+def traces(model: Program, guide: Program, batch: Batch) -> tuple[poutine.Trace, poutine.Trace]:
+    """Run the guide, and then the model on the guide's draws. Returns the model's trace and the guide's."""
+    guide_trace = poutine.trace(guide).get_trace(**batch)
+    return poutine.trace(poutine.replay(model, guide_trace)).get_trace(**batch), guide_trace
+
+
+def plate_nesting(*runs: poutine.Trace) -> int:
+    """How many dimensions the plates of these runs take up, and at least 1."""
+    frames = [frame for run in runs for _, site in sample_sites(run) for frame in site["cond_indep_stack"]]
+    return max([1, *(-frame.dim for frame in frames if frame.vectorized)])
