@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := dev,notebooks,backbones
 ARVIZ1_PYTHON ?= python3.12
+LOWEST_PYTHON ?= python3.11
 
-.PHONY: install demo test lint typecheck notebooks results test-arviz1
+.PHONY: install demo test lint typecheck notebooks results test-arviz1 test-lowest
 
 install: $(VENV)/.installed
 
@@ -42,3 +43,10 @@ test-arviz1:
 	test -x .venv-arviz1/bin/python || $(ARVIZ1_PYTHON) -m venv .venv-arviz1
 	.venv-arviz1/bin/python -m pip install --quiet --editable ".[dev]" "arviz>=1"
 	.venv-arviz1/bin/python -m pytest tests/analysis/test_containers.py tests/api/rovae/test_export.py
+
+# Every direct dependency at the lowest version that setup.cfg allows, in an environment of its own.
+test-lowest:
+	test -x .venv-lowest/bin/python || $(LOWEST_PYTHON) -m venv .venv-lowest
+	sed -n 's/^    \([A-Za-z0-9_-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > .venv-lowest/lowest.txt
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[dev,backbones]"
+	.venv-lowest/bin/python -m pytest --numprocesses 2 --dist worksteal

@@ -67,7 +67,7 @@ def by_id(values: Any, X: Any, ids: Sequence[str], name: str) -> Any:
     Rows match by position, as in scikit-learn. A Series with the items' own ids in another order
     would then be misread in silence. A bare array has no ids of its own.
     """
-    named = isinstance(X, pd.DataFrame | str | os.PathLike) or hasattr(X, "ids")
+    named = isinstance(X, pd.DataFrame | pd.Series | str | os.PathLike) or hasattr(X, "ids")
     if named and isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(ids):
         try:
             found = match_ids(list(map(str, values.index)), ids, skip_unknown=True)

@@ -22,7 +22,7 @@ app = typer.Typer(
 fit = typer.Typer(no_args_is_help=True, help="Train a model, and write its results and a report to a folder.")
 app.add_typer(fit, name="fit")
 
-_ITEMS = "A folder or zip of images, an .npy or .npz file, or a table of features."
+_ITEMS = "A folder or zip of images, an .npy or .npz file, or a table of features or texts."
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:1.")]
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder for the results.")]
 

@@ -159,7 +159,7 @@ class TrainingOptions:
         str | None, _option(_MODEL, "compact; for DIVA also paper-mnist or paper-malaria.")
     ] = None
     latent_dim: Annotated[int | None, _option(_MODEL, "Size of each latent vector.")] = None
-    backbone: Annotated[str | None, _option(_MODEL, "A pretrained image encoder, by name or folder.")] = None
+    backbone: Annotated[str | None, _option(_MODEL, "A pretrained image or text encoder.")] = None
     backbone_size: Annotated[int | None, _option(_MODEL, "The side of the images that it sees.")] = None
     max_steps: Annotated[int | None, _option(_TRAINING, "Training steps.", "--steps")] = None
     batch_size: Annotated[int | None, _option(_TRAINING, "Votes or rows in a step.")] = None

@@ -62,8 +62,8 @@ def class_table(classifier: "DIVA", items: Items) -> pd.DataFrame:
 
 
 def own_format(inputs: "Inputs") -> Preprocessor:
-    """The preprocessing of the user's items, before any pretrained encoder."""
-    return inputs.pretrained.images if inputs.pretrained else inputs.preprocessor
+    """The preprocessing of the user's images or features, before any pretrained encoder."""
+    return getattr(inputs.pretrained, "images", inputs.preprocessor)
 
 
 def _refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
@@ -73,6 +73,8 @@ def _refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
 
 def _as_fitted(inputs: "Inputs", source: Path) -> dict[str, Any]:
     """Keywords for `read_items`, so that images are decoded once and no feature is taken for the id."""
+    if is_table(source) and (column := getattr(inputs.pretrained, "column", None)):
+        return {"features": [column], "categorical": [column]}
     fitted = own_format(inputs).to_dict()
     if is_table(source):
         columns = fitted["columns"] if fitted.get("named") else []

@@ -73,7 +73,8 @@ class TextColumn:
             raise InputError(
                 f"{source}: column {name!r} has {len(spellings):,} different texts in {counts.total():,} "
                 f"cells ({listed(list(counts), 2)}), so it looks like free text, dates or ids, not "
-                "categories. Exclude the column, or group its values."
+                "categories. Exclude the column, or group its values. "
+                "Free text needs a pretrained text encoder as the backbone."
             )
         if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
             message = (

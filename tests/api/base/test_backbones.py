@@ -6,6 +6,8 @@ import torch
 
 import unbraid
 from unbraid import InputError
+from unbraid.base.inputs import Inputs
+from unbraid.data import as_items
 from unbraid.networks.backbones import Backbone
 
 timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
@@ -40,6 +42,7 @@ def test_features_are_computed_once_and_follow_the_pixels(toy, rovae, folder, mo
     seen, forward = [], Backbone.forward
     monkeypatch.setattr(Backbone, "forward", lambda self, x: seen.append(len(x)) or forward(self, x))
     scores = ranker.predict(toy.images)
+    ranker.predict(toy.images[::-7])
     assert not seen
     assert not np.allclose(ranker.predict(1 - toy.images), scores)
     assert sum(seen) == 60
@@ -51,3 +54,112 @@ def test_tables_and_folders_without_a_model_are_refused(toy, rovae, folder, tmp_
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(InputError, match="could not be loaded"):
         rovae(backbone=tmp_path).fit(toy.images, toy.pairs)
+
+
+SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+VISION = SIZES | {"image_size": 48, "patch_size": 16}
+BOTH = {"vision_config": VISION, "text_config": SIZES | {"vocab_size": 50}}
+PIXELS = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+def vit(path, seed=0, dtype=torch.float32):
+    torch.manual_seed(seed)
+    network = transformers.ViTModel(transformers.ViTConfig(**VISION)).to(dtype)
+    network.save_pretrained(path)
+    return network.float().eval()
+
+
+def pooled(network, pixels):
+    hidden = network(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state.detach()
+    return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], -1)
+
+
+def test_other_weights_are_refused_by_a_saved_model_and_miss_the_cache(toy, rovae, tmp_path):
+    vit(tmp_path / "encoder")
+    arguments = {"backbone": tmp_path / "encoder", "backbone_size": 32}
+    first = rovae(**arguments).fit(toy.images, toy.pairs)
+    first.save(tmp_path / "model")
+    scores = first.predict(toy.images)
+    vit(tmp_path / "encoder", seed=1)
+    with pytest.raises(InputError, match="other weights"):
+        unbraid.load(tmp_path / "model").predict(toy.images)
+    second = rovae(**arguments).fit(toy.images, toy.pairs)
+    assert not np.allclose(second.predict(toy.images), scores)
+    vit(tmp_path / "encoder")
+    np.testing.assert_allclose(unbraid.load(tmp_path / "model").predict(toy.images), scores)
+
+
+@pytest.mark.parametrize(
+    ("processor", "options"),
+    [
+        ("ViTImageProcessor", {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}),
+        ("ViTImageProcessor", {"do_normalize": False}),
+        ("ViTImageProcessor", {"do_rescale": False}),
+        ("MobileViTImageProcessor", {"do_flip_channel_order": True}),
+    ],
+)
+def test_pixels_are_prepared_as_the_checkpoint_says(processor, options, tmp_path):
+    network, processor = vit(tmp_path), getattr(transformers, processor)(**options)
+    processor.save_pretrained(tmp_path)
+    images = (255 * PIXELS).to(torch.uint8)
+    expected = processor(list(images), do_resize=False, do_center_crop=False, return_tensors="pt")
+    found = Backbone(str(tmp_path), 32)(images / 255)
+    torch.testing.assert_close(found, pooled(network, expected["pixel_values"].float()), atol=1e-4, rtol=0)
+
+
+def test_format_1_names_no_weights_and_keeps_its_preprocessing(tmp_path):
+    network = vit(tmp_path)
+    transformers.ViTImageProcessor(do_normalize=False).save_pretrained(tmp_path)
+    cpu, items = torch.device("cpu"), as_items(PIXELS)
+    saved = Inputs.fit(items, tmp_path, 32, cpu, False).to_dict()
+    saved["pretrained"] = {key: saved["pretrained"][key] for key in ("name", "size", "images")}
+    found = Inputs.from_dict(saved).pretrained.features(items, cpu)
+    np.testing.assert_allclose(found, pooled(network, 2 * PIXELS - 1), atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "config"), [("CLIP", BOTH), ("Siglip", BOTH), ("ViTMAE", VISION)])
+def test_two_towers_and_masked_autoencoders_see_the_whole_image_every_time(kind, config, tmp_path):
+    config = getattr(transformers, f"{kind}Config")(**config)
+    getattr(transformers, f"{kind}Model")(config).save_pretrained(tmp_path)
+    backbone, state = Backbone(str(tmp_path), 32), torch.get_rng_state()
+    features = backbone(PIXELS)
+    assert features.shape == (3, 16)
+    assert torch.equal(features, backbone(PIXELS)) and torch.equal(state, torch.get_rng_state())
+    for row, column in [(0, 0), (0, 16), (16, 0), (16, 16)]:
+        changed = PIXELS.clone()
+        changed[..., row : row + 16, column : column + 16] = 0
+        assert not torch.allclose(backbone(changed), features)
+
+
+def test_bfloat16_weights_give_float32_features(tmp_path):
+    network = vit(tmp_path, dtype=torch.bfloat16)
+    backbone = Backbone(str(tmp_path), 32)
+    torch.testing.assert_close(backbone(PIXELS), pooled(network, (PIXELS - backbone.mean) / backbone.std))
+
+
+def test_a_model_with_missing_weights_is_refused(tmp_path):
+    vit(tmp_path)
+    transformers.ViTConfig(**VISION | {"num_hidden_layers": 2}).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="has no weights for"):
+        Backbone(str(tmp_path), 32)
+
+
+def test_a_model_on_the_hub_is_known_by_its_files_and_keeps_its_revision(
+    toy, rovae, folder, monkeypatch, tmp_path
+):
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, revision, **__: asked.append(revision) or folder
+    )
+    ranker = rovae(backbone="some-lab/encoder", backbone_size=32).fit(toy.images, toy.pairs)
+    ranker.save(tmp_path)
+    np.testing.assert_allclose(unbraid.load(tmp_path).predict(toy.images), ranker.predict(toy.images))
+    assert asked == [None, folder.name]
+
+
+def test_only_the_first_process_writes_the_cache(toy, folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path))
+    for rank, entries in (("1", 0), ("0", 60)):
+        monkeypatch.setenv("RANK", rank)
+        Inputs.fit(as_items(toy.images), folder, 32, torch.device("cpu"), False)
+        assert len(list(tmp_path.rglob("*.npy"))) == entries
