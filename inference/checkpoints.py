@@ -1,19 +1,28 @@
 """Checkpoints: everything that an interrupted run needs to go on as if unbroken."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Header(TypedDict):
+    """What a checkpoint holds beside its tensors."""
+
+    format: int
+    run: dict
+    progress: dict
 
 
 @dataclass
@@ -44,41 +53,53 @@ def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 class Checkpoint:
     """One safetensors file, rewritten every `every` steps.
 
-    `run` describes the data and settings as JSON. A file from another run is refused.
+    `run` describes the data and settings as JSON. A file from another run is refused, and so is one
+    that no longer matches its checksum.
     """
 
     path: Path
     every: int = 100
-    run: dict[str, Any] = field(default_factory=dict)
+    run: dict[str, object] = field(default_factory=dict)
 
-    def header(self) -> dict[str, Any] | None:
+    def header(self) -> Header | None:
         """The file's description, or None if there is no file yet."""
-        if not self.path.exists():
-            return None
+        return self._read()[0] if self.path.exists() else None
+
+    def _read(self) -> tuple[Header, dict[str, Tensor]]:
+        """The tensors are copies: Windows refuses to replace a file that is still mapped into memory."""
         try:
             with safe_open(self.path, "pt") as file:
-                header = json.loads(file.metadata()["checkpoint"])
+                notes = file.metadata()
+            header, tensors = json.loads(notes["checkpoint"]), load(self.path.read_bytes())
+            newer, unchecked = header["format"] > FORMAT, header["format"] == 1 and "sha256" not in notes
+            if not (newer or unchecked or notes["sha256"] == _checksum(notes["checkpoint"], tensors)):
+                raise ValueError("checksum")
         except (SafetensorError, OSError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"{self.path} is damaged or is no checkpoint. Remove it to start again."
             ) from None
-        if header["format"] > FORMAT:
+        if newer:
             raise InputError(f"{self.path} was written by a newer unbraid. Upgrade to resume it.")
-        return header
+        return header, tensors
 
     def save(self, objective: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+        """Replace the file in one step."""
         tensors = {f"now.{name}": tensor for name, tensor in snapshot(objective).items()}
         tensors |= {f"best.{name}": tensor for name, tensor in progress.best_weights.items()}
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"adam.{index}.{name}": tensor.cpu().contiguous() for name, tensor in state.items()}
-        header = {"format": FORMAT, "run": self.run, "progress": vars(progress) | {"best_weights": {}}}
-        write_atomically(self.path, save(tensors, {"checkpoint": json.dumps(header)}))
+        header = json.dumps(
+            {"format": FORMAT, "run": self.run, "progress": vars(progress) | {"best_weights": {}}}
+        )
+        write_atomically(
+            self.path, save(tensors, {"checkpoint": header, "sha256": _checksum(header, tensors)})
+        )
 
     def restore(self, objective: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
         """Load the file into `objective` and `optimizer`, if there is one."""
-        header = self.header()
-        if header is None:
+        if not self.path.exists():
             return Progress()
+        header, tensors = self._read()
         run = json.loads(json.dumps(self.run))
         changed = sorted(
             key for key in run.keys() | header["run"].keys() if run.get(key) != header["run"].get(key)
@@ -88,8 +109,6 @@ class Checkpoint:
                 f"{self.path} belongs to a run with other {', '.join(changed)}. "
                 "Resume with the same data and settings, or remove the file to start again."
             )
-        with safe_open(self.path, "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         objective.load_state_dict(section(tensors, "now."))
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         state = {}
@@ -102,3 +121,11 @@ class Checkpoint:
                 }
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
         return Progress(**header["progress"] | {"best_weights": section(tensors, "best.")})
+
+
+def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

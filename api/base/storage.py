@@ -4,24 +4,27 @@ import datetime
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from safetensors.torch import load, save
 from torch import Tensor
 
-import unbraid
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "model.json"
 
+#: What `json` reads and writes. Its shape is known only to the code that asks for it.
+Json: TypeAlias = Any
+
 # Values that JSON lacks are saved as {tag: text}. A subclass stands before its base.
-_TAGGED: dict[str, tuple[type, Any, Any]] = {
+_TAGGED: dict[str, tuple[type, Callable, Callable]] = {
     "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
@@ -29,7 +32,7 @@ _TAGGED: dict[str, tuple[type, Any, Any]] = {
 }
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: object) -> Json:
     """A label or setting as JSON that `from_json` turns back into it. Raises TypeError for code."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -49,14 +52,16 @@ def to_json(value: Any) -> Any:
     raise TypeError(f"{value!r} is a {type(value).__name__}")
 
 
-def labels_to_json(labels: Any) -> Any:
+def labels_to_json(labels: object) -> Json:
+    """`to_json`, with an error for the user."""
     try:
         return to_json(labels)
     except TypeError as error:
         raise InputError(f"A label cannot be saved: {error}. Fit with text or numbers as labels.") from None
 
 
-def from_json(value: Any) -> Any:
+def from_json(value: Json) -> Json:
+    """The inverse of `to_json`."""
     if isinstance(value, list):
         return [from_json(entry) for entry in value]
     if not isinstance(value, dict):
@@ -67,7 +72,7 @@ def from_json(value: Any) -> Any:
     return {"tuple": tuple, "dict": dict}[tag](from_json(content))
 
 
-def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+def write(folder: Path, header: dict[str, Json], tensors: dict[str, Tensor]) -> None:
     """Save so that a failure at any moment leaves the folder's earlier model whole.
 
     The tensors go to a file named after their checksum; replacing the header then switches over.
@@ -79,8 +84,9 @@ def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> N
     content = save(tensors)
     checksum = hashlib.sha256(content).hexdigest()
     name = f"tensors-{checksum[:12]}.safetensors"
-    stamp = {"format": FORMAT, "unbraid": unbraid.__version__, "tensors": {"file": name, "sha256": checksum}}
-    text = json.dumps(stamp | header, indent=1)
+    stamp = {"format": FORMAT, "unbraid": version("unbraid"), "tensors": {"file": name, "sha256": checksum}}
+    header = json.loads(json.dumps(stamp | header))  # as `read` will see it
+    text = json.dumps(header | {"sha256": _checksum(header)}, indent=1)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / name, content)
     write_atomically(folder / HEADER, text.encode())
@@ -89,13 +95,18 @@ def write(folder: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> N
             earlier.unlink()
 
 
-def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read(folder: Path) -> tuple[dict[str, Json], dict[str, Tensor]]:
     """The header and tensors of a saved model, or of the `model` folder of a run."""
     if not (folder / HEADER).is_file() and (folder / "model" / HEADER).is_file():
         folder = folder / "model"
     if not (folder / HEADER).is_file():
         raise InputError(f"{folder} holds no {HEADER}. Give a folder written by save() or by unbraid fit.")
     header = _read_header(folder)
+    checksum = header.pop("sha256", None)
+    if checksum != _checksum(header) and (checksum is not None or header["format"] != 1):  # format 1 has none
+        raise InputError(
+            f"{folder / HEADER} was changed or damaged after saving. Copy the whole folder again."
+        )
     path = folder / Path(header["tensors"]["file"]).name
     content = path.read_bytes() if path.is_file() else b""
     if hashlib.sha256(content).hexdigest() != header["tensors"]["sha256"]:
@@ -103,7 +114,12 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return header, load(content)
 
 
-def _read_header(folder: Path) -> dict[str, Any]:
+def _checksum(header: dict[str, Json]) -> str:
+    """Of the content alone, so that other line endings or indentation do no harm."""
+    return hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()
+
+
+def _read_header(folder: Path) -> dict[str, Json]:
     path = folder / HEADER
     try:
         header = json.loads(path.read_bytes())

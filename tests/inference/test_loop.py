@@ -1,4 +1,6 @@
 import copy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -127,6 +129,30 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(toy, rovae, tmp
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(unbraid.InputError, match="damaged"):
         Checkpoint(path).header()
+
+
+def run_with(checkpoint, steps=8, **options):
+    settings = Settings(steps, validate_every=2, patience=50)
+    return train(Model(), Guide(), lambda _: {"data": DATA}, settings, checkpoint=checkpoint, **options)
+
+
+def test_no_changed_byte_of_a_checkpoint_goes_unnoticed(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", run={"seed": 12})
+    run_with(checkpoint, steps=2)
+    whole = checkpoint.path.read_bytes()
+    for position in range(len(whole)):
+        checkpoint.path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(unbraid.InputError, match=r"damaged|newer"):
+            checkpoint.header()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory map")
+def test_a_restored_checkpoint_keeps_no_file_mapped(tmp_path):
+    checkpoint, maps = Checkpoint(tmp_path / "checkpoint"), []
+    run_with(checkpoint, steps=4, validate=lambda: 1.0)
+    run_with(checkpoint, validate=lambda: maps.append(Path("/proc/self/maps").read_text()) or 0.0)
+    assert len(maps) == 2
+    assert str(tmp_path) not in "".join(maps)
 
 
 def test_a_seed_fixes_the_result_whatever_else_runs(toy, rovae, diva):

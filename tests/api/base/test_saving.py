@@ -91,6 +91,11 @@ def cut(path):
     path.write_bytes(path.read_bytes()[:-20])
 
 
+def change_a_digit(folder):
+    text = (folder / "model.json").read_text()
+    (folder / "model.json").write_text(text.replace('"scale": ', '"scale": 1', 1))
+
+
 def edit(folder, **changes):
     header = folder / "model.json"
     header.write_text(json.dumps(json.loads(header.read_text()) | changes))
@@ -102,7 +107,10 @@ def edit(folder, **changes):
         (lambda folder: cut(next(folder.glob("*.safetensors"))), "cut off"),
         (lambda folder: cut(folder / "model.json"), "cut off"),
         (lambda folder: (folder / "model.json").unlink(), "holds no model.json"),
-        (lambda folder: edit(folder, format=2), "format 2.*Upgrade"),
+        (lambda folder: edit(folder, format=3), "format 3.*Upgrade"),
+        (lambda folder: edit(folder, format=1), "changed or damaged"),
+        (lambda folder: edit(folder, sha256=None), "changed or damaged"),
+        (change_a_digit, "changed or damaged"),
         (lambda folder: edit(folder, estimator="os.system"), "damaged"),
         (lambda folder: edit(folder, layout={}), "damaged"),
     ],
@@ -112,6 +120,14 @@ def test_a_damaged_or_newer_model_is_refused(toy, rovae, harm, message, tmp_path
     harm(tmp_path)
     with pytest.raises(InputError, match=message):
         unbraid.load(tmp_path)
+
+
+def test_other_line_endings_and_indentation_do_no_harm(toy, diva, tmp_path):
+    classifier = diva().fit(toy.features, toy.y)
+    classifier.save(tmp_path)
+    header = tmp_path / "model.json"
+    header.write_text(json.dumps(json.loads(header.read_text()), indent=4, sort_keys=True), newline="\r\n")
+    assert (unbraid.load(tmp_path).predict(toy.features) == classifier.predict(toy.features)).all()
 
 
 @pytest.mark.parametrize(
