@@ -1,7 +1,7 @@
 """Where the work runs: devices, random streams, and faster ways to run the networks."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -50,13 +50,16 @@ def seeded(device: torch.device, *key: int) -> Iterator[None]:
 
 @contextmanager
 def accelerated(
-    networks: Iterable[nn.Module], device: torch.device, *, compile: bool = False, bfloat16: bool = False
+    programs: nn.Module, device: torch.device, *, compile: bool = False, bfloat16: bool = False
 ) -> Iterator[None]:
-    """Compile `networks` or run them in bfloat16 for a while.
+    """Compile the decoders and feature networks of `programs`, or run them in bfloat16 for a while.
 
     Only networks take either: the ELBO around them needs float32 and does not compile.
     """
-    changed = list(networks) if compile or bfloat16 else []
+    networks = [
+        module for name, module in programs.named_modules() if name.endswith((".decoder", ".features"))
+    ]
+    changed = networks if compile or bfloat16 else []
     for network in changed:
         forward = _in_bfloat16(network.forward, device) if bfloat16 else network.forward
         network.forward = torch.compile(forward) if compile else forward

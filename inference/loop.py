@@ -92,7 +92,7 @@ def train(
         stepper = make_stepper(objective, optimizer, settings)
         hidden = not settings.progress or rank > 0
         with (
-            accelerated(_networks(objective), device, compile=settings.compile, bfloat16=settings.bfloat16),
+            accelerated(objective, device, compile=settings.compile, bfloat16=settings.bfloat16),
             tqdm(
                 total=settings.max_steps, initial=start, disable=hidden, unit="step", mininterval=0.5
             ) as bar,
@@ -196,10 +196,6 @@ def _checked_step(stepper: Stepper, batch: Batch, rate: float) -> Terms:
             terms = stepper.objective(**batch)[1]
         _check_finite({name: float(term) for name, term in terms.items()}, "the first step")
         raise
-
-
-def _networks(objective: nn.Module) -> list[nn.Module]:
-    return [module for name, module in objective.named_modules() if name.endswith((".decoder", ".features"))]
 
 
 def _rate(step: int, settings: Settings) -> float:

@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pyro
@@ -103,6 +103,7 @@ class GraphStepper(Stepper):
                 self.recordings[form] = self._record(batch)
             except RuntimeError as error:
                 self.gave_up = True
+                self._leave_capture()
                 reason = str(error).partition("\n")[0]
                 warnings.warn(f"Training goes on without CUDA graphs: {reason}", stacklevel=2)
         return self.recordings[form]
@@ -127,6 +128,14 @@ class GraphStepper(Stepper):
             if collecting:
                 gc.enable()
         return _Recording(graph, inputs, list(terms), values)
+
+    def _leave_capture(self) -> None:
+        """A broken recording leaves the random generator waiting for its end. An empty one ends it."""
+        self.stream = torch.cuda.Stream(self.device)
+        with suppress(RuntimeError), warnings.catch_warnings(action="ignore"), self._own_stream():
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(capture_error_mode="thread_local")
+            graph.capture_end()
 
     def _set_capturable(self, value: bool) -> None:
         for group in self.optimizer.param_groups:

@@ -3,14 +3,17 @@
 import math
 import sys
 from os.path import expandvars
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import unbraid
-from unbraid.experiments import speed, speed_by_hand, speed_scaling, speed_steps
-from unbraid.experiments.speed_measures import comparison, in_fresh_process, in_turns, memory
+from unbraid.experiments import speed
+from unbraid.experiments.speed import by_hand, gpu, scaling, steps
+from unbraid.experiments.speed.measures import comparison, in_fresh_process, in_turns, memory
 
 SHAPE = (1, 8, 8)
 
@@ -18,10 +21,10 @@ SHAPE = (1, 8, 8)
 @pytest.mark.parametrize("name", ["rovae", "diva"])
 def test_the_loss_by_hand_equals_pyros(name):
     if name == "rovae":
-        objective, batch = speed_steps.rovae_case(SHAPE, votes=6)
+        objective, batch = steps.rovae_case(SHAPE, votes=6)
         batch |= {"beta_w": 3.0, "vote": torch.arange(6.0) % 2}
     else:
-        objective, batch = speed_steps.diva_case("compact", SHAPE, 2, 3, rows=6)
+        objective, batch = steps.diva_case("compact", SHAPE, 2, 3, rows=6)
     batch = {k: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for k, v in batch.items()}
     batch["beta"] = 0.7
     parameters = list(objective.double().parameters())
@@ -32,7 +35,7 @@ def test_the_loss_by_hand_equals_pyros(name):
         torch.manual_seed(1)
         expected = objective(**batch)[0]
         torch.manual_seed(1)
-        found = getattr(speed_by_hand, f"{name}_loss")(objective.model, objective.guide, **batch)
+        found = getattr(by_hand, f"{name}_loss")(objective.model, objective.guide, **batch)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(loss, parameters) for loss in (found, expected)))
 
@@ -77,12 +80,14 @@ TINY = {
     "unlabelled-rows": ({"shape": SHAPE, "batch_size": 4, "calls": 1}, 4),
     "many-comparisons": ({"sizes": (20, 200), "n_items": 10, "steps": 3}, 2),
     "many-images": ({"sizes": (10, 20), "steps": 3, "batch_size": 2}, 2),
+    "bfloat16-and-compile": ({"options": ("bfloat16",), "batch_size": 2}, 4),
+    "bfloat16-accuracy": ({"steps": 1, "batch_size": 2}, 1),
 }
 
 
 @pytest.mark.parametrize("name", speed.BENCHMARKS)
 def test_each_benchmark_runs(name, monkeypatch):
-    for module in (speed_steps, speed_scaling):  # each new interpreter would take seconds to start
+    for module in (steps, scaling):  # each new interpreter would take seconds to start
         monkeypatch.setattr(module, "in_fresh_process", lambda function, *args, **_: function(*args))
     (sizes, rows), benchmark = TINY[name], speed.BENCHMARKS[name]
     monkeypatch.setitem(speed.BENCHMARKS, name, lambda device: benchmark(device, repeats=1, **sizes))
@@ -94,3 +99,20 @@ def test_each_benchmark_runs(name, monkeypatch):
 def test_an_unknown_benchmark_is_refused():
     with pytest.raises(unbraid.InputError, match="pyro-overhead"):
         speed.run("everything")
+
+
+def test_the_gpu_command_runs_the_cuda_tests_and_each_ratio_or_says_why_not(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no CUDA device" in gpu.main()
+
+    commands = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(
+        gpu.subprocess, "run", lambda command, **_: commands.append(command) or Mock(returncode=1)
+    )
+    monkeypatch.setattr(gpu, "runner", Mock(environment=lambda device: {"hardware": "a"}, commit=lambda: "b"))
+    monkeypatch.setattr(speed, "run", lambda name, device: pd.DataFrame({"benchmark": [name], "on": device}))
+    assert gpu.main() == 1
+    assert commands[0][-2:] == ["-m", "cuda"]
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[:3] == ["benchmark,on,hardware,commit", "paper-networks,cuda,a,b", "pyro-overhead,cuda,a,b"]

@@ -1,4 +1,6 @@
-"""Training on a GPU. Only the choice of what may be replayed is checked without one."""
+"""Training on a GPU. Without one, only what may be replayed and the fall back to plain steps are checked."""
+
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -80,3 +82,44 @@ def test_only_the_librarys_own_parts_are_replayed(toy, rovae):
     assert not replayable(parts={"prior_u": Own()})
     assert not replayable(parts={"prior_u": lambda: unbraid.models.NormalPrior()()})
     assert not replayable(hook=print)
+
+    def declared():
+        return unbraid.models.NormalPrior()()
+
+    Own.replayable = declared.replayable = True
+    assert replayable(parts={"prior_u": Own()})
+    assert replayable(parts={"prior_u": declared})
+
+
+class Peeking(unbraid.models.NormalPrior):
+    """It claims to be replayable, but reads a value in Python."""
+
+    replayable = True
+
+    def forward(self):
+        assert self.scale.sum().item() > 0
+        return super().forward()
+
+
+@pytest.mark.cuda
+def test_a_step_that_cannot_be_recorded_runs_plainly(toy, diva):
+    def history(**params):
+        return diva(device="cuda", max_steps=8, latent_dim=4, **params).fit(toy.features, toy.y).history_
+
+    with pytest.warns(UserWarning, match="without CUDA graphs"):
+        fallen_back = history(parts={"prior_x": Peeking(4)})
+    pd.testing.assert_frame_equal(fallen_back, history(), rtol=0.02, atol=0.02)
+
+
+def test_training_goes_on_unchanged_after_a_failed_capture(toy, diva, monkeypatch):
+    """With stand-ins for CUDA's streams, and a graph that refuses to record."""
+    expected = diva(max_steps=5).fit(toy.features, toy.some_y).history_
+    for name in ("Stream", "stream", "current_stream", "graph_pool_handle", "CUDAGraph"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    torch.cuda.stream.return_value.__exit__.return_value = False
+    torch.cuda.CUDAGraph.return_value.capture_begin.side_effect = RuntimeError("operation not permitted")
+    monkeypatch.setattr("unbraid.inference.loop.make_stepper", lambda *args: steps.GraphStepper(*args[:2]))
+    with pytest.warns(UserWarning, match="without CUDA graphs: operation not permitted") as caught:
+        found = diva(max_steps=5).fit(toy.features, toy.some_y).history_
+    assert len([warning for warning in caught if "CUDA" in str(warning.message)]) == 1
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-3)

@@ -30,8 +30,10 @@ torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=ra
 save_file(gradients(parallel(objective), slice(8 * rank, 8 * rank + 8)), f"{folder}/shared{rank}")
 
 torch.distributions.Normal.rsample = rsample
+prior = unbraid.models.NormalPrior(4)
+prior.unused = torch.nn.Parameter(torch.zeros(1))
 fitted = unbraid.DIVA(max_steps=4, batch_size=4, progress=False, device="cpu", validation_fraction=0.3)
-fitted.fit(X, y, d)
+fitted.set_params(latent_dim=4, parts={"prior_x": prior}).fit(X, y, d)
 weights = {name: p.detach().contiguous() for name, p in fitted.guide_.named_parameters()}
 save_file(weights, f"{folder}/fitted{rank}")
 torch.distributed.destroy_process_group()

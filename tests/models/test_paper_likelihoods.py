@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.stats import logistic
 
-from unbraid.experiments.speed_baseline import categorical_loss, mixture_loss
+from unbraid.experiments.speed.baseline import categorical_loss, mixture_loss
 from unbraid.models import CategoricalImage, LogisticMixtureImage, chunked
 
 #: Each distribution, the channels of its parameters and of its images, and its plain loss.

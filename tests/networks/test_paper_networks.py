@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 import unbraid
 from unbraid import networks
-from unbraid.experiments.speed_baseline import PlainDIVA
-from unbraid.experiments.speed_steps import PAPER, diva_case, made_up_images
+from unbraid.experiments.speed.baseline import PlainDIVA
+from unbraid.experiments.speed.steps import PAPER, diva_case, made_up_images
 from unbraid.networks import upsampling
 
 each_architecture = pytest.mark.parametrize("name", PAPER)

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from unbraid.data.items import read_items
 from unbraid.diva.estimator import DIVA
-from unbraid.experiments.speed_measures import Clock, comparison, in_fresh_process, in_turns, memory
-from unbraid.experiments.speed_steps import made_up_images, made_up_pairs
+from unbraid.experiments.speed.measures import Clock, comparison, in_fresh_process, in_turns, memory
+from unbraid.experiments.speed.steps import made_up_images, made_up_pairs
 from unbraid.rovae.estimator import ROVAE
 
 LEVEL = 1.2  # the largest ratio that counts as no growth
@@ -39,9 +39,14 @@ class _StepTimer:
 
 
 def many_comparisons(
-    device: str = "cpu", *, sizes: tuple[int, int] = (5_000, 500_000), n_items: int = 2_000, steps: int = 40,
-    repeats: int = 3, clock: Clock = time.perf_counter,
-) -> pd.DataFrame:  # fmt: skip
+    device: str = "cpu",
+    *,
+    sizes: tuple[int, int] = (5_000, 500_000),
+    n_items: int = 2_000,
+    steps: int = 40,
+    repeats: int = 3,
+    clock: Clock = time.perf_counter,
+) -> pd.DataFrame:
     """ROVAE's time per step of `fit` on 32x32 images, and the time per comparison of `trust()`."""
     images, fitted = made_up_images(n_items, (1, 32, 32)), {}
     per_step: dict[int, list[float]] = {size: [] for size in sizes}
@@ -107,9 +112,14 @@ def _fit_from_files(path: str, steps: int, batch_size: int, device: str) -> tupl
 
 
 def many_images(
-    device: str = "cpu", *, sizes: tuple[int, int] = (10_000, 100_000), zipped: bool = True, steps: int = 16,
-    batch_size: int = 100, repeats: int = 2,
-) -> pd.DataFrame:  # fmt: skip
+    device: str = "cpu",
+    *,
+    sizes: tuple[int, int] = (10_000, 100_000),
+    zipped: bool = True,
+    steps: int = 16,
+    batch_size: int = 100,
+    repeats: int = 2,
+) -> pd.DataFrame:
     """Time per step and private memory of a compact DIVA fit from image files, each in a fresh process.
 
     The first turn decodes the files and later ones find them in the cache. That needs 12 KiB of

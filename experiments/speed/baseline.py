@@ -14,21 +14,35 @@ from torch.nn import functional as F
 
 def mnist_encoder(dim: int) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(1, 32, 5, bias=False), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Conv2d(32, 64, 5, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Linear(1024, 2 * dim),
-    )  # fmt: skip
+        nn.Conv2d(1, 32, 5, bias=False),
+        nn.BatchNorm2d(32),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 5, bias=False),
+        nn.BatchNorm2d(64),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(1024, 2 * dim),
+    )
 
 
 def mnist_decoder(dim: int) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(3 * dim, 1024, bias=False), nn.BatchNorm1d(1024), nn.ReLU(), nn.Unflatten(1, (64, 4, 4)),
-        nn.Upsample(scale_factor=2), nn.ConvTranspose2d(64, 128, 5, bias=False),
-        nn.BatchNorm2d(128), nn.ReLU(),
-        nn.Upsample(scale_factor=2), nn.ConvTranspose2d(128, 256, 5, bias=False),
-        nn.BatchNorm2d(256), nn.ReLU(),
+        nn.Linear(3 * dim, 1024, bias=False),
+        nn.BatchNorm1d(1024),
+        nn.ReLU(),
+        nn.Unflatten(1, (64, 4, 4)),
+        nn.Upsample(scale_factor=2),
+        nn.ConvTranspose2d(64, 128, 5, bias=False),
+        nn.BatchNorm2d(128),
+        nn.ReLU(),
+        nn.Upsample(scale_factor=2),
+        nn.ConvTranspose2d(128, 256, 5, bias=False),
+        nn.BatchNorm2d(256),
+        nn.ReLU(),
         nn.Conv2d(256, 256, 1),
-    )  # fmt: skip
+    )
 
 
 def categorical_loss(logits: Tensor, x: Tensor) -> Tensor:
@@ -59,22 +73,38 @@ def _up(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
 
 def malaria_encoder(dim: int) -> nn.Module:
     return nn.Sequential(
-        _down(3, 32, 3, 1), nn.BatchNorm2d(32), nn.LeakyReLU(),
-        _Block(_down, 32, 32, 2), _Block(_down, 32, 32, 1), _Block(_down, 32, 64, 2),
-        _Block(_down, 64, 64, 1), _Block(_down, 64, 64, 2), _Block(_down, 64, 64, 1),
+        _down(3, 32, 3, 1),
+        nn.BatchNorm2d(32),
+        nn.LeakyReLU(),
+        _Block(_down, 32, 32, 2),
+        _Block(_down, 32, 32, 1),
+        _Block(_down, 32, 64, 2),
+        _Block(_down, 64, 64, 1),
         _Block(_down, 64, 64, 2),
-        nn.Flatten(), nn.Linear(1024, 2 * dim),
-    )  # fmt: skip
+        _Block(_down, 64, 64, 1),
+        _Block(_down, 64, 64, 2),
+        nn.Flatten(),
+        nn.Linear(1024, 2 * dim),
+    )
 
 
 def malaria_decoder(dim: int) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(3 * dim, 1024, bias=False), nn.BatchNorm1d(1024), nn.LeakyReLU(),
+        nn.Linear(3 * dim, 1024, bias=False),
+        nn.BatchNorm1d(1024),
+        nn.LeakyReLU(),
         nn.Unflatten(1, (64, 4, 4)),
-        _Block(_up, 64, 64, 1), _Block(_up, 64, 64, 2), _Block(_up, 64, 64, 1), _Block(_up, 64, 32, 2),
-        _Block(_up, 32, 32, 1), _Block(_up, 32, 32, 2), _Block(_up, 32, 32, 1), _Block(_up, 32, 32, 2),
-        nn.Conv2d(32, 100, 3, padding=1), nn.Conv2d(100, 100, 1),
-    )  # fmt: skip
+        _Block(_up, 64, 64, 1),
+        _Block(_up, 64, 64, 2),
+        _Block(_up, 64, 64, 1),
+        _Block(_up, 64, 32, 2),
+        _Block(_up, 32, 32, 1),
+        _Block(_up, 32, 32, 2),
+        _Block(_up, 32, 32, 1),
+        _Block(_up, 32, 32, 2),
+        nn.Conv2d(32, 100, 3, padding=1),
+        nn.Conv2d(100, 100, 1),
+    )
 
 
 def mixture_loss(output: Tensor, x: Tensor) -> Tensor:

@@ -8,19 +8,23 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 Clock = Callable[[], float]
+T = TypeVar("T")
 
 
 def in_turns(
-    jobs: Sequence[Callable[[], object]], repeats: int, calls: int = 1, device: str = "cpu",
+    jobs: Sequence[Callable[[], object]],
+    repeats: int,
+    calls: int = 1,
+    device: str = "cpu",
     clock: Clock = time.perf_counter,
-) -> np.ndarray:  # fmt: skip
+) -> np.ndarray:
     """Seconds per call, as `(jobs, repeats)`, after one turn to warm up.
 
     A turn calls each job `calls` times. The order is reversed in every other turn, so that a
@@ -43,9 +47,14 @@ def in_turns(
 
 
 def comparison(
-    case: str, unit: str, measured: ArrayLike, against: str, reference: ArrayLike,
-    at_least: float = math.nan, at_most: float = math.nan,
-) -> dict[str, Any]:  # fmt: skip
+    case: str,
+    unit: str,
+    measured: ArrayLike,
+    against: str,
+    reference: ArrayLike,
+    at_least: float = math.nan,
+    at_most: float = math.nan,
+) -> dict[str, object]:
     """One row of results: both medians, and the median and range of `measured / reference` turn by turn.
 
     `met` says whether the ratio keeps to its bound, and is None where nothing could be measured.
@@ -53,12 +62,19 @@ def comparison(
     ratios = np.divide(measured, reference)
     ratio = float(np.median(ratios))
     return {
-        "case": case, "unit": unit, "measured": float(np.median(np.asarray(measured))),
-        "against": against, "reference": float(np.median(np.asarray(reference))),
-        "ratio": ratio, "ratio_min": float(ratios.min()), "ratio_max": float(ratios.max()),
-        "turns": ratios.size, "at_least": at_least, "at_most": at_most,
+        "case": case,
+        "unit": unit,
+        "measured": float(np.median(np.asarray(measured))),
+        "against": against,
+        "reference": float(np.median(np.asarray(reference))),
+        "ratio": ratio,
+        "ratio_min": float(ratios.min()),
+        "ratio_max": float(ratios.max()),
+        "turns": ratios.size,
+        "at_least": at_least,
+        "at_most": at_most,
         "met": None if math.isnan(ratio) else not (ratio < at_least or ratio > at_most),
-    }  # fmt: skip
+    }
 
 
 def memory(field: str) -> float:
@@ -74,8 +90,8 @@ def memory(field: str) -> float:
 
 
 def in_fresh_process(
-    function: Callable[..., Any], *args: Any, environment: Mapping[str, str] | None = None
-) -> Any:
+    function: Callable[..., T], *args: object, environment: Mapping[str, str] | None = None
+) -> T:
     """Call an importable function in a new interpreter. Its arguments and result travel as JSON."""
     program = (
         f"import json, sys; from {function.__module__} import {function.__name__} as function; "

@@ -1,11 +1,13 @@
 """The losses of the compact models written out by hand, on the library's own networks but without Pyro."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from unbraid.guides import Classifier, GaussianHead, Guide
+from unbraid.models import ConditionalPrior, Model
 
 
 def _log_normal(z: Tensor, loc: Tensor | float, scale: Tensor) -> Tensor:
@@ -13,7 +15,7 @@ def _log_normal(z: Tensor, loc: Tensor | float, scale: Tensor) -> Tensor:
     return -0.5 * ((z - loc) / scale) ** 2 - scale.log()
 
 
-def _draw(head: Any, features: Tensor) -> tuple[Tensor, Tensor]:
+def _draw(head: GaussianHead, features: Tensor) -> tuple[Tensor, Tensor]:
     """A draw from a `GaussianHead`, and its log density."""
     loc, raw_scale = head.linear(features).chunk(2, -1)
     scale = F.softplus(raw_scale + head.offset) + 1e-7
@@ -21,24 +23,31 @@ def _draw(head: Any, features: Tensor) -> tuple[Tensor, Tensor]:
     return z, _log_normal(z, loc, scale).sum(-1)
 
 
-def _log_prior(prior: Any, category: Tensor, z: Tensor) -> Tensor:
+def _log_prior(prior: ConditionalPrior, category: Tensor, z: Tensor) -> Tensor:
     loc, raw_scale = prior.network(prior.categories)[category].chunk(2, -1)
     return _log_normal(z, loc, F.softplus(raw_scale) + 1e-7).sum(-1)
 
 
-def _pixel_loss(model: Any, latents: list[Tensor], x: Tensor) -> Tensor:
+def _pixel_loss(model: Model, latents: list[Tensor], x: Tensor) -> Tensor:
     logits = model.decoder(torch.cat(latents, 1))
     return F.binary_cross_entropy_with_logits(logits, x, reduction="none").sum((1, 2, 3))
 
 
-def _classifier_loss(classifier: Any, z: Tensor, target: Tensor) -> Tensor:
+def _classifier_loss(classifier: Classifier, z: Tensor, target: Tensor) -> Tensor:
     return F.cross_entropy(classifier.linear(classifier.activation(z)), target, reduction="none")
 
 
 def diva_loss(
-    model: Any, guide: Any, x: Tensor, d: Tensor, y: Tensor, share: Tensor, alpha_d: float, alpha_y: float,
+    model: Model,
+    guide: Guide,
+    x: Tensor,
+    d: Tensor,
+    y: Tensor,
+    share: Tensor,
+    alpha_d: float,
+    alpha_y: float,
     beta: float,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """DIVA's Eq. 2 on labelled images."""
     (z_d, q_d), (z_x, q_x), (z_y, q_y) = (
         _draw(encoder.head, encoder.features(x))
@@ -55,9 +64,16 @@ def diva_loss(
 
 
 def rovae_loss(
-    model: Any, guide: Any, x: Tensor, share: Tensor, pairs: Tensor, vote: Tensor, alpha: float, beta: float,
+    model: Model,
+    guide: Guide,
+    x: Tensor,
+    share: Tensor,
+    pairs: Tensor,
+    vote: Tensor,
+    alpha: float,
+    beta: float,
     beta_w: float = 1.0,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """ROVAE's Eq. 6 on images, with the Gaussian trust score."""
     h, trust = guide.features(x), guide.trust_posterior
     (u, q_u), (v, q_v) = _draw(guide.encoder_u, h), _draw(guide.encoder_v, h)
