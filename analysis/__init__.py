@@ -1,7 +1,7 @@
 """Metrics, ArviZ export, plots and the report: arrays and tables in, no training."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from unbraid.analysis.containers import to_container, write_netcdf
@@ -64,7 +64,7 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     for module, names in _MODULES.items():
         if name == module or name in names:
             home = import_module(f"{__name__}.{module}")

@@ -1,7 +1,7 @@
 """What every plot shares: colours, new axes, and users' text shown exactly as written."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,10 @@ PALETTE: tuple[str, ...] = (
 PALETTE += ("#882255", "#999933", "#332288")
 BLUE, ORANGE, _, RED = PALETTE[:4]
 GREY = "#777777"
-GUIDE_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
+GUIDE_LINE: dict = {"color": GREY, "linestyle": "--", "linewidth": 1}
+
+Panels: TypeAlias = Axes | Sequence | np.ndarray | None
+"""The axes for a plot of several panels, in any nesting, or None for a new figure."""
 
 
 def one_axes(ax: Axes | None, width: float = 6, height: float = 3.8) -> Axes:
@@ -33,12 +36,12 @@ def one_axes(ax: Axes | None, width: float = 6, height: float = 3.8) -> Axes:
     return ax if ax is not None else grid_axes(None, 1, 1, width, height)[0, 0]
 
 
-def grid_axes(axes: Any, rows: int, columns: int, width: float, height: float) -> np.ndarray:
+def grid_axes(axes: Panels, rows: int, columns: int, width: float, height: float) -> np.ndarray:
     """`axes` as a `(rows, columns)` array, or a new figure's, with panels of this size in inches."""
     if axes is not None:
-        if np.size(axes) != rows * columns:
-            raise InputError(f"This plot needs {rows} x {columns} axes; got {np.size(axes)}.")
-        return np.asarray(axes, dtype=object).reshape(rows, columns)
+        if (given := np.asarray(axes, dtype=object)).size != rows * columns:
+            raise InputError(f"This plot needs {rows} x {columns} axes; got {given.size}.")
+        return given.reshape(rows, columns)
     from matplotlib import pyplot  # callers who bring their own axes never load a backend
 
     size = (columns * width, rows * height)
@@ -55,11 +58,11 @@ def shorten(label: object, width: int = 28) -> str:
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 
 
-def name_ticks(axis: Axis, positions: Iterable[float], labels: Iterable[object], **style: Any) -> None:
+def name_ticks(axis: Axis, positions: Iterable[float], labels: Iterable[object], **style: object) -> None:
     axis.set_ticks(list(positions), [shorten(label) for label in labels], parse_math=False, **style)
 
 
-def add_legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: Any) -> None:
+def add_legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: object) -> None:
     # The text is set afterwards, because matplotlib may drop labels that start with an underscore.
     legend = ax.legend(handles, [" "] * len(handles), frameon=False, **style)
     for text, label in zip(legend.get_texts(), labels, strict=True):

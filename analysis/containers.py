@@ -1,18 +1,22 @@
 """Draws from a guide as the installed ArviZ's own container, and that container as a netCDF file."""
 
+import io
 import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
-from unbraid.data.files import replacing
+from unbraid.data.files import write_atomically
+
+Container: TypeAlias = Any
+"""`arviz.InferenceData` or `xarray.DataTree`, whichever the installed ArviZ uses."""
 
 _UNSAMPLED = ("observed_data", "constant_data", "predictions_constant_data")
 _VARIATIONAL = {
@@ -25,9 +29,9 @@ _VARIATIONAL = {
 def to_container(
     groups: Mapping[str, Mapping[str, ArrayLike]],
     dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Any] | None = None,
-    attrs: Mapping[str, Any] | None = None,
-) -> Any:
+    coords: Mapping[str, object] | None = None,
+    attrs: Mapping[str, object] | None = None,
+) -> Container:
     """An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
 
     Args:
@@ -48,21 +52,32 @@ def to_container(
         import arviz
 
     if arviz.__version__.startswith("0."):
-        inference_data: Any = arviz.InferenceData
+        inference_data: Container = arviz.InferenceData
         return inference_data(attrs=notes, **datasets)
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=notes), **datasets})
 
 
-def write_netcdf(container: Any, path: str | os.PathLike[str]) -> Path:
+def write_netcdf(container: Container, path: str | os.PathLike[str]) -> Path:
     """Write a container for `arviz.from_netcdf`. An older file is replaced only by a whole one."""
-    path = Path(path)
-    with replacing(path) as draft:
-        container.to_netcdf(str(draft), engine="h5netcdf")
-    return path
+    tree = container if isinstance(container, xr.DataTree) else container.to_datatree()
+    tree.attrs = container.attrs
+    packed = {
+        node.path: {
+            name: {"zlib": True} for name, values in node.data_vars.items() if values.dtype.kind in "biuf"
+        }
+        for node in tree.subtree
+    }
+    content = io.BytesIO()  # HDF5 crashes the interpreter if its own write fails, as on a full disk
+    tree.to_netcdf(content, engine="h5netcdf", encoding=packed)
+    write_atomically(Path(path), content.getvalue())
+    return Path(path)
 
 
 def _dataset(
-    group: str, arrays: Mapping[str, ArrayLike], dims: Mapping[str, Sequence[str]], coords: Mapping[str, Any]
+    group: str,
+    arrays: Mapping[str, ArrayLike],
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, object],
 ) -> xr.Dataset:
     leading = [] if group in _UNSAMPLED else ["chain", "draw"]
     variables = {}
@@ -82,13 +97,13 @@ def _dataset(
         raise InputError(f"The arrays and coords of {group} do not fit together: {error}") from error
 
 
-def _plain(values: Any) -> np.ndarray:
+def _plain(values: object) -> np.ndarray:
     """An array that netCDF can hold: ids of mixed or arbitrary types become text."""
     array = np.asarray(values)
     return array.astype(str) if array.dtype == object else array
 
 
-def _storable(value: Any) -> str | float:
+def _storable(value: object) -> str | float:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, str | int | float) and not isinstance(value, bool):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from unbraid.data.errors import InputError
 
 _CHANNELS = (1, 3, 4)
 _ROW_LENGTH = 10
+
+Pictures: TypeAlias = Mapping | Callable[..., ArrayLike] | np.ndarray
 
 
 def plot_image_grid(
@@ -68,7 +70,7 @@ def plot_image_grid(
 
 def plot_doubtful(
     trust: pd.DataFrame,
-    images: Mapping[Any, ArrayLike] | Callable[[Any], ArrayLike] | np.ndarray,
+    images: Pictures,
     n: int = 6,
     ax: Axes | None = None,
 ) -> Axes:
@@ -87,7 +89,7 @@ def plot_doubtful(
     rows = math.ceil(len(votes) / columns)
     cell_width, cell_height = 2.4, 1.65  # in units of one image's side
     ax = one_axes(ax, 1.25 * cell_width * columns, 1.25 * cell_height * rows)
-    style: dict[str, Any] = {"ha": "center", "parse_math": False}
+    style: dict = {"ha": "center", "parse_math": False}
     for index, vote in enumerate(votes.to_dict("records")):
         left, top = index % columns * cell_width, index // columns * cell_height
         by = f", by {shorten(vote['annotator'], 14)}" if pd.notna(vote.get("annotator")) else ""
@@ -111,11 +113,11 @@ def plot_doubtful(
     return ax
 
 
-def _look_up(images: Any, item: object) -> ArrayLike:
+def _look_up(images: Pictures, item: object) -> ArrayLike:
     if isinstance(images, np.ndarray) and str(item).isdecimal():  # the ids of an array are its positions
         item = int(str(item))
     try:
-        return images(item) if callable(images) else images[item]
+        return images(item) if callable(images) else images[item]  # type: ignore[call-overload]
     except LookupError as error:
         raise InputError(f"images has no picture for the item {item!r}. Use the ids of trust.") from error
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -34,9 +33,11 @@ class About:
     settings: Mapping[str, object] = field(default_factory=dict)
     stopped_on_held_out: bool = False
     """Whether the held-out data also chose when training stopped."""
+    refitted: bool = False
+    """Whether the results come from a second fit, which was given the held-out data too."""
 
 
-def render(template: str, about: About, history: pd.DataFrame, **content: Any) -> str:
+def render(template: str, about: About, history: pd.DataFrame, **content: object) -> str:
     """The page from a template. Every value is escaped."""
     loss = chart(lambda ax: plot_history(history[["loss"]], ax), height=2.6) if len(history) else None
     return _templates().get_template(template).render(about=about, loss=loss, **content)

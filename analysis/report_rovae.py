@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +32,14 @@ class Ranking:
     s_draws: np.ndarray | None = None
     image: Callable[[str], ArrayLike] | None = None
     """An item's image, from its id."""
+    tested_scores: pd.DataFrame | None = None
+    """The scores of the fit that did not see the held-out votes, if `scores` come from another."""
+    checked_on_held_out: bool = False
+    """Whether that fit simulated the votes."""
+
+    @property
+    def tested(self) -> pd.DataFrame:
+        return self.scores if self.tested_scores is None else self.tested_scores
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         items=len(scores),
         without_votes=len(scores) - len(np.unique(_pairs(scores, trust))),
         votes=len(trust),
-        held_out=held_out_agreement(scores, trust),
+        held_out=held_out_agreement(found.tested, trust),
         judged=len(p_wrong),
         doubted=int((p_wrong > 0.5).sum()),
         digits=_digits(scores),
@@ -80,7 +87,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         annotators=None if found.annotators is None else _least_reliable(found.annotators),
         suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),
         checked=len(found.checked),
-        checked_on_held_out=bool(trust["held_out"].iloc[found.checked].all()),
+        checked_on_held_out=found.checked_on_held_out,
         picture=lambda item: found.image and thumbnail(found.image(item)),
         charts=_charts(found),
     )
@@ -96,7 +103,7 @@ def _digits(scores: pd.DataFrame) -> int:
     return int(np.clip(2 - np.floor(np.log10(spread)), 1, 6))
 
 
-def _doubtful(trust: pd.DataFrame) -> list[dict[Any, Any]]:
+def _doubtful(trust: pd.DataFrame) -> list[dict]:
     """The votes most likely to be wrong, with the tally of each pair. An item is shown once on a side.
 
     `p_wrong` can round to 1 for thousands of votes, and then the margin decides.
@@ -114,7 +121,7 @@ def _doubtful(trust: pd.DataFrame) -> list[dict[Any, Any]]:
     ]
 
 
-def _least_reliable(annotators: pd.DataFrame) -> dict[str, Any]:
+def _least_reliable(annotators: pd.DataFrame) -> dict[str, object]:
     rows = annotators.sort_values("reliability", kind="stable").head(_ANNOTATORS).reset_index(names="name")
     return {
         "count": len(annotators),
@@ -126,7 +133,10 @@ def _least_reliable(annotators: pd.DataFrame) -> dict[str, Any]:
 
 def _charts(found: Ranking) -> dict[str, str]:
     votes = found.trust.iloc[found.checked]
-    observed, margin = np.where(votes["tie"], 2, 1), margins(found.scores, votes)
+    observed, margin = (
+        np.where(votes["tie"], 2, 1),
+        margins(found.tested if found.checked_on_held_out else found.scores, votes),
+    )
     charts = {
         "ranking": chart(lambda ax: plot_ranking(found.scores, None, ax), height=_height(found.scores)),
         "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax)),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,16 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 
-from unbraid.analysis.canvas import BLUE, PALETTE, RED, add_legend, grid_axes, require_columns, shorten
+from unbraid.analysis.canvas import (
+    BLUE,
+    PALETTE,
+    RED,
+    Panels,
+    add_legend,
+    grid_axes,
+    require_columns,
+    shorten,
+)
 from unbraid.data.errors import InputError
 
 _MARKERS = "o^sDv"  # coprime in number with the colours, so each label gets its own look
@@ -20,7 +28,7 @@ _MOST_NAMES = 20
 _UNLABELLED = "#CCCCCC"
 
 
-def plot_history(history: pd.DataFrame, axes: Any = None) -> np.ndarray:
+def plot_history(history: pd.DataFrame, axes: Panels = None) -> np.ndarray:
     """One panel for each column of a history indexed by step, `loss` first. Returns the flat array of axes.
 
     Terms differ in size by orders of magnitude, so each has its own scale. Empty columns get no panel.
@@ -50,7 +58,7 @@ def plot_history(history: pd.DataFrame, axes: Any = None) -> np.ndarray:
 
 
 def plot_latents(
-    latents: Mapping[str, ArrayLike], colourings: Mapping[str, ArrayLike], axes: Any = None
+    latents: Mapping[str, ArrayLike], colourings: Mapping[str, ArrayLike], axes: Panels = None
 ) -> np.ndarray:
     """A scatter plot for each latent space (columns) under each colouring (rows). Returns that grid of axes.
 
@@ -94,7 +102,7 @@ def _plane(z: np.ndarray) -> tuple[np.ndarray, tuple[str, str]]:
 
 def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: bool) -> None:
     size = float(np.clip(6000 / len(points), 4, 24))
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.75, "rasterized": True}
+    style: dict = {"s": size, "linewidths": 0, "alpha": 0.75, "rasterized": True}
     if labels is None:
         ax.scatter(*points.T, color=BLUE, **style)
         return
@@ -110,10 +118,7 @@ def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: b
             ax.figure.colorbar(dots, ax=ax)
         return
     for index, value in enumerate(sorted(labels.dropna().unique(), key=None if numeric else str)):
-        look: dict[str, Any] = {
-            "color": PALETTE[index % len(PALETTE)],
-            "marker": _MARKERS[index % len(_MARKERS)],
-        }
+        look: dict = {"color": PALETTE[index % len(PALETTE)], "marker": _MARKERS[index % len(_MARKERS)]}
         x, y = points[(labels == value).to_numpy()].T
         handles.append(ax.scatter(x, y, **look, **style))
         names.append(f"{value:.10g}" if isinstance(value, float) else str(value))

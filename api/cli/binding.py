@@ -1,16 +1,31 @@
 """Typer commands that share groups of options and speak through a `Terminal`."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import is_dataclass
-from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from unbraid.cli.terminal import Terminal
 from unbraid.cli.wording import flags_for
+from unbraid.data.errors import InputError
 
 Function = Callable[..., None]
+
+
+class _EachFlagOnce(TyperCommand):
+    """Refuses a repeated flag, of which the parser would keep the last value without a word."""
+
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        with Terminal({}).reporting():
+            for flag, count in Counter(given).items():
+                if count > 1 and not flag.multiple:
+                    names = " or ".join([*flag.opts, *flag.secondary_opts])
+                    raise InputError(f"{names} is given {count} times. Give it once.")
+        return super().parse_args(ctx, args)
 
 
 def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
@@ -21,7 +36,7 @@ def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         _, *declared = inspect.signature(function).parameters.values()
-        groups: dict[str, Any] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
+        groups: dict[str, Callable] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
         members = {group: inspect.signature(kind).parameters for group, kind in groups.items()}
         flat = [
             member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
@@ -30,7 +45,7 @@ def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
         ]
         options = [parameter.name for parameter in flat if parameter.default is not parameter.empty]
 
-        def run(**values: Any) -> None:
+        def run(**values: object) -> None:
             terminal = Terminal(flags_for(options))
             grouped = {
                 group: kind(**{field: values.pop(field) for field in members[group]})
@@ -41,7 +56,7 @@ def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
 
         run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-        app.command(name, help=function.__doc__)(run)
+        app.command(name, cls=_EachFlagOnce, help=function.__doc__)(run)
         return function
 
     return register

@@ -102,6 +102,7 @@ def fit_rovae(
     """Learn a score from noisy comparisons, and how far to trust each of them."""
     from unbraid.cli.fit_rovae import fit_rovae
     from unbraid.cli.reading import Reader
+    from unbraid.cli.training import started
 
     if len(paths) > 2:
         raise InputError(
@@ -109,7 +110,8 @@ def fit_rovae(
         )
     reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
     items = paths[0] if len(paths) == 2 else None
-    fit_rovae(reader, items, paths[-1], votes, domains, run, options.arguments(model, training))
+    with started(terminal, run, [*paths, *filter(None, [domains.domains])]) as fitting:
+        fit_rovae(fitting, reader, items, paths[-1], votes, domains, options.arguments(model, training))
 
 
 @command(fit, "diva")
@@ -135,9 +137,13 @@ def fit_diva(
     """Learn a classifier for unseen domains, from labelled and unlabelled rows."""
     from unbraid.cli.fit_diva import fit_diva
     from unbraid.cli.reading import Reader
+    from unbraid.cli.training import started
 
     reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
-    fit_diva(reader, items, labels, columns, hold_out_domain or [], run, options.arguments(model, training))
+    with started(terminal, run, [items, labels]) as fitting:
+        fit_diva(
+            fitting, reader, items, labels, columns, hold_out_domain or [], options.arguments(model, training)
+        )
 
 
 @command(app, "predict")

@@ -1,12 +1,13 @@
 """`unbraid fit diva`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+import unbraid
 from unbraid.cli import options
 from unbraid.cli.prediction import class_table
 from unbraid.cli.reading import Reader
@@ -21,15 +22,14 @@ _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS 
 
 
 def fit_diva(
+    run: Run,
     reader: Reader,
     items_path: Path,
     labels_path: Path,
     columns: options.LabelOptions,
     hold_out: Sequence[str],
-    run_options: options.RunOptions,
-    arguments: dict[str, Any],
+    arguments: Mapping[str, object],
 ) -> None:
-    run = Run(reader.terminal, run_options, [items_path, labels_path])
     items, y, domains = reader.labelled_items(items_path, labels_path, columns)
     unseen = _named_domains(hold_out, domains)
     if domains is None and columns.domain is None:
@@ -40,21 +40,26 @@ def fit_diva(
     if lost := sorted(set(y[~seen]) - set(y[seen]) - {None}):
         reader.terminal.note(f"Only held-out domains have the class(es) {listed(lost)}. They count as wrong.")
 
-    classifier = run.train(
-        "DIVA", arguments, items.take(seen), y[seen], None if domains is None else domains[seen]
+    tested, classifier = run.train(
+        unbraid.DIVA, arguments, items.take(seen), y[seen], None if domains is None else domains[seen]
     )
     if not reader.terminal.is_first:
         return
     held_out = ~seen
-    held_out[seen] = classifier.held_out_
+    held_out[seen] = tested.held_out_
     known = ({} if domains is None else {"domain": domains}) | {"label": y, "held_out": held_out}
     predictions = pd.DataFrame(known, pd.Index(items.ids, name="item")).join(class_table(classifier, items))
-    write_csv(predictions, run.path / "predictions.csv")
-    _say_accuracy(run, classifier, predictions, unseen)
+    tests = predictions["predicted"].astype(object).where(held_out, None)
+    if run.refitted:  # the delivered model has seen the labels of these rows
+        tests[held_out & seen] = tested.predict(items.take(held_out & seen))
+    write_csv(predictions.assign(held_out_predicted=tests), run.path / "predictions.csv")
+    _say_counts(run, classifier, y, held_out if not run.refitted else ~seen)
+    predictions["predicted"] = tests
+    _say_accuracy(run, predictions, unseen)
     run.finish(_report(run, classifier, items, predictions, unseen, np.flatnonzero(seen)))
 
 
-def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[Any]:
+def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[object]:
     """The domains that `names` spell, which may be numbers."""
     if not names:
         return []
@@ -68,23 +73,24 @@ def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[Any
     return [spelled[name] for name in dict.fromkeys(names)]
 
 
-def _say_accuracy(run: Run, classifier: "DIVA", predictions: pd.DataFrame, unseen: list[Any]) -> None:
+def _say_counts(run: Run, classifier: "DIVA", y: np.ndarray, kept_out: np.ndarray) -> None:
+    from unbraid.diva.estimator import BATCH_SIZE
+
+    run.terminal.understood(
+        f"Of {len(y):,} items, the saved model was given {(~kept_out).sum():,} "
+        f"({pd.isna(y[~kept_out]).sum():,} without a label), and {kept_out.sum():,} were kept from it."
+    )
+    run.note_undrawn(classifier, classifier.batch_size or BATCH_SIZE, (~kept_out).sum(), "items")
+
+
+def _say_accuracy(run: Run, predictions: pd.DataFrame, unseen: list[object]) -> None:
     from unbraid.analysis.report_diva import accuracy, by_domain, split_by_domain
 
-    say, held_out = run.terminal.say, predictions["held_out"]
-    unlabelled = predictions["label"][~held_out].isna().sum()
-    run.terminal.understood(
-        f"Of {len(predictions):,} items, {(~held_out).sum():,} were trained on "
-        f"({unlabelled:,} without a label) and {held_out.sum():,} held out."
-    )
+    say = run.terminal.say
     inside, outside = map(accuracy, split_by_domain(predictions, unseen))
     splits = (
         (outside, "in unseen domains", f"all the labelled items of {listed(unseen)}."),
-        (
-            inside,
-            "on held-out items",
-            f"random labelled items of the training domains.{run.caveat(classifier)}",
-        ),
+        (inside, "on held-out items", f"random labelled items of the training domains.{run.caveat}"),
     )
     for result, where, split in splits:
         if result["tested"]:
@@ -92,6 +98,7 @@ def _say_accuracy(run: Run, classifier: "DIVA", predictions: pd.DataFrame, unsee
                 f"Accuracy {where}: {result['accuracy']:.1%} of {result['tested']:,} "
                 f"(their commonest class makes up {result['guess']:.1%}).\n  Split: {split}"
             )
+            run.note_few(f"Accuracy {where}", result["tested"], "item(s)")
             if result["accuracy"] <= result["guess"] < 1:
                 run.terminal.note(
                     f"Accuracy {where} is no better than always naming the commonest class. "
@@ -112,7 +119,12 @@ def _say_accuracy(run: Run, classifier: "DIVA", predictions: pd.DataFrame, unsee
 
 
 def _report(
-    run: Run, classifier: "DIVA", items: Items, predictions: pd.DataFrame, unseen: list[Any], seen: np.ndarray
+    run: Run,
+    classifier: "DIVA",
+    items: Items,
+    predictions: pd.DataFrame,
+    unseen: list[object],
+    seen: np.ndarray,
 ) -> str:
     from unbraid.analysis.report_diva import Classification, Swap, diva_report
 

@@ -1,15 +1,18 @@
 """`unbraid fit rovae`."""
 
 import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+import unbraid
 from unbraid.cli import options
+from unbraid.cli.prediction import own_format
 from unbraid.cli.reading import Reader, is_table
-from unbraid.cli.training import Run, at_most, image_reader
+from unbraid.cli.training import Run, at_most
 from unbraid.data import InputError, Items, write_csv
 
 if TYPE_CHECKING:
@@ -21,30 +24,28 @@ _LEAST_FOR_CHECK = 100  # with fewer held-out votes, the predictive check takes 
 
 
 def fit_rovae(
+    run: Run,
     reader: Reader,
     items_path: Path | None,
     votes_path: Path,
     vote_options: options.VoteOptions,
     domain_options: options.DomainOptions,
-    run_options: options.RunOptions,
-    arguments: dict[str, Any],
+    arguments: Mapping[str, object],
 ) -> None:
-    paths = [path for path in (items_path, votes_path, domain_options.domains) if path]
-    run = Run(reader.terminal, run_options, paths)
     if votes_path.exists() and not is_table(votes_path):
         raise InputError(f"{votes_path} is no table of votes. Give ITEMS first, and then COMPARISONS.")
     given = reader.comparisons(votes_path, vote_options)
     items, domains = _items(reader, items_path, domain_options, arguments)
     votes = given if items is None else reader.votes_on(items, given)
 
-    ranker = run.train("ROVAE", arguments, items, votes, domains)
+    tested, ranker = run.train(unbraid.ROVAE, arguments, items, votes, domains)
     if reader.terminal.is_first:
-        trust = ranker.trust().assign(held_out=ranker.held_out_, line=votes.lines)
-        _write_results(run, ranker, items, trust, len(given))
+        trust = ranker.trust().assign(held_out=tested.held_out_, line=votes.lines)
+        _write_results(run, tested, ranker, items, trust, len(given))
 
 
 def _items(
-    reader: Reader, path: Path | None, domains: options.DomainOptions, arguments: dict[str, Any]
+    reader: Reader, path: Path | None, domains: options.DomainOptions, arguments: Mapping[str, object]
 ) -> tuple[Items | None, np.ndarray | None]:
     if path is None:
         needless = options.arguments(reader.item_options, reader.items_table, domains)
@@ -62,30 +63,35 @@ def _items(
     return reader.items(path), None
 
 
-def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.DataFrame, given: int) -> None:
+def _write_results(
+    run: Run, tested: "ROVAE", ranker: "ROVAE", items: Items | None, trust: pd.DataFrame, given: int
+) -> None:
     from unbraid.analysis.containers import write_netcdf
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
     from unbraid.rovae.training import usable
 
-    scores, held_out = ranker.scores(), ranker.held_out_
+    scores, tested_scores, held_out = ranker.scores(), tested.scores(), tested.held_out_
     used = usable(ranker.votes_, ties=ranker.trust_model == "mixture")
     run.terminal.understood(
-        f"Of {given:,} votes, {(used & ~held_out).sum():,} were trained on, {held_out.sum():,} held out "
+        f"Of {given:,} votes, the saved model was given {(used & ~ranker.held_out_).sum():,}, "
+        f"{held_out.sum():,} were held out{' of a first fit' * run.refitted}, "
         f"and {given - used.sum():,} left out."
     )
-    if tested := held_out_agreement(scores, trust):
+    if test := held_out_agreement(tested_scores, trust):
         run.terminal.say(
-            f"Agreement with held-out votes: {tested.agreement:.1%} (a coin toss gets 50%).\n"
-            f"  Split: all {tested.votes:,} votes with a winner on {tested.pairs:,} random pairs. "
-            f"Their items were not held out.{run.caveat(ranker)}"
+            f"Agreement with held-out votes: {test.agreement:.1%} (a coin toss gets 50%).\n"
+            f"  Split: all {test.votes:,} votes with a winner on {test.pairs:,} random pairs. "
+            f"Their items were not held out.{run.caveat}"
         )
+        run.note_few("The agreement with held-out votes", test.pairs, "pair(s)")
     else:
         run.terminal.say("No votes were held out, so the ranking is untested.")
 
     annotators = ranker.annotators() if ranker.votes_.annotators else None
     suggestions = ranker.suggest(min(_SUGGESTIONS, math.comb(len(scores), 2) // 2 + 1))
     write_csv(scores.sort_values("score", ascending=False, kind="stable"), run.path / "scores.csv")
-    write_csv(trust.assign(margin=margins(scores, trust)), run.path / "trust.csv")
+    tests = np.where(held_out, margins(tested_scores, trust), np.nan)
+    write_csv(trust.assign(margin=margins(scores, trust), held_out_margin=tests), run.path / "trust.csv")
     write_csv(suggestions, run.path / "suggestions.csv")
     if annotators is not None:
         write_csv(annotators.sort_values("reliability", kind="stable"), run.path / "annotators.csv")
@@ -102,7 +108,7 @@ def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.Dat
 
     enough = held_out.sum() >= _LEAST_FOR_CHECK
     checked = at_most(_EXPORTED_VOTES, np.flatnonzero(held_out if enough else used))
-    simulated = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=checked)
+    simulated = (tested if enough else ranker).to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=checked)
     found = Ranking(
         scores,
         trust,
@@ -112,6 +118,27 @@ def _write_results(run: Run, ranker: "ROVAE", items: Items | None, trust: pd.Dat
         checked,
         replicated=simulated["posterior_predictive"]["vote"].to_numpy()[0],
         s_draws=export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None,
-        image=image_reader(ranker, items),
+        image=_image_reader(ranker, items),
+        tested_scores=tested_scores,
+        checked_on_held_out=bool(enough),
     )
     run.finish(rovae_report(found, run.about(ranker)))
+
+
+def _image_reader(ranker: "ROVAE", items: Items | None) -> Callable[[str], np.ndarray] | None:
+    """From an id to the item's image as the model saw it, stretched back to the proportions of its file."""
+    from scipy.ndimage import zoom
+
+    if items is None or items.kind != "images" or ranker.inputs_ is None:
+        return None
+    rows, sizes = own_format(ranker.inputs_).transform(items), getattr(items, "sizes", None)
+
+    def read(item: str) -> np.ndarray:
+        position = items.ids.index(item)
+        image = rows[position][: 3 if rows.shape[1] == 3 else 1]  # unless colours, the first stands for all
+        if sizes is not None:
+            size = np.ceil(sizes[position] * max(image.shape[1:]) / sizes[position].max())
+            image = zoom(image, (1, *size / image.shape[1:]), order=1)
+        return np.moveaxis(image, 0, -1)
+
+    return read

@@ -1,9 +1,10 @@
 """Groups of options. A field has the name of the keyword that it sets, and None leaves that keyword out."""
 
 import csv
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -14,11 +15,11 @@ _FORMAT, _ITEMS, _MODEL, _TRAINING = "Table format", "Items", "Model", "Training
 _ITEMS_TABLE = "Table format of ITEMS, if it is a table of its own"
 
 
-def _option(panel: str, help: str, *flags: str, metavar: str | None = None) -> Any:
+def _option(panel: str, help: str, *flags: str, metavar: str | None = None) -> object:
     return Option(*flags, help=help, metavar=metavar, rich_help_panel=panel)
 
 
-def _column(panel: str, help: str) -> Any:
+def _column(panel: str, help: str) -> object:
     return _option(panel, help, metavar="COLUMN")
 
 
@@ -28,6 +29,9 @@ class RunOptions:
     resume: Annotated[bool, _option(_RUN, "Go on from the checkpoint in RUN.", "--resume")] = False
     overwrite: Annotated[bool, _option(_RUN, "Replace the earlier run in RUN.", "--overwrite")] = False
     checkpoint_every: Annotated[int, _option(_RUN, "Steps between checkpoints.")] = 100
+    refit: Annotated[
+        bool, _option(_RUN, "After the test on held-out data, train again on all.", "--refit/--no-refit")
+    ] = True
     skip_unknown: Annotated[
         bool, _option(_RUN, "Leave out votes and labels whose id fits no item.", "--skip-unknown")
     ] = False
@@ -169,7 +173,7 @@ class TrainingOptions:
         list[str] | None,
         _option(_TRAINING, "Changes to images, such as shift,mirror, or none.", metavar="A,B"),
     ] = None
-    validation_fraction: Annotated[float, _option(_TRAINING, "Share to hold out; 0 trains on all.")] = 0.1
+    validation_fraction: Annotated[float, _option(_TRAINING, "Share to test on; 0 tests nothing.")] = 0.1
     patience: Annotated[int | None, _option(_TRAINING, "Stop after so many checks without a gain.")] = None
     random_state: Annotated[int | None, _option(_TRAINING, "Random by default.", "--seed")] = None
     device: Annotated[str | None, _option(_TRAINING, "auto, cpu, cuda or cuda:1.")] = None
@@ -181,9 +185,9 @@ class TrainingOptions:
     ] = None
 
 
-def arguments(*groups: Any) -> dict[str, Any]:
+def arguments(*groups: object) -> dict:
     """The options that were given, as the values that readers and estimators take."""
-    given = {name: value for group in groups for name, value in asdict(group).items() if value is not None}
+    given = {name: value for group in groups for name, value in vars(group).items() if value is not None}
     return {
         name: _PARSERS.get(name.removeprefix("items_"), lambda same: same)(value)
         for name, value in given.items()
@@ -224,7 +228,7 @@ def _augmentations(values: list[str]) -> list[str] | bool:
     return False if len(names) == 1 and _is_none(names[0]) else names
 
 
-_PARSERS: dict[str, Any] = {
+_PARSERS: dict[str, Callable] = {
     **dict.fromkeys(("features", "exclude", "categorical", "ignore"), _names),
     **dict.fromkeys(("id", "domain"), lambda column: False if _is_none(column) else column),
     "separator": lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),

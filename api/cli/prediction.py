@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -39,7 +39,7 @@ def predict(
         raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
     check_writable(output.parent)
 
-    estimator: Any = unbraid.load(run, device=device)
+    estimator = unbraid.load(run, device=device)
     if estimator.inputs_ is None:
         raise InputError(
             f"{run} was fitted without ITEMS, so it cannot score new ones. Its own scores are in scores.csv."
@@ -47,10 +47,9 @@ def predict(
     items = Reader(terminal, item_options, dialect).items(source, **_as_fitted(estimator.inputs_, source))
     if output.exists():
         _refuse_inputs(output, map(Path, items.paths or ()))
-    ranks = isinstance(estimator, unbraid.ROVAE)
-    table = estimator.scores(items) if ranks else class_table(estimator, items)
+    table = estimator.scores(items) if isinstance(estimator, unbraid.ROVAE) else class_table(estimator, items)
     write_csv(table, output)
-    terminal.say(f"Wrote {len(table):,} {'score' if ranks else 'prediction'}(s) to {output}.")
+    terminal.say(f"Wrote {len(table):,} {'score' if 'score' in table else 'prediction'}(s) to {output}.")
 
 
 def class_table(classifier: "DIVA", items: Items) -> pd.DataFrame:
@@ -71,7 +70,7 @@ def _refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"{output} is an input of this command, and is never replaced. Choose another -o.")
 
 
-def _as_fitted(inputs: "Inputs", source: Path) -> dict[str, Any]:
+def _as_fitted(inputs: "Inputs", source: Path) -> dict[str, object]:
     """Keywords for `read_items`, so that images are decoded once and no feature is taken for the id."""
     if is_table(source) and (column := getattr(inputs.pretrained, "column", None)):
         return {"features": [column], "categorical": [column]}

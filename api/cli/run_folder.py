@@ -3,8 +3,11 @@
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from unbraid.cli.options import RunOptions
 from unbraid.cli.reading import same_file
@@ -47,38 +50,57 @@ def check_writable(folder: Path, space: int = 0) -> None:
 class RunFolder:
     """An earlier run's model and results stay until the new model is trained.
 
-    The checkpoint goes last, so a folder that has one holds an unfinished run.
+    The first checkpoint goes last, so a folder that has it holds an unfinished run.
     """
 
     def __init__(self, options: RunOptions) -> None:
         self.options = options
         self.path = options.output.expanduser()
         self.model = self.path / "model"
-        self.checkpoint = self.path / "checkpoint.safetensors"
-        self._set_aside = self.path / ".checkpoint.safetensors.earlier"
-        self._leftovers = (self._set_aside, *drafts_in(self.path))
+        self.checkpoints = self.path / "checkpoint.safetensors", self.path / "checkpoint-refit.safetensors"
+        """Of the fit that is tested, and of the fit on all the data."""
+        self._aside = {path: path.with_name(f".{path.name}.earlier") for path in self.checkpoints}
+        self._lock = self.path / ".lock"
         self._put_back = False
 
-    def check(self, inputs: Iterable[Path]) -> None:
-        """Refuse now whatever would lose files, or fail after training."""
-        resume, overwrite = self.options.resume, self.options.overwrite
-        if resume and overwrite:
+    @contextmanager
+    def claimed(self, inputs: Iterable[Path]) -> Iterator[None]:
+        """Check the folder, and keep other runs out. The system releases the lock if the process dies."""
+        if self.options.resume and self.options.overwrite:
             raise InputError("--resume goes on with a run and --overwrite starts it again. Give only one.")
         check_writable(self.path, LEAST_SPACE)
         check_writable(self.model)
-        for source in inputs:
-            for name in RESULTS:
-                if same_file(source, self.path / name):
-                    raise InputError(
-                        f"{source} is an input, and the run would replace it. Choose another -o."
-                    )
+        made = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._lock).acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by another fit. Wait for it to end, or choose another -o."
+            ) from None
+        with lock:
+            try:
+                self._check(inputs)
+                yield
+            finally:
+                with suppress(OSError):  # a run that wrote nothing leaves no folder
+                    self._lock.unlink()
+                    for path in made:
+                        path.rmdir()
+
+    def _check(self, inputs: Iterable[Path]) -> None:
+        """Refuse now whatever would lose files, or fail after training."""
+        for source, name in product(inputs, RESULTS):
+            if same_file(source, self.path / name):
+                raise InputError(f"{source} is an input, and the run would replace it. Choose another -o.")
         for name in RESULTS:
             if (self.path / name).is_dir():
                 raise InputError(f"{self.path / name} is a folder, where a file belongs. Choose another -o.")
-        used = self.path.exists() and any(path not in self._leftovers for path in self.path.iterdir())
-        if overwrite or not used or (resume and self.checkpoint.exists()):
+        used = set(self.path.iterdir()) - {self._lock, *self._leftovers()}
+        unfinished = self.checkpoints[0].exists()
+        if self.options.overwrite or not used or (self.options.resume and unfinished):
             return
-        if self.checkpoint.exists():
+        if unfinished:
             problem = "holds an unfinished run. Add --resume to go on with it, or --overwrite to start again"
         elif (self.model / "model.json").exists():
             problem = "holds a finished run. Choose another -o, or replace it with --overwrite"
@@ -88,33 +110,43 @@ class RunFolder:
             )
         raise InputError(f"{self.path} {problem}.")
 
+    def _leftovers(self) -> list[Path]:
+        """The temporary files of a killed run. Version 0.1 ended their names in `.partial`."""
+        partial = [self.path / f".{path}.partial" for path in (*RESULTS, self.checkpoints[0].name)]
+        drafts = [*drafts_in(self.path), *drafts_in(self.model), *self.model.glob(".*.partial")]
+        return [*self._aside.values(), *partial, *drafts]
+
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Under --overwrite, hide the earlier checkpoint, and put it back if no new one takes its place."""
-        hidden = self.options.overwrite and self.checkpoint.exists()
-        if hidden:
-            self.checkpoint.replace(self._set_aside)
+        """Under --overwrite, hide the earlier checkpoints, and put them back if no new one is written."""
+        _remove(self._leftovers())
+        hidden = [path for path in self.checkpoints if self.options.overwrite and path.exists()]
+        for path in reversed(hidden):
+            path.replace(self._aside[path])
         try:
             yield
         except BaseException:
-            if hidden and not self.checkpoint.exists():
-                self._set_aside.replace(self.checkpoint)
+            if hidden and not self.checkpoints[0].exists():
+                for path in hidden:
+                    self._aside[path].replace(path)
                 self._put_back = True
             raise
 
     def has_own_checkpoint(self) -> bool:
-        return self.checkpoint.exists() and not self._put_back
+        return self.checkpoints[0].exists() and not self._put_back
 
     def remove_model(self) -> None:
-        for path in (self.model / "model.json", *self.model.glob("tensors-*.safetensors")):
-            path.unlink(missing_ok=True)
+        _remove([self.model / "model.json", *self.model.glob("tensors-*.safetensors")])
 
     def remove_results(self) -> None:
-        for name in RESULTS:
-            (self.path / name).unlink(missing_ok=True)
+        _remove(self.path / name for name in RESULTS)
 
     def finish(self) -> list[str]:
-        """Remove the checkpoint, and name what the run wrote."""
-        for path in (self.checkpoint, *self._leftovers):
-            path.unlink(missing_ok=True)
+        """Remove the checkpoints, and name what the run wrote."""
+        _remove([*self._leftovers(), *reversed(self.checkpoints)])
         return [*(name for name in RESULTS if (self.path / name).exists()), "model/"]
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

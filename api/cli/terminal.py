@@ -2,11 +2,11 @@
 
 import errno
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import typer
 
@@ -18,6 +18,10 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _FULL = "Free some space, or choose a folder on another disk."
 _FORBIDDEN = "Check its permissions, or choose another path."
 _REMEDIES = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EACCES: _FORBIDDEN, errno.EROFS: _FORBIDDEN}
+_NO_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|bad_alloc", re.IGNORECASE)
+_OUT_OF_MEMORY = (
+    "Out of memory. Close other programs, or start again with smaller batches, images or networks."
+)
 
 
 class Terminal:
@@ -80,10 +84,16 @@ class Terminal:
                 raise
             except OSError as error:
                 self._stop(FAILED, f"Error: {explained(error)}", self.way_forward())
+            except (MemoryError, RuntimeError) as error:  # torch has no class for a full main memory
+                if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+                    raise
+                self._stop(FAILED, f"Error: {_OUT_OF_MEMORY}", self.way_forward())
             except KeyboardInterrupt:
                 self._stop(INTERRUPTED, "Interrupted.", self.way_forward())
 
-    def _show_warning(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    def _show_warning(
+        self, message: Warning | str, category: type[Warning], *_: object, **__: object
+    ) -> None:
         self.note(str(message), keep=category.__module__.startswith("unbraid"))
 
     def _stop(self, status: int, *lines: str) -> None:

@@ -1,90 +1,123 @@
-"""What the two `fit` commands share: training with checkpoints, in one process or several."""
+"""What the two `fit` commands share: a fit that is tested, then a fit on all the data, with checkpoints."""
 
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 import unbraid
 from unbraid.cli.options import RunOptions
-from unbraid.cli.prediction import own_format
 from unbraid.cli.run_folder import RunFolder
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError, Items
+from unbraid.data import InputError
+from unbraid.data.files import write_atomically
 
 if TYPE_CHECKING:
     from unbraid.analysis.report import About
+    from unbraid.diva.estimator import DIVA
+    from unbraid.rovae.estimator import ROVAE
+
+Fitted = TypeVar("Fitted", "ROVAE", "DIVA")
+_HANDFUL = 30  # the 90% interval of a share of so many is still up to 30 points wide
+_NAMED_SETTINGS = ("trust", "objective", "inference", "architecture", "backbone")
+
+
+@contextmanager
+def started(terminal: Terminal, options: RunOptions, inputs: Iterable[Path]) -> Iterator["Run"]:
+    """A run that has its folder to itself until the block ends."""
+    folder = RunFolder(options)
+    with folder.claimed(inputs) if terminal.is_first else nullcontext():
+        yield Run(terminal, folder)
 
 
 class Run:
-    """One `fit` command, from the check of its folder to its last line. Only the first process writes."""
+    """One `fit` command, from its first step to its last line. Only the first process writes."""
 
-    def __init__(self, terminal: Terminal, options: RunOptions, inputs: Iterable[Path]) -> None:
-        self.terminal, self.options = terminal, options
-        self.folder = RunFolder(options)
-        self.path = self.folder.path
-        if terminal.is_first:
-            self.folder.check(inputs)
+    def __init__(self, terminal: Terminal, folder: RunFolder) -> None:
+        self.terminal, self.folder = terminal, folder
+        self.options, self.path = folder.options, folder.path
+        self.processes = 1
+        self.caveat = ""
+        """A sentence to add to the held-out figure, if those data also chose when training stopped."""
+        self.refitted = False
 
-    def train(self, name: str, arguments: dict[str, Any], *data: Any) -> Any:
-        """Fit the estimator called `name` to `data`, and save it."""
+    def train(
+        self, kind: type[Fitted], arguments: Mapping[str, object], *data: object
+    ) -> tuple[Fitted, Fitted]:
+        """The estimator that held some of `data` out, and the one to deliver, which is saved."""
+        from sklearn.base import clone
+
         from unbraid.inference import choose_device
-        from unbraid.inference.distributed import agreed, process_group, rank_and_size
+        from unbraid.inference.distributed import process_group, rank_and_size
 
         terminal, folder = self.terminal, self.folder
         progress = arguments.get("progress", sys.stderr.isatty()) and terminal.is_first
-        estimator = getattr(unbraid, name)(**arguments | {"progress": progress})
-        device = choose_device(estimator.device)
+        tested = final = kind().set_params(**{**arguments, "progress": progress})
+        device = choose_device(tested.device)
         with process_group(device), folder.training() if terminal.is_first else nullcontext():
-            done = agreed(self._steps_done() if terminal.is_first else 0)
-            if done and not folder.checkpoint.exists():
-                raise InputError(f"{folder.checkpoint} is not on this machine. Copy it here to resume.")
-            processes = rank_and_size()[1]
-            shared = f" in {processes} processes" if processes > 1 else ""
-            terminal.say(f"Training {name} on {device}{shared}" + (f", from step {done:,}." if done else "."))
-            terminal.way_forward = self._way_forward
-            estimator.fit(*data, checkpoint=folder.checkpoint, checkpoint_every=self.options.checkpoint_every)
+            self.processes = rank_and_size()[1]
+            shared = f" in {self.processes} processes" if self.processes > 1 else ""
+            self._fit(tested, data, folder.checkpoints[0], f"Training {kind.__name__} on {device}{shared}")
+            self.refitted = self.options.refit and bool(tested.held_out_.any())
+            again = {"validation_fraction": 0.0, "patience": None, "random_state": tested.seed_}
+            if tested.patience is not None and "validation" in tested.history_:
+                self.caveat = " They also chose when to stop, so the figure is a little optimistic."
+                again["max_steps"] = int(tested.history_["validation"].idxmax())
+            if self.refitted:
+                final = clone(tested).set_params(**again)
+                self._fit(final, data, folder.checkpoints[1], "Training again, with the held-out data")
         if terminal.is_first:
-            self._save(estimator)
-        return estimator
+            self._save(final)
+        return tested, final
 
-    def about(self, estimator: Any) -> "About":
+    def note_undrawn(self, estimator: Fitted, batch_size: int, count: int, things: str) -> None:
+        """Say so if the steps were too few to draw each of the `count` things that they could draw."""
+        steps = len(estimator.history_)
+        if (drawn := steps * batch_size * self.processes) < count:
+            self.terminal.note(
+                f"The {steps:,} steps drew at most {drawn:,} of the {count:,} {things}. "
+                "Raise --steps or --batch-size to train on them all."
+            )
+
+    def note_few(self, figure: str, count: int, things: str) -> None:
+        """Say so if a figure rests on a handful of held-out things."""
+        if count < _HANDFUL:
+            self.terminal.note(f"{figure} rests on only {count} {things}, so it can be far off.")
+
+    def about(self, estimator: Fitted) -> "About":
         """What the report says about the run itself."""
         from unbraid.analysis.report import About
 
         chosen = estimator.get_params()
-        settings = {name: chosen[name] for name in ("trust", "architecture", "backbone") if chosen.get(name)}
+        settings = {name: chosen[name] for name in _NAMED_SETTINGS if chosen.get(name)}
         settings |= {"steps": f"{len(estimator.history_):,}", "seed": estimator.seed_}
         settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
         settings |= {"device": estimator.device_, "unbraid": unbraid.__version__}
         name, terminal = self.path.resolve().name, self.terminal
-        return About(name, terminal.inputs, terminal.notes, settings, bool(self.caveat(estimator)))
-
-    def caveat(self, estimator: Any) -> str:
-        """A sentence to add to the held-out figure, if those data also chose when training stopped."""
-        stopped_on_them = estimator.settings_.patience is not None
-        return (
-            " They also chose when to stop, so the figure is a little optimistic." if stopped_on_them else ""
-        )
+        return About(name, terminal.inputs, terminal.notes, settings, bool(self.caveat), self.refitted)
 
     def finish(self, report: str) -> None:
         """Write the report, which is the last result, and mark the run as finished."""
-        from unbraid.data.files import write_atomically
-
         write_atomically(self.path / "report.html", report.encode(errors="backslashreplace"))
         self.terminal.say(f"Wrote in {self.path}: {', '.join(self.folder.finish())}")
         self.terminal.say(f"Open {self.path / 'report.html'} in a browser.")
 
-    def _steps_done(self) -> int:
+    def _fit(self, estimator: Fitted, data: tuple, checkpoint: Path, title: str) -> None:
         from unbraid.inference import Checkpoint
+        from unbraid.inference.distributed import agreed
 
-        header = Checkpoint(self.folder.checkpoint).header()
-        return len(header["progress"]["history"]) if header else 0
+        header = Checkpoint(checkpoint).header() if self.terminal.is_first else None
+        done = agreed(len(header["progress"]["history"]) if header else 0)
+        if done and not checkpoint.exists():
+            raise InputError(f"{checkpoint} is not on this machine. Copy it here to resume.")
+        self.terminal.say(title + (f", from step {done:,}." if done else "."))
+        self.terminal.way_forward = self._way_forward
+        estimator.fit(*data, checkpoint=checkpoint, checkpoint_every=self.options.checkpoint_every)
 
-    def _save(self, estimator: Any) -> None:
+    def _save(self, estimator: Fitted) -> None:
         from unbraid.base import storage
 
         self.folder.remove_results()
@@ -106,12 +139,3 @@ class Run:
 def at_most(count: int, rows: np.ndarray) -> np.ndarray:
     """`rows`, or a fixed random choice of `count` of them, in order."""
     return np.sort(np.random.default_rng(0).permutation(rows)[:count])
-
-
-def image_reader(estimator: Any, items: Items | None) -> Callable[[str], np.ndarray] | None:
-    """A function from an id to that item's image as the model saw it; None if the items are no images."""
-    if items is None or items.kind != "images":
-        return None
-    rows, ids = own_format(estimator.inputs_).transform(items), items.ids
-    channels = slice(None) if rows.shape[1] == 3 else 0  # unless they are colours, the first stands for all
-    return lambda item: rows[[ids.index(item)]][0, channels]

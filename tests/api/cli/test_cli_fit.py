@@ -44,11 +44,10 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
     scores, trust = table("run/scores.csv")["score"], pd.read_csv("run/trust.csv")
     assert scores.is_monotonic_decreasing and trust["line"].tolist() == list(range(3, 605))
     held = trust[trust["held_out"]]
-    share = np.mean(scores[held["winner"]].to_numpy() > scores[held["loser"]].to_numpy())
-    assert share == np.mean(held["margin"] > 0)
+    share = np.mean(held["held_out_margin"] > 0)
     pairs = len(set(map(frozenset, zip(held["winner"], held["loser"], strict=True))))
     assert f"held-out votes: {share:.1%}" in result.out and f"on {pairs} random pairs" in result.out
-    assert f"603 votes, {600 - len(held)} were trained on, {len(held)} held out and 3 left out" in result.out
+    assert f"was given 600, {len(held)} were held out of a first fit, and 3 left out" in result.out
     for note in (
         "1 of 603 votes with an unknown id",
         "1 that compare an item with itself",
@@ -98,7 +97,7 @@ def test_diva_on_images_keeps_a_held_out_domain_from_training():
     found = table("run/predictions.csv")
     assert found["label"].fillna("").tolist() == labels["label"].fillna("").tolist()
     tested = found[found["held_out"] & found["label"].notna()]
-    right, unseen = tested["label"] == tested["predicted"], tested["domain"] == 9
+    right, unseen = tested["label"] == tested["held_out_predicted"], tested["domain"] == 9
     assert f"in unseen domains: {right[unseen].mean():.1%} of 10" in out
     assert f"on held-out items: {right[~unseen].mean():.1%} of {(~unseen).sum()}" in out
     assert re.search(r"10 +no labels to test on", out) and "As each domain" in report()
@@ -122,7 +121,7 @@ def test_diva_never_learns_from_a_label_column_and_predicts_by_column_name(label
 
     everything[["code", "c", "id", "b", "a"]].to_csv("new.csv", index=False, sep=";", decimal=",")
     succeeds("predict run new.csv -o out.csv")
-    pd.testing.assert_frame_equal(table("out.csv"), table("run/predictions.csv").iloc[:, 3:])
+    pd.testing.assert_frame_equal(table("out.csv"), table("run/predictions.csv").iloc[:, 3:-1])
     assert "no column 'code'" in refused("predict run features.csv -o out.csv --overwrite")
 
 

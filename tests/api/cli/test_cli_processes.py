@@ -7,14 +7,16 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from cli_support import skip_drawing, succeeds, write_inputs
+from cli_support import refused, skip_drawing, succeeds, write_inputs
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from unbraid.analysis import containers
 from unbraid.base import storage
 from unbraid.cli import main
 
@@ -30,37 +32,90 @@ def _inputs(tmp_path, toy, monkeypatch):
     skip_drawing(monkeypatch)
 
 
+def logged(line):
+    sys.stdout = sys.stderr = Path("said.txt").open("w", buffering=1)  # noqa: SIM115
+    main(line.split())
+
+
+def said():
+    return Path("said.txt").read_text()
+
+
 def fit_until_signal(line, number):
-    """Run a command that receives the signal at its eighth step, which lies between two checkpoints."""
+    """Run a command that receives the signal at its ninth step, which lies between two checkpoints."""
     steps = itertools.count(1)
 
     def after_step(*_):
-        if next(steps) == 8:
+        if next(steps) == 9:
             os.kill(os.getpid(), number)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     register_optimizer_step_post_hook(after_step)
-    main(line.split())
+    logged(line)
 
 
-def status_after_signal(line, number):
+def fit_on_a_small_disk(line):
+    """Run a command whose files cannot grow past 20 kB once it turns to posterior.nc."""
+    import resource
+
+    write = containers.write_netcdf
+
+    def limited(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        write(*arguments)
+
+    containers.write_netcdf = limited
+    logged(line)
+
+
+@contextmanager
+def running(target, *arguments):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["unbraid.rovae.estimator", "torch._dynamo"])  # shares slow imports
-    process = context.Process(target=fit_until_signal, args=(line, number))
+    process = context.Process(target=target, args=arguments)
     process.start()
     try:
-        process.join(600)
-        return process.exitcode
+        yield process
     finally:
         process.kill()
+        process.join()
 
 
-def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one(capfd):
-    assert status_after_signal(f"{FIT} -o run", signal.SIGKILL) == -signal.SIGKILL
-    assert status_after_signal(f"{FIT} -o run --resume", signal.SIGINT) == 130
-    said = capfd.readouterr()
-    assert "from step 5" in said.out and "with --resume" in said.err and "Traceback" not in said.err
-    assert "from step 10" in succeeds(f"{FIT} -o run --resume").out
+def status_of(target, *arguments):
+    with running(target, *arguments) as process:
+        process.join(600)
+        return process.exitcode
+
+
+def test_a_folder_in_use_is_refused_until_its_process_dies_and_then_swept():
+    with running(fit_until_signal, f"{FIT} -o run", signal.SIGSTOP) as first:
+        while first.is_alive() and not Path("run/checkpoint.safetensors").exists():
+            first.join(0.05)
+        for flag in ("", "--resume", "--overwrite"):
+            assert "in use by another fit" in refused(f"{FIT} -o run {flag}")
+    Path("run/model").mkdir()
+    for name in (".unfinished-1.nc", "model/.unfinished-2.json", ".scores.csv.partial"):
+        Path("run", name).write_text("half")
+    assert "from step 5" in succeeds(f"{FIT} -o run --resume").out
+    assert not list(Path("run").rglob(".*"))
+
+
+def test_a_disk_that_fills_under_the_posterior_ends_with_the_hint_to_resume():
+    fit = "fit rovae features.csv votes.csv --device cpu --steps 2 -o run"
+    assert status_of(fit_on_a_small_disk, fit) == 1
+    assert "with --resume" in said() and Path("run/trust.csv").exists()
+    assert not Path("run/posterior.nc").exists() and not list(Path("run").glob(".*"))
+    succeeds(f"{fit} --resume")
+
+
+def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one():
+    assert status_of(fit_until_signal, f"{FIT} -o run", signal.SIGKILL) == -signal.SIGKILL
+    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
+    assert "from step 5" in said() and "with --resume" in said() and "Traceback" not in said()
+    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
+    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
+    assert "on cpu, from step 14" in said()
+    assert "held-out data, from step 5" in succeeds(f"{FIT} -o run --resume").out
 
     header, resumed = storage.read(Path("run"))
     succeeds(f"{FIT} -o unbroken --seed {header['settings']['seed']}")

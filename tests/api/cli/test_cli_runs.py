@@ -1,0 +1,76 @@
+"""What a run delivers after its test, and what it says about its own limits."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cli_support import command, skip_drawing, succeeds, write_inputs
+
+import unbraid
+
+QUICK = "--seed 0 --device cpu --batch-size 20"
+
+
+@pytest.fixture(autouse=True)
+def _inputs(tmp_path, toy, monkeypatch):
+    write_inputs(tmp_path, toy)
+    monkeypatch.chdir(tmp_path)
+    skip_drawing(monkeypatch)
+
+
+def figure(result):
+    return re.search(r"held-out (?:votes|items): (.*)", result.out)[1]
+
+
+def test_rovae_is_tested_on_held_out_votes_and_delivers_the_fit_on_all():
+    fit = f"fit rovae features.csv votes.csv {QUICK} --steps 5"
+    both, first = succeeds(f"{fit} -o both"), succeeds(f"{fit} --no-refit -o first")
+    succeeds(f"{fit} --validation-fraction 0 -o all")
+    scores = {name: Path(name, "scores.csv").read_text() for name in ("both", "first", "all")}
+    assert scores["both"] == scores["all"] != scores["first"]
+    assert figure(both) == figure(first) and not unbraid.load("both").held_out_.any()
+    trust = pd.read_csv("first/trust.csv")
+    tests = pd.read_csv("both/trust.csv")["held_out_margin"]
+    np.testing.assert_array_equal(tests, trust["margin"].where(trust["held_out"]))
+    assert f"was given {(~trust['held_out']).sum()}," in first.out and "was given 600," in both.out
+
+
+def test_diva_is_tested_on_held_out_items_and_delivers_the_fit_on_all():
+    fit = f"fit diva features.csv labels.csv {QUICK} --steps 2"
+    both = succeeds(f"{fit} --validation-fraction 0.5 -o both")
+    assert figure(both) == figure(succeeds(f"{fit} --validation-fraction 0.5 --no-refit -o first"))
+    succeeds(f"{fit} --validation-fraction 0 -o all")
+    found = {name: pd.read_csv(f"{name}/predictions.csv") for name in ("both", "first", "all")}
+    assert found["both"]["p_low"].equals(found["all"]["p_low"])
+    assert not found["both"]["p_low"].equals(found["first"]["p_low"])
+    tests = found["first"]["predicted"].where(found["first"]["held_out"])
+    assert found["both"]["held_out_predicted"].equals(tests)
+    assert "drew at most 40 of the 60 items" in both.err and "rests on only 20 item(s)" in both.err
+
+
+def test_the_second_fit_takes_the_steps_that_early_stopping_chose():
+    fit = f"fit diva features.csv labels.csv {QUICK} --steps 20 --patience 2"
+    succeeds(f"{fit} --no-refit -o first")
+    assert "optimistic" in succeeds(f"{fit} -o both").out
+    assert len(unbraid.load("both").history_) == unbraid.load("first").history_["validation"].idxmax() < 20
+
+
+def test_a_chain_of_votes_is_ranked_in_order():
+    Path("chain.csv").write_text("winner,loser,count\na,b,30\nb,c,30\nc,d,30\nd,e,30\n")
+    result = succeeds("fit rovae chain.csv --seed 0 -o run")
+    assert pd.read_csv("run/scores.csv")["item"].tolist() == list("abcde")
+    assert "untested" in result.out or "rests on only 1 pair(s)" in result.err
+
+
+def test_half_of_the_rows_are_held_out_where_each_patient_has_one_of_each_class():
+    rows = {"id": range(40), "a": np.sin(range(40)), "label": ["ill", "well"] * 20}
+    pd.DataFrame(rows).assign(domain=[f"p{k // 2}" for k in range(40)]).to_csv("paired.csv", index=False)
+    succeeds(f"fit diva paired.csv paired.csv --validation-fraction 0.5 {QUICK} --steps 1 -o run")
+    assert pd.read_csv("run/predictions.csv")["held_out"].sum() == 20
+
+
+def test_a_lack_of_memory_gets_a_plain_message():
+    result = command(f"fit diva features.csv labels.csv --latent-dim {10**15} --device cpu -o run")
+    assert result.status == 1 and result.err.startswith("Error: Out of memory.") and not Path("run").exists()
