@@ -1,7 +1,7 @@
 """The report of a ROVAE fit, from the tables that the estimator gives."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from unbraid.analysis.ranking_plots import MOST_NAMES, plot_annotators, plot_ran
 from unbraid.analysis.report import About, chart, render, thumbnail
 from unbraid.analysis.trust_plots import plot_p_wrong, plot_predictive_check, plot_trust
 
-_AT_EACH_END, _DOUBTFUL, _ANNOTATORS, _SUGGESTIONS = 8, 12, 10, 5
+_ALL_LISTED, _AT_EACH_END, _DOUBTFUL, _ANNOTATORS, _SUGGESTIONS = 200, 20, 12, 15, 5
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Ranking:
     s_draws: np.ndarray | None = None
     image: Callable[[str], ArrayLike] | None = None
     """An item's image, from its id."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """Each item's text, by id, if the items are texts."""
     tested_scores: pd.DataFrame | None = None
     """The scores of the fit that did not see the held-out votes, if `scores` come from another."""
     checked_on_held_out: bool = False
@@ -69,7 +71,8 @@ def rovae_report(found: Ranking, about: About) -> str:
     scores, trust = found.scores, found.trust
     ranked = scores.sort_values("score", ascending=False, kind="stable").reset_index(names="item")
     ranked["rank"] = ranked.index + 1
-    ends = [ranked] if len(ranked) <= 2 * _AT_EACH_END else [ranked[:_AT_EACH_END], ranked[-_AT_EACH_END:]]
+    ends = [ranked] if len(ranked) <= _ALL_LISTED else [ranked[:_AT_EACH_END], ranked[-_AT_EACH_END:]]
+    extent = scores["low"].min(), scores["high"].max()
     p_wrong = trust["p_wrong"].dropna()
     return render(
         "rovae.html",
@@ -83,6 +86,9 @@ def rovae_report(found: Ranking, about: About) -> str:
         doubted=int((p_wrong > 0.5).sum()),
         digits=_digits(scores),
         ends=[end.to_dict("records") for end in ends],
+        ranks="rank_low" in scores,
+        along=lambda score: np.interp(score, extent, (0, 1)),
+        texts=found.texts,
         doubtful=_doubtful(trust.assign(margin=margins(scores, trust))),
         annotators=None if found.annotators is None else _least_reliable(found.annotators),
         suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),
@@ -138,10 +144,11 @@ def _charts(found: Ranking) -> dict[str, str]:
         margins(found.tested if found.checked_on_held_out else found.scores, votes),
     )
     charts = {
-        "ranking": chart(lambda ax: plot_ranking(found.scores, None, ax), height=_height(found.scores)),
         "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax)),
         "check": chart(lambda ax: plot_predictive_check(observed, found.replicated, margin, ax)),
     }
+    if len(found.scores) > _ALL_LISTED:
+        charts["ranking"] = chart(lambda ax: plot_ranking(found.scores, None, ax))
     if (annotators := found.annotators) is not None:
         charts["annotators"] = chart(lambda ax: plot_annotators(annotators, ax), height=_height(annotators))
     if (s_draws := found.s_draws) is not None:

@@ -14,6 +14,7 @@ from unbraid.cli.prediction import own_format
 from unbraid.cli.reading import Reader, is_table
 from unbraid.cli.training import Run, at_most
 from unbraid.data import InputError, Items, write_csv
+from unbraid.data.texts import texts_of
 
 if TYPE_CHECKING:
     from unbraid.rovae.estimator import ROVAE
@@ -119,10 +120,16 @@ def _write_results(
         replicated=simulated["posterior_predictive"]["vote"].to_numpy()[0],
         s_draws=export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None,
         image=_image_reader(ranker, items),
+        texts=_texts(ranker, items),
         tested_scores=tested_scores,
         checked_on_held_out=bool(enough),
     )
     run.finish(rovae_report(found, run.about(ranker)))
+
+
+def _texts(ranker: "ROVAE", items: Items | None) -> dict[str, str]:
+    column = ranker.inputs_ and getattr(ranker.inputs_.pretrained, "column", None)
+    return dict(zip(items.ids, texts_of(items, column), strict=True)) if items and column else {}
 
 
 def _image_reader(ranker: "ROVAE", items: Items | None) -> Callable[[str], np.ndarray] | None:

@@ -92,7 +92,7 @@ def pages():
     }
 
 
-@pytest.mark.parametrize(("name", "charts"), [("rovae", 6), ("diva", 7)])
+@pytest.mark.parametrize(("name", "charts"), [("rovae", 5), ("diva", 7)])
 def test_a_page_is_self_contained_and_shows_users_text_as_written(name, charts, pages):
     page = pages[name]
     assert not {"script", "link"} & page.tags and "url(" not in page.text
@@ -112,6 +112,26 @@ def test_the_ranking_page_gives_the_figures_of_its_tables(pages):
     assert card in text
     assert f"Range {MARKUP} 1 20% 10% to 40% ann" in text and "1 clearly worse" in text
     assert [image[0, 0, 0] for image in pages["rovae"].images()[:3]] == [255, 85, 0]
+
+
+@pytest.mark.parametrize(("count", "listed"), [(59, 59), (500, 40)])
+def test_a_small_ranking_lists_every_item_with_its_ranks(count, listed, monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    more = pd.DataFrame({"score": -2.0, "low": -3.0, "high": -1.0}, [f"item{k}" for k in range(count - 3)])
+    scores = pd.concat([found.scores, more]).assign(rank_low=1, rank_high=3, p_best=0.25)
+    text = Page(rovae_report(replace(found, scores=scores, image=None), ABOUT)).text
+    assert f"1 {MARKUP} 2.00 1.50 to 2.50 1 to 3 25%" in text and text.count("1 to 3 25%") == listed
+
+
+def test_texts_and_habits_are_shown_where_there_are_some(pages, monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    annotators = found.annotators.assign(tie_tendency=[0.1, 0.6], side_bias=[0.2, -0.3])
+    page = Page(rovae_report(replace(found, annotators=annotators, texts={"last": MARKUP}), ABOUT))
+    assert f"3 last {MARKUP} -1.00" in page.text and "script" not in page.tags
+    assert "10% to 40% 60% 30% right ann 4 90% 70% to 95% 10% 20% left" in page.text
+    assert "habit" not in pages["rovae"].text
 
 
 def test_among_votes_that_are_surely_wrong_the_widest_gap_comes_first(monkeypatch):

@@ -116,6 +116,7 @@ def test_the_command_line_ranks_texts_and_scores_new_ones(toy, encoder, texts, t
     )
     assert "backbone" in refused("fit rovae texts.csv votes.csv -o run")
     succeeds(f"fit rovae texts.csv votes.csv --backbone {encoder} --steps 60 --seed 0 -o run")
+    assert texts[0].strip() in (tmp_path / "run/report.html").read_text()
     succeeds("predict run new.csv -o scores.csv")
     bad, good = pd.read_csv("scores.csv")["score"]
     assert bad < good

@@ -1,5 +1,7 @@
 """What a run delivers after its test, and what it says about its own limits."""
 
+import base64
+import io
 import re
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cli_support import command, skip_drawing, succeeds, write_inputs
+from PIL import Image
 
 import unbraid
 
@@ -69,6 +72,15 @@ def test_half_of_the_rows_are_held_out_where_each_patient_has_one_of_each_class(
     pd.DataFrame(rows).assign(domain=[f"p{k // 2}" for k in range(40)]).to_csv("paired.csv", index=False)
     succeeds(f"fit diva paired.csv paired.csv --validation-fraction 0.5 {QUICK} --steps 1 -o run")
     assert pd.read_csv("run/predictions.csv")["held_out"].sum() == 20
+
+
+def test_the_report_shows_each_photo_in_its_own_proportions():
+    Image.new("L", (8, 32)).save("images/000.png")
+    Image.new("L", (32, 16)).save("images/001.png")
+    succeeds(f"fit rovae images votes.csv --size 16 --no-refit {QUICK} --steps 1 -o run")
+    for name, size in (("000", (4, 16)), ("001", (16, 8)), ("002", (16, 16))):
+        shown = re.search(rf'base64,([^"]*)" alt=""><bdi>{name}', Path("run/report.html").read_text())[1]
+        assert Image.open(io.BytesIO(base64.b64decode(shown))).size == size
 
 
 def test_a_lack_of_memory_gets_a_plain_message():
