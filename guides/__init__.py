@@ -1,5 +1,6 @@
 """Amortized guides and classifier heads."""
 
+from unbraid.guides.additions import Disturbance
 from unbraid.guides.base import Guide
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_loss
@@ -10,6 +11,7 @@ from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, Relia
 __all__ = [
     "Classifier",
     "DIVAGuide",
+    "Disturbance",
     "DomainROVAEGuide",
     "Encoder",
     "FeaturelessGuide",

@@ -1,34 +1,54 @@
 """DIVA's amortized guide and its two auxiliary classifiers."""
 
+from collections.abc import Callable
+
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
+from unbraid.guides.additions import Population, class_losses
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import auxiliary_loss
+from unbraid.models.weights import ScaleSites
 
 
 class DIVAGuide(Guide):
     """q(z_d | x) q(z_x | x) q(z_y | x) q(y | z_y). It takes the arguments of `DIVAModel`.
 
-    `y` is enumerated here, after `z_y`, so that the decoder runs once and not once per class.
+    `y` is enumerated here, after `z_y`, so that the decoder runs once and not once per class. A term of
+    `guides/additions.py` is added if `sites` gives it a weight. Without `sites`, the loss is the paper's.
     """
 
     def __init__(
-        self, encoder_d: Posterior, encoder_x: Posterior, encoder_y: Posterior,
-        classifier_d: Posterior, classifier_y: Posterior,
-    ) -> None:  # fmt: skip
+        self,
+        encoder_d: Posterior,
+        encoder_x: Posterior,
+        encoder_y: Posterior,
+        classifier_d: Posterior,
+        classifier_y: Posterior,
+    ) -> None:
         super().__init__()
         self.encoder_d, self.encoder_x, self.encoder_y = encoder_d, encoder_x, encoder_y
         self.classifier_d, self.classifier_y = classifier_d, classifier_y
+        self.population: Population | None = None
+        self.disturbance: Callable[[Tensor], Tensor] | None = None
 
     def forward(
-        self, x: Tensor, d: Tensor, y: Tensor | None = None, labelled: Tensor | None = None,
-        share: Tensor | float = 1.0, alpha_d: float = 1.0, alpha_y: float = 1.0, beta: float = 1.0,
-    ) -> None:  # fmt: skip
+        self,
+        x: Tensor,
+        d: Tensor,
+        y: Tensor | None = None,
+        labelled: Tensor | None = None,
+        share: Tensor | float = 1.0,
+        alpha_d: float = 1.0,
+        alpha_y: float = 1.0,
+        beta: float = 1.0,
+        **sites: float,
+    ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            with poutine.scale(scale=beta):
+            with poutine.scale(scale=beta), ScaleSites(sites):
                 z = self.latents(x)
             q_d, q_y = self.classifier_d(z["z_d"]), self.classifier_y(z["z_y"])
 
@@ -43,6 +63,9 @@ class DIVAGuide(Guide):
                 with poutine.mask(mask=labelled):
                     auxiliary_loss("classify_y", -alpha_y * q_y.log_prob(torch.where(labelled, y, 0)))
 
+            for name, loss in class_losses(self, x, d, y, labelled, q_y, sites).items():  # not in the paper
+                auxiliary_loss(name, sites[name] * loss)
+
     def latents(self, x: Tensor) -> dict[str, Tensor]:
         """One row's latents, each from an encoder of its own. Override this to add one."""
         return {
@@ -50,3 +73,9 @@ class DIVAGuide(Guide):
             "z_x": pyro.sample("z_x", self.encoder_x(x)),
             "z_y": pyro.sample("z_y", self.encoder_y(x)),
         }
+
+    def classify(self, x: Tensor) -> TorchDistribution:
+        """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
+        if type(self).latents is DIVAGuide.latents:  # the other two encoders can be spared
+            return self.classifier_y(self.encoder_y(x)())
+        return self.classifier_y(poutine.block(self.latents)(x)["z_y"])

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.nn import functional as F
 
+from unbraid.guides.base import Posterior
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import auxiliary_loss
 
@@ -33,17 +33,18 @@ def roughness(classify: Callable[[Tensor], TorchDistribution], x: Tensor, radius
 class SmoothedDIVAGuide(DIVAGuide):
     """DIVA's guide, plus `weight` times the `roughness` of q(y | x) on every row, labelled or not."""
 
-    def __init__(self, *, radius: float, weight: float, **parts: Any) -> None:
+    def __init__(self, *, radius: float, weight: float, **parts: Posterior) -> None:
         super().__init__(**parts)
         self.radius, self.weight = radius, weight
 
     def forward(  # type: ignore[override]
-        self, x: Tensor, d: Tensor, y: Tensor | None = None, labelled: Tensor | None = None,
-        share: Tensor | float = 1.0, **weights: float,
-    ) -> None:  # fmt: skip
+        self,
+        x: Tensor,
+        d: Tensor,
+        y: Tensor | None = None,
+        labelled: Tensor | None = None,
+        share: Tensor | float = 1.0,
+        **weights: float,
+    ) -> None:
         auxiliary_loss("smooth_y", self.weight * (share * roughness(self.classify, x, self.radius)).sum())
         super().forward(x, d, y, labelled, share, **weights)
-
-    def classify(self, x: Tensor) -> TorchDistribution:
-        """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
-        return self.classifier_y(self.encoder_y(x).rsample())

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
+from unbraid.models.weights import ScaleSites
 
 
 class DIVAModel(Model):
@@ -21,6 +22,8 @@ class DIVAModel(Model):
     - `labelled`: which rows' `y` is known, where only some are. The other rows' `y` is not read.
     - `share`: each row's weight; 1 gives Eq. 4's sum and 1/n a mean.
     - `alpha_d`, `alpha_y`, `beta`: the weights of Eq. 1 and 2. The alphas act in the guide.
+    - `sites`: weights by site name, which are not in the paper. `z_x=4` multiplies `beta` for that
+      latent alone, and `imagined_y=100` adds that term to the guide.
     """
 
     def __init__(
@@ -40,16 +43,24 @@ class DIVAModel(Model):
         self.likelihood = likelihood
 
     def forward(
-        self, x: Tensor | None, d: Tensor, y: Tensor | None = None, labelled: Tensor | None = None,
-        share: Tensor | float = 1.0, alpha_d: float = 1.0, alpha_y: float = 1.0, beta: float = 1.0,
-    ) -> None:  # fmt: skip
+        self,
+        x: Tensor | None,
+        d: Tensor,
+        y: Tensor | None = None,
+        labelled: Tensor | None = None,
+        share: Tensor | float = 1.0,
+        alpha_d: float = 1.0,
+        alpha_y: float = 1.0,
+        beta: float = 1.0,
+        **sites: float,
+    ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
             if y is None:
                 y = pyro.sample("y", self.prior_class())  # Eq. 3, last term
             elif labelled is not None:
                 with poutine.mask(mask=~labelled):  # the same, for the unlabelled rows alone
                     y = torch.where(labelled, y, pyro.sample("y", self.prior_class()))
-            with poutine.scale(scale=beta):  # Eq. 1's three KL terms
+            with poutine.scale(scale=beta), ScaleSites(sites):  # Eq. 1's three KL terms
                 z = self.latents(d, y)
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
 

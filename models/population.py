@@ -193,13 +193,13 @@ class ImagePopulation(DomainPopulation):
         gained = (before - after) * len(positions)
         return warped if gained > 0.25 * max(before * len(positions) - chance, chance) else flat
 
-    def _align(self, cells: _Cells, warp: bool, steps: int = 80) -> tuple[Tensor, float]:
+    def _align(self, cells: _Cells, warp: bool, steps: int = 50) -> tuple[Tensor, float]:
         """The effects that best turn each group's template into its mean images, and the error left."""
         free = torch.zeros(self.effects.shape, dtype=torch.float32, requires_grad=True)
         optimizer, share = torch.optim.Adam([free], betas=(0.8, 0.99)), cells.count / cells.count.sum()
         with torch.enable_grad():
             for step in range(steps):
-                optimizer.param_groups[0]["lr"] = 0.03 * (1 - step / steps)
+                optimizer.param_groups[0]["lr"] = 0.04 * (1 - step / steps)
                 effects = free - free.mean(0)
                 own, none = effects[cells.d], effects.new_zeros(1, effects.shape[1])
                 templates = cells.templates(self._between(cells.mean, own, none, warp))

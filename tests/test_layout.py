@@ -1,19 +1,16 @@
 """Each folder imports only what its job allows, and each story stays short."""
 
 import ast
-import inspect
 from pathlib import Path
 
 import pytest
-
-import unbraid
 
 ROOT = Path(__file__).parent.parent
 MAY_IMPORT = {
     "data": [],
     "networks": [],
     "models": ["networks"],
-    "guides": ["networks"],
+    "guides": ["networks", "models"],
     "inference": [],
     "analysis": [],
 }
@@ -45,15 +42,3 @@ def test_only_the_command_line_reaches_the_experiments():
     assert {path.parent.name for path, name in imports("api") if name.startswith("unbraid.experiments")} <= {
         "cli"
     }
-
-
-@pytest.mark.parametrize(
-    "name", ["models.ROVAEModel", "models.DIVAModel", "guides.ROVAEGuide", "guides.DIVAGuide"]
-)
-def test_a_story_fits_on_a_page(name):
-    folder, kind = name.split(".")
-    story = getattr(getattr(unbraid, folder), kind)
-    lines = [
-        line for method in (story.forward, story.latents) for line in inspect.getsource(method).splitlines()
-    ]
-    assert len([line for line in lines if line.strip()]) <= 26

@@ -1,52 +1,70 @@
 """The DIVA estimator."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
+from pyro.poutine.runtime import Message
 from sklearn.base import ClassifierMixin
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.base import arguments, storage
 from unbraid.base.architectures import program
 from unbraid.base.arguments import by_id
-from unbraid.base.estimator import Estimator, Folder
+from unbraid.base.estimator import Estimator
+from unbraid.base.export import Collector, selection
+from unbraid.base.types import (
+    Augment,
+    Device,
+    Folder,
+    Generated,
+    ItemsLike,
+    LabelsLike,
+    Parts,
+    RandomState,
+    Selection,
+)
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import RowBatches, Store, to_device
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, warn
 from unbraid.data.items import as_items
 from unbraid.data.labels.reader import encode_domains, encode_labels
 from unbraid.diva import export
+from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out, label_codes
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
-from unbraid.guides import DIVAGuide, SmoothedDIVAGuide
+from unbraid.diva.weights import paper_weights, site_weights
+from unbraid.guides import Disturbance, DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import draws, warm_up
-from unbraid.models import DIVAModel
+from unbraid.models import DIVAModel, DomainPopulation
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
-_DEFAULTS: dict[str, Any] = {
-    "beta": 1.0,
-    "class_prior": "labelled",
-    "smoothing": 0.0,
-    "validation_fraction": 0.0,
-}
+Label = Hashable | LabelsLike | None  # one for all rows, or one for each
+_DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
 
 
 class DIVA(ClassifierMixin, Estimator):
     """A classifier for unseen domains that also learns from unlabelled rows (Ilse et al. 2019).
 
-    An argument left at None takes the default of the architecture, and weights then scale with
-    the size of `x`. `weights_` and `settings_` show what a fit used.
+    Each row is made from three latents: `z_y` for its class, `z_d` for its domain and `z_x` for the rest.
+    The class is read from `z_y`. An argument left at None takes the default of the architecture, and
+    weights then scale with the size of `x`. `weights_` and `settings_` show what a fit used.
 
     Args:
         architecture: "compact", "paper-mnist" or "paper-malaria".
+        objective: "paper" is Eq. 1 to 5 alone. "extended" adds the terms of `site_weights`. It is the
+            default, except for the paper's architectures and for a `model` or `guide` with its own `forward`.
+        site_weights: Changes to the extended objective, where 0 switches a term off. "imagined_y" trains
+            the classifier in imagined domains, "consistent_y" on its own confident predictions for
+            unlabelled rows, and "weights_y" is a prior on its weights. "z_d", "z_x" and "z_y" multiply
+            `beta` for that latent.
         alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
         gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
         beta: Weight of the KL terms (Eq. 1), reached after `warmup_steps`.
@@ -68,6 +86,7 @@ class DIVA(ClassifierMixin, Estimator):
     """
 
     _spec_type = DIVASpec
+    _switched_off: tuple[str, ...] = ()
     spec_: DIVASpec
     classes_: np.ndarray
     domains_: np.ndarray
@@ -77,34 +96,37 @@ class DIVA(ClassifierMixin, Estimator):
         self,
         *,
         architecture: str = "compact",
+        objective: str | None = None,
+        site_weights: Mapping[str, float] | None = None,
         alpha_d: float | None = None,
         alpha_y: float | None = None,
         gamma: float | None = None,
         beta: float | None = None,
         warmup_steps: int | None = None,
         smoothing: float = 0.0,
-        class_prior: str | Sequence[float] | Mapping[Any, float] = "labelled",
+        class_prior: ClassPrior = "labelled",
         latent_dim: int | None = None,
         max_steps: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
-        augment: Any = None,
+        augment: Augment = None,
         validation_fraction: float | None = None,
         patience: int | None = None,
         backbone: Folder | None = None,
         backbone_size: int = 224,
-        parts: Mapping[str, Any] | None = None,
+        parts: Parts | None = None,
         model: type[DIVAModel] | None = None,
         guide: type[DIVAGuide] | None = None,
         warm_start: bool = False,
-        device: str | torch.device = "auto",
+        device: Device = "auto",
         compile: bool = False,
         bfloat16: bool = False,
-        random_state: Any = None,
+        random_state: RandomState = None,
         progress: bool = True,
     ) -> None:
         self.architecture, self.latent_dim, self.class_prior = architecture, latent_dim, class_prior
+        self.objective, self.site_weights = objective, site_weights
         self.alpha_d, self.alpha_y, self.gamma, self.beta = alpha_d, alpha_y, gamma, beta
         self.warmup_steps, self.max_steps, self.batch_size = warmup_steps, max_steps, batch_size
         self.learning_rate, self.weight_decay, self.augment = learning_rate, weight_decay, augment
@@ -116,9 +138,9 @@ class DIVA(ClassifierMixin, Estimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        domains: Any = None,
+        X: ItemsLike,
+        y: LabelsLike,
+        domains: LabelsLike | None = None,
         *,
         checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
@@ -133,7 +155,8 @@ class DIVA(ClassifierMixin, Estimator):
             y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
             classes, d = self._learn_vocabularies(y, domains, len(items))
             rows = self._learn_inputs(items, X, y=y, domains=domains)
-            spec = DIVASpec().for_x(self._known_inputs().preprocessor)
+            spec = DIVASpec(objective=self._objective(), n_domains=len(self.domains_))
+            spec = spec.for_x(self._known_inputs().preprocessor)
             size = BATCH_SIZE if self.batch_size is None else arguments.whole("batch_size", self.batch_size)
             chosen = self._settings(_DEFAULTS | architecture.defaults(spec, len(rows), size))
 
@@ -142,28 +165,30 @@ class DIVA(ClassifierMixin, Estimator):
                 same_rows = len(self.held_out_) == len(d)
                 self.held_out_ = still_held_out(self.held_out_ & (classes >= 0) if same_rows else np.zeros(0))
             else:
-                self.held_out_ = _hold_out(classes, d, held, self.seed_)
+                self.held_out_ = hold_out(classes, d, held, self.seed_)
             training, validation = np.flatnonzero(~self.held_out_), np.flatnonzero(self.held_out_)
-            self.weights_ = _weights(chosen, len(training) / (classes[training] >= 0).sum())
+            self.weights_ = self._weights(spec, chosen, classes[training])
+            if (
+                self.batch_size is None
+                and spec.images
+                and self.weights_.keys() & {"imagined_y", "consistent_y"}
+            ):
+                size //= 2  # the class encoder reads each row twice
             spec = replace(
                 spec,
                 architecture=self.architecture,
+                decoder="convolutional" if spec.images and spec.objective == "extended" else "dense",
                 latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
-                n_domains=len(self.domains_),
                 class_probs=tuple(
-                    _class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training])
+                    class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training])
                 ),
             )
             if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
                 spec = replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
             self._assemble(spec, keep=self._continuing)
-
-            steps = arguments.whole("max_steps", chosen["max_steps"], least=0)
-            warmup = arguments.whole("warmup_steps", chosen.get("warmup_steps", steps // 5), least=0)
-
-            def weights(step: int) -> dict[str, float]:
-                beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
-                return self.weights_ | {"beta": beta}
+            for part in (*self.model_.modules(), *self.guide_.modules()):
+                if isinstance(part, DomainPopulation) and "imagined_y" in self.weights_:
+                    part.fit(rows, d, classes, training)
 
             def accuracy() -> float:
                 predicted = self._map(self._class_chances, rows, validation)["y"].argmax(1)
@@ -173,12 +198,37 @@ class DIVA(ClassifierMixin, Estimator):
             store = Store(rows, self.device_, augment if len(rows.shape) == 4 else ())
             batches = RowBatches(store, classes, d, training, size, self.seed_)
             validate = accuracy if len(validation) else None
+            weights = partial(self._weights_at, chosen=chosen)
             self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, [rows, classes, d])
             self.validation_score_ = validate() if validate else None
             self._training = items, classes, d
         return self
 
-    def _learn_vocabularies(self, y: Any, domains: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    def _objective(self) -> str:
+        if self.objective is not None:
+            return arguments.one_of("objective", self.objective, ("extended", "paper"))
+        if self._continuing:
+            return self.spec_.objective
+        stock = DIVAModel.forward, DIVAGuide.forward, SmoothedDIVAGuide.forward
+        own = any(getattr(kind, "forward", stock[0]) not in stock for kind in (self.model, self.guide))
+        return "paper" if own or self.architecture != "compact" else "extended"
+
+    def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
+        weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
+        added = site_weights(spec, self.site_weights, weights["alpha_y"], self.beta is not None, classes)
+        off = set(self._switched_off) - set(self.site_weights or ())
+        return weights | {name: weight for name, weight in added.items() if name not in off}
+
+    def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
+        warmup = arguments.whole(
+            "warmup_steps", chosen.get("warmup_steps", chosen["max_steps"] // 5), least=0
+        )
+        beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
+        return self.weights_ | {"beta": beta}
+
+    def _learn_vocabularies(
+        self, y: LabelsLike, domains: LabelsLike | None, n: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         classes, class_names = encode_labels(y, n) if y is not None else (np.full(n, -1), [])
         if len(class_names) < 2:
             found = f"only the class {class_names[0]!r}" if class_names else "no labelled row"
@@ -191,10 +241,10 @@ class DIVA(ClassifierMixin, Estimator):
             raise InputError(
                 "warm_start=True needs the classes and domains of the last fit. Set it to False."
             )
-        self.classes_, self.domains_ = _as_vector(class_names), _as_vector(domain_names)
+        self.classes_, self.domains_ = as_vector(class_names), as_vector(domain_names)
         return classes, d
 
-    def _build(self, spec: DIVASpec) -> tuple[Any, Any]:
+    def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
         smoothed = spec.smoothing is not None
         if isinstance(self.guide, type) and issubclass(self.guide, SmoothedDIVAGuide) != smoothed:
             raise InputError("With smoothing above 0, and only then, give a subclass of SmoothedDIVAGuide.")
@@ -202,9 +252,15 @@ class DIVA(ClassifierMixin, Estimator):
         if smoothed:
             guide = partial(guide, radius=spec.smoothing, weight=spec.gamma)
         model = program("model", self.model, DIVAModel)
-        return ARCHITECTURES[spec.architecture].build(spec, model, guide)
+        model, guide = ARCHITECTURES[spec.architecture].build(spec, model, guide)
+        if spec.objective == "extended":
+            population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
+            for name, part in (("population", population), ("disturbance", Disturbance())):
+                if getattr(guide, name, None) is None:  # a subclass's own stays
+                    setattr(guide, name, part)
+        return model, guide
 
-    def _posteriors(self, x: Tensor) -> dict[str, Any]:
+    def _posteriors(self, x: Tensor) -> dict[str, Message]:
         return draws.sites(self.guide_.latents, x)
 
     def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
@@ -214,43 +270,32 @@ class DIVA(ClassifierMixin, Estimator):
             z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
         return {"y": self.guide_.classifier_y(z_y).probs}
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ItemsLike) -> np.ndarray:
         """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
         self._check_fitted()
         chances = self._map(self._class_chances, self._rows(X))["y"].astype(float)
         return chances / chances.sum(1, keepdims=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ItemsLike) -> np.ndarray:
         """The likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ItemsLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy on the rows of `X` that `y` labels."""
         items = as_items(X)
         predicted = self.predict_proba(items).argmax(1)
-        codes, names = self._label_codes(by_id(y, X, items.ids, "y"), len(predicted))
+        codes, names = label_codes(by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist())
         known = {name: position for position, name in enumerate(self.classes_.tolist())}
         if not names:
             raise InputError("y has no labelled row, so there is nothing to score.")
         if unseen := [name for name in names if name not in known]:
-            message = f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong.")
         right = np.array([known.get(name, -1) for name in names])[codes] == predicted
         weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
         return float(np.average(right[codes >= 0], weights=weights))
 
-    def _label_codes(self, y: Any, n: int) -> tuple[np.ndarray, list[Any]]:
-        """Like `encode_labels`, but whether -1 is a class was settled in `fit`."""
-        codes, names = encode_labels(y, n)
-        if -1 in self.classes_.tolist() and -1 not in names:
-            minus = np.array([label == -1 for label in np.asarray(y, dtype=object).ravel()], dtype=bool)
-            return (np.where(minus, len(names), codes), [*names, -1]) if minus.any() else (codes, names)
-        if -1 in names and -1 not in self.classes_.tolist():  # only -1 and 1 occur in this y
-            return np.maximum(codes - 1, -1), names[1:]
-        return codes, names
-
-    def _indices(self, name: str, values: Any, vocabulary: np.ndarray, n: int) -> Tensor:
+    def _indices(self, name: str, values: Label, vocabulary: np.ndarray, n: int) -> Tensor:
         """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
         several = isinstance(values, list | np.ndarray | pd.Series | Tensor | range)
         values = (values.tolist() if hasattr(values, "tolist") else list(values)) if several else [values] * n
@@ -259,8 +304,14 @@ class DIVA(ClassifierMixin, Estimator):
         return to_device(arguments.positions_in(name, values, vocabulary.tolist()), self.device_)
 
     def sample(
-        self, n: int = 1, *, y: Any = None, domain: Any = None, noise: bool = False, random_state: Any = None
-    ) -> Any:
+        self,
+        n: int = 1,
+        *,
+        y: Label = None,
+        domain: Label = None,
+        noise: bool = False,
+        random_state: RandomState = None,
+    ) -> Generated:
         """Generate `n` items from the priors, of the class and domain given or of random ones.
 
         The result is the likelihood's mean, or with `noise` a draw from it.
@@ -276,9 +327,9 @@ class DIVA(ClassifierMixin, Estimator):
 
         return self._sample(n, prior, noise, random_state)
 
-    def swap(self, X: Any, *, y: Any = None, domain: Any = None) -> Any:
+    def swap(self, X: ItemsLike, *, y: Label = None, domain: Label = None) -> Generated:
         """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
-        latents: dict[str, Any] = self.encode(X)
+        latents: dict[str, np.ndarray | Tensor] = dict(self.encode(X))
         n = len(latents["z_y"])
         with self._reading():
             if y is not None:
@@ -289,7 +340,9 @@ class DIVA(ClassifierMixin, Estimator):
                 )
         return self.decode(latents)
 
-    def batch(self, X: Any, y: Any = None, domains: Any = None) -> dict[str, Any]:
+    def batch(
+        self, X: ItemsLike, y: LabelsLike | None = None, domains: LabelsLike | None = None
+    ) -> dict[str, Tensor | float]:
         """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
         self._check_fitted()
         items = as_items(X)
@@ -303,7 +356,7 @@ class DIVA(ClassifierMixin, Estimator):
             "d": self._indices("domains", domains, self.domains_, n),
         }
         if y is not None:
-            codes, names = self._label_codes(by_id(y, X, items.ids, "y"), n)
+            codes, names = label_codes(by_id(y, X, items.ids, "y"), n, self.classes_.tolist())
             classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():
@@ -311,85 +364,48 @@ class DIVA(ClassifierMixin, Estimator):
         return batch | self.weights_
 
     def to_arviz(
-        self, draws: int = 1000, *, X: Any = None, var_names: Sequence[str] | None = None, rows: Any = None,
-        random_state: Any = 0,
-    ) -> Any:  # fmt: skip
+        self,
+        draws: int = 1000,
+        *,
+        X: ItemsLike | None = None,
+        var_names: Sequence[str] | None = None,
+        rows: Selection = None,
+        random_state: RandomState = 0,
+    ) -> object:
         """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
 
         They are for the training items or for `X`, which a loaded model needs. `var_names` and
         `rows` (ids or positions) limit them.
         """
         self._check_fitted()
-        return export.diva(self, draws, X, var_names, rows, random_state)
+        if X is None and not hasattr(self, "_training"):
+            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
+        items, y, d = self._training if X is None else (as_items(X), None, None)
+        shown = selection("rows", rows, items.ids, len(items))
+        x, out = self._rows(items), Collector(draws, var_names)
+        with self._reading(random_state):
+            chunks = np.array_split(shown, -(-len(shown) // 256))
+            sites = [self._posteriors(to_device(x[chunk], self.device_)) for chunk in chunks]
+            posteriors = [{name: site["fn"] for name, site in chunk.items()} for chunk in sites]
+            export.collect(out, posteriors, self.guide_.classifier_y, len(shown))
+        classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
+        if y is not None and d is not None:
+            out.groups["observed_data"] = {"label": np.append(classes, "")[y[shown]]}
+            out.groups["constant_data"] = {"domain": domains[d[shown]]}
+        return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict:
         return {name: value for name, value in super().__getstate__().items() if name != "_training"}
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
         names = {
             "classes": storage.labels_to_json(self.classes_),
             "domains": storage.labels_to_json(self.domains_),
         }
         return names | {"validation_score": self.validation_score_}, {"held_out": self.held_out_}
 
-    def _set_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
         self.classes_, self.domains_ = (
-            _as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
+            as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
         )
         self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
-
-
-def _as_vector(names: list[Any]) -> np.ndarray:
-    """An array of the names, of a plain type if they all share one."""
-    if len({type(name) for name in names}) == 1 and type(names[0]) in (bool, int, float, str):
-        return np.array(names)
-    return np.fromiter(names, dtype=object, count=len(names))
-
-
-def _hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Mark `fraction` of the labelled rows of each class in each domain, but never a whole class."""
-    held_out, random = np.zeros(len(d), bool), np.random.default_rng([seed, 7])
-    if fraction == 0:
-        return held_out
-    rows = random.permutation(np.flatnonzero(classes >= 0))
-    rows = rows[np.lexsort((random.permutation(d.max() + 1)[d[rows]], classes[rows]))]
-    # Even steps through the sorted rows give each group its share, however small the groups are.
-    held_out[rows] = np.diff(np.floor(0.5 + fraction * np.arange(len(rows) + 1))) > 0
-    first = rows[np.unique(classes[rows], return_index=True)[1]]
-    held_out[first[~np.isin(classes[first], classes[~held_out])]] = False
-    if not held_out.any():
-        raise InputError(
-            f"validation_fraction={fraction} holds out no labelled row. Raise it, or set it to 0."
-        )
-    return held_out
-
-
-def _weights(chosen: Mapping[str, Any], rows_per_label: float) -> dict[str, float]:
-    alpha_y = chosen.get(
-        "alpha_y", arguments.positive("gamma", chosen["gamma"]) * float(rows_per_label)
-    )  # Eq. 5
-    return {
-        "alpha_d": arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True),
-        "alpha_y": arguments.positive("alpha_y", alpha_y, or_zero=True),
-        "beta": arguments.positive("beta", chosen["beta"]),
-    }
-
-
-def _class_probs(prior: Any, names: list[Any], classes: np.ndarray) -> list[float]:
-    if isinstance(prior, str):
-        counts = np.bincount(classes[classes >= 0], minlength=len(names))
-        uniform = arguments.one_of("class_prior", prior, ("labelled", "uniform")) == "uniform"
-        return [1 / len(names)] * len(names) if uniform else (counts / counts.sum()).tolist()
-    by_name = isinstance(prior, Mapping | pd.Series)
-    if (
-        not hasattr(prior, "__len__")
-        or len(prior) != len(names)
-        or (by_name and set(prior.keys()) != set(names))
-    ):
-        raise InputError(f"class_prior must give one probability for each of the classes {names}.")
-    probs = [
-        arguments.positive("class_prior", p) for p in ([prior[name] for name in names] if by_name else prior)
-    ]
-    if abs(sum(probs) - 1) > 0.01:
-        raise InputError(f"class_prior adds up to {sum(probs):g}. Give probabilities that add up to 1.")
-    return [p / sum(probs) for p in probs]

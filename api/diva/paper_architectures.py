@@ -1,17 +1,13 @@
 """The networks and settings of the DIVA paper's two experiments (its Sections 5.1 and 5.2)."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from torch import nn
 
 from unbraid import guides, models, networks
 from unbraid.data.errors import InputError
-from unbraid.diva.spec import Architecture, DIVASpec
-
-Factory = Callable[[], nn.Module]
+from unbraid.diva.spec import Architecture, Defaults, DIVASpec, Factory
 
 
 def _require_shape(name: str, spec: DIVASpec, channels: int, side: int) -> None:
@@ -29,32 +25,46 @@ def _require_shape(name: str, spec: DIVASpec, channels: int, side: int) -> None:
         )
 
 
-def _schedule(epoch: int) -> dict[str, Any]:
+def _schedule(epoch: int) -> Defaults:
     """What the experiments share: plain Adam for 500 epochs of `epoch` steps, beta rising over 100."""
     return {
-        "latent_dim": 64, "learning_rate": 1e-3, "one_cycle": False, "weight_decay": 0.0,
-        "max_steps": 500 * epoch, "warmup_steps": 100 * epoch, "warmup_stair": epoch,
-    }  # fmt: skip
+        "latent_dim": 64,
+        "learning_rate": 1e-3,
+        "one_cycle": False,
+        "weight_decay": 0.0,
+        "max_steps": 500 * epoch,
+        "warmup_steps": 100 * epoch,
+        "warmup_stair": epoch,
+    }
 
 
-def _mnist_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+def _mnist_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
     _require_shape("paper-mnist", spec, channels=1, side=28)
     return _schedule(math.ceil(n_rows / batch_size)) | {"gamma": 3500.0, "alpha_d": 2000.0, "augment": False}
 
 
-def _malaria_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+def _malaria_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
     _require_shape("paper-malaria", spec, channels=3, side=64)
     epoch = math.ceil((n_rows - n_rows // 5) / batch_size)
     return _schedule(epoch) | {
-        "gamma": 75_000.0, "alpha_d": 100_000.0, "augment": "turn",
-        "validation_fraction": 0.2, "validate_every": epoch, "patience": 100,
-    }  # fmt: skip
+        "gamma": 75_000.0,
+        "alpha_d": 100_000.0,
+        "augment": "turn",
+        "validation_fraction": 0.2,
+        "validate_every": epoch,
+        "patience": 100,
+    }
 
 
 def _build(
-    features: Factory, decoder: Factory, likelihood: Factory, activation: Factory,
-    spec: DIVASpec, model: Any, guide: Any,
-) -> tuple[nn.Module, nn.Module]:  # fmt: skip
+    features: Factory,
+    decoder: Factory,
+    likelihood: Factory,
+    activation: Factory,
+    spec: DIVASpec,
+    model: Factory,
+    guide: Factory,
+) -> tuple[nn.Module, nn.Module]:
     dim, n_domains, class_probs = spec.latent_dim, spec.n_domains, spec.class_probs
     story = model(decoder(), likelihood(), n_domains, class_probs, dim)
     for name, n in (("prior_d", n_domains), ("prior_y", len(class_probs))):

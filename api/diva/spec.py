@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from torch import nn
 
 from unbraid import guides, networks
 from unbraid.base.architectures import features, observation
 from unbraid.base.spec import Spec
+
+Factory = Callable[..., nn.Module]
+Defaults = dict[str, float | bool | str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +20,7 @@ class DIVASpec(Spec):
     counts = ("class_probs",)
 
     architecture: str = "compact"
+    objective: str = "paper"
     latent_dim: int = 32
     n_domains: int = 1
     class_probs: tuple[float, ...] = ()
@@ -34,18 +37,23 @@ class Architecture:
     the two classes.
     """
 
-    defaults: Callable[[DIVASpec, int, int], dict[str, Any]]
-    build: Callable[[DIVASpec, Any, Any], tuple[nn.Module, nn.Module]]
+    defaults: Callable[[DIVASpec, int, int], Defaults]
+    build: Callable[[DIVASpec, Factory, Factory], tuple[nn.Module, nn.Module]]
 
 
-def _compact_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> dict[str, Any]:
+def _compact_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
     return {
-        "gamma": 1.6 * spec.size, "alpha_d": 0.25 * spec.size, "latent_dim": 32, "augment": True,
-        "max_steps": 1000, "learning_rate": 1e-2, "weight_decay": 0.2,
-    }  # fmt: skip
+        "gamma": 1.6 * spec.size,
+        "alpha_d": 0.25 * spec.size,
+        "latent_dim": 32,
+        "augment": True,
+        "max_steps": 1000,
+        "learning_rate": 1e-2,
+        "weight_decay": 0.2,
+    }
 
 
-def _build_compact(spec: DIVASpec, model: Any, guide: Any) -> tuple[nn.Module, nn.Module]:
+def _build_compact(spec: DIVASpec, model: Factory, guide: Factory) -> tuple[nn.Module, nn.Module]:
     dim, n_domains, class_probs = spec.latent_dim, spec.n_domains, spec.class_probs
     return model(*observation(spec), n_domains, class_probs, dim), guide(
         encoder_d=guides.Encoder(features(spec, networks.ThumbnailFeatures), dim),

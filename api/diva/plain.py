@@ -1,0 +1,77 @@
+"""DIVA's classifier without the generative model: the baseline that says what DIVA adds."""
+
+from collections.abc import Callable
+
+import pyro
+from pyro import poutine
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+
+from unbraid.diva.estimator import DIVA
+from unbraid.diva.spec import DIVASpec
+from unbraid.guides import DIVAGuide
+from unbraid.guides.additions import class_losses
+from unbraid.guides.smoothing import roughness
+from unbraid.inference import draws
+from unbraid.networks import Assembly
+
+
+class ClassifierModel(Assembly):
+    """p(y | x) from the mean of a guide's class encoder. It takes DIVA's batches and class terms."""
+
+    def __init__(self, guide: DIVAGuide, spec: DIVASpec) -> None:
+        super().__init__()
+        self.encoder_y, self.classifier_y = guide.encoder_y, guide.classifier_y
+        self.population, self.disturbance = guide.population, guide.disturbance
+        self.smoothing, self.gamma = spec.smoothing or 0.0, spec.gamma or 0.0
+
+    def forward(
+        self,
+        x: Tensor,
+        d: Tensor,
+        y: Tensor,
+        labelled: Tensor | None = None,
+        share: Tensor | float = 1.0,
+        alpha_y: float = 1.0,
+        **weights: float,
+    ) -> None:
+        with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
+            with poutine.scale(scale=alpha_y), poutine.mask(mask=True if labelled is None else labelled):
+                q_y = self.supervise(x, d, y.clamp(min=0), weights)
+            for name, loss in class_losses(self, x, d, y, labelled, q_y, weights).items():
+                pyro.factor(name, -weights[name] * loss)
+            if self.smoothing:
+                pyro.factor("smooth_y", -self.gamma * roughness(self.classify, x, self.smoothing))
+
+    def supervise(self, x: Tensor, d: Tensor, y: Tensor, weights: dict[str, float]) -> TorchDistribution:
+        """Observe the labels, and return their distribution."""
+        q_y = self.classify(x)
+        pyro.sample("y", q_y, obs=y)
+        return q_y
+
+    def classify(self, x: Tensor) -> TorchDistribution:
+        return self.classifier_y(draws.mean(self.encoder_y(x)))
+
+
+class EmptyGuide(nn.Module):
+    """The guide of a model without latents, whose ELBO is its log likelihood."""
+
+    def forward(self, **batch: object) -> None:
+        pass
+
+
+class PlainClassifier(DIVA):
+    """DIVA's class encoder and class head, trained on the labels alone. It takes DIVA's arguments.
+
+    It has the same augmentation and steps and, on tables, the same prior on its weights. It gets no
+    imagined domains and learns nothing from unlabelled rows, unless `site_weights` or `smoothing` says so.
+    """
+
+    _program: Callable[[DIVAGuide, DIVASpec], nn.Module] = ClassifierModel
+    _switched_off = ("imagined_y", "consistent_y")
+
+    def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
+        return type(self)._program(super()._build(spec)[1], spec), EmptyGuide()
+
+    def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
+        return {"y": self.model_.classify(x).probs}

@@ -1,0 +1,80 @@
+"""The terms that DIVA's default objective adds to the paper's. Each is a loss per row, named as its site."""
+
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unbraid.guides.base import Posterior
+
+CONFIDENT = 0.9
+
+Population = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class Disturbance(nn.Module):
+    """A strong random change that should keep a row's class.
+
+    An image gets a random affine warp and loses a patch. A table gets Gaussian noise.
+    """
+
+    def __init__(self, warp: float = 0.12, patch: float = 0.3, noise: float = 0.5) -> None:
+        super().__init__()
+        self.warp, self.patch, self.noise = warp, patch, noise
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() == 2:
+            return x + self.noise * torch.randn_like(x)
+        like = {"dtype": x.dtype, "device": x.device}
+        matrices = torch.eye(2, 3, **like) + self.warp * torch.randn(len(x), 2, 3, **like)
+        grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
+        kept = (grid - (2 * torch.rand(len(x), 1, 1, 2, **like) - 1)).abs().amax(-1) > self.patch
+        warped = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+        return torch.where(kept[:, None], warped, x.mean((-1, -2), keepdim=True))
+
+
+class ClassParts(Protocol):
+    """What the terms need of a guide."""
+
+    encoder_y: Posterior
+    classifier_y: Posterior
+    population: Population | None
+    disturbance: Callable[[Tensor], Tensor] | None
+
+    def classify(self, x: Tensor) -> TorchDistribution: ...
+
+
+def class_losses(
+    parts: ClassParts,
+    x: Tensor,
+    d: Tensor,
+    y: Tensor | None,
+    labelled: Tensor | None,
+    q_y: TorchDistribution,
+    wanted: Collection[str],
+) -> dict[str, Tensor]:
+    """Those of these terms that are `wanted`, given the batch and its class probabilities `q_y`.
+
+    - `imagined_y`: the cross-entropy of a labelled row that was moved into an imagined domain.
+    - `consistent_y`: the same for an unlabelled row, which is also disturbed. Its label is the likeliest
+      class under `q_y`, and it counts only if that has a probability over 0.9 (Sohn et al. 2020).
+    - `weights_y`: half the sum of the squared weights on the way from `x` to `y`, a Gaussian prior.
+    """
+    losses = {}
+    if "imagined_y" in wanted or "consistent_y" in wanted:
+        known = torch.full_like(d, y is not None, dtype=torch.bool) if labelled is None else labelled
+        confidence, likeliest = q_y.probs.detach().max(-1)
+        target = likeliest if y is None else torch.where(known, y, likeliest)
+        moved = parts.population(x, d, target) if parts.population and "imagined_y" in wanted else x
+        if parts.disturbance and "consistent_y" in wanted:
+            moved = torch.where(known.view(-1, *[1] * (x.dim() - 1)), moved, parts.disturbance(moved))
+        loss = -parts.classify(moved).log_prob(target)
+        losses = {"imagined_y": loss * known, "consistent_y": loss * (~known & (confidence > CONFIDENT))}
+    if "weights_y" in wanted:
+        path = nn.ModuleList(p for p in (parts.encoder_y, parts.classifier_y) if isinstance(p, nn.Module))
+        squares = (weight.square().sum() for weight in path.parameters() if weight.dim() > 1)
+        losses["weights_y"] = sum(squares, x.new_zeros(len(x))) / 2
+    return {name: loss for name, loss in losses.items() if name in wanted}
