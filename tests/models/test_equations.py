@@ -139,7 +139,8 @@ def test_mixture_sums_out_the_switch(toy, rovae, ties, shortcut):
 
 @pytest.fixture
 def diva_case(toy, diva, shortcut):
-    classifier = diva(max_steps=0, alpha_d=3.0, alpha_y=5.0, beta=0.4, class_prior=[0.5, 0.25, 0.25])
+    weights = {"alpha_d": 3.0, "alpha_y": 5.0, "beta": 0.4, "class_prior": [0.5, 0.25, 0.25]}
+    classifier = diva(max_steps=0, objective="paper", **weights)
     classifier.fit(toy.images, toy.y, toy.domains)
 
     def case(labels):

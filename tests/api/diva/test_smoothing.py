@@ -48,7 +48,8 @@ def test_unlabelled_rows_move_the_boundary_into_the_gap(diva):
     X = np.random.default_rng(0).normal(6 * y)[:, None]
     X[:2, 0] = 2, 8  # the two labelled rows suggest a boundary within the second cluster
     few = np.where(np.arange(300) < 2, y, -1)
-    plain, smoothed = (diva(max_steps=100, batch_size=100, smoothing=s).fit(X, few) for s in (0, 0.3))
+    settings = {"objective": "paper", "max_steps": 100, "batch_size": 100}
+    plain, smoothed = (diva(**settings, smoothing=s).fit(X, few) for s in (0, 0.3))
     assert plain.score(X, y) < 0.9 and smoothed.score(X, y) > 0.99
 
 
