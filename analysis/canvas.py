@@ -59,12 +59,14 @@ def shorten(label: object, width: int = 28) -> str:
 
 
 def name_ticks(axis: Axis, positions: Iterable[float], labels: Iterable[object], **style: object) -> None:
-    axis.set_ticks(list(positions), [shorten(label) for label in labels], parse_math=False, **style)
+    look: dict = {"parse_math": False, **style}
+    axis.set_ticks(list(positions), [shorten(label) for label in labels], **look)
 
 
 def add_legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: object) -> None:
     # The text is set afterwards, because matplotlib may drop labels that start with an underscore.
-    legend = ax.legend(handles, [" "] * len(handles), frameon=False, **style)
+    look: dict = {"frameon": False, **style}
+    legend = ax.legend(handles, [" "] * len(handles), **look)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=shorten(label), parse_math=False)
 

@@ -75,7 +75,7 @@ class ModelFiles:
         if "/" not in name:
             import timm
 
-            name = timm.get_pretrained_cfg(name).hf_hub_id if timm.is_model(name) else name
+            name = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or name
         for weights in ("model*.safetensors", "pytorch_model.bin"):
             wanted = [*_SETTINGS, weights]
             folder = Path(
