@@ -4,13 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from unbraid.base.comparison import compare_models
+    from unbraid.base.pyro_estimator import PyroEstimator
     from unbraid.data.errors import InputError, InputWarning
     from unbraid.diva.estimator import DIVA
     from unbraid.loading import load
     from unbraid.rovae.diagnostics import CollapseWarning
     from unbraid.rovae.estimator import ROVAE
 
-__all__ = ["DIVA", "ROVAE", "CollapseWarning", "InputError", "InputWarning", "load"]
+__all__ = [
+    "DIVA",
+    "ROVAE",
+    "CollapseWarning",
+    "InputError",
+    "InputWarning",
+    "PyroEstimator",
+    "compare_models",
+    "load",
+]
 
 # Everything is imported on first use, so that `unbraid --help` does not wait for torch.
 _HOMES = {
@@ -18,7 +29,9 @@ _HOMES = {
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",
+    "PyroEstimator": "base.pyro_estimator",
     "ROVAE": "rovae.estimator",
+    "compare_models": "base.comparison",
     "load": "loading",
 }
 _FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")

@@ -60,6 +60,18 @@ def jitter(x: Tensor) -> Tensor:
 _BY_NAME = {"shift": shift, "zoom": zoom, "jitter": jitter, "mirror": mirror, "turn": turn}
 
 
+def _each(transform: Augmentation) -> Augmentation:
+    """A torchvision transform, image by image. Given a batch, it would make one random choice for all."""
+
+    def change(x: Tensor) -> Tensor:
+        images = [transform(image) for image in x]
+        if not all(isinstance(image, Tensor) and image.shape == x.shape[1:] for image in images):
+            raise InputError(f"augment must return a tensor of the images' own shape, {tuple(x.shape[1:])}.")
+        return torch.stack(images)
+
+    return change
+
+
 def augmentations(
     choice: bool | str | Augmentation | Sequence[str | Augmentation] | None,
 ) -> list[Augmentation]:
@@ -72,5 +84,6 @@ def augmentations(
             raise InputError(
                 f"augment={entry!r} is unknown. Use False, a function, or any of {list(_BY_NAME)}."
             )
-        found.append(entry if callable(entry) else _BY_NAME[entry])
+        whole_batch = not type(entry).__module__.startswith("torchvision")
+        found.append(_BY_NAME[entry] if isinstance(entry, str) else entry if whole_batch else _each(entry))
     return found

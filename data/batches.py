@@ -74,9 +74,16 @@ class RowBatches:
     """
 
     def __init__(
-        self, store: Store, y: np.ndarray, d: np.ndarray, positions: np.ndarray, size: int, seed: int
+        self,
+        store: Store,
+        y: np.ndarray,
+        d: np.ndarray,
+        positions: np.ndarray,
+        size: int,
+        seed: int,
+        per_row: dict[str, np.ndarray] | None = None,
     ) -> None:
-        self.store, self.y, self.d = store, y, d
+        self.store, self.per_row = store, {"d": d, "y": y} | (per_row or {})
         strata = positions[y[positions] >= 0], positions[y[positions] < 0]
         wanted = min(
             max(round(size * len(strata[0]) / len(positions)), size // 2), size - bool(len(strata[1]))
@@ -91,8 +98,8 @@ class RowBatches:
 
     def __call__(self, index: int) -> dict[str, Any]:
         rows = np.concatenate([stratum(index) for stratum in self.strata])
-        d, y = to_device(self.d[rows], self.store.device), to_device(self.y[rows], self.store.device)
-        return {"x": self.store[rows], "d": d, "y": y, "labelled": self.labelled, "share": self.share}
+        columns = {name: to_device(values[rows], self.store.device) for name, values in self.per_row.items()}
+        return {"x": self.store[rows], "labelled": self.labelled, "share": self.share} | columns
 
 
 class PairBatches:

@@ -24,6 +24,8 @@ class Items(ABC):
     """
 
     kind: Kind
+    labels: list | None = None
+    """Those that came with the items, as in a torch data set."""
 
     def __init__(self, ids: Sequence[str], name: str) -> None:
         self.ids = list(ids)
@@ -54,6 +56,7 @@ class Items(ABC):
             raise InputError("A position is repeated, but ids must stay unique. Take each item once.")
         subset = copy.copy(self)
         subset.ids = [self.ids[position] for position in chosen]
+        subset.labels = self.labels and [self.labels[position] for position in chosen]
         subset.positions = self.positions[chosen]
         return subset
 

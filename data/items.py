@@ -21,6 +21,7 @@ from unbraid.data.images.files import ImageFiles
 from unbraid.data.images.items import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
 from unbraid.data.texts import Texts, holds_texts
+from unbraid.data.torch_datasets import is_dataset, read_dataset
 
 __all__ = ["Items", "as_items", "read_items"]
 
@@ -31,8 +32,8 @@ def as_items(X: Any, *, layout: str | None = None) -> Items:
     """Check `X` and wrap it, without changing it.
 
     `X` is an array, tensor or nested list of images or features, a DataFrame whose index holds the ids,
-    a list or Series of texts, a path for `read_items`, or `Items`. `layout` ("NHW", "NCHW" or "NHWC")
-    names the axes of images whose shape leaves them in doubt.
+    a list or Series of texts, a torch data set, a path for `read_items`, or `Items`. `layout` ("NHW",
+    "NCHW" or "NHWC") names the axes of images whose shape leaves them in doubt.
     """
     if isinstance(X, Items):
         if len(X) == 0:
@@ -42,6 +43,11 @@ def as_items(X: Any, *, layout: str | None = None) -> Items:
         return read_items(X, layout=layout)
     if isinstance(X, pd.DataFrame):
         return _from_frame(X)
+    if is_dataset(X):
+        array, labels = read_dataset(X)
+        items = _from_array(array, "the data set", layout)
+        items.labels = labels
+        return items
     return Texts(X) if holds_texts(X) else _from_array(as_array(X), "X", layout)
 
 

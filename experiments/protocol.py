@@ -5,14 +5,15 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+
+from unbraid.base.storage import Json
 
 #: The project's own results: one CSV file for each experiment, from which docs/results.md is made.
 RESULTS = Path(__file__).parent / "results"
 
-Measures = dict[str, Any]
+Measures = dict[str, Json]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Bench:
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.safetensors"
 
-    def estimator_arguments(self, seed: int, **arguments: Any) -> dict[str, Any]:
+    def estimator_arguments(self, seed: int, **arguments: object) -> dict[str, Json]:
         """`arguments`, plus those that make an estimator seeded, silent and placed on this bench."""
         limit = {} if self.step_limit is None else {"max_steps": self.step_limit}
         return arguments | limit | {"device": self.device, "random_state": seed, "progress": False}
@@ -45,7 +46,7 @@ class Run:
     """
 
     function: Callable[..., Measures]
-    settings: Mapping[str, Any]
+    settings: Mapping[str, Json]
     steps: int = 1500
     step_seconds: float = 0.08
 

@@ -1,7 +1,6 @@
 """What every guide shares: stock Pyro's optimizers can find its parameters."""
 
 from collections.abc import Callable
-from typing import Any
 
 import pyro
 from pyro.distributions import TorchDistribution, constraints
@@ -18,7 +17,7 @@ _announce = effectful(lambda value, constraint: value, type="param")
 class Guide(Assembly):
     """A guide that owns its parameters; none lives in Pyro's global store."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         result = super().__call__(*args, **kwargs)
         if not pyro.settings.get("module_local_params"):
             for name, alias in self.parameter_aliases():

@@ -12,6 +12,7 @@ from unbraid.guides.additions import Population, class_losses
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import auxiliary_loss
 from unbraid.models.weights import ScaleSites
+from unbraid.networks.assembly import named_by
 
 
 class DIVAGuide(Guide):
@@ -49,7 +50,7 @@ class DIVAGuide(Guide):
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
             with poutine.scale(scale=beta), ScaleSites(sites):
-                z = self.latents(x)
+                z = self.latents(x, **named_by(self.latents, sites))
             q_d, q_y = self.classifier_d(z["z_d"]), self.classifier_y(z["z_y"])
 
             auxiliary_loss("classify_d", -alpha_d * q_d.log_prob(d))  # Eq. 2 and 4

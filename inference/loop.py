@@ -191,7 +191,12 @@ def _checked_step(stepper: Stepper, batch: Batch, rate: float) -> Terms:
     """A step under Pyro's checks. They also trip on a NaN, and then do not name the term."""
     try:
         return stepper(batch, rate, validate=True)
-    except ValueError:
+    except ValueError as error:
+        if "log_prob at site 'x'" in str(error) and "support" in str(error) and batch["x"].isfinite().all():
+            raise InputError(
+                "x has values that its likelihood cannot give. The columns of a table reach a likelihood "
+                "standardised, unless it sets raw_values = True."
+            ) from error
         with pyro.validation_enabled(False), warnings.catch_warnings(action="ignore"):
             terms = stepper.objective(**batch)[1]
         _check_finite({name: float(term) for name, term in terms.items()}, "the first step")

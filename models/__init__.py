@@ -1,6 +1,7 @@
 """Generative stories, priors and likelihoods."""
 
 from unbraid.models.base import Model
+from unbraid.models.counts import CountLikelihood, CountRow
 from unbraid.models.diva import DIVAModel
 from unbraid.models.likelihoods import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
 from unbraid.models.paper_likelihoods import (
@@ -20,6 +21,8 @@ __all__ = [
     "CategoricalLikelihood",
     "CategoricalPrior",
     "ConditionalPrior",
+    "CountLikelihood",
+    "CountRow",
     "DIVAModel",
     "DomainPopulation",
     "DomainROVAEModel",

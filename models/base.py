@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import pyro
 import torch
@@ -23,6 +22,8 @@ class Model(Assembly):
 
     decoder: Callable[[Tensor], Tensor]
     likelihood: Likelihood
+    units: Callable[[TorchDistribution], TorchDistribution]
+    """Only a model with a likelihood of raw values has these `Units`."""
 
     def observation(self, latents: Mapping[str, Tensor]) -> TorchDistribution:
         """p(x | latents). The decoder sees the latents side by side, in the order of their names."""
@@ -30,9 +31,10 @@ class Model(Assembly):
         if all(z.dim() == len(rows) for z in latents.values()):  # none is a scalar
             rows = rows[:-1]
         z = torch.cat([latents[name].reshape(math.prod(rows), -1) for name in sorted(latents)], -1)
-        return self.likelihood(self.decoder(z).unflatten(0, rows))
+        observed = self.likelihood(self.decoder(z).unflatten(0, rows))
+        return self.units(observed) if hasattr(self, "units") else observed
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         result = super().__call__(*args, **kwargs)
         if not pyro.settings.get("module_local_params"):  # let `pyro.infer.SVI` find the parameters
             for name, alias in self.parameter_aliases():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
+from unbraid.networks.assembly import named_by
 
 
 class DIVAModel(Model):
@@ -23,7 +24,8 @@ class DIVAModel(Model):
     - `share`: each row's weight; 1 gives Eq. 4's sum and 1/n a mean.
     - `alpha_d`, `alpha_y`, `beta`: the weights of Eq. 1 and 2. The alphas act in the guide.
     - `sites`: weights by site name, which are not in the paper. `z_x=4` multiplies `beta` for that
-      latent alone, and `imagined_y=100` adds that term to the guide.
+      latent alone, and `imagined_y=100` adds that term to the guide. A further column of the data
+      comes here too, and goes to `latents` if that has a parameter of its name.
     """
 
     def __init__(
@@ -61,7 +63,7 @@ class DIVAModel(Model):
                 with poutine.mask(mask=~labelled):  # the same, for the unlabelled rows alone
                     y = torch.where(labelled, y, pyro.sample("y", self.prior_class()))
             with poutine.scale(scale=beta), ScaleSites(sites):  # Eq. 1's three KL terms
-                z = self.latents(d, y)
+                z = self.latents(d, y, **named_by(self.latents, sites))
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
 
     def latents(self, d: Tensor, y: Tensor) -> dict[str, Tensor]:

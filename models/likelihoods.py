@@ -9,6 +9,9 @@ from pyro.distributions import constraints
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unbraid.models.paper_likelihoods import CategoricalImage, LogisticMixtureImage
+from unbraid.models.raw_values import InUnits
+
 
 class GreyBernoulli(dist.Bernoulli):
     """A Bernoulli pixel that also scores grey values, read as the chance that the pixel is on.
@@ -78,3 +81,13 @@ class TableLikelihood(nn.Module):
 
     def forward(self, output: Tensor) -> dist.TorchDistribution:
         return TableRow(output, 0.1 + F.softplus(self.raw_scale), self.category_sizes)
+
+
+def kind_of(observation: dist.TorchDistribution) -> str:
+    """What `observation.log_prob` is the log of. Only scores of one kind can be compared."""
+    while isinstance(observation, torch.distributions.Independent | InUnits):
+        observation = observation.base_dist
+    if isinstance(observation, GreyBernoulli):
+        return "cross-entropy of grey pixels"
+    levels = isinstance(observation, CategoricalImage | LogisticMixtureImage)
+    return "probability" if levels or observation.support.is_discrete else "density"

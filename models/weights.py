@@ -7,11 +7,14 @@ from pyro.poutine.runtime import Message
 
 
 class ScaleSites(Messenger):
-    """Like `poutine.scale`, with a factor for each site by name. Other sites keep their scale."""
+    """Like `poutine.scale`, with a factor for each site by name. Other sites keep their scale.
+
+    Only single numbers count as factors, so a column of data may share its name with a site.
+    """
 
     def __init__(self, factors: Mapping[str, float]) -> None:
         super().__init__()
-        self.factors = factors
+        self.factors = {name: value for name, value in factors.items() if not getattr(value, "ndim", 0)}
 
     def _pyro_sample(self, msg: Message) -> None:
         if msg["name"] in self.factors:

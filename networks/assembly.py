@@ -1,9 +1,14 @@
 """The base of models and guides: a module whose parts can be swapped by assignment."""
 
-from collections.abc import Iterator
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 
 from torch import Tensor, nn
+
+
+def named_by(function: Callable[..., object], keywords: Mapping[str, object]) -> dict[str, object]:
+    """Those of `keywords` that `function` has a parameter for."""
+    return {name: keywords[name] for name in inspect.signature(function).parameters if name in keywords}
 
 
 class Assembly(nn.Module):
@@ -12,10 +17,10 @@ class Assembly(nn.Module):
     A plain `nn.Module` refuses to replace a submodule with a function.
     """
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__.get("_modules", ()) and not isinstance(value, nn.Module):
             delattr(self, name)
-        super().__setattr__(name, value)
+        super().__setattr__(name, value)  # type: ignore[arg-type]
 
     def parameter_aliases(self) -> Iterator[tuple[str, Tensor]]:
         """Views of the trainable parameters, each leading back to its own through `unconstrained()`.

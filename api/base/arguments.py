@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,16 @@ import pandas as pd
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.ids import match_ids
 
+T = TypeVar("T")
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+
+def whole(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(Argument(name, value), f"cannot be used. Give a whole number of at least {least}.")
     return int(value)
 
 
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+def positive(name: str, value: object, *, or_zero: bool = False) -> float:
     if not (
         isinstance(value, Real) and math.isfinite(value) and (float(value) > 0 or (or_zero and value == 0))
     ):
@@ -28,19 +30,19 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     return float(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) < 1):
         raise InputError(Argument(name, value), "cannot be used. Give a fraction: at least 0 and below 1.")
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(Argument(name, value), f"is unknown. Choose from {', '.join(map(repr, choices))}.")
     return value
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: object) -> int:
     """A seed from a whole number, a NumPy generator, or None for a fresh one."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
@@ -49,7 +51,7 @@ def seed_from(random_state: Any) -> int:
     return whole("random_state", random_state, least=0)
 
 
-def positions_in(name: str, values: Any, vocabulary: list[Any]) -> np.ndarray:
+def positions_in(name: str, values: Iterable, vocabulary: Sequence) -> np.ndarray:
     """Where each of `values` stands in `vocabulary`."""
     index = {value: position for position, value in enumerate(vocabulary)}
     try:
@@ -61,7 +63,7 @@ def positions_in(name: str, values: Any, vocabulary: list[Any]) -> np.ndarray:
         ) from None
 
 
-def by_id(values: Any, X: Any, ids: Sequence[str], name: str) -> Any:
+def by_id(values: T, X: object, ids: Sequence[str], name: str) -> T:
     """`values`, after a check that a Series is not in another order than the items that it describes.
 
     Rows match by position, as in scikit-learn. A Series with the items' own ids in another order
@@ -81,7 +83,7 @@ def by_id(values: Any, X: Any, ids: Sequence[str], name: str) -> Any:
     return values
 
 
-def not_a_feature(values: Any, X: Any, features: Sequence[str], name: str) -> None:
+def not_a_feature(values: Iterable | None, X: object, features: Sequence[str], name: str) -> None:
     """Refuse labels or domains that are also a column of `X`, from which the model would read them off."""
     values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values
     title = getattr(values, "name", None)

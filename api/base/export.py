@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
 from unbraid.analysis.containers import to_container
 from unbraid.base import arguments
+from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
 from unbraid.data.ids import match_ids
+from unbraid.inference.types import Site
 
-if TYPE_CHECKING:
-    pass
+#: An `arviz.InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
+Container: TypeAlias = Any
 
 MAX_NUMBERS = 500_000_000  # in one variable: 2 GB
 _NUMBERS_AT_ONCE = 2_000_000
@@ -54,13 +56,13 @@ class Collector:
             ]
         self.groups[group][name][draws] = value.cpu().numpy()
 
-    def container(self, coords: dict[str, Any], model: str) -> Any:
+    def container(self, coords: dict[str, object], model: str) -> Container:
         for name in self.var_names or ():
             arguments.one_of("var_names", name, self.offered)
         return to_container(self.groups, self.dims, coords, {"model": model})
 
 
-def selection(name: str, wanted: Any, ids: Sequence[str] | None, n: int) -> np.ndarray:
+def selection(name: str, wanted: Selection, ids: Sequence[str] | None, n: int) -> np.ndarray:
     """Positions from ids, positions, a mask or a slice; all `n` for None."""
     if wanted is None or isinstance(wanted, slice):
         return np.arange(n)[wanted or slice(None)]
@@ -76,6 +78,6 @@ def selection(name: str, wanted: Any, ids: Sequence[str] | None, n: int) -> np.n
     return positions
 
 
-def dim_of(site: Any) -> str | None:
+def dim_of(site: Site) -> str | None:
     plates = [frame.name for frame in site["cond_indep_stack"] if frame.name != "draws"]
     return _DIMS.get(plates[0], plates[0]) if plates else None

@@ -1,17 +1,21 @@
 """From a user's `X` to the rows that a model reads, through a pretrained encoder if there is one."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts
+from unbraid.base.types import Generated
 from unbraid.data.errors import InputError
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.texts import text_column
+from unbraid.models.raw_values import Units
 
 
 @dataclass
@@ -20,6 +24,8 @@ class Inputs:
 
     preprocessor: Preprocessor
     pretrained: Pretrained | None = None
+    units: Units | None = None
+    """For a likelihood of raw values: the scaling, which `preprocessor` then leaves out."""
 
     @classmethod
     def fit(
@@ -38,21 +44,58 @@ class Inputs:
         pretrained.identify()
         return cls(Preprocessor.fit(pretrained.features(items, device, progress)), pretrained)
 
-    def rows(self, X: object, device: torch.device) -> Rows:
-        """Anything that `as_items` takes, as the model reads it."""
-        return self.preprocessor.transform(
+    def raw(self, items: Items, with_units: bool) -> Self:
+        """These inputs without their standardisation, and with `Units` in its place if asked for."""
+        if self.pretrained or self.preprocessor.kind == "images" or self.preprocessor.category_sizes:
+            raise InputError(
+                "A likelihood of counts or raw values needs a table of numbers alone, which "
+                f"{items.name} is not. Leave out any text columns and the backbone."
+            )
+        saved = self.preprocessor.to_dict()
+        columns = [{"name": c["name"], "type": "number", "mean": 0.0, "scale": 1.0} for c in saved["columns"]]
+        plain = Preprocessor.from_dict(saved | {"columns": columns})
+        units = Units.of(torch.from_numpy(plain.transform(items)[:])) if with_units else None
+        return replace(self, preprocessor=plain, units=units)
+
+    def rows(self, X: object, device: torch.device, counts: bool = False) -> Rows:
+        """Anything that `as_items` takes, as the model reads it. With `counts`, other values are refused."""
+        rows = self.preprocessor.transform(
             self.pretrained.features(as_items(X), device) if self.pretrained else X
         )
+        if self.units is None:
+            return rows
+        values = rows[:]
+        if counts and len(wrong := np.argwhere((values < 0) | (values % 1 > 0))):
+            row, column = wrong[0]
+            raise InputError(
+                f"X, row {row}: column {self.preprocessor.feature_names[column]!r} is "
+                f"{values[row, column]:g}. Give counts, before any normalisation or logarithm."
+            )
+        return Rows(rows.shape, self.units.to_x(torch.from_numpy(values)).numpy().__getitem__)
+
+    def inverse(self, x: Tensor) -> Generated:
+        """Rows as the model reads them, back in the form of the user's `X`."""
+        return self.preprocessor.inverse((self.units.to_raw(x) if self.units else x).numpy())
+
+    def log_jacobian(self, x: Tensor) -> Tensor:
+        """What turns each row's log density of standardised numbers into one in the table's own units."""
+        if self.preprocessor.kind == "images":
+            return x.new_zeros(len(x))
+        scales = [c["scale"] or 1.0 for c in self.preprocessor.to_dict()["columns"] if c["type"] == "number"]
+        return -(~x[:, : len(scales)].isnan() * x.new_tensor(np.log(scales))).sum(1)
 
     def to_dict(self) -> dict[str, object]:
         """Everything that was learned, as plain JSON values."""
         saved: dict[str, object] = {"preprocessor": self.preprocessor.to_dict()}
+        if self.units:
+            saved["units"] = {name: values.tolist() for name, values in self.units.named_buffers()}
         return saved | {"pretrained": self.pretrained.to_dict()} if self.pretrained else saved
 
     @classmethod
     def from_dict(cls, saved: dict) -> Self:
         """The inverse of `to_dict`."""
         inputs, found = cls(Preprocessor.from_dict(saved["preprocessor"])), saved.get("pretrained")
+        inputs.units = Units(**saved["units"]) if "units" in saved else None
         if found and "images" in found:
             inputs.pretrained = PretrainedImages(
                 **found | {"images": Preprocessor.from_dict(found["images"])}

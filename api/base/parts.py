@@ -4,17 +4,21 @@ import copy
 import hashlib
 from collections.abc import Iterator, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from torch import nn
 
+from unbraid.base.types import Parts
 from unbraid.data.errors import InputError
+
+#: A built model or guide. Its parts can be replaced by any callable, so no class describes them.
+Assembled: TypeAlias = Any
 
 _LIBRARIES = ("unbraid.", "torch.", "pyro.", "builtins")
 _NOT_SETTINGS = ("training", "in_features", "in_channels", "num_features", "n_votes")  # set by the data
 
 
-def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, object]]:
     """Submodules and assigned functions by dotted path, each before its own parts."""
     functions = {name: value for name, value in vars(module).items() if callable(value) and name[0] != "_"}
     for name, part in (dict(module.named_children()) | functions).items():
@@ -32,7 +36,7 @@ def part_types(model: nn.Module, guide: nn.Module) -> dict[str, str]:
     }
 
 
-def _settings(part: Any) -> dict[str, Any]:
+def _settings(part: object) -> dict[str, object]:
     return {
         name: value
         for name, value in getattr(part, "__dict__", {}).items()
@@ -40,10 +44,10 @@ def _settings(part: Any) -> dict[str, Any]:
     }
 
 
-def fingerprint(model: nn.Module, guide: nn.Module, *functions: Any) -> str:
+def fingerprint(model: nn.Module, guide: nn.Module, *functions: object) -> str:
     """A digest of the parts and of the code that a user wrote for them, to tell checkpoints apart."""
     parts = [model, guide, *functions, *(part for m in (model, guide) for _, part in _parts_of(m))]
-    found: list[Any] = [part_types(model, guide)]
+    found: list[object] = [part_types(model, guide)]
     for part in parts:
         kinds = [kind for kind in type(part).__mro__ if not kind.__module__.startswith(_LIBRARIES)]
         for function in (part, *(value for kind in kinds for value in vars(kind).values())):
@@ -60,7 +64,7 @@ def replaced_parts(before: Mapping[str, str], after: Mapping[str, str]) -> list[
     return [path for path in changed if not any(path.startswith(f"{outer}.") for outer in changed)]
 
 
-def install(parts: Mapping[str, Any] | None, model: nn.Module, guide: nn.Module) -> None:
+def install(parts: Parts | None, model: nn.Module, guide: nn.Module) -> None:
     """Put a copy of each of `parts` in its place, so that the user's objects never train."""
     if parts is not None and not isinstance(parts, Mapping):
         raise InputError(f"parts is a {type(parts).__name__}. Give a dict, such as {{'prior_v': my_prior}}.")

@@ -80,7 +80,7 @@ def write(folder: Path, header: dict[str, Json], tensors: dict[str, Tensor]) -> 
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder to save the model in.")
     if (folder / HEADER).exists():
-        _read_header(folder)  # replace only a model of ours, and none of a newer format
+        _parse(folder)  # replace only a model of ours, and none of a newer format
     content = save(tensors)
     checksum = hashlib.sha256(content).hexdigest()
     name = f"tensors-{checksum[:12]}.safetensors"
@@ -97,21 +97,31 @@ def write(folder: Path, header: dict[str, Json], tensors: dict[str, Tensor]) -> 
 
 def read(folder: Path) -> tuple[dict[str, Json], dict[str, Tensor]]:
     """The header and tensors of a saved model, or of the `model` folder of a run."""
-    if not (folder / HEADER).is_file() and (folder / "model" / HEADER).is_file():
-        folder = folder / "model"
-    if not (folder / HEADER).is_file():
-        raise InputError(f"{folder} holds no {HEADER}. Give a folder written by save() or by unbraid fit.")
-    header = _read_header(folder)
+    header = read_header(folder)
+    path = _model_folder(folder) / Path(header["tensors"]["file"]).name
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != header["tensors"]["sha256"]:
+        raise InputError(f"{path} is missing, cut off or damaged. Copy the whole folder again.")
+    return header, load(content)
+
+
+def read_header(folder: Path) -> dict[str, Json]:
+    """The content of `model.json`, if it matches its checksum."""
+    folder = _model_folder(folder)
+    header = _parse(folder)
     checksum = header.pop("sha256", None)
     if checksum != _checksum(header) and (checksum is not None or header["format"] != 1):  # format 1 has none
         raise InputError(
             f"{folder / HEADER} was changed or damaged after saving. Copy the whole folder again."
         )
-    path = folder / Path(header["tensors"]["file"]).name
-    content = path.read_bytes() if path.is_file() else b""
-    if hashlib.sha256(content).hexdigest() != header["tensors"]["sha256"]:
-        raise InputError(f"{path} is missing, cut off or damaged. Copy the whole folder again.")
-    return header, load(content)
+    return header
+
+
+def _model_folder(folder: Path) -> Path:
+    for found in (folder, folder / "model"):
+        if (found / HEADER).is_file():
+            return found
+    raise InputError(f"{folder} holds no {HEADER}. Give a folder written by save() or by unbraid fit.")
 
 
 def _checksum(header: dict[str, Json]) -> str:
@@ -119,7 +129,7 @@ def _checksum(header: dict[str, Json]) -> str:
     return hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()
 
 
-def _read_header(folder: Path) -> dict[str, Json]:
+def _parse(folder: Path) -> dict[str, Json]:
     path = folder / HEADER
     try:
         header = json.loads(path.read_bytes())

@@ -1,18 +1,18 @@
 """What `warm_start=True` carries over from the last fit, and what it cannot."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from torch import nn
 
+from unbraid.base.storage import Json
 from unbraid.data.errors import InputError
 from unbraid.data.votes.resolved import Votes
 from unbraid.models import CategoricalPrior
 
 
 def carry_over(
-    old: Mapping[str, Any], new: Mapping[str, Any], counts: tuple[str, ...], *programs: nn.Module
+    old: Mapping[str, Json], new: Mapping[str, Json], counts: tuple[str, ...], *programs: nn.Module
 ) -> None:
     """Bring the fitted programs up to the counts of the layout `new`, and refuse any other change."""
     for name in {**old, **new}:

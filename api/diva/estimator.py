@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
+from pyro.infer import ELBO
 from pyro.poutine.runtime import Message
 from sklearn.base import ClassifierMixin
 from torch import Tensor, nn
@@ -16,10 +17,11 @@ from torch import Tensor, nn
 from unbraid.base import arguments, storage
 from unbraid.base.architectures import program
 from unbraid.base.arguments import by_id
-from unbraid.base.estimator import Estimator
+from unbraid.base.estimator import Estimator, warn_of_groups
 from unbraid.base.export import Collector, selection
 from unbraid.base.types import (
     Augment,
+    Columns,
     Device,
     Folder,
     Generated,
@@ -42,7 +44,9 @@ from unbraid.diva.spec import COMPACT, DIVASpec
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import Disturbance, DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import draws, warm_up
+from unbraid.inference.evidence import log_prior
 from unbraid.models import DIVAModel, DomainPopulation
+from unbraid.networks.assembly import named_by
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
@@ -79,6 +83,8 @@ class DIVA(ClassifierMixin, Estimator):
         patience: Stop after this many validation checks without a gain, and keep the best weights.
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
             the images it sees. Its frozen features take the place of `x`.
+        likelihood: "counts" for a table of counts: a negative binomial with a size factor for each row.
+        elbo, num_particles: A Pyro ELBO in place of `TraceEnum_ELBO`, or the draws that this averages over.
         parts: Replacements by name, such as `{"prior_x": my_prior}`.
         model, guide: Subclasses of `DIVAModel` and `DIVAGuide`, or with `smoothing` of `SmoothedDIVAGuide`.
         warm_start: Let `fit` go on from `model_` and `guide_`.
@@ -115,6 +121,9 @@ class DIVA(ClassifierMixin, Estimator):
         patience: int | None = None,
         backbone: Folder | None = None,
         backbone_size: int = 224,
+        likelihood: str | None = None,
+        elbo: ELBO | None = None,
+        num_particles: int = 1,
         parts: Parts | None = None,
         model: type[DIVAModel] | None = None,
         guide: type[DIVAGuide] | None = None,
@@ -132,6 +141,7 @@ class DIVA(ClassifierMixin, Estimator):
         self.learning_rate, self.weight_decay, self.augment = learning_rate, weight_decay, augment
         self.smoothing, self.validation_fraction, self.patience = smoothing, validation_fraction, patience
         self.backbone, self.backbone_size = backbone, backbone_size
+        self.likelihood, self.elbo, self.num_particles = likelihood, elbo, num_particles
         self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
@@ -139,19 +149,23 @@ class DIVA(ClassifierMixin, Estimator):
     def fit(
         self,
         X: ItemsLike,
-        y: LabelsLike,
+        y: LabelsLike | None = None,
         domains: LabelsLike | None = None,
         *,
+        extra: Columns | None = None,
         checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
     ) -> Self:
         """Learn from items `X`, their classes `y` (None, NaN or -1 where unknown) and their domains.
 
+        A torch data set brings its own `y`. `extra` holds further columns for your own `model` or `guide`.
         With `checkpoint`, progress is written to that file, and a fit that finds it goes on from there.
         """
         with self._fitting(checkpoint):
             architecture = ARCHITECTURES[arguments.one_of("architecture", self.architecture, ARCHITECTURES)]
             items = as_items(X)
+            warn_of_groups(domains)
+            y, columns = items.labels if y is None else y, self._learn_extra(extra, X, items.ids)
             y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
             classes, d = self._learn_vocabularies(y, domains, len(items))
             rows = self._learn_inputs(items, X, y=y, domains=domains)
@@ -196,10 +210,18 @@ class DIVA(ClassifierMixin, Estimator):
 
             augment = augmentations(chosen["augment"])
             store = Store(rows, self.device_, augment if len(rows.shape) == 4 else ())
-            batches = RowBatches(store, classes, d, training, size, self.seed_)
+            batches = RowBatches(store, classes, d, training, size, self.seed_, columns)
             validate = accuracy if len(validation) else None
             weights = partial(self._weights_at, chosen=chosen)
-            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, [rows, classes, d])
+            self._train(
+                chosen,
+                batches,
+                weights,
+                validate,
+                checkpoint,
+                checkpoint_every,
+                [rows, classes, d, *columns.values()],
+            )
             self.validation_score_ = validate() if validate else None
             self._training = items, classes, d
         return self
@@ -263,6 +285,18 @@ class DIVA(ClassifierMixin, Estimator):
     def _posteriors(self, x: Tensor) -> dict[str, Message]:
         return draws.sites(self.guide_.latents, x)
 
+    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
+        """The classes are weighted by their prior, and the fitted domains equally."""
+        y = torch.arange(len(self.classes_), device=self.device_)[:, None, None]
+        latents, log_p_y = self.model_.latents, self.model_.prior_class().log_prob(y)
+        by_domain = [
+            (log_p_y + log_prior(latents, z, d=d, y=y, **named_by(latents, columns))).logsumexp(0)
+            for d in torch.arange(len(self.domains_), device=self.device_)[:, None].expand(
+                -1, z["z_y"].shape[1]
+            )
+        ]
+        return torch.stack(by_domain).logsumexp(0) - np.log(len(by_domain))
+
     def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
         if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
             z_y = draws.mean(self.guide_.encoder_y(x))
@@ -281,10 +315,12 @@ class DIVA(ClassifierMixin, Estimator):
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
-    def score(self, X: ItemsLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Accuracy on the rows of `X` that `y` labels."""
         items = as_items(X)
-        predicted = self.predict_proba(items).argmax(1)
+        predicted, y = self.predict_proba(items).argmax(1), items.labels if y is None else y
         codes, names = label_codes(by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist())
         known = {name: position for position, name in enumerate(self.classes_.tolist())}
         if not names:
@@ -309,21 +345,25 @@ class DIVA(ClassifierMixin, Estimator):
         *,
         y: Label = None,
         domain: Label = None,
+        extra: Columns | None = None,
         noise: bool = False,
         random_state: RandomState = None,
     ) -> Generated:
         """Generate `n` items from the priors, of the class and domain given or of random ones.
 
-        The result is the likelihood's mean, or with `noise` a draw from it.
+        The result is the likelihood's mean, or with `noise` a draw from it. `extra` holds `n` entries of
+        the further columns that the model's priors read.
         """
         self._check_fitted()
         n = arguments.whole("n", n)
+        columns = self._tensors(self._extras.arrays(extra, n, required=False), slice(None))
 
         def prior() -> dict[str, Tensor]:
             d = torch.randint(len(self.domains_), (n,), device=self.device_)
             classes = self.model_.prior_class().sample((n,))
             d = d if domain is None else self._indices("domain", domain, self.domains_, n)
-            return self.model_.latents(d, classes if y is None else self._indices("y", y, self.classes_, n))
+            classes = classes if y is None else self._indices("y", y, self.classes_, n)
+            return self.model_.latents(d, classes, **named_by(self.model_.latents, columns))
 
         return self._sample(n, prior, noise, random_state)
 
@@ -341,7 +381,12 @@ class DIVA(ClassifierMixin, Estimator):
         return self.decode(latents)
 
     def batch(
-        self, X: ItemsLike, y: LabelsLike | None = None, domains: LabelsLike | None = None
+        self,
+        X: ItemsLike,
+        y: LabelsLike | None = None,
+        domains: LabelsLike | None = None,
+        *,
+        extra: Columns | None = None,
     ) -> dict[str, Tensor | float]:
         """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
         self._check_fitted()
@@ -361,7 +406,7 @@ class DIVA(ClassifierMixin, Estimator):
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():
                 batch["labelled"] = batch["y"] >= 0
-        return batch | self.weights_
+        return batch | self._tensors(self._extra(extra, X, items.ids), slice(None)) | self.weights_
 
     def to_arviz(
         self,

@@ -1,0 +1,99 @@
+"""Further columns, one entry for each row or vote, that reach a user's model and guide by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from unbraid.base.arguments import positions_in
+from unbraid.base.types import Columns
+from unbraid.data.errors import InputError
+from unbraid.data.items import as_array
+
+#: The keywords that the stock programs get already.
+_TAKEN = "x d y labelled share pairs vote annotator alpha alpha_d alpha_y beta beta_w self z".split()  # noqa: SIM905
+
+
+@dataclass
+class Extras:
+    """The columns that `fit` was given as `argument`, with the categories of those that hold text.
+
+    Numbers reach the programs unscaled, and whole numbers and booleans keep their type. A text
+    becomes its position among its column's categories, which are sorted.
+    """
+
+    argument: str = "extra"
+    categories: dict[str, list[str] | None] = field(default_factory=dict)
+    forms: dict[str, tuple[list[int], str]] = field(default_factory=dict)
+    """The shape and the type of one entry of each column."""
+
+    @classmethod
+    def learn(cls, argument: str, columns: Columns | None) -> Self:
+        """Note the names and categories of `columns`."""
+        arrays = _arrays(argument, columns)
+        categories = {k: np.unique(a).tolist() if a.dtype.kind == "U" else None for k, a in arrays.items()}
+        forms = {
+            k: (list(a.shape[1:]), "int64" if categories[k] else a.dtype.name) for k, a in arrays.items()
+        }
+        return cls(argument, categories, forms)
+
+    def blank(self, n: int) -> dict[str, np.ndarray]:
+        """`n` zeros for each column."""
+        return {name: np.zeros((n, *shape), dtype) for name, (shape, dtype) in self.forms.items()}
+
+    def arrays(self, columns: Columns | None, n: int, required: bool = True) -> dict[str, np.ndarray]:
+        """`columns` as numbers, after a check that they are those of `fit` and have `n` entries each."""
+        arrays = _arrays(self.argument, columns)
+        if arrays.keys() - self.categories.keys() or (required and arrays.keys() != self.categories.keys()):
+            raise InputError(
+                f"{self.argument} has the columns {list(arrays)}, but fit had {list(self.categories)}."
+                " Give those."
+            )
+        for name, array in arrays.items():
+            where, categories = f"{self.argument}[{name!r}]", self.categories[name]
+            if array.shape[:1] != (n,):
+                raise InputError(f"{where} has the shape {array.shape}. Give {n} entries.")
+            if categories is not None:
+                arrays[name] = positions_in(where, array.astype(str).tolist(), categories)
+            elif array.dtype.kind == "U":
+                raise InputError(f"{where} holds text, but in fit it held numbers. Give numbers.")
+            elif np.can_cast(array.dtype, self.forms[name][1], "same_kind"):
+                arrays[name] = array.astype(self.forms[name][1])
+        return arrays
+
+
+def _arrays(argument: str, columns: Columns | None) -> dict[str, np.ndarray]:
+    if columns is not None and not isinstance(columns, Mapping | pd.DataFrame):
+        raise InputError(f"{argument} is a {type(columns).__name__}. Give a dict of columns, or a DataFrame.")
+    arrays = {}
+    for name, column in ({} if columns is None else columns).items():
+        if not isinstance(name, str) or not name.isidentifier() or name in _TAKEN:
+            raise InputError(
+                f"{argument} has a column {name!r}. Give it a Python name that the batch does not use."
+            )
+        array = as_array(column)
+        if array.dtype.kind in "OU":
+            array = _from_text(array, f"{argument}[{name!r}]")
+        if array.dtype.kind not in "biufU":
+            raise InputError(f"{argument}[{name!r}] holds {array.dtype} values. Give numbers or text.")
+        arrays[name] = array.astype(np.int64) if array.dtype.kind in "iu" else array
+    return arrays
+
+
+def _from_text(cells: np.ndarray, where: str) -> np.ndarray:
+    """Numbers if every filled cell is one, as in a file that was read as text, and otherwise text."""
+    texts = pd.Series(cells.ravel(), dtype=object).map(
+        lambda cell: "" if pd.isna(cell) else str(cell).strip()
+    )
+    numbers = pd.to_numeric(texts, errors="coerce")
+    words = numbers.isna() & (texts != "")
+    if not words.any():
+        return numbers.to_numpy().reshape(cells.shape)
+    if not words.all():
+        raise InputError(
+            f"{where} has both {texts[words].iloc[0]!r} and {texts[~words].iloc[0]!r}. "
+            "Give numbers, with NaN where unknown, or a category in every cell."
+        )
+    return texts.to_numpy(str).reshape(cells.shape)

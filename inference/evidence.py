@@ -1,0 +1,32 @@
+"""log p(x) of single rows, estimated by importance sampling from a guide (Burda et al. 2016)."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from unbraid.inference.draws import sites
+from unbraid.inference.types import Program, Site
+
+
+def log_density(chosen: Iterable[Site]) -> Tensor:
+    """The sum of these sites' log densities, entry by entry, with no scale or mask."""
+    return sum((site["fn"].log_prob(site["value"]) for site in chosen), torch.zeros(()))
+
+
+def log_prior(latents: Program, z: Mapping[str, Tensor], **context: object) -> Tensor:
+    """The log density that the program `latents` gives to the values `z`.
+
+    Any other latent is drawn from its prior, which cancels in an importance weight.
+    """
+    return log_density(
+        site for name, site in sites(poutine.condition(latents, z), **context).items() if name in z
+    )
+
+
+def log_mean_weight(log_weights: Callable[[int], Tensor], draws: int, at_once: int) -> Tensor:
+    """The log of each row's mean weight over `draws`. `log_weights(k)` gives k of them, as `(k, rows)`."""
+    parts = [log_weights(min(at_once, draws - start)).logsumexp(0) for start in range(0, draws, at_once)]
+    return torch.stack(parts).logsumexp(0) - math.log(draws)

@@ -1,0 +1,88 @@
+"""A likelihood for tables of counts, such as the reads of each gene in each cell."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor, nn
+
+_NODES, _WEIGHTS = (part.tolist() for part in np.polynomial.hermite_e.hermegauss(7))
+
+
+class CountRow(dist.TorchDistribution):
+    """Negative binomial counts that share a size factor, such as a cell's sequencing depth.
+
+        size ~ LogNormal(-spread² / 2, spread), whose mean is 1
+        x[j] ~ NegativeBinomial(mean = size * exp(log_mean[j]), variance = mean + mean² / shape[j])
+
+    `log_prob` integrates the size out, by Gauss-Hermite quadrature around its mode. So a row's total
+    needs no latent, and the result is a true probability. A missing cell is NaN and is left out.
+    """
+
+    arg_constraints: ClassVar[dict] = {}
+    support = constraints.independent(constraints.nonnegative_integer, 1)
+
+    def __init__(self, log_mean: Tensor, shape: Tensor, spread: Tensor) -> None:
+        self.log_mean, self.concentration = log_mean, shape
+        self.log_size = dist.Normal(-(spread**2) / 2, spread, validate_args=False)
+        super().__init__(log_mean.shape[:-1], log_mean.shape[-1:], validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.log_mean.exp()
+
+    def sample(self, sample_shape: torch.Size = torch.Size()) -> Tensor:  # noqa: B008
+        log_size = self.log_size.sample((*sample_shape, *self.batch_shape, 1))
+        logits = self.log_mean + log_size - self.concentration.log()
+        return dist.NegativeBinomial(self.concentration, logits=logits).sample()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        known, x = ~value.isnan(), value.nan_to_num()
+        logits, trials = self.log_mean - self.concentration.log(), known * (x + self.concentration)
+        ways = (x + self.concentration).lgamma() - self.concentration.lgamma() - (x + 1).lgamma()
+        mode, width = self._peak(x, trials, logits)
+        heights = []
+        for node, weight in zip(_NODES, _WEIGHTS, strict=True):
+            log_size = mode + node * width
+            odds = logits + log_size
+            counts = (x * odds - trials * nn.functional.softplus(odds) + ways).sum(-1, keepdim=True)
+            heights.append(counts + self.log_size.log_prob(log_size) + node**2 / 2 + math.log(weight))
+        return (torch.stack(heights).logsumexp(0) + width.log())[..., 0]
+
+    @torch.no_grad()
+    def _peak(self, x: Tensor, trials: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The mode and width of each row's posterior over its log size, by Newton's method."""
+        total, prior = x.sum(-1, keepdim=True), self.log_size
+        mode = ((total + 1) / (((trials > 0) * self.mean).sum(-1, keepdim=True) + 1)).log()
+        for _ in range(6):
+            chance = (logits + mode).sigmoid()
+            slope = total - (trials * chance).sum(-1, keepdim=True) - (mode - prior.loc) / prior.variance
+            curvature = (trials * chance * (1 - chance)).sum(-1, keepdim=True) + 1 / prior.variance
+            mode = mode + (slope / curvature).clamp(-1, 1)
+        return mode, curvature.rsqrt()
+
+
+class CountLikelihood(nn.Module):
+    """A `CountRow`, in which the decoder shifts each column's share of the row's total.
+
+    `means` holds the columns' mean counts, which a decoder output of zero reproduces. Each
+    column's dispersion and the spread of the size factors are learned.
+    """
+
+    raw_values = True
+    learning_rate_factor = 5.0
+    means: Tensor
+
+    def __init__(self, means: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("means", torch.tensor(means).clamp(min=1e-3))
+        self.log_shape = nn.Parameter(torch.ones(len(means)))
+        self.log_spread = nn.Parameter(torch.tensor(-1.0))
+
+    def forward(self, output: Tensor) -> dist.TorchDistribution:
+        log_mean = (output + self.means.log()).log_softmax(-1) + self.means.sum().log()
+        return CountRow(log_mean, self.log_shape.clamp(max=7).exp(), self.log_spread.exp())

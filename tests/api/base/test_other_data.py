@@ -1,0 +1,90 @@
+"""Further columns, torch data sets and torchvision's transforms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import Subset, TensorDataset
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import unbraid
+from unbraid.data.augment import augmentations
+from unbraid.models import DIVAModel
+
+
+class Watching(DIVAModel):
+    def latents(self, d, y, row, site, flag):
+        self.seen = y, row, site, flag
+        return super().latents(d, y)
+
+
+def test_columns_reach_the_model_by_name_beside_their_own_rows(toy, diva, tmp_path):
+    extra = pd.DataFrame({"row": np.arange(60), "site": toy.domains, "flag": toy.t > 0.5, "unread": toy.t})
+    fitted = diva(model=Watching).fit(toy.features, toy.y, extra=extra)
+    y, row, site, flag = (column.numpy() for column in fitted.model_.seen)
+    assert (y == toy.y[row]).all()
+    assert (site == row % 2).all()
+    assert (flag == (toy.t[row] > 0.5)).all()
+
+    fitted.save(tmp_path)
+    loaded = unbraid.load(tmp_path, model=Watching)
+    assert loaded.extra_columns_ == {"row": None, "site": ["north", "south"], "flag": None, "unread": None}
+    assert loaded.batch(toy.features[1:2], extra=extra[1:2])["site"].tolist() == [1]
+    with pytest.raises(unbraid.InputError, match="'west', which was not seen"):
+        loaded.batch(toy.features, extra=extra.assign(site="west"))
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"age": range(59)}, "Give 60 entries"),
+        ({"beta": range(60)}, "a Python name that the batch does not use"),
+        ({"age": ["7", "n/a"] * 30}, "both 'n/a' and '7'"),
+        (np.arange(60), "a dict of columns"),
+        ({"age": pd.Series(range(60))[::-1]}, "in another order"),
+    ],
+)
+def test_a_column_that_could_be_misread_is_refused(toy, diva, extra, message):
+    with pytest.raises(unbraid.InputError, match=message):
+        diva(model=DIVAModel).fit(pd.DataFrame(toy.features), toy.y, extra=extra)
+
+
+def test_columns_for_the_stock_model_are_refused(toy, diva):
+    with pytest.raises(unbraid.InputError, match="reads no extra column"):
+        diva().fit(toy.features, toy.y, extra={"t": toy.t})
+
+
+@pytest.mark.parametrize("transform", [None, v2.PILToTensor()])
+def test_a_torchvision_data_set_gives_the_fit_of_its_arrays(toy, diva, transform, tmp_path):
+    order = np.argsort(toy.y, kind="stable")
+    pixels, y = np.uint8(255 * toy.images[order]), toy.y[order]
+    for position, (image, label) in enumerate(zip(pixels, y, strict=True)):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / str(label) / f"{position:02}.png")
+    dataset, arrays = ImageFolder(tmp_path, transform), pixels[:, None].repeat(3, 1)
+    fitted, expected = diva().fit(dataset), diva().fit(arrays, y)
+    np.testing.assert_array_equal(fitted.predict_proba(dataset), expected.predict_proba(arrays))
+    assert fitted.score(Subset(dataset, range(30))) == expected.score(arrays[:30], y[:30])
+
+    Image.new("L", (9, 8)).save(tmp_path / "2" / "wide.png")
+    with pytest.raises(unbraid.InputError, match=r"v2\.Resize"):
+        diva().fit(ImageFolder(tmp_path, transform))
+
+
+def test_a_tensor_data_set_brings_its_labels(toy, diva):
+    assert diva().fit(TensorDataset(torch.tensor(toy.features), torch.tensor(toy.y))).classes_.tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_a_transform_makes_a_choice_for_each_image(toy, diva):
+    torch.manual_seed(0)
+    x = torch.tensor(toy.images[:, None])
+    (flip,) = augmentations(v2.Compose([v2.RandomHorizontalFlip()]))
+    assert 15 < (flip(x) == x).flatten(1).all(1).sum() < 45
+    with pytest.raises(unbraid.InputError, match="own shape"):
+        diva(augment=v2.RandomCrop(4)).fit(toy.images, toy.y)
