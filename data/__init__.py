@@ -1,16 +1,19 @@
 """Users' tables and images, benchmark sets, noise simulators and batches."""
 
+# ruff: noqa: F401
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unbraid.data.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from unbraid.data.ids import match_ids
     from unbraid.data.items import Items, as_items, read_items
-    from unbraid.data.labels.reader import Labels, encode_domains, encode_labels, read_labels
+    from unbraid.data.labels.codes import encode_domains, encode_labels
+    from unbraid.data.labels.reader import Labels, read_labels
     from unbraid.data.preprocessing import Preprocessor
-    from unbraid.data.tables.table import Table, parse_numbers, read_table
+    from unbraid.data.tables.numbers import parse_numbers
+    from unbraid.data.tables.table import Table, read_table
     from unbraid.data.tables.writing import write_csv
     from unbraid.data.votes.comparisons import Comparisons
     from unbraid.data.votes.grades import comparisons_from_grades
@@ -19,49 +22,30 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
-    "votes.reader": ("read_comparisons",),
-    "votes.comparisons": ("Comparisons",),
-    "votes.grades": ("comparisons_from_grades",),
+    "errors": ("InputError", "InputWarning"),
     "ids": ("match_ids",),
     "items": ("Items", "as_items", "read_items"),
-    "labels.reader": ("Labels", "encode_domains", "encode_labels", "read_labels"),
+    "labels.codes": ("encode_domains", "encode_labels"),
+    "labels.reader": ("Labels", "read_labels"),
     "preprocessing": ("Preprocessor",),
-    "tables.table": ("Table", "parse_numbers", "read_table"),
-    "votes.resolved": ("Votes", "resolve_votes"),
+    "tables.numbers": ("parse_numbers",),
+    "tables.table": ("Table", "read_table"),
     "tables.writing": ("write_csv",),
+    "votes.comparisons": ("Comparisons",),
+    "votes.grades": ("comparisons_from_grades",),
+    "votes.reader": ("read_comparisons",),
+    "votes.resolved": ("Votes", "resolve_votes"),
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("batches", "benchmarks", "noise")
-
-__all__ = [
-    "Comparisons",
-    "InputError",
-    "InputWarning",
-    "Items",
-    "Labels",
-    "Preprocessor",
-    "Table",
-    "Votes",
-    "as_items",
-    "comparisons_from_grades",
-    "encode_domains",
-    "encode_labels",
-    "match_ids",
-    "parse_numbers",
-    "read_comparisons",
-    "read_items",
-    "read_labels",
-    "read_table",
-    "resolve_votes",
-    "write_csv",
-]
+__all__ = sorted(_MODULES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,18 +1,14 @@
 """Arrays from .npy and .npz files. Pickled content is never loaded."""
 
-from __future__ import annotations
-
 import io
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.errors import InputError
-from unbraid.data.features.items import as_text
-from unbraid.data.files import Files
+from unbraid.data.errors import InputError, naming
+from unbraid.data.files import DAMAGED, read_bytes
 from unbraid.data.item_base import check_unique, listed
+from unbraid.data.tables.cells import as_text
 
 MAX_NPZ_BYTES = 16 * 2**30
 _USUAL_KEYS = ("x", "images", "features")
@@ -21,18 +17,15 @@ _USUAL_KEYS = ("x", "images", "features")
 def read_array(path: Path, key: str | None) -> tuple[np.ndarray, list[str] | None]:
     """The array in a file, and the ids if an .npz has an array "ids". An .npy on disk is memory-mapped."""
     try:
-        if path.is_file():
-            loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        else:
-            with Files(path) as files:
-                loaded = np.load(io.BytesIO(files.read(path.name)), allow_pickle=False)
+        source = path if path.is_file() else io.BytesIO(read_bytes(path))
+        loaded = np.load(source, mmap_mode="r" if source is path else None, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded, None
         with loaded:
             return _from_npz(loaded, path.name, key)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (*DAMAGED, ValueError) as error:
         pickled = "pickle" in str(error) or "Python objects" in str(error)
         reason = "it is not a plain array, and Python objects are never loaded" if pickled else error
         raise InputError(f"{path} cannot be read: {reason}. Save numbers with numpy.save.") from None
@@ -48,12 +41,10 @@ def _from_npz(
             "Save the array as .npy, which is read in batches."
         )
     keys = [other for other in archive.files if other != "ids"]
-    if key is not None:
-        found = [key] if key in keys else []
-    else:
-        found = keys if len(keys) == 1 else [other for other in keys if other.lower() in _USUAL_KEYS]
+    usual = keys if len(keys) == 1 else [other for other in keys if other.lower() in _USUAL_KEYS]
+    found = usual if key is None else [other for other in keys if other == key]
     if len(found) != 1:
-        raise InputError(f"{name} holds the arrays {listed(keys)}. Name one of them with the option key.")
+        raise InputError(f"{name} holds the arrays {listed(keys)}.", naming("Name one with {key=}."))
     array = np.asarray(archive[found[0]])
     if "ids" not in archive.files:
         return array, None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError, naming
 
 Augmentation = Callable[[Tensor], Tensor]
 
@@ -82,7 +82,9 @@ def augmentations(
     for entry in choice if isinstance(choice, list | tuple) else [choice]:
         if not callable(entry) and entry not in list(_BY_NAME):
             raise InputError(
-                f"augment={entry!r} is unknown. Use False, a function, or any of {list(_BY_NAME)}."
+                Argument("augment", entry),
+                naming("is unknown. Use {augment=False}, or any of"),
+                f"{list(_BY_NAME)}.",
             )
         whole_batch = not type(entry).__module__.startswith("torchvision")
         found.append(_BY_NAME[entry] if isinstance(entry, str) else entry if whole_batch else _each(entry))

@@ -1,13 +1,14 @@
 """The one place that opens and writes files. A zip is read like a folder, and is never extracted."""
 
-from __future__ import annotations
-
+import difflib
+import gzip
+import io
 import os
 import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Self
@@ -16,6 +17,8 @@ from unbraid.data.errors import InputError
 
 MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_FILE_BYTES = 2 * 2**30
+DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+"""What reading a damaged or forbidden file raises."""
 _JUNK = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
 _DRAFT = ".unfinished-"
 
@@ -62,29 +65,56 @@ def cache_dir() -> Path:
     return Path(pooch.os_cache("unbraid"))
 
 
+def read_bytes(path: Path) -> bytes:
+    """The content of a file, a gzipped file, or a member written `archive.zip/inner/file.txt`."""
+    with Files(path, folders=False) as files:
+        content = files.read(path.name)
+    if path.suffix.lower() != ".gz":
+        return content
+    unpacked = io.BytesIO()
+    try:
+        with gzip.open(io.BytesIO(content)) as stream:
+            while unpacked.write(stream.read(2**24)):
+                check_size(unpacked.tell(), path)
+    except DAMAGED as error:
+        raise InputError(f"{path} cannot be read: {error}. Check the file, or save it again.") from None
+    return unpacked.getvalue()
+
+
+def check_size(size: int, name: object) -> None:
+    """Refuse a file before memory is taken for it."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{name} cannot be read: it has more than {MAX_FILE_BYTES:,} bytes, the limit.")
+
+
 class Files:
     """The files under `path`: a folder, a zip, `archive.zip/inner`, or a single file in any of them.
 
     `names` holds their sorted relative POSIX paths, without hidden files and the litter of file managers.
+    With `folders=False`, `path` must be one file.
 
         with Files("faces.zip/images") as files:
             first = files.read(files.names[0])
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, folders: bool = True) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.root = self.path  # what `names` are relative to
+        self.root = self.path.parent  # what `names` are relative to
+        self.names = [self.path.name]
         self._zip: zipfile.ZipFile | None = None
         self._members: dict[str, zipfile.ZipInfo] = {}
-        if archive := enclosing_zip(self.path):
+        archive = enclosing_zip(self.path)
+        if archive and (folders or archive != self.path):
             self._open_zip(archive)
-            self.names = sorted(self._members)
         elif self.path.is_dir():
-            self.names = sorted(_walk(self.path, "", {self.path.resolve()}))
-        elif self.path.is_file():
-            self.root, self.names = self.path.parent, [self.path.name]
-        else:
-            raise InputError(f"{path} does not exist. Check the path.")
+            self.root = self.path
+            self.names = sorted(_walk(self.path, "", {self.path.resolve()})) if folders else []
+        elif not self.path.exists():
+            hint = _near(self.path.name, (file.name for file in self.root.glob("*")))
+            raise InputError(f"{path} does not exist.", hint or "Check the path.")
+        if self.root == self.path and not folders:
+            self.close()
+            raise InputError(f"{path} is a folder. Give the path of a table.")
 
     def __enter__(self) -> Self:
         return self
@@ -100,13 +130,12 @@ class Files:
         """The content of one of `names`."""
         try:
             size, _ = self.stamp(name)
-            if size > MAX_FILE_BYTES:
-                raise OSError(f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+            check_size(size, self.root / name)
             if self._zip is None:
                 return (self.root / name).read_bytes()
             with self._zip.open(self._members[name]) as member:
                 return member.read(size + 1)  # never unpacks much more than the declared size
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except DAMAGED as error:
             raise InputError(f"{self.root / name} cannot be read: {error}.") from None
 
     def stamp(self, name: str) -> tuple[int, str]:
@@ -118,33 +147,33 @@ class Files:
 
     def _open_zip(self, archive: Path) -> None:
         try:
-            self._zip = zipfile.ZipFile(archive)
-        except (OSError, zipfile.BadZipFile, NotImplementedError) as error:
+            opened = zipfile.ZipFile(archive)
+        except DAMAGED as error:
             raise InputError(f"{archive} is not a readable zip ({error}). Copy or pack it again.") from None
-        try:
-            self._members = self._under(_checked_members(self._zip, archive), archive)
-        except InputError:
-            self.close()
-            raise
-
-    def _under(self, members: dict[str, zipfile.ZipInfo], archive: Path) -> dict[str, zipfile.ZipInfo]:
-        if self.path == archive:
-            return members
+        self._zip, members = opened, _checked_members(opened, archive)
         inner = self.path.relative_to(archive).as_posix()
         if inner in members:
-            self.root = self.path.parent
-            return {self.path.name: members[inner]}
-        prefix = f"{inner}/"
-        found = {name.removeprefix(prefix): info for name, info in members.items() if name.startswith(prefix)}
-        if not found:
-            top = sorted({name.split("/")[0] for name in members})
-            raise InputError(f"{archive} has no {inner!r}. Its top level holds: {', '.join(top[:8])}.")
-        return found
+            self._members = {self.path.name: members[inner]}
+            return
+        prefix = "" if self.path == archive else f"{inner}/"
+        self._members = {
+            name.removeprefix(prefix): members[name] for name in members if name.startswith(prefix)
+        }
+        self.root, self.names = self.path, sorted(self._members)
+        if prefix and not self.names:
+            top = ", ".join(sorted({name.split("/")[0] for name in members})[:8])
+            raise InputError(
+                f"{archive} has no {inner!r}. Its top level holds: {top}.", _near(inner, members)
+            )
 
 
 def enclosing_zip(path: Path) -> Path | None:
     """The zip that `path` is, or lies in."""
     return next((p for p in (path, *path.parents) if p.suffix.lower() == ".zip" and p.is_file()), None)
+
+
+def _near(name: str, names: Iterable[str]) -> str:
+    return "".join(f"Did you mean {close!r}?" for close in difflib.get_close_matches(name, names, n=1))
 
 
 def _is_junk(part: str) -> bool:

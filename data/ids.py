@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming
 
 IMAGE_EXTENSION = re.compile(r"\.(?:png|jpe?g|jfif|tiff?|bmp|p[gpbn]m|gif|webp|npy)$", re.IGNORECASE)
 
@@ -66,8 +66,8 @@ def match_ids(
         hint = near_matches(name, names) or f" The items have ids such as {', '.join(map(repr, names[:3]))}."
         more = f" Other unknown ids: {others:,}." if others else ""
         raise InputError(
-            f"{place(unknown[0])}no item has the id {name!r}.{hint}{more} "
-            "Correct it, or leave such rows out with skip_unknown=True."
+            f"{place(unknown[0])}no item has the id {name!r}.{hint}{more}",
+            naming("Correct it, or leave such rows out with {skip_unknown=True}."),
         )
     return positions
 

@@ -1,7 +1,5 @@
 """What every set of items offers, whether it holds images or features."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
+from unbraid.data.tables.cells import warn_of_spellings
 
 Kind = Literal["images", "features"]
 
@@ -89,16 +88,17 @@ class Rows:
         return np.ascontiguousarray(batch, dtype=np.float32).reshape(*index.shape, *self.shape[1:])
 
 
-def check_unique(ids: Sequence[str], where: Callable[[int], str], remedy: str) -> None:
+def check_unique(ids: Sequence[str], where: Callable[[int], str], *remedy: object) -> None:
     """Refuse an empty or repeated id, naming its place."""
     first: dict[str, int] = {}
     for row, item in enumerate(ids):
         if not item:
-            raise InputError(f"{where(row)}: the id is empty. {remedy}")
+            raise InputError(f"{where(row)}: the id is empty.", *remedy)
         if first.setdefault(item, row) != row:
             raise InputError(
-                f"{where(row)}: the id {item!r} is already used ({where(first[item])}). {remedy}"
+                f"{where(row)}: the id {item!r} is already used ({where(first[item])}).", *remedy
             )
+    warn_of_spellings(ids, "Ids", match_case=True)
 
 
 def listed(values: Sequence[object], limit: int = 8) -> str:

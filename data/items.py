@@ -1,25 +1,23 @@
 """The door for items: whatever a user passes as `X` is checked here and becomes `Items`."""
 
-from __future__ import annotations
-
 import os
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.array_files import read_array
-from unbraid.data.errors import InputError, InputWarning
-from unbraid.data.features.items import FeatureItems, as_text, is_id_header
-from unbraid.data.features.reader import Columns, FeatureTable, IdColumn
+from unbraid.data.errors import Argument, InputError, warn
+from unbraid.data.features.items import FeatureItems, is_id_header
+from unbraid.data.features.reader import Columns, FeatureTable, IdColumn, check_header
 from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.files import ImageFiles
 from unbraid.data.images.items import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
+from unbraid.data.tables.cells import as_text
+from unbraid.data.tables.table import Dialect, read_table
 from unbraid.data.texts import Texts, holds_texts
 from unbraid.data.torch_datasets import is_dataset, read_dataset
 
@@ -28,7 +26,7 @@ __all__ = ["Items", "as_items", "read_items"]
 _SHAPES = "features (n, F) or images (n, H, W), (n, C, H, W) or (n, H, W, C)"
 
 
-def as_items(X: Any, *, layout: str | None = None) -> Items:
+def as_items(X: object, *, layout: str | None = None) -> Items:
     """Check `X` and wrap it, without changing it.
 
     `X` is an array, tensor or nested list of images or features, a DataFrame whose index holds the ids,
@@ -91,20 +89,23 @@ def read_items(
     path = Path(path).expanduser()
     if not path.exists() and not enclosing_zip(path):
         raise InputError(f"{path} does not exist. Check the path.")
-    for_images: dict[str, Any] = {"size": size, "channels": channels}
-    for_arrays: dict[str, Any] = {"key": key, "layout": layout}
-    for_tables: dict[str, Any] = {"id": id, "features": features, "decimal": decimal, "header": header}
-    for_tables |= {"separator": separator, "encoding": encoding, "sheet": sheet}
+    for_images = {"size": size, "channels": channels}
+    for_arrays = {"key": key, "layout": layout}
+    for_tables = {"id": id, "features": features, "decimal": decimal, "header": header}
+    dialect: Dialect = {"separator": separator, "encoding": encoding, "sheet": sheet}
     if _holds_images(path):
-        _refuse_options(for_arrays | for_tables, f"the image files of {path}")
+        _refuse_options({**for_arrays, **for_tables, **dialect}, f"the image files of {path}")
         return ImageFiles(path, size, channels, skip_unreadable)
     if path.suffix.lower() in (".npy", ".npz"):
-        _refuse_options(for_images | for_tables, f"the array in {path}")
+        _refuse_options({**for_images, **for_tables, **dialect}, f"the array in {path}")
         array, ids = read_array(path, key)
         return _from_array(array, path.name, layout, ids)
-    _refuse_options(for_images | for_arrays, f"the table {path}")
-    for_tables |= {"exclude": exclude, "categorical": categorical, "skip_lines": skip_lines}
-    return FeatureTable(path, skip_bad=skip_unreadable, **for_tables)
+    _refuse_options({**for_images, **for_arrays}, f"the table {path}")
+    dialect["skip_lines"] = skip_lines
+    table = read_table(path, header=header is not False, skip_bad=skip_unreadable, **dialect)
+    if header is None:
+        check_header(table)
+    return FeatureTable(table, id, features, exclude, categorical, decimal)
 
 
 def _holds_images(path: Path) -> bool:
@@ -116,12 +117,12 @@ def _holds_images(path: Path) -> bool:
         return files.root == files.path
 
 
-def _refuse_options(options: dict[str, Any], source: str) -> None:
+def _refuse_options(options: Mapping[str, object], source: str) -> None:
     if given := [name for name, value in options.items() if value is not None]:
-        raise InputError(f"The option {given[0]} does not apply to {source}. Leave it out.")
+        raise InputError(Argument(given[0]), f"does not apply to {source}. Leave it out.")
 
 
-def as_array(X: Any) -> np.ndarray:
+def as_array(X: object) -> np.ndarray:
     """An array, tensor, sparse matrix or nested list as an ndarray, sharing its memory where possible."""
     if hasattr(X, "detach"):
         X = X.detach().cpu()
@@ -190,11 +191,10 @@ def _from_frame(frame: pd.DataFrame) -> Items:
     if not columns:
         raise InputError(f"X has only id columns ({listed(id_columns)}). Add columns of features.")
     if id_columns:
-        message = (
+        warn(
             f"X: left out {listed(id_columns)}, since ids are not features. The ids of a DataFrame are its "
             f"index: use X.set_index({id_columns[0]!r}), or rename the column if it is a feature."
         )
-        warnings.warn(message, InputWarning, stacklevel=3)
     items = FeatureItems(frame, ids, "X", columns)
     for column in columns:
         if frame[column].dtype.kind == "f":

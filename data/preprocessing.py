@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
 from unbraid.data.features.format import FeatureFormat
@@ -41,7 +42,7 @@ class Preprocessor:
         return f"<Preprocessor: {self.kind} of shape {self.shape}>"
 
     @classmethod
-    def fit(cls, items: Any) -> Preprocessor:
+    def fit(cls, items: object) -> Preprocessor:
         """Learn from `items`, or from anything that `as_items` takes."""
         items = as_items(items)
         if isinstance(items, FeatureItems):
@@ -49,32 +50,32 @@ class Preprocessor:
         assert isinstance(items, ImageItems)
         return cls(items.learn_format())
 
-    def transform(self, items: Any) -> Rows:
+    def transform(self, items: object) -> Rows:
         """Apply what was learned. Columns match by name, and image files are brought to the fitted size."""
         items = as_items(items)
         if isinstance(items, ImageItems) and isinstance(self._format, ImageFormat):
             return items.rows(self._format)
         if isinstance(items, FeatureItems) and isinstance(self._format, FeatureFormat):
             return self._format.rows(items)
-        hint = " For a single image, pass X[None]." if self.kind == "images" else ""
+        hint = " A single image needs a first axis of length 1." if self.kind == "images" else ""
         raise InputError(
             f"{items.name} holds {items.kind}, but the model was fitted on {self.kind}. "
             f"Give items like those of fit.{hint}"
         )
 
-    def inverse(self, array: Any) -> np.ndarray | pd.DataFrame:
+    def inverse(self, array: ArrayLike) -> np.ndarray | pd.DataFrame:
         """Turn decoder means into the user's form: their axis order, or their units and categories."""
         array = as_array(array)
         if array.shape[-len(self.shape) :] != self.shape:
             raise InputError(f"Expected items of shape {self.shape}, but the array has shape {array.shape}.")
         return self._format.inverse(array)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """Everything that was learned, as plain JSON values."""
         return {"version": FORMAT_VERSION, "kind": self.kind, **self._format.to_dict()}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Preprocessor:
+    def from_dict(cls, saved: Mapping) -> Preprocessor:
         """The inverse of `to_dict`."""
         readers = {"images": ImageFormat.from_dict, "features": FeatureFormat.from_dict}
         try:

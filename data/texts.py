@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.features.items import FeatureItems, as_text
+from unbraid.data.features.items import FeatureItems
 from unbraid.data.item_base import Items, check_unique, listed
+from unbraid.data.tables.cells import as_text
 
 _EXAMPLE = "backbone='sentence-transformers/all-MiniLM-L6-v2'"
 

@@ -11,9 +11,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError
 from unbraid.data.files import write_atomically
 
+_ANEW = Argument("overwrite", text="a new checkpoint file")
 FORMAT = 2
 
 
@@ -76,7 +77,7 @@ class Checkpoint:
                 raise ValueError("checksum")
         except (SafetensorError, OSError, KeyError, TypeError, ValueError):
             raise InputError(
-                f"{self.path} is damaged or is no checkpoint. Remove it to start again."
+                f"{self.path} is damaged or is no checkpoint. Start again with", _ANEW, "instead."
             ) from None
         if newer:
             raise InputError(f"{self.path} was written by a newer unbraid. Upgrade to resume it.")
@@ -106,8 +107,10 @@ class Checkpoint:
         )
         if changed:
             raise InputError(
-                f"{self.path} belongs to a run with other {', '.join(changed)}. "
-                "Resume with the same data and settings, or remove the file to start again."
+                f"{self.path} belongs to a run with other {', '.join(changed)}.",
+                "Resume with the same data and settings, or start again with",
+                _ANEW,
+                "instead.",
             )
         objective.load_state_dict(section(tensors, "now."))
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -18,16 +18,19 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
-        raise InputError(f"device={name!r} is not a device. Use 'auto', 'cpu', 'cuda' or 'cuda:0'.") from None
+        raise InputError(
+            Argument("device", name), "is not a device. Use 'auto', 'cpu', 'cuda' or 'cuda:0'."
+        ) from None
     if device.type == "cpu":
         return device
     if device.type != "cuda":
-        raise InputError(f"device={name!r} is not supported. Use 'auto', 'cpu' or 'cuda'.")
+        raise InputError(Argument("device", name), "is not supported. Use 'auto', 'cpu' or 'cuda'.")
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(
-            f"device={name!r} was asked for, but PyTorch sees {torch.cuda.device_count()} CUDA devices. "
-            "Use device='cpu' or 'auto', or install a CUDA build of PyTorch and its driver."
+            Argument("device", name),
+            f"was asked for, but PyTorch sees {torch.cuda.device_count()} CUDA devices. "
+            "Use 'cpu' or 'auto', or install a CUDA build of PyTorch and its driver.",
         )
     return torch.device("cuda", index)
 

@@ -12,7 +12,7 @@ from pyro.infer import ELBO, TraceEnum_ELBO, TraceTMC_ELBO
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, Message, naming
 from unbraid.inference.checkpoints import Checkpoint, Progress, snapshot
 from unbraid.inference.checks import check_pair
 from unbraid.inference.devices import accelerated, reseed, seeded
@@ -26,7 +26,7 @@ from unbraid.inference.types import Batch, Program, Terms
 _READ_EVERY = 10  # steps between two readings of the loss terms, each of which waits for the device
 
 
-class NonFiniteLoss(FloatingPointError):
+class NonFiniteLoss(Message, FloatingPointError):
     """Training met a NaN or infinite loss. The message names the term."""
 
 
@@ -221,8 +221,8 @@ def _check_finite(row: dict[str, float], when: str) -> None:
     if broken:
         named = ", ".join(f"{name!r} is {row[name]}" for name in [n for n in broken if n != "loss"] or broken)
         raise NonFiniteLoss(
-            f"The loss stopped being finite at {when}: the term {named}. "
-            "Lower the learning rate, or check the part that this term comes from."
+            f"The loss stopped being finite at {when}: the term {named}.",
+            naming("Lower {learning_rate}, or check the part that this term comes from."),
         )
 
 

@@ -11,7 +11,7 @@ from typing import Self
 
 from torch import nn
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError
 
 _SETTINGS = (
     *("config.json", "preprocessor_config.json", "model.safetensors.index.json"),
@@ -38,16 +38,18 @@ def loading(name: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise InputError(
-            f"backbone={name!r} needs {error.name or 'timm and transformers'}. "
-            'In a clone of unbraid, run: pip install ".[backbones]"'
+            Argument("backbone", name),
+            f"needs {error.name or 'timm and transformers'}. "
+            'In a clone of unbraid, run: pip install ".[backbones]"',
         ) from error
     except MemoryError:
         raise
     except Exception as error:  # the libraries share no type of exception for a file that they cannot use
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"backbone={name!r} could not be loaded ({reason}). Give the name of an image or text encoder "
-            "on huggingface.co, or the folder of one that you have downloaded."
+            Argument("backbone", name),
+            f"could not be loaded ({reason}). Give the name of an image or text encoder "
+            "on huggingface.co, or the folder of one that you have downloaded.",
         ) from error
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts
 from unbraid.base.types import Generated
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.texts import text_column
@@ -110,7 +110,9 @@ def _encoder(name: str, items: Items, size: int) -> Pretrained:
         return PretrainedTexts(name=name, column=text_column(items))
     images = Preprocessor.fit(items)
     if images.shape[0] not in (1, 3):
-        raise InputError(f"backbone needs grey or colour images, which {items.name} are not. Leave it out.")
+        raise InputError(
+            Argument("backbone"), f"needs grey or colour images, which {items.name} are not. Leave it out."
+        )
     if items.paths is not None:  # read the files again at the encoder's size
         images = Preprocessor.from_dict(images.to_dict() | {"height": size, "width": size})
     return PretrainedImages(name=name, size=size, images=images)

@@ -40,6 +40,7 @@ def fit_diva(
     if lost := sorted(set(y[~seen]) - set(y[seen]) - {None}):
         reader.terminal.note(f"Only held-out domains have the class(es) {listed(lost)}. They count as wrong.")
 
+    arguments = {**arguments, "unlabelled": options.arguments(columns).get("unlabelled")}
     tested, classifier = run.train(
         unbraid.DIVA, arguments, items.take(seen), y[seen], None if domains is None else domains[seen]
     )

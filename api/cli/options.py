@@ -74,9 +74,14 @@ class VoteOptions:
     outcome: Annotated[str | None, _column(_VOTES, "Which of left and right won.")] = None
     annotator: Annotated[str | None, _column(_VOTES, "Who voted.")] = None
     count: Annotated[str | None, _column(_VOTES, "How many votes the row stands for.")] = None
-    left_wins: Annotated[str | None, _option(_VOTES, "The outcome that means left won.")] = None
-    right_wins: Annotated[str | None, _option(_VOTES, "The outcome that means right won.")] = None
-    tie: Annotated[str | None, _option(_VOTES, "The outcome that means a tie.")] = None
+    left_count: Annotated[str | None, _column(_VOTES, "In place of an outcome, how often left won.")] = None
+    right_count: Annotated[str | None, _column(_VOTES, "How often right won.")] = None
+    tie_count: Annotated[str | None, _column(_VOTES, "How often they tied.")] = None
+    left_score: Annotated[str | None, _column(_VOTES, "In place of an outcome, left's score.")] = None
+    right_score: Annotated[str | None, _column(_VOTES, "Right's score. The higher one wins.")] = None
+    left_wins: Annotated[str | None, _option(_VOTES, "The outcomes that mean left won, as 1 or 1,2.")] = None
+    right_wins: Annotated[str | None, _option(_VOTES, "The outcomes that mean right won.")] = None
+    tie: Annotated[str | None, _option(_VOTES, "The outcomes that mean a tie.")] = None
     layout: Annotated[
         str | None, _option(_VOTES, "wide (a column per annotator), matrix, or lists (of votes in a cell).")
     ] = None
@@ -92,6 +97,9 @@ class LabelOptions:
         str | None, _column(_LABELS, "The class: a header, a position from 0, or a level of folders.")
     ] = None
     domain: Annotated[str | None, _column(_LABELS, "The domain, likewise, or none.")] = None
+    unlabelled: Annotated[
+        list[str] | None, _option(_LABELS, "Words that mean no label; '' for none at all.", metavar="A,B")
+    ] = None
     match_case: Annotated[
         bool | None, _option(_LABELS, "Whether Benign and benign differ.", "--match-case/--no-match-case")
     ] = None
@@ -229,7 +237,8 @@ def _augmentations(values: list[str]) -> list[str] | bool:
 
 
 _PARSERS: dict[str, Callable] = {
-    **dict.fromkeys(("features", "exclude", "categorical", "ignore"), _names),
+    **dict.fromkeys(("features", "exclude", "categorical", "ignore", "unlabelled"), _names),
+    **dict.fromkeys(("left_wins", "right_wins", "tie"), lambda codes: _names([codes]) or [""]),
     **dict.fromkeys(("id", "domain"), lambda column: False if _is_none(column) else column),
     "separator": lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),
     "size": _size,

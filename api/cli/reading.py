@@ -23,7 +23,7 @@ from unbraid.data import (
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
-from unbraid.data.tables.table import header_key
+from unbraid.data.tables.cells import header_key
 from unbraid.data.votes.resolved import on_items
 
 _NO_CLASS = "(no class)"
@@ -56,10 +56,7 @@ class Reader:
 
     def items(self, path: Path, **keywords: Any) -> Items:
         items = self._read_items(path, **keywords)
-        description = items.describe()
-        if "size" in keywords:  # a fitted model has settled it
-            description = description.replace(" The option size chooses another size.", "")
-        self.terminal.understood(description)
+        self.terminal.understood(items.describe())
         return items
 
     def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons:

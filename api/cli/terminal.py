@@ -43,12 +43,12 @@ class Terminal:
             print(_printable(text), flush=True)
 
     def understood(self, description: str) -> None:
-        first, *rest = (in_flags(line.strip(), self.flags) for line in description.splitlines())
+        first, *rest = (line.strip() for line in description.splitlines())
         self.inputs.append("\n  ".join([first, *rest]))
         self.say(self.inputs[-1])
 
-    def note(self, message: str, *, keep: bool = True) -> None:
-        line = in_flags(" ".join(message.split()), self.flags)
+    def note(self, message: object, *, keep: bool = True) -> None:
+        line = " ".join(in_flags(message, self.flags).split())
         if line not in self._shown:
             self._shown.add(line)
             self.notes += [line] if keep else []
@@ -62,7 +62,7 @@ class Terminal:
         try:
             yield
         except InputError as error:
-            raise InputError(in_flags(str(error), self.flags)) from error
+            raise InputError(in_flags(error, self.flags)) from error
         finally:
             self.flags = before
 
@@ -75,11 +75,11 @@ class Terminal:
             try:
                 yield
             except InputError as error:
-                self._stop(BAD_INPUT, f"Error: {in_flags(str(error), self.flags)}")
+                self._stop(BAD_INPUT, f"Error: {in_flags(error, self.flags)}")
             except FloatingPointError as error:  # NonFiniteLoss, whose module would import torch
                 resumable = "--resume" in self.way_forward()
                 again = "Add --overwrite too, to start again with the new settings." if resumable else ""
-                self._stop(FAILED, f"Error: {in_flags(str(error), self.flags)}", again)
+                self._stop(FAILED, f"Error: {in_flags(error, self.flags)}", again)
             except BrokenPipeError:  # as after `| head`, which typer handles
                 raise
             except OSError as error:
@@ -94,7 +94,7 @@ class Terminal:
     def _show_warning(
         self, message: Warning | str, category: type[Warning], *_: object, **__: object
     ) -> None:
-        self.note(str(message), keep=category.__module__.startswith("unbraid"))
+        self.note(message, keep=category.__module__.startswith("unbraid"))
 
     def _stop(self, status: int, *lines: str) -> None:
         for line in filter(None, lines):

@@ -34,9 +34,9 @@ from unbraid.base.types import (
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import RowBatches, Store, to_device
-from unbraid.data.errors import InputError, warn
+from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import as_items
-from unbraid.data.labels.reader import encode_domains, encode_labels
+from unbraid.data.labels.codes import Words, encode_domains, encode_labels
 from unbraid.diva import export
 from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out, label_codes
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
@@ -76,6 +76,8 @@ class DIVA(ClassifierMixin, Estimator):
             is nudged by about this much. It gets more out of unlabelled rows, and weighs `gamma`.
         class_prior: p(y) for unlabelled rows: "labelled" (the labelled rows' frequencies),
             "uniform", a dict by class, or a list in the order of `classes_`.
+        unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
+            and "unlabelled" do so anyway, unless this is `[]`.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these.
@@ -111,6 +113,7 @@ class DIVA(ClassifierMixin, Estimator):
         warmup_steps: int | None = None,
         smoothing: float = 0.0,
         class_prior: ClassPrior = "labelled",
+        unlabelled: Words = None,
         latent_dim: int | None = None,
         max_steps: int | None = None,
         batch_size: int | None = None,
@@ -135,7 +138,7 @@ class DIVA(ClassifierMixin, Estimator):
         progress: bool = True,
     ) -> None:
         self.architecture, self.latent_dim, self.class_prior = architecture, latent_dim, class_prior
-        self.objective, self.site_weights = objective, site_weights
+        self.objective, self.site_weights, self.unlabelled = objective, site_weights, unlabelled
         self.alpha_d, self.alpha_y, self.gamma, self.beta = alpha_d, alpha_y, gamma, beta
         self.warmup_steps, self.max_steps, self.batch_size = warmup_steps, max_steps, batch_size
         self.learning_rate, self.weight_decay, self.augment = learning_rate, weight_decay, augment
@@ -251,10 +254,10 @@ class DIVA(ClassifierMixin, Estimator):
     def _learn_vocabularies(
         self, y: LabelsLike, domains: LabelsLike | None, n: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        classes, class_names = encode_labels(y, n) if y is not None else (np.full(n, -1), [])
+        classes, class_names = encode_labels([None] * n if y is None else y, n, unlabelled=self.unlabelled)
         if len(class_names) < 2:
             found = f"only the class {class_names[0]!r}" if class_names else "no labelled row"
-            raise InputError(f"y has {found}. Label some rows of at least two classes.")
+            raise InputError(Argument("y"), f"has {found}. Label some rows of at least two classes.")
         d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
         if self._continuing and (class_names, domain_names) != (
             self.classes_.tolist(),
@@ -321,7 +324,9 @@ class DIVA(ClassifierMixin, Estimator):
         """Accuracy on the rows of `X` that `y` labels."""
         items = as_items(X)
         predicted, y = self.predict_proba(items).argmax(1), items.labels if y is None else y
-        codes, names = label_codes(by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist())
+        codes, names = label_codes(
+            by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist(), self.unlabelled
+        )
         known = {name: position for position, name in enumerate(self.classes_.tolist())}
         if not names:
             raise InputError("y has no labelled row, so there is nothing to score.")
@@ -401,7 +406,9 @@ class DIVA(ClassifierMixin, Estimator):
             "d": self._indices("domains", domains, self.domains_, n),
         }
         if y is not None:
-            codes, names = label_codes(by_id(y, X, items.ids, "y"), n, self.classes_.tolist())
+            codes, names = label_codes(
+                by_id(y, X, items.ids, "y"), n, self.classes_.tolist(), self.unlabelled
+            )
             classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():

@@ -8,8 +8,8 @@ import pandas as pd
 
 from unbraid.base import arguments
 from unbraid.base.types import LabelsLike
-from unbraid.data.errors import InputError
-from unbraid.data.labels.reader import encode_labels
+from unbraid.data.errors import Argument, InputError
+from unbraid.data.labels.reader import Words, encode_labels, no_label_words
 
 ClassPrior: TypeAlias = str | Sequence[float] | Mapping[Hashable, float]
 
@@ -34,14 +34,17 @@ def hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> 
     held_out[first[~np.isin(classes[first], classes[~held_out])]] = False
     if not held_out.any():
         raise InputError(
-            f"validation_fraction={fraction} holds out no labelled row. Raise it, or set it to 0."
+            Argument("validation_fraction", fraction), "holds out no labelled row. Raise it, or set it to 0."
         )
     return held_out
 
 
-def label_codes(y: LabelsLike, n: int, classes: list[Hashable]) -> tuple[np.ndarray, list[Hashable]]:
-    """Like `encode_labels`, but whether -1 is a class was settled by the `classes` of `fit`."""
-    codes, names = encode_labels(y, n)
+def label_codes(
+    y: LabelsLike, n: int, classes: list[Hashable], unlabelled: Words
+) -> tuple[np.ndarray, list[Hashable]]:
+    """Like `encode_labels`, but whether -1 or a word is a class was settled by the `classes` of `fit`."""
+    as_classes = no_label_words(unlabelled).intersection(str(name).casefold() for name in classes)
+    codes, names = encode_labels(y, n, unlabelled=[] if as_classes else unlabelled)
     if -1 in classes and -1 not in names:
         minus = np.array([label == -1 for label in np.asarray(y, dtype=object).ravel()], dtype=bool)
         return (np.where(minus, len(names), codes), [*names, -1]) if minus.any() else (codes, names)

@@ -6,7 +6,7 @@ from functools import partial
 from torch import nn
 
 from unbraid import guides, models, networks
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError, naming
 from unbraid.diva.spec import Architecture, Defaults, DIVASpec, Factory
 
 
@@ -19,9 +19,10 @@ def _require_shape(name: str, spec: DIVASpec, channels: int, side: int) -> None:
             else f"{shape[0]} features, from a table or a backbone"
         )
         raise InputError(
-            f"architecture={name!r} takes {'grey' if channels == 1 else 'RGB'} images of {side}x{side}, "
-            f"but got {found}. Use architecture='compact', or read image files with "
-            f"read_items(path, size={side}, channels={channels})."
+            Argument("architecture", name),
+            f"takes {'grey' if channels == 1 else 'RGB'} images of {side}x{side}, but got {found}.",
+            naming("Use {architecture='compact'}, or read image files with"),
+            naming("{size=} and {channels=}.", size=side, channels=channels),
         )
 
 

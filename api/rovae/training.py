@@ -14,7 +14,7 @@ from unbraid.data.augment import augmentations
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
 from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.items import as_items
-from unbraid.data.labels.reader import encode_domains
+from unbraid.data.labels.codes import encode_domains
 from unbraid.data.votes.resolved import Votes, resolve_votes
 from unbraid.rovae import diagnostics
 from unbraid.rovae.spec import ROVAESpec, rovae_defaults

@@ -1,57 +1,38 @@
 """How feature columns become standardised numbers and one-hot blocks, and back."""
 
-from __future__ import annotations
-
-import warnings
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, warn
+from unbraid.data.features.extremes import mend, usual_range
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.item_base import Rows, listed
-from unbraid.data.tables.table import header_key
+from unbraid.data.tables.cells import header_key, warn_of_spellings
+from unbraid.data.tables.table import by_header_key
 
 MAX_CATEGORIES = 1000
+_BLOCK_CELLS = 2**21
 
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """A numeric column, with its mean and standard deviation in `fit`.
+    """A numeric column, with its mean, its standard deviation and its usual range in `fit`.
 
     A model learns nothing from a column that was constant (`scale` 0) or empty (`mean` None), so
     whatever it holds later becomes 0 or stays missing.
     """
 
     name: str
-    mean: float | None
-    scale: float
-
-    @classmethod
-    def learn(cls, name: str, values: np.ndarray) -> NumberColumn:
-        seen = values[~np.isnan(values)]
-        if seen.size == 0:
-            return cls(name, None, 0.0)
-        largest = np.abs(seen).max()
-        if seen.max() - seen.min() <= 4 * np.spacing(largest):  # constant but for rounding
-            return cls(name, float(seen[0]), 0.0)
-        seen = seen / largest  # so that squares neither overflow nor vanish
-        return cls(name, float(seen.mean() * largest), float(seen.std() * largest))
-
-    def encode(self, items: FeatureItems, source: str) -> np.ndarray:
-        if self.mean is None:
-            return np.full(len(items), np.nan)
-        values = (items.numbers(source) - self.mean) / (self.scale or np.inf)
-        too_far = np.abs(values) > np.finfo(np.float32).max
-        if too_far.any():
-            raise InputError(
-                f"{items.name}: column {source!r} of item {items.ids[too_far.argmax()]!r} is far beyond "
-                "anything seen in fit. Correct it, or mark it missing."
-            )
-        return values
+    mean: float | None = None
+    scale: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -60,43 +41,6 @@ class TextColumn:
 
     name: str
     categories: tuple[str, ...]
-
-    @classmethod
-    def learn(cls, name: str, texts: np.ndarray, source: str) -> TextColumn | NumberColumn:
-        counts = Counter(texts[texts != ""])
-        spellings: dict[str, list[str]] = {}
-        for text, _ in counts.most_common():
-            spellings.setdefault(text.casefold(), []).append(text)
-        if not spellings:
-            return NumberColumn(name, None, 0.0)
-        if len(spellings) > MAX_CATEGORIES or len(spellings) > max(20, counts.total() / 2):
-            raise InputError(
-                f"{source}: column {name!r} has {len(spellings):,} different texts in {counts.total():,} "
-                f"cells ({listed(list(counts), 2)}), so it looks like free text, dates or ids, not "
-                "categories. Exclude the column, or group its values. "
-                "Free text needs a pretrained text encoder as the backbone."
-            )
-        if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
-            message = (
-                f"{source}: column {name!r} has texts that differ only in letter case, read as one "
-                f"category: {listed(merged, 3)}. Rename them if they differ in meaning."
-            )
-            warnings.warn(message, InputWarning, stacklevel=4)
-        return cls(name, tuple(spellings[key][0] for key in sorted(spellings)))
-
-    def encode(self, items: FeatureItems, source: str) -> np.ndarray:
-        """Each cell's position among the categories, or -1."""
-        texts = items.texts(source)
-        known = {category.casefold(): code for code, category in enumerate(self.categories)}
-        codes = np.array([known.get(text.casefold(), -1) for text in texts], dtype=np.int32)
-        unseen = texts[(codes < 0) & (texts != "")]
-        if unseen.size:
-            message = (
-                f"{items.name}: {unseen.size:,} cell(s) of column {source!r} hold a category that fit did "
-                f"not see ({listed(sorted(set(unseen)), 5)}). They count as missing."
-            )
-            warnings.warn(message, InputWarning, stacklevel=4)
-        return codes
 
 
 class FeatureFormat:
@@ -109,38 +53,39 @@ class FeatureFormat:
         self.text = [column for column in columns if isinstance(column, TextColumn)]
         self._edges = np.cumsum([len(self.numeric), *(len(column.categories) for column in self.text)])
         self.shape = (int(self._edges[-1]),)
+        numbers = np.array([(c.mean, c.scale, c.low, c.high) for c in self.numeric], dtype=float)
+        self._mean, self._scale, self._low, self._high = numbers.reshape(-1, 4).T
 
     @classmethod
-    def learn(cls, items: FeatureItems) -> FeatureFormat:
-        columns = [
-            NumberColumn.learn(name, items.numbers(name))
-            if items.is_numeric(name)
-            else TextColumn.learn(name, items.texts(name), items.name)
-            for name in items.columns
-        ]
-        return cls(columns, items.named)
+    def learn(cls, items: FeatureItems) -> Self:
+        numeric = {c.name: c for c in _learn_numbers(items, list(filter(items.is_numeric, items.columns)))}
+        return cls([numeric.get(name) or _learn_text(items, name) for name in items.columns], items.named)
 
     def rows(self, items: FeatureItems) -> Rows:
         sources = self._match(items)
         numbers = np.empty((len(items), len(self.numeric)), dtype=np.float32)
-        for position, column in enumerate(self.numeric):
-            numbers[:, position] = column.encode(items, sources[column.name])
-        codes = [column.encode(items, sources[column.name]) for column in self.text]
+        names = [None if column.mean is None else sources[column.name] for column in self.numeric]
+        for block, values in _blocks(items, names):
+            values = _mended(items, names[block], values, self._low[block], self._high[block])
+            scale = self._scale[block]
+            numbers[:, block] = (values - self._mean[block]) / np.where(scale > 0, scale, np.inf)
+        if not self.text:
+            return Rows(numbers.shape, numbers.__getitem__)
+        codes = np.column_stack([_codes(items, sources[column.name], column) for column in self.text])
+        sizes = np.diff(self._edges)
+        encoder = OneHotEncoder(categories=list(map(np.arange, sizes)), handle_unknown="ignore")
+        one_hot = encoder.fit_transform(codes)
 
         def read(index: np.ndarray) -> np.ndarray:
-            blocks = [numbers[index]]
-            for column, code in zip(self.text, codes, strict=True):
-                chosen = code[index, None]
-                blocks.append(np.where(chosen < 0, np.nan, chosen == np.arange(len(column.categories))))
-            return np.concatenate(blocks, axis=1, dtype=np.float32)
+            missing = np.repeat(codes[index] < 0, sizes, axis=1)
+            return np.hstack([numbers[index], np.where(missing, np.nan, one_hot[index].toarray())])
 
         return Rows((len(items), *self.shape), read)
 
     def inverse(self, array: np.ndarray) -> np.ndarray | pd.DataFrame:
         """Original units, and the likeliest category of each text column."""
         numbers, *blocks = np.split(array.astype(float), self._edges[:-1], axis=-1)
-        means = [np.nan if column.mean is None else column.mean for column in self.numeric]
-        numbers = numbers * [c.scale for c in self.numeric] + means
+        numbers = numbers * self._scale + self._mean
         if not self.named:
             return numbers
         if array.ndim != 2:
@@ -151,9 +96,9 @@ class FeatureFormat:
             values[column.name] = np.array([*column.categories, None], dtype=object)[codes]
         return pd.DataFrame({column.name: values[column.name] for column in self.columns})
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         columns = [
-            {"name": column.name, "type": "number", "mean": column.mean, "scale": column.scale}
+            asdict(column) | {"type": "number"}
             if isinstance(column, NumberColumn)
             else {"name": column.name, "type": "text", "categories": list(column.categories)}
             for column in self.columns
@@ -161,17 +106,9 @@ class FeatureFormat:
         return {"named": self.named, "columns": columns}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> FeatureFormat:
-        columns: list[NumberColumn | TextColumn] = []
-        for column in saved["columns"]:
-            if column["type"] == "number":
-                mean = None if column["mean"] is None else float(column["mean"])
-                columns.append(NumberColumn(column["name"], mean, float(column["scale"])))
-            elif column["type"] == "text":
-                columns.append(TextColumn(column["name"], tuple(column["categories"])))
-            else:
-                raise ValueError(f"unknown column type {column['type']!r}")
-        return cls(columns, bool(saved["named"]))
+    def from_dict(cls, saved: Mapping) -> Self:
+        readers = {"number": _saved_number, "text": lambda c: TextColumn(c["name"], tuple(c["categories"]))}
+        return cls([readers[column["type"]](column) for column in saved["columns"]], bool(saved["named"]))
 
     def _match(self, items: FeatureItems) -> dict[str, str]:
         """For each fitted column, its name in `items`."""
@@ -184,15 +121,92 @@ class FeatureFormat:
                 )
             return dict(zip(names, items.columns, strict=True))
         present = set(items.all_columns)
-        spare = present.difference(names)
-        sources = {}
-        for name in names:
-            found = [name] if name in present else [c for c in spare if header_key(c) == header_key(name)]
-            if len(found) == 1:
-                sources[name] = found[0]
-        if missing := [name for name in names if name not in sources]:
+        spare = by_header_key(present.difference(names))
+        found = {name: [name] if name in present else spare.get(header_key(name), []) for name in names}
+        if missing := [name for name in names if len(found[name]) != 1]:
             raise InputError(
                 f"{items.name} lacks columns that the model was fitted on: {listed(missing)}. It has "
                 f"{listed(items.all_columns)}. Add or rename them; their cells may be empty."
             )
-        return sources
+        return {name: found[name][0] for name in names}
+
+
+def _saved_number(saved: Mapping) -> NumberColumn:
+    """Format 1 has no range, so a wide one takes its place, which leaves ordinary rows as they were."""
+    mean, scale = saved["mean"], float(saved["scale"])
+    low, high = ((mean or 0) + side * 20 * scale for side in (-1, 1))
+    return NumberColumn(saved["name"], mean, scale, saved.get("low", low), saved.get("high", high))
+
+
+def _blocks(items: FeatureItems, names: Sequence[str | None]) -> Iterator[tuple[slice, np.ndarray]]:
+    """Numeric columns, a few at a time so that a large table is never copied whole. None is all NaN."""
+    width = 1 + _BLOCK_CELLS // len(items)
+    for block in (slice(start, start + width) for start in range(0, len(names), width)):
+        columns = [np.full(len(items), np.nan) if n is None else items.numbers(n) for n in names[block]]
+        yield block, np.array(columns).T
+
+
+def _learn_numbers(items: FeatureItems, names: list[str]) -> Iterator[NumberColumn]:
+    for block, values in _blocks(items, names):
+        with np.errstate(all="ignore"):  # of empty columns
+            low, high = np.array([usual_range(column) for column in values.T]).T
+            unit = np.fmax(np.fmax(abs(low), abs(high)), 1e-300)  # so that squares stay in range
+            scaler = StandardScaler().fit(_mended(items, names[block], values, low, high) / unit)
+            constant = high - low <= 4 * np.spacing(unit)
+        mean, scale = np.where(constant, [low, 0 * low], unit * [scaler.mean_, np.sqrt(scaler.var_)])
+        for name, numbers in zip(names[block], np.transpose([mean, scale, low, high]).tolist(), strict=True):
+            yield NumberColumn(name) if np.isnan(numbers[0]) else NumberColumn(name, *numbers)
+
+
+def _mended(
+    items: FeatureItems, names: Sequence[str | None], values: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    mended, changed = mend(values, low, high)
+    for cells, treatment in (
+        (changed & np.isnan(mended), "looks like a code for a missing value, and counts as missing"),
+        (changed & ~np.isnan(mended), "is extreme, and counts as the nearest usual value"),
+    ):
+        for row, column in np.argwhere(cells)[:1]:
+            others = [names[position] for position in np.flatnonzero(cells.any(axis=0))]
+            warn(
+                f"{items.where(row)}: {values[row, column]:g} in column {names[column]!r} {treatment}.",
+                f"The column's usual values run from {low[column]:g} to {high[column]:g}.",
+                f"There are {cells.sum():,} such cells, in {listed(others)}." if cells.sum() > 1 else "",
+                "Correct or empty such cells. If they are real, take the column's logarithm.",
+            )
+    return mended
+
+
+def _learn_text(items: FeatureItems, name: str) -> TextColumn | NumberColumn:
+    counts = Counter(filter(None, items.texts(name)))
+    spellings: dict[str, list[str]] = {}
+    for text, _ in counts.most_common():
+        spellings.setdefault(text.casefold(), []).append(text)
+    if len(spellings) > min(MAX_CATEGORIES, max(20, counts.total() / 2)):
+        raise InputError(
+            f"{items.name}: column {name!r} has {len(spellings):,} different texts in {counts.total():,} "
+            f"cells ({listed(list(counts), 2)}), so it looks like free text, dates or ids, not "
+            "categories. Exclude the column, or group its values. "
+            "Free text needs a pretrained text encoder as the backbone."
+        )
+    if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
+        warn(
+            f"{items.name}: column {name!r} has texts that differ only in letter case, read as one "
+            f"category: {listed(merged, 3)}. Rename them if they differ in meaning."
+        )
+    categories = tuple(spellings[key][0] for key in sorted(spellings))
+    warn_of_spellings(categories, f"{items.name}, column {name!r}")
+    return TextColumn(name, categories) if categories else NumberColumn(name)
+
+
+def _codes(items: FeatureItems, source: str, column: TextColumn) -> np.ndarray:
+    """Each cell's position among the categories, or -1."""
+    texts = items.texts(source)
+    known = {category.casefold(): code for code, category in enumerate(column.categories)}
+    codes = np.array([known.get(text.casefold(), -1) for text in texts], dtype=np.int32)
+    if (unseen := texts[(codes < 0) & (texts != "")]).size:
+        warn(
+            f"{items.name}: {unseen.size:,} cell(s) of column {source!r} hold a category that fit did "
+            f"not see ({listed(sorted(set(unseen)), 5)}). They count as missing."
+        )
+    return codes

@@ -1,9 +1,6 @@
 """Rows of features as items, and which of their columns hold numbers."""
 
-from __future__ import annotations
-
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +8,7 @@ import pandas as pd
 
 from unbraid.data.errors import InputError
 from unbraid.data.item_base import Items, listed
-from unbraid.data.tables.files import cell_text
-from unbraid.data.tables.numbers import MISSING
+from unbraid.data.tables.cells import MISSING, as_text
 
 _MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories: no treatment, a negative test
 _LIKE_A_NUMBER = r"[<>≤≥~$€£+−-]*\s*[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
@@ -50,14 +46,20 @@ class FeatureItems(Items):
 
     def describe(self) -> str:
         numeric = [column for column in self.columns if self.is_numeric(column)]
-        text = [column for column in self.columns if column not in numeric]
-        unused = [column for column in self.all_columns if column not in self.columns]
+        text, unused = (
+            list(pd.Index(names).difference(left_out, sort=False))
+            for names, left_out in ((self.columns, numeric), (self.all_columns, self.columns))
+        )
         missing = sum(int(np.isnan(self.numbers(column)).sum()) for column in numeric)
         missing += sum(int((self.texts(column) == "").sum()) for column in text)
         lines = [f"{len(self):,} rows from {self.name}, with {missing:,} missing cells.", self._about_ids()]
         groups = {"Numeric features": numeric, "Text features": text, "Not features": unused}
         lines += [f"{title} ({len(names)}): {listed(names, 30)}" for title, names in groups.items() if names]
         return "\n".join(lines)
+
+    def where(self, item: int) -> str:
+        """The place of an item, for messages: `items.csv, line 7 (id 'a')`."""
+        return f"{self._where(self.positions[item])} (id {self.ids[item]!r})"
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
@@ -79,9 +81,9 @@ class FeatureItems(Items):
         """A column as float64, with NaN for missing cells."""
         values = self._all_numbers(column)[self.positions]
         if np.isinf(values).any():
-            row = self.positions[np.isinf(values).argmax()]
+            place = self._where(self.positions[np.isinf(values).argmax()])
             raise InputError(
-                f"{self._where(row)}: column {column!r} is infinite. Give a finite value, or mark it missing."
+                f"{place}: column {column!r} is infinite. Give a finite value, or mark it missing."
             )
         return values
 
@@ -114,11 +116,6 @@ def is_id_header(header: str) -> bool:
     """Whether a header announces ids: `id`, `file name`, `patient_id`, `sampleID` and the like."""
     by_suffix = re.search(r"[ _.-][iI][dD]$|[a-z]I[dD]$|^[iI][dD][ _.-]", header)
     return bool(by_suffix or _ID_HEADERS.fullmatch(header.casefold()))
-
-
-def as_text(value: object) -> str:
-    """A value as stripped text. 3.0 is "3", since pandas turns integers beside a gap into floats."""
-    return unicodedata.normalize("NFC", cell_text(value).strip())
 
 
 def _as_texts(cells: pd.Series) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Decode a set of image files once, into an array on disk that is memory-mapped from then on."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math
@@ -19,7 +17,7 @@ from unbraid.data.errors import InputError
 from unbraid.data.files import Files, cache_dir, replacing
 from unbraid.data.images.decoding import Header, decode, read_header
 
-DECODER_VERSION = 1  # raise it whenever `decode` gives other pixels
+DECODER_VERSION = 2  # raise it whenever `decode` gives other pixels
 T = TypeVar("T")
 Problems = dict[str, str]
 
@@ -100,27 +98,18 @@ class ImageCache:
             return load()
         try:
             shutil.rmtree(folder, ignore_errors=True)
-            self._drop_outdated()
-            self._write(folder, write)
+            for outdated in set(self._folder.parent.glob("*")) - {self._folder}:
+                shutil.rmtree(outdated, ignore_errors=True)
+            with replacing(folder) as draft:
+                draft.mkdir()
+                problems: Problems = {}
+                write(draft, problems)
+                (draft / "problems.json").write_text(json.dumps(problems))
             return load()
         except OSError as error:
+            if folder.is_dir():  # another process wrote the same entry first
+                return load()
             raise InputError(
                 f"Cannot keep decoded images in {cache_dir()}: {error}. "
                 "Set UNBRAID_CACHE to a writable folder with room for them."
             ) from None
-
-    def _drop_outdated(self) -> None:
-        for folder in self._folder.parent.glob("*"):
-            if folder != self._folder:
-                shutil.rmtree(folder, ignore_errors=True)
-
-    def _write(self, folder: Path, write: Callable[[Path, Problems], None]) -> None:
-        problems: Problems = {}
-        try:
-            with replacing(folder) as draft:
-                draft.mkdir()
-                write(draft, problems)
-                (draft / "problems.json").write_text(json.dumps(problems))
-        except OSError:
-            if not folder.is_dir():  # otherwise another process wrote the same entry first
-                raise

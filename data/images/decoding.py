@@ -1,7 +1,5 @@
 """One image file in, pixels of a given shape out. The result depends on that file alone."""
 
-from __future__ import annotations
-
 import io
 import sys
 import warnings
@@ -15,20 +13,8 @@ from PIL.TiffImagePlugin import TiffImageFile
 from unbraid.data.images.items import MAX_16_BIT, ROUNDING
 
 MAX_PIXELS = 150_000_000
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".pgm",
-    ".ppm",
-    ".pbm",
-    ".gif",
-    ".webp",
-)
+SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+SUFFIXES += (".pgm", ".ppm", ".pbm")
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "GIF", "WEBP")
 _LUMA = (0.299, 0.587, 0.114)  # as Pillow uses for 8-bit images
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -67,13 +53,15 @@ def decode(content: bytes, shape: tuple[int, int, int]) -> tuple[np.ndarray, int
             pixels = np.asarray(flat.resize((width, height), Image.Resampling.BILINEAR))
             return np.atleast_3d(pixels).transpose(2, 0, 1), 0
         deep = _deep_grey(image) if len(image.getbands()) == 1 else _deep_colour(image, content)
+        clear = (image.info.get("transparency", -1) == deep.T).all(axis=-1).T  # one colour may be transparent
+    peak, deep = deep.max(where=~clear, initial=0), np.where(clear, np.float32(MAX_16_BIT), deep)
     planes = [
         np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
         for plane in deep
     ]
     if len(planes) > channels:
         planes = [np.tensordot(_LUMA, planes, axes=1)]
-    return np.broadcast_to(np.rint(planes).astype(np.uint16), shape), int(deep.max())
+    return np.broadcast_to(np.rint(planes).astype(np.uint16), shape), int(peak)
 
 
 def _open(content: bytes) -> Image.Image:
@@ -108,7 +96,14 @@ def _raw_mode(image: Image.Image) -> str:
 def _bits(image: Image.Image) -> int:
     if image.mode == "F":
         return 32
-    return 16 if image.mode.startswith("I") or _raw_mode(image).endswith((";16B", ";16L", ";16N")) else 8
+    deep = image.mode.startswith("I") or _raw_mode(image).endswith((";16B", ";16L", ";16N"))
+    return 16 if deep or _ppm_top(image) > 255 else 8
+
+
+def _ppm_top(image: Image.Image) -> int:
+    """The value that a colour PPM file declares as white. It may be 0 for 255, and is 0 for other files."""
+    arguments = image.tile[0][3] if (image.format, image.mode) == ("PPM", "RGB") else ""  # type: ignore[attr-defined]
+    return arguments[1] if isinstance(arguments, tuple) else 0
 
 
 def _is_grey(image: Image.Image) -> bool:
@@ -136,6 +131,10 @@ def _deep_colour(image: Image.Image, content: bytes) -> np.ndarray:
 
     Decoding again with the byte order swapped gives the low byte.
     """
+    if top := _ppm_top(image):  # its numbers are those of a grey file of three times the width
+        header = b"P%d %d %d %d\n" % (int(content[1:2]) - 1, 3 * image.width, image.height, top)
+        grey = _deep_grey(_open(header + content[image.tile[0][2] :]))  # type: ignore[attr-defined]
+        return grey.reshape(image.height, image.width, 3).transpose(2, 0, 1)
     mode = _raw_mode(image)
     if mode == "LA;16B":
         both = _load_as(content, "RGBA")

@@ -1,13 +1,10 @@
 """The images of a folder or zip as items."""
 
-from __future__ import annotations
-
-import warnings
 from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import Files
 from unbraid.data.images.cache import Entry, ImageCache
 from unbraid.data.images.decoding import SUFFIXES
@@ -35,7 +32,9 @@ class ImageFiles(ImageItems):
     ) -> None:
         wanted = _checked_size(size)
         if channels not in (None, 1, 3):
-            raise InputError(f"channels is {channels!r}. Give 1 for grey or 3 for colour.")
+            raise InputError(
+                Argument("channels", channels), "cannot be used. Give 1 for grey or 3 for colour."
+            )
         with Files(path) as files:
             self._path, self._root = files.path, files.root
             self._names = _image_names(files)
@@ -54,10 +53,7 @@ class ImageFiles(ImageItems):
         if self.skipped:
             self.positions = np.flatnonzero([name not in self.skipped for name in self._names])
             self.ids = [self._names[position] for position in self.positions]
-            message = (
-                f"{self.name}: skipped {len(self.skipped):,} unreadable: {listed(list(self.skipped), 5)}."
-            )
-            warnings.warn(message, InputWarning, stacklevel=3)
+            warn(f"{self.name}: skipped {len(self.skipped):,} unreadable: {listed(list(self.skipped), 5)}.")
 
     @property
     def paths(self) -> list[str]:
@@ -74,7 +70,7 @@ class ImageFiles(ImageItems):
         if (sizes != self.shape[1:]).any():
             ordered = [f"{height}x{width}" for height, width in sorted(sizes.tolist(), key=np.prod)]
             origin = f"{len(sizes):,} sizes, {ordered[0]} to {ordered[-1]}" if ordered[1:] else ordered[0]
-            lines.append(f"Scaled from {origin}. The option size chooses another size.")
+            lines.append(f"Scaled from {origin}.")
         if white := self.learn_format().white:
             lines.append(f"16-bit files hold {white.bit_length()}-bit values: {white} is white.")
         if self.skipped:
@@ -130,10 +126,9 @@ class ImageFiles(ImageItems):
         if problems and not (skip_unreadable and some_left):
             name, *others = sorted(problems)
             also = f" Also unreadable: {listed(others, 3)}." if others else ""
-            option = ", or pass skip_unreadable=True" if some_left else ""
-            raise InputError(
-                f"{self._root / name} cannot be read: {problems[name]}.{also} Replace or remove it{option}."
-            )
+            option = naming("Or give {skip_unreadable=True}.") if some_left else ""
+            place = self._root / name
+            raise InputError(f"{place} cannot be read: {problems[name]}.{also} Replace or remove it.", option)
 
 
 def _image_names(files: Files) -> list[str]:
@@ -145,11 +140,10 @@ def _image_names(files: Files) -> list[str]:
             "Give a folder of images, or the table or array file itself."
         )
     if unsupported := [name for name in files.names if name.lower().endswith(_UNSUPPORTED)]:
-        message = (
+        warn(
             f"{files.path}: left out {len(unsupported):,} image(s) in a format that is not read "
             f"({listed(unsupported, 3)}). Convert them to PNG."
         )
-        warnings.warn(message, InputWarning, stacklevel=4)
     return names
 
 
@@ -158,7 +152,9 @@ def _checked_size(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
         return None
     sides = np.repeat(size, 2) if np.ndim(size) == 0 else np.asarray(size)
     if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1 or sides.max() > MAX_SIDE:
-        raise InputError(f"size is {size!r}. Give a side, or (height, width), from 1 to {MAX_SIDE} pixels.")
+        raise InputError(
+            Argument("size", size), f"must be a side, or height and width, from 1 to {MAX_SIDE}."
+        )
     return int(sides[0]), int(sides[1])
 
 

@@ -1,16 +1,13 @@
 """Images as items, and how their pixels become floats in [0, 1]."""
 
-from __future__ import annotations
-
-import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.item_base import Items, Rows
 
 LAYOUTS = ("NHW", "NCHW", "NHWC")
@@ -36,13 +33,13 @@ class ImageFormat:
             return array[..., 0, :, :].copy()
         return (np.moveaxis(array, -3, -1) if self.layout == "NHWC" else array).copy()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         channels, height, width = self.shape
         size = {"channels": channels, "height": height, "width": width}
         return {**size, "layout": self.layout, "white": self.white, "resize": "stretch-bilinear"}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> ImageFormat:
+    def from_dict(cls, saved: Mapping) -> Self:
         if saved["layout"] not in LAYOUTS or saved["resize"] != "stretch-bilinear":
             raise ValueError("unknown image layout or resizing")
         shape = (int(saved["channels"]), int(saved["height"]), int(saved["width"]))
@@ -83,11 +80,10 @@ class ImageArray(ImageItems):
     def learn_format(self) -> ImageFormat:
         dtype, peak = self._pixels.dtype, self._peak()
         if dtype.kind in "iu" and peak == 1:
-            message = (
+            warn(
                 f"{self.name} holds only the integers 0 and 1, which are read as nearly black (1 of 255). "
-                "If 1 means white, pass X.astype(bool)."
+                "If 1 means white, give booleans: X.astype(bool)."
             )
-            warnings.warn(message, InputWarning, stacklevel=3)
         deep = dtype.kind in "iu" and dtype.itemsize > 1
         return ImageFormat(self.shape, self.layout, white_level(peak) if deep else None)
 
@@ -129,14 +125,12 @@ def fitted_white(fitted: ImageFormat, peak: int, name: str) -> int:
     """The white level for deep images whose brightest value is `peak`; warns where it suits them badly."""
     white = fitted.white or MAX_16_BIT
     if peak > white:
-        message = f"{name} has pixel values up to {peak}, but white was {white} in fit. They are clipped."
-        warnings.warn(message, InputWarning, stacklevel=4)
+        warn(f"{name} has pixel values up to {peak}, but white was {white} in fit. They are clipped.")
     elif fitted.white is None and peak < 2**14:
-        message = (
+        warn(
             f"{name} has 16-bit images, but fit saw none, so white is taken as {white}. "
             f"Their brightest value is {peak}, which looks dark. Save them as the images of fit were saved."
         )
-        warnings.warn(message, InputWarning, stacklevel=4)
     return white
 
 
@@ -149,13 +143,17 @@ def to_unit_range(pixels: np.ndarray, white: int | np.ndarray) -> np.ndarray:
 def _choose_layout(shape: tuple[int, ...], layout: str | None, name: str) -> str:
     if layout is not None:
         if layout not in LAYOUTS or len(layout) != len(shape):
-            raise InputError(f"layout={layout!r} does not fit {name} of shape {shape}. Use one of {LAYOUTS}.")
+            raise InputError(
+                Argument("layout", layout), f"does not fit the shape {shape}. Use one of {LAYOUTS}."
+            )
         return layout
     if len(shape) == 3:
         if shape[2] in (3, 4) and shape[1] > 4:
             raise InputError(
-                f"{name} has shape {shape}, which looks like one colour image. If so, pass X[None]. "
-                "If these are narrow grey images, pass unbraid.data.as_items(X, layout='NHW')."
+                f"{name} has shape {shape}, which looks like one colour image. If so, add a first axis, "
+                "as X[None] does. If these are narrow grey images, give",
+                Argument("layout", "NHW", "unbraid.data.as_items(X, layout='NHW')"),
+                "to say so.",
             )
         return "NHW"
     for usual in ((1, 3), (1, 2, 3, 4)):
@@ -163,8 +161,9 @@ def _choose_layout(shape: tuple[int, ...], layout: str | None, name: str) -> str
         if first != last:
             return "NCHW" if first else "NHWC"
     raise InputError(
-        f"{name} has shape {shape}, so its channels could be the second axis or the last. "
-        "Pass unbraid.data.as_items(X, layout='NCHW') or layout='NHWC'."
+        f"{name} has shape {shape}, so its channels could be the second axis (NCHW) or the last (NHWC). Give",
+        Argument("layout", "NCHW", "unbraid.data.as_items(X, layout='NCHW')"),
+        "or the other.",
     )
 
 

@@ -1,22 +1,55 @@
 """Labels and domains as integer codes, with the user's own values as the vocabulary."""
 
 import contextlib
-from collections.abc import Mapping, Set
-from typing import Any
+import re
+from collections.abc import Collection, Hashable, Mapping, Set
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import cell_text, several, warn_of_spellings
+
+Values: TypeAlias = Collection
+"""One value for each item: a list, an array, a tensor or a Series."""
+Words: TypeAlias = Hashable | Collection[Hashable]
+
+NO_DOMAIN = frozenset({"", "n/a", "#n/a", "<na>", "nan", "null", "?"})  # NA may be North America
+_NO_LABEL = NO_DOMAIN | {"na", "n.a.", "unlabelled", "unlabeled"}  # None and - may be classes
+_PERHAPS_NO_LABEL = re.compile(
+    r"(?i)(?:un|not[\W_]?)(?:known|label+ed|assigned|annotated|classified|determined|identified|specified)"
+    r"|no[\W_]?(?:label|class|data)|missing|unk|tbd|todo|pending|n\.d\.|-9+"
+)
 
 
-def encode_labels(y: Any, n: int, *, name: str = "y") -> tuple[np.ndarray, list[Any]]:
+def no_label_words(unlabelled: Words) -> frozenset[str]:
+    """The usual words for no label and the user's, in lower case. An empty list leaves only empty text."""
+    words = {cell_text(word).casefold() for word in several(unlabelled)}
+    return frozenset({""}) if unlabelled is not None and not words else _NO_LABEL | words
+
+
+def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = None) -> tuple[np.ndarray, list]:
     """Codes, with -1 for an unlabelled row, and the label that each code stands for.
 
-    None, NaN and empty text are unlabelled. So is -1 among whole numbers, as in scikit-learn, unless the
-    labels are exactly -1 and 1.
+    None, NaN, empty text and words such as "N/A" and "unlabelled" are unlabelled. So is -1 among whole
+    numbers, as in scikit-learn, unless the labels are exactly -1 and 1.
+
+    Args:
+        unlabelled: A further value that means no label, or several. With `[]`, every word is a class.
     """
     codes, values = factorize_values(y, n, name)
+    words = no_label_words(unlabelled)
+    dropped = [value for value in values if cell_text(value).casefold() in words]
+    codes, values = _recode(codes, values, [value for value in values if value not in dropped])
+    if dropped and unlabelled is None:
+        advice = naming("To keep it as a class, give {unlabelled=[]}.")
+        warn(f"{name}: {listed(dropped)} counts as no label.", advice)
+    for value in (v for v in values if len(words) > 1 and _PERHAPS_NO_LABEL.fullmatch(cell_text(v))):
+        advice = naming("If it means no label, give {unlabelled=}.", unlabelled=value)
+        warn(f"{value!r} was read as a class.", advice)
+    _check_categories(y, values, n, "classes")
     whole = all(isinstance(value, int | float) and value % 1 == 0 for value in values)
     among_text = all(isinstance(value, str) or value == -1 for value in values)  # scikit-learn's mixed form
     if -1 in values and (whole or among_text) and set(values) != {-1, 1}:
@@ -24,7 +57,7 @@ def encode_labels(y: Any, n: int, *, name: str = "y") -> tuple[np.ndarray, list[
     return codes, values
 
 
-def encode_domains(domains: Any, n: int) -> tuple[np.ndarray, list[Any]]:
+def encode_domains(domains: Values, n: int) -> tuple[np.ndarray, list]:
     """Codes, and the domain that each stands for. Every row needs a domain, and -1 is one like any other."""
     codes, values = factorize_values(domains, n, "domains")
     missing = np.flatnonzero(codes < 0)
@@ -33,16 +66,38 @@ def encode_domains(domains: Any, n: int) -> tuple[np.ndarray, list[Any]]:
             f"domains, row {missing[0]}: the domain is missing ({len(missing):,} of {n:,} rows have none). "
             "Unlabelled rows need a domain too: fill it in, or leave the row out."
         )
+    _check_categories(domains, values, n, "domains")
     return codes, values
 
 
-def factorize_values(values: Any, n: int, name: str) -> tuple[np.ndarray, list[Any]]:
-    """Codes, with -1 for None, NaN and empty text, and the distinct values, sorted where they can be."""
+def _check_categories(given: Values, values: list, n: int, kind: str) -> None:
+    """Refuse measurements, each of which would become a category, unless the dtype says so."""
+    texts = [cell_text(value) for value in values]
+    names = [value for value in values if isinstance(value, str)]
+    warn_of_spellings(names, f"The {kind}", match_case=all(len(name) < 3 for name in names))  # as genotypes
+    numbers = [text for text in texts if re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", text)]
+    whole = all(text.lstrip("-+").isdecimal() for text in numbers)
+    most = max(20, n / 2) if whole else min(20, max(5, n / 2))
+    if len(numbers) > most and not isinstance(getattr(given, "dtype", None), pd.CategoricalDtype):
+        raise InputError(
+            f"The {kind} are {len(numbers):,} different numbers in {n:,} rows ({listed(values, 3)}), so "
+            "they look like measurements. Group them first, as pandas.qcut(values, 3) does. If each is a "
+            "category, give them the pandas dtype 'category', or in a file put a letter before each."
+        )
+
+
+def is_ordered(values: Values) -> bool:
+    """Whether these are an ordered pandas category."""
+    return bool(getattr(getattr(values, "dtype", None), "ordered", False))
+
+
+def factorize_values(values: Values, n: int, name: str) -> tuple[np.ndarray, list]:
+    """Codes, with -1 for None, NaN and empty text, and the distinct values in order, if they have one."""
     column = _column(values, name)
     if len(column) != n:
         raise InputError(f"{name} has {len(column):,} values for {n:,} items. Give one for each item.")
     try:
-        codes, distinct = pd.factorize(column)
+        codes, distinct = pd.factorize(column, sort=is_ordered(column))
     except TypeError:
         raise InputError(
             f"{name} must hold one hashable value for each item, such as a number or text."
@@ -50,17 +105,18 @@ def factorize_values(values: Any, n: int, name: str) -> tuple[np.ndarray, list[A
     found = [
         value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in distinct
     ]
-    return _recode(codes, found, [value for value in found if not isinstance(value, str) or value.strip()])
-
-
-def _recode(codes: np.ndarray, values: list[Any], kept: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    kept = [value for value in found if not isinstance(value, str) or value.strip()]
     with contextlib.suppress(TypeError):
-        kept = sorted(kept)
+        kept = kept if is_ordered(column) else sorted(kept)
+    return _recode(codes, found, kept)
+
+
+def _recode(codes: np.ndarray, values: list, kept: list) -> tuple[np.ndarray, list]:
     position = {value: code for code, value in enumerate(kept)}
     return np.array([*(position.get(value, -1) for value in values), -1], dtype=np.int64)[codes], kept
 
 
-def _column(values: Any, name: str) -> pd.Series:
+def _column(values: Values, name: str) -> pd.Series:
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
@@ -77,7 +133,5 @@ def _column(values: Any, name: str) -> pd.Series:
         )
     column = pd.Series(array.ravel(), dtype=None if array.dtype.kind in "biumM" else object)
     return (
-        column.astype(object).mask(np.ma.getmaskarray(values).ravel())
-        if np.ma.isMaskedArray(values)
-        else column
+        column.astype(object).mask(np.ma.getmaskarray(values).ravel()) if np.ma.is_masked(values) else column
     )

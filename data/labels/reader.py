@@ -2,25 +2,23 @@
 
 import os
 import re
-import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.ids import IMAGE_EXTENSION, match_ids
-from unbraid.data.labels.codes import encode_domains, encode_labels
-from unbraid.data.tables.spellings import warn_of_spellings
-from unbraid.data.tables.table import UNNAMED, Table, TableSource, header_key, read_table
+from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
+from unbraid.data.tables.cells import as_text, header_key
+from unbraid.data.tables.table import UNNAMED, Column, Dialect, Table, TableSource, read_table
 
-__all__ = ["Labels", "encode_domains", "encode_labels", "read_labels"]
+Choice = Column | Literal[False] | None
 
 # For each role, the plainest headers first.
 _HEADERS = {
@@ -31,8 +29,6 @@ _HEADERS = {
         "(hospital|site|cent(er|re)|scanner|clinic|institution)(_?(name|id))?",
     ),
 }
-_NO_DOMAIN = frozenset({"", "n/a", "#n/a", "<na>", "nan", "null", "?"})  # NA may be North America
-_NO_LABEL = _NO_DOMAIN | {"na", "n.a.", "unlabelled", "unlabeled"}  # None and - may be classes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,17 +74,19 @@ class Labels:
         name, items = self.table.name, [str(item) for item in item_ids]
         if self.by_position and items != self.ids:
             raise InputError(
-                f"{name} has no id column, and its {len(self):,} rows are not the {len(items):,} items "
-                f"in order. Give id= as one of {self.table.listing()}."
+                f"{name} has no id column, and its {len(self):,} rows are not the {len(items):,} items",
+                naming("in order. Give {id=} as one of"),
+                f"{self.table.listing()}.",
             )
         positions = match_ids(self.ids, items, where=self.table.where, skip_unknown=skip_unknown)
         known = np.flatnonzero(positions >= 0)
         if len(known) < len(self):
             example = f"{self.ids[np.argmin(positions)]!r} ({self.table.where(int(np.argmin(positions)))})"
             if not len(known):
-                raise InputError(f"No id fits an item: {example} is not like {items[:3]}. Check id=.")
-            message = f"Left out {len(self) - len(known):,} row(s) with an unknown id, such as {example}."
-            warnings.warn(message, InputWarning, stacklevel=2)
+                raise InputError(
+                    f"No id fits an item: {example} is not like {items[:3]}.", naming("Check {id=}.")
+                )
+            warn(f"Left out {len(self) - len(known):,} row(s) with an unknown id, such as {example}.")
         _first_rows(self, known, positions[known])
         rows = np.full(len(items), -1)
         rows[positions[known]] = known
@@ -96,7 +94,7 @@ class Labels:
             absent = f"{name} has no row for {(rows < 0).sum():,} item(s), such as {items[np.argmin(rows)]!r}"
             if self.domains is not None:
                 raise InputError(f"{absent}. Every item needs a domain: add rows with an empty label.")
-            warnings.warn(f"{absent}. They count as unlabelled.", InputWarning, stacklevel=2)
+            warn(f"{absent}. They count as unlabelled.")
         y = self.y[rows]
         y[rows < 0] = None
         return y, None if self.domains is None else self.domains[rows]
@@ -105,11 +103,14 @@ class Labels:
 def read_labels(
     source: TableSource,
     *,
-    id: str | int | Literal[False] | None = None,
-    label: str | int | None = None,
-    domain: str | int | Literal[False] | None = None,
+    id: Choice = None,
+    label: Column | None = None,
+    domain: Choice = None,
+    unlabelled: Words = None,
     match_case: bool | None = None,
-    **table_options: Any,
+    header: bool | None = None,
+    skip_bad: bool = False,
+    **table_options: Unpack[Dialect],
 ) -> Labels:
     """Read classes and domains from a table, or from `domain/class/image` or `class/image` folders.
 
@@ -119,13 +120,19 @@ def read_labels(
         source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip.
         id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
             In a tree, a level of folders from 0. `id=False` goes by row order; `domain=False` reads none.
+        unlabelled: A further word that means no label, or several. With `[]`, every word is a class.
         match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
-        table_options: Passed to `read_table`.
+        header: Whether the first row names the columns, where columns given by position leave doubt.
+        skip_bad, table_options: Passed to `read_table`.
     """
     tree = _tree_table(source, label, domain)
     if tree is None:
-        table = read_table(source, **table_options)
-        roles = _roles(table, {"id": id, "label": label, "domain": domain}, isinstance(source, pd.DataFrame))
+        given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
+        table = read_table(source, header=False, skip_bad=skip_bad, **table_options)
+        if header or (header is None and (table.has_header or _first_row_is_header(table, given))):
+            table = table.with_header()
+        roles = _roles(table, given, isinstance(source, pd.DataFrame))
+        table = table.without_na_rows([*roles.values()]) if "id" in roles else table
     else:
         table, roles = tree, {role: role for role in tree.frame.columns}
     if not len(table):
@@ -143,13 +150,16 @@ def read_labels(
     else:
         ids = [str(row) for row in range(len(table))]
         notes.append("There is no id column: the rows go with the items in order.")
-    values = _values(table, roles["label"], _NO_LABEL, match_case, notes)
-    codes, classes = encode_labels([-1 if value == "-1" else value for value in values], len(table))
+    values = _values(table, roles["label"], no_label_words(unlabelled), match_case, notes)
+    codes, classes = encode_labels(
+        [-1 if v == "-1" else v for v in values], len(table), unlabelled=unlabelled
+    )
     y, domains = np.array([*classes, None], dtype=object)[codes], None
     if "domain" in roles:
-        domains = _values(table, roles["domain"], _NO_DOMAIN, match_case, notes)
+        domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
         for row in np.flatnonzero(pd.isna(domains))[:1]:
             raise InputError(f"{table.where(row)}: the domain is missing. Unlabelled rows need one too.")
+        encode_domains(domains, len(table))  # refuses measurements
 
     by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
     labels = Labels(ids, y, domains, [] if tree else list(roles.values()), table, by_position, tuple(notes))
@@ -166,7 +176,25 @@ def read_labels(
     )
 
 
-def _roles(table: Table, given: dict[str, Any], indexed: bool) -> dict[str, str]:
+def _first_row_is_header(table: Table, given: dict[str, Choice]) -> bool:
+    """Only columns that are all named by position leave room for doubt."""
+    label = given["label"]
+    if label is None or any(
+        isinstance(name, str) and not name.strip().isdecimal() for name in given.values()
+    ):
+        return True
+    first, classes = table.grid[0], table.cells(table.column(label))
+    patterns = "|".join(pattern for tiers in _HEADERS.values() for pattern in tiers)
+    if any(re.fullmatch(patterns, header_key(cell)) for cell in first if len(cell) > 1):
+        return True
+    header = classes[0] not in classes[1:] or list(first) == list(table.labels)
+    meaning = "the header" if header else "an item, since its class comes again"
+    remedy = naming("Give {header=True} or {header=False} to say which it is.")
+    warn(f"{table.where(0)}: {list(first[:4])} was taken as {meaning}.", remedy)
+    return header
+
+
+def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, str]:
     roles = {
         role: table.column(name) for role, name in given.items() if name is not None and name is not False
     }
@@ -181,20 +209,26 @@ def _roles(table: Table, given: dict[str, Any], indexed: bool) -> dict[str, str]
             from_index = first not in table.positions
             found = [first] if from_index or first.startswith(UNNAMED) else []
         if len(found) > 1:
-            raise InputError(f"{table.name}: any of {found} could be the {role}. Choose one with {role}=.")
+            raise InputError(
+                f"{table.name}: any of {found} could be the {role}.", naming(f"Choose one with {{{role}=}}.")
+            )
         if found:
             roles[role] = found[0]
     if "label" not in roles:
         raise InputError(
-            f"{table.name}: it is unclear which of {table.listing()} holds the class. Give label=."
+            f"{table.name}: it is unclear which of {table.listing()} holds the class.",
+            naming("Give {label=}."),
         )
     if "id" not in roles and given["id"] is None:
-        for name, cells in table.frame.drop(columns=list(roles.values())).items():
-            measured = cells.str.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?").any()
-            if cells.is_unique and not measured and not (indexed and cells.str.fullmatch(r"-?\d+").all()):
-                raise InputError(
-                    f"{table.name}: {name!r} may hold ids. Give id={name!r}, or id=False for row order."
-                )
+        for name in (name for name in table.labels if name not in roles.values()):
+            cells = table.cells(name)
+            if any(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", cell) for cell in cells) or len(set(cells)) < len(
+                cells
+            ):
+                continue
+            if not (indexed and all(re.fullmatch(r"-?\d+", cell) for cell in cells)):
+                remedy = naming("Give {id=}, or {id=False} for row order.", id=name)
+                raise InputError(f"{table.name}: {name!r} may hold ids.", remedy)
     return roles
 
 
@@ -204,9 +238,9 @@ def _values(
     """A column with None for missing cells, one spelling for each name, and integers if all are."""
     counts = Counter(table.frame[column])
     spellings: dict[str, str] = {}
-    meaning: dict[str, Any] = {}
+    meaning: dict[str, str | int | None] = {}
     for cell, _ in counts.most_common():
-        text = " ".join(unicodedata.normalize("NFC", cell).split())
+        text = " ".join(as_text(cell).split())
         if text.casefold() in missing:
             meaning[cell] = None
             notes += [f"{cell!r} in {column!r} counts as empty."] if cell else []
@@ -215,12 +249,14 @@ def _values(
         if usual != text and match_case is None:
             where = f"{table.where(list(table.frame[column]).index(cell))}: {text!r}"
             if len(text) <= 2:  # letters and genotypes do differ by case
-                raise InputError(f"{where} may or may not be {usual!r}. Give match_case=True or False.")
-            notes.append(f"{where} is read as {usual!r}; match_case=True keeps them apart.")
-            warnings.warn(notes[-1], InputWarning, stacklevel=3)
-    warn_of_spellings(spellings.values(), f"{table.name}, column {column!r}", bool(match_case))
+                raise InputError(
+                    f"{where} may or may not be {usual!r}.",
+                    naming("Give {match_case=True} or {match_case=False}."),
+                )
+            notes.append(f"{where} is read as {usual!r}.")
+            warn(notes[-1], naming("{match_case=True} keeps them apart."))
     if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", text) for text in spellings.values()):
-        meaning = {cell: text and int(re.split("[.,]", text)[0]) for cell, text in meaning.items()}
+        meaning = {cell: text and int(re.split("[.,]", str(text))[0]) for cell, text in meaning.items()}
     return np.array([meaning[cell] for cell in table.frame[column]], dtype=object)
 
 
@@ -238,7 +274,7 @@ def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarr
     return first
 
 
-def _tree_table(source: TableSource, label: Any, domain: Any) -> Table | None:
+def _tree_table(source: TableSource, label: Choice, domain: Choice) -> Table | None:
     """The images under a folder or zip as a table of id, label and domain; None for any other source."""
     if not isinstance(source, str | os.PathLike):
         return None
@@ -264,7 +300,10 @@ def _tree_table(source: TableSource, label: Any, domain: Any) -> Table | None:
     if label is None:
         wrappers = next((i for i in range(depth) if len({parts[i] for parts in folders}) > 1), depth - 1)
         if depth - wrappers > 2 or (domain is not None and domain is not False):
-            raise InputError(f"{path} has paths like {names[0]!r}. Give label= and domain= as levels from 0.")
+            raise InputError(
+                f"{path} has paths like {names[0]!r}.",
+                naming("Give {label=} and {domain=} as levels from 0."),
+            )
         label, domain = depth - 1, depth - 2 if depth - wrappers == 2 and domain is None else None
     levels = {
         role: at for role, at in (("label", label), ("domain", domain)) if at is not None and at is not False
@@ -272,7 +311,8 @@ def _tree_table(source: TableSource, label: Any, domain: Any) -> Table | None:
     valid = {str(level) for level in levels.values()} & {str(level) for level in range(depth)}
     if len(valid) < len(levels):
         raise InputError(
-            f"In a tree, label= and domain= are different folder levels, here from 0 to {depth - 1}."
+            naming("In a tree, {label=} and {domain=} are different folder levels,"),
+            f"from 0 to {depth - 1}.",
         )
     columns = {"id": names} | {role: [parts[int(at)] for parts in folders] for role, at in levels.items()}
     example = " and ".join(f"the {role} {columns[role][0]!r}" for role in levels)

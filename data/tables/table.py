@@ -2,35 +2,37 @@
 
 import os
 import re
-import unicodedata
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.files import read_bytes
 from unbraid.data.ids import near_matches
-from unbraid.data.tables.files import cell_text, decode, json_array, json_records, read_bytes, workbook_rows
-from unbraid.data.tables.numbers import ends_with_totals, parse_numbers
-from unbraid.data.tables.text import Grid, split_rows, split_text
-
-__all__ = ["Table", "TableSource", "header_key", "parse_numbers", "read_table"]
+from unbraid.data.tables.cells import NUMBER, cell_text, header_key, read_numbers
+from unbraid.data.tables.grid import Faults, Grid, to_grid
+from unbraid.data.tables.text import decode, json_records, split_text
 
 UNNAMED = "Unnamed: "
 """Begins the label of a column that has no header, as in pandas."""
 
-FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
-"""Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
+Column: TypeAlias = str | int
+"""A header, or a position from 0."""
 
 
-def header_key(text: str) -> str:
-    """A header or keyword without its letter case, and with one `_` for any spaces, hyphens or dots."""
-    return re.sub(r"[\s_.\-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+class Dialect(TypedDict, total=False):
+    """The options that every reader passes on to `read_table`."""
+
+    separator: str | None
+    encoding: str | None
+    sheet: str | None
+    skip_lines: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,17 +64,42 @@ class Table:
         """The place of a row, for messages: `votes.csv, line 7`."""
         return f"{self.name}, {self.unit} {self.lines[row]}"
 
-    def column(self, name_or_position: str | int) -> str:
+    @cached_property
+    def grid(self) -> np.ndarray:
+        """All cells as one array, which is far quicker to index than `frame`."""
+        return self.frame.to_numpy(dtype=object)
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        """The label of each column, with its position in `grid`."""
+        return {label: position for position, label in enumerate(self.frame.columns)}
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The decimal mark that the first rows show beyond doubt, if they show only one."""
+        cells = set(self.grid[: 2 + 10_000 // len(self.labels)].ravel())
+        point, comma = (set(filter(NUMBER[mark].fullmatch, cells)) for mark in ".,")
+        return "." if point > comma else "," if comma > point else None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        return by_header_key(self.labels)
+
+    def cells(self, label: str) -> np.ndarray:
+        """The column with this label."""
+        return self.grid[:, self.labels[label]]
+
+    def column(self, name_or_position: Column) -> str:
         """The label in `frame` of the column with this header, or at this position from 0."""
-        labels, wanted = list(self.frame.columns), name_or_position
+        wanted = name_or_position
         if isinstance(wanted, str):
-            found = [wanted] if wanted in labels else self.find([header_key(wanted)])
+            found = [wanted] if wanted in self.labels else self._by_key.get(header_key(wanted), [])
             if len(found) == 1:
                 return found[0]
             if found:
                 raise InputError(f"{self.name}: {wanted!r} could be any of {found}. Spell it exactly.")
             if not wanted.strip().isdecimal():
-                hint = near_matches(wanted, labels) or f" Its columns are {self.listing()}."
+                hint = near_matches(wanted, self.labels) or f" Its columns are {self.listing()}."
                 raise InputError(f"{self.name} has no column {wanted!r}.{hint}")
             wanted = int(wanted)
         if isinstance(wanted, bool) or not isinstance(wanted, int | np.integer):
@@ -85,10 +112,6 @@ class Table:
             )
         return label
 
-    def find(self, keys: Collection[str]) -> list[str]:
-        """The labels whose `header_key` is among `keys`."""
-        return [label for label in self.frame.columns if header_key(label) in keys]
-
     def listing(self) -> str:
         """The first labels, for messages."""
         labels = [repr(label[:40]) for label in self.frame.columns[:12]]
@@ -98,23 +121,40 @@ class Table:
         """The table with only these rows."""
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), lines=self.lines[rows])
 
+    def without_na_rows(self, labels: Sequence[str]) -> "Table":
+        """The table without the rows that R writes for nothing: `NA` in each of these columns."""
+        rows = np.arange(len(self))
+        for label in labels:
+            rows = rows[self.cells(label)[rows] == "NA"]
+        if not len(rows) or len(labels) < 2:
+            return self
+        notes = (*self.notes, f"Passed over {len(rows):,} row(s) that hold nothing but NA.")
+        return replace(self.take(np.delete(np.arange(len(self)), rows)), notes=notes)
+
     def with_header(self) -> "Table":
         """The table with its first row as the header, unless it has one already."""
         if self.has_header:
             return self
-        names = {old: cell or f"{UNNAMED}{old}" for old, cell in self.frame.iloc[0].items()}
+        names = {old: cell or f"{UNNAMED}{old}" for old, cell in zip(self.labels, self.grid[0], strict=True)}
         _check_distinct(names.values(), self.where(0))
-        again = np.arange(len(self))  # files that were joined repeat their header
-        for label, cell in self.frame.iloc[0].items():
-            again = again[self.frame[label].to_numpy()[again] == cell]
+        again = np.flatnonzero(self.grid[:, -1] == self.grid[0, -1])  # files that were joined repeat it
+        again = again[(self.grid[again] == self.grid[0]).all(axis=1)]
         if len(again) == 1 or len(names) == 1:
             body, notes = self.take(slice(1, None)), self.notes
         else:
             body = self.take(np.delete(np.arange(len(self)), again))
             notes = (*self.notes, f"Passed over {len(again) - 1:,} repeats of the header.")
         body.frame.columns = pd.Index(list(names.values()), dtype=object)
-        positions = tuple(names.get(label) for label in self.positions)
+        positions = tuple(names.get(label or "") for label in self.positions)
         return replace(body, positions=positions, has_header=True, notes=notes)
+
+
+def by_header_key(labels: Iterable[str]) -> dict[str, list[str]]:
+    """The labels that each `header_key` stands for."""
+    found: dict[str, list[str]] = {}
+    for label in labels:
+        found.setdefault(header_key(label), []).append(label)
+    return found
 
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Table
@@ -137,7 +177,7 @@ def read_table(
             index becomes its first column if it is named or is not made of integers.
         header: False if the first row is data; the labels are then "0", "1", ...
         separator: One character, " " for any whitespace. Found from the text by default.
-        encoding: UTF-8, UTF-16 and Windows-1252 are recognised without it.
+        encoding: UTF-8, UTF-16 and Windows-1252 are recognised without it, the last with a warning.
         sheet: The worksheet, where a workbook has several tables.
         skip_lines: Lines to pass over first, for a title that is not recognised as one.
         skip_bad: Leave out corrupt lines, with a warning, instead of refusing the file.
@@ -151,8 +191,7 @@ def read_table(
         if table.skipped and not skip_bad:
             raise InputError(f"{table.skipped[0]}.")
         if table.skipped:
-            message = f"Skipped {len(table.skipped):,} corrupt line(s). The first: {table.skipped[0]}."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"Skipped {len(table.skipped):,} corrupt line(s). The first: {table.skipped[0]}.")
     else:
         raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}.")
     if not table.frame.shape[1]:
@@ -165,67 +204,55 @@ def _from_file(
 ) -> Table:
     content, name = read_bytes(path), path.name
     if content.startswith(b"PK\x03\x04"):
-        return _from_grid(split_rows(workbook_rows(content, name, sheet), skip_lines), name, "row")
-    text, used = decode(content, name, encoding)
-    if re.match(r"\s*\[\s*{", text):
-        records = json_array(text, name)
-        table = _from_frame(pd.DataFrame(records, dtype=object), name, np.arange(len(records)) + 1, "record")
-    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*{\s*"', text):
-        records, lines, faults = json_records(text)
-        table = _from_frame(pd.DataFrame(records, dtype=object), name, np.array(lines), "line")
-        table = replace(table, skipped=_messages(faults, name))
-    else:
-        table = _from_grid(split_text(text, name, separator, skip_lines), name, "line")
-    return table if used == "utf-8" else replace(table, notes=(f"Read as {used} text.", *table.notes))
+        from unbraid.data.tables.workbooks import workbook_rows  # openpyxl is slow to import
+
+        rows, faults = workbook_rows(content, name, sheet)
+        faults = {line: fault for line, fault in faults.items() if line > skip_lines}
+        kept = {line: row for line, row in enumerate(rows, 1) if line > skip_lines and line not in faults}
+        grid = to_grid([(list(kept), list(kept.values()))], sum(map(any, rows)), name, None)
+        return _from_grid(grid._replace(faults=faults), None, name, "row")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name} is an old or password-protected workbook. Save it as xlsx or CSV.")
+    text = decode(content, name, encoding)
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*{|{\s*")', text):
+        records, faults = json_records(text, name)
+        unit = "record" if re.match(r"\s*\[", text) else "line"
+        table = _from_frame(pd.DataFrame(records.values(), dtype=object), name, np.array([*records]), unit)
+        return replace(table, skipped=_messages(faults, f"{name}, {unit}"))
+    return _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
 
 
-def _messages(faults: dict[int, str], name: str) -> tuple[str, ...]:
-    return tuple(f"{name}, line {line}: {fault}" for line, fault in faults.items())
+def _messages(faults: Faults, place: str) -> tuple[str, ...]:
+    return tuple(f"{place} {line}: {fault}" for line, fault in faults.items())
 
 
-def _from_grid(grid: Grid, name: str, unit: str) -> Table:
-    columns, positions = {}, []
-    filled = np.zeros(len(grid.lines), dtype=bool)
-    for position, cells in enumerate(grid.columns):
-        texts = cells.tolist()
-        cleaned = {cell: _clean(cell) for cell in set(texts)}  # each distinct cell once
-        if any(cell != clean for cell, clean in cleaned.items()):
-            cells = np.array([cleaned[cell] for cell in texts], dtype=object)
-        used = any(cleaned.values())
-        positions.append(str(position) if used else None)
-        if used:
-            columns[str(position)] = cells
-            filled |= all(cleaned.values()) or cells != ""
+def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table:
+    filled = grid.cells.astype(bool)
+    rows, used = filled.any(axis=1), filled.any(axis=0)
+    positions = tuple(str(position) if has_cells else None for position, has_cells in enumerate(used))
+    cells = grid.cells if rows.all() and used.all() else grid.cells[np.ix_(rows, used)]
     table = Table(
-        pd.DataFrame(columns, dtype=object, copy=False),
+        pd.DataFrame(cells, columns=list(filter(None, positions)), dtype=object, copy=False),
         name,
-        grid.lines,
-        tuple(positions),
+        grid.lines[rows],
+        positions,
         has_header=False,
         unit=unit,
-        separator=grid.separator,
+        separator=separator,
         title=tuple(grid.title),
         notes=tuple(f"Passed over {unit} {line}, above the table." for line in grid.title),
-        skipped=_messages(grid.faults, name),
+        skipped=_messages(grid.faults, f"{name}, {unit}"),
     )
-    table = table if filled.all() else table.take(filled)
-    if ends_with_totals(table.frame):
-        fault = f"{table.where(-1)}: this row holds the totals of those above. Remove it"
-        return replace(table.take(slice(-1)), skipped=(*table.skipped, fault))
+    if len(cells) > 2 and any(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell) for cell in cells[-1]):
+        readings = (read_numbers(column[1:], point) for column in cells.T for point in ".,")
+        if any(sums[-1] and np.isclose(np.nansum(sums[:-1]), sums[-1], rtol=1e-3) for sums in readings):
+            fault = f"{table.where(-1)}: this row holds the totals of those above. Remove it"
+            return replace(table.take(slice(-1)), skipped=(*table.skipped, fault))
     return table
 
 
-def _clean(cell: str) -> str:
-    cell = cell.strip().strip("\u200b")
-    if cell.startswith("'") and FORMULA.match(cell, 1):
-        return cell[1:]
-    if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2:
-        return cell[2:-1]  # how exports keep a spreadsheet from reading 007 as 7
-    return cell
-
-
 def _from_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -> Table:
-    labels = [cell_text(label).strip() or f"{UNNAMED}{i}" for i, label in enumerate(source.columns)]
+    labels = [cell_text(label) or f"{UNNAMED}{i}" for i, label in enumerate(source.columns)]
     _check_distinct(labels, name)
     columns = {}
     for level, title in enumerate(source.index.names):
@@ -234,24 +261,21 @@ def _from_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -
         if label not in labels and (title is not None or not pd.api.types.is_integer_dtype(values)):
             columns[label] = _texts(values)
     columns |= {label: _texts(source.iloc[:, position]) for position, label in enumerate(labels)}
-    filled = np.zeros(len(source), dtype=bool)
-    for cells in columns.values():
-        filled |= cells != ""
-    table = Table(pd.DataFrame(columns, dtype=object, copy=False), name, lines, tuple(labels), unit=unit)
-    return table if filled.all() else table.take(filled)
+    table = Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
+    return table.take(table.grid.astype(bool).any(axis=1)) if columns else table
 
 
 def _texts(values: pd.Series | pd.Index) -> np.ndarray:
     if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
-        return np.array([cell_text(value).strip() for value in values], dtype=object)
+        return np.array([cell_text(value) for value in values], dtype=object)
     codes, distinct = pd.factorize(values)
-    return np.array([*(cell_text(value).strip() for value in distinct), ""], dtype=object)[codes]
+    return np.array([*(cell_text(value) for value in distinct), ""], dtype=object)[codes]
 
 
 def _check_distinct(labels: Iterable[str], where: str) -> None:
     repeated = [label for label, count in Counter(labels).items() if count > 1]
     if repeated:
         raise InputError(
-            f"{where}: two columns are headed {repeated[0]!r}. Give each column its own header. "
-            "If this row is data, give header=False and name the columns by position."
+            f"{where}: two columns are headed {repeated[0]!r}. Give each column its own header.",
+            naming("If this row is data, give {header=False} and name the columns by position."),
         )

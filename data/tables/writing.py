@@ -4,13 +4,12 @@ import csv
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from unbraid.data.errors import InputError
 from unbraid.data.files import replacing
-from unbraid.data.tables.table import FORMULA
+from unbraid.data.tables.cells import FORMULA
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -49,7 +48,7 @@ def _protect_column(column: pd.Series) -> pd.Series:
     return pd.Series([_protect(value) for value in column], dtype=object)
 
 
-def _protect(value: Any) -> Any:
+def _protect(value: object) -> object:
     if isinstance(value, str) and FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
         return "'" + value
     return value

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from unbraid.data.errors import InputError
-from unbraid.data.tables.table import Table, header_key
-
-Column = str | int
+from unbraid.data.errors import InputError, naming
+from unbraid.data.tables.cells import header_key
+from unbraid.data.tables.table import Column, Table
 
 _ITEM = r"(?:(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|id)_?)?"
 _SUFFIX = r"(?:_?(?:id|name|item|image|img|file|url|model))?"
@@ -19,8 +18,21 @@ _HEADERS = {
     "annotator": "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant"
     "|user)(?:_?(?:id|name))?",
     "count": "counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n",
-    "tie": "(?:is_)?(?:tie|tied|draw)",
+    "tie": "(?:is_|winner_)?(?:tie|tied|draw)",
 }
+# Tried only where the headers above find nothing.
+_SIDED = {"left": "(?:left|first|home|a|1)", "right": "(?:right|second|away|b|2)"}
+_WINS = "(?:n_|num_)?(?:wins?|won|winner|votes|counts?)"
+_FURTHER = {
+    side: rf"{word}(?:_?(?:team|player))?|(?:team|generator|system|text)_?{word}"
+    for side, word in _SIDED.items()
+}
+_FURTHER |= {
+    f"{side}_count": rf"{_WINS}_?{_ITEM}{word}|{_ITEM}{word}_?{_WINS}" for side, word in _SIDED.items()
+}
+_FURTHER["tie_count"] = rf"(?:n_|num_|is_|{_WINS}_)?(?:ties?|tied|draws?)(?:_{_WINS})?"
+# The columns that say who won, in each layout.
+_OUTCOMES = ({"outcome"}, {"winner"}, {"left_count", "right_count"}, {"left_score", "right_score"})
 
 
 def role_of(header: str) -> str | None:
@@ -31,20 +43,29 @@ def role_of(header: str) -> str | None:
     return next((role for role, pattern in _HEADERS.items() if re.fullmatch(pattern, key)), None)
 
 
+def like_outcome(header: str) -> bool:
+    """Whether a column is headed as if it said who won."""
+    words = "wins?|won|winner|loss(?:es)?|lost|outcome|result|choice|preference|both_?(?:bad|good)"
+    counts = any(_further(f"{side}_count", [header]) for side in ("left", "right", "tie"))
+    return counts or bool(re.fullmatch(words, header_key(header)))
+
+
 def first_row_is_header(table: Table, given: Mapping[str, Column], others: Iterable[Column]) -> bool:
     """Decide for a table read without a header. Only columns named by position leave room for doubt."""
     named = [*given.values(), *others]
     if not given or any(isinstance(name, str) and not name.strip().isdecimal() for name in named):
         return True
-    first = {role: table.frame[table.column(name)].iloc[0] for role, name in given.items()}
+    first = {role: table.cells(table.column(name))[0] for role, name in given.items()}
     item_roles = [role for role in given if role in ("winner", "loser", "left", "right")]
-    below = {cell for role in item_roles for cell in table.frame[table.column(given[role])].iloc[1:].unique()}
+    below = {cell for role in item_roles for cell in set(table.cells(table.column(given[role]))[1:])}
     items = [first[role] for role in item_roles]
     if not items or (items[0] not in below and all(len(cell) > 1 and role_of(cell) for cell in items)):
         return True
     if items == [str(given[role]) for role in item_roles] and list(table.frame.iloc[0]) == list(table.frame):
         pass  # 0,1,2 is the header that pandas writes for unnamed columns, and also a possible vote
-    elif any(re.fullmatch(r"[-+\d.,]+", first.get(role, "")) for role in ("outcome", "count")):
+    elif any(
+        re.fullmatch(r"[-+\d.,]+", first.get(role, "")) for role in first.keys() - {*item_roles, "annotator"}
+    ):
         return False
     elif all(len(cell) > 1 and role_of(cell) for cell in items):
         return True
@@ -53,8 +74,8 @@ def first_row_is_header(table: Table, given: Mapping[str, Column], others: Itera
     elif any(role_of(cell) for cell in table.frame.iloc[0] if len(cell) > 1):
         return True
     raise InputError(
-        f"{table.where(0)}: {list(table.frame.iloc[0])[:6]} could be a header or a vote. "
-        "Give header=True or header=False."
+        f"{table.where(0)}: {list(table.frame.iloc[0])[:6]} could be a header or a vote.",
+        naming("Give {header=True} or {header=False}."),
     )
 
 
@@ -68,66 +89,81 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
     roles = {role: table.column(name) for role, name in given.items()}
     if len(set(roles.values())) < len(roles):
         raise InputError(f"{table.name}: one column cannot have two roles, as in {dict(given)}.")
-    free = [label for label in table.frame.columns if label not in ignored and label not in roles.values()]
+    free = [label for label in table.labels if label not in ignored and label not in roles.values()]
+    plain = {label: role_of(label) for label in free}
 
     def find(*wanted: str) -> None:
-        for role in wanted:
-            found = [] if role in roles else [label for label in free if role_of(label) == role]
+        for role in (role for role in wanted if role not in roles):
+            found = [label for label in free if plain[label] == role and label not in roles.values()]
+            found = found or _further(role, free)
             if len(found) > 1:
-                remedy = "ignore=" if role == "tie" else f"{role}="
-                raise InputError(
-                    f"{table.name}: any of {found} could be the {role}. Settle it with {remedy}."
+                remedy = naming(
+                    "Settle it with {ignore=}." if role == "tie" else f"Settle it with {{{role}=}}."
                 )
-            if found:
-                roles[role] = found[0]
+                raise InputError(f"{table.name}: any of {found} could be the {role}.", remedy)
+            roles.update((role, label) for label in found)
 
-    if not wide and not {"left", "right", "outcome"} & roles.keys():
+    if not wide and not roles.keys() - {"winner", "loser", "annotator", "count"}:
         find("winner", "loser")
-        sides = [label for label in free if role_of(label) in ("left", "right")]
+        sides = [label for label in free if plain[label] in ("left", "right")]
         if len(sides) == 2 and "winner" in roles and "loser" not in given:
             roles.pop("loser", None)  # beside left and right, the winner may be a side and not an id
-    if "winner" in roles and "loser" in roles and not wide:
-        if {"left", "right", "outcome"} & roles.keys():
-            raise InputError("Give either winner= and loser=, or left=, right= and outcome=; not both.")
-    else:
+    if wide or not {"winner", "loser"} <= roles.keys():
         find("left", "right")
-        if not wide and "outcome" not in roles:
-            find("winner")
-            if "winner" not in roles:
-                find("outcome")
-        _check_sides(table, roles, wide)
-    if not wide:
+        for role in () if wide else ("winner", "outcome"):
+            if not roles.keys() & set().union(*_OUTCOMES):
+                find(role)
+        if not roles.keys() & set().union(*_OUTCOMES):
+            roles |= _win_columns(table, free, wide)
+        _check_sides(table, roles, wide and "left_count" not in roles)
+    elif roles.keys() - {"winner", "loser", "annotator", "count"}:
+        raise InputError(naming("Give either {winner=} and {loser=}, or {left=} and {right=}; not both."))
+    if "left_count" in roles:
+        find("annotator", "tie_count")
+    elif not wide:
         find("annotator", "count", "tie")
-    if "count" in roles and "count" not in given:
-        cells = list(table.frame[roles["count"]].iloc[:1000])
+    if "count" in roles and "count" not in given and header_key(roles["count"]) == "n":
+        cells = list(table.cells(roles["count"])[:1000])
         if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
-            label = roles["count"]
-            if header_key(label) == "n":
-                raise InputError(
-                    f"{table.name}: {label!r} may only number the rows. Give it as count= or ignore=."
-                )
+            remedy = naming("Give it as {count=} or {ignore=}.")
+            raise InputError(f"{table.name}: {roles['count']!r} may only number the rows.", remedy)
     return roles
 
 
+def _further(role: str, labels: list[str]) -> list[str]:
+    named = (label for label in labels if role in _FURTHER and not label.isdecimal())
+    return [label for label in named if re.fullmatch(_FURTHER[role], header_key(label))]
+
+
+def _win_columns(table: Table, free: list[str], wide: bool) -> dict[str, str]:
+    """A pair such as `win1` and `win2`. Where these could be annotators, no row may have both filled."""
+    found = {
+        role: labels[0] for role in ("left_count", "right_count") if len(labels := _further(role, free)) == 1
+    }
+    cells = table.frame[list(found.values())]
+    both = (~cells.isin(["", "0", "0.0", "False", "FALSE", "false"])).all(axis=1).any()
+    tally = not wide and not any("winner" in label.lower() for label in cells)
+    return found if len(found) == 2 and (tally or not both) else {}
+
+
 def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
-    problem = None
+    unclear = f"{table.name} has the columns {table.listing()}; it is unclear which hold"
     if "left" not in roles or "right" not in roles or "loser" in roles:
-        problem = (
-            "the two items. Give winner= and loser=, or left=, right= and outcome=, by header or position"
+        remedy = naming(
+            "Give {winner=} and {loser=}, or {left=}, {right=} and {outcome=}, by header or position; "
+            "for wins of the row over the column, {layout='matrix'}."
         )
-        problem += "; for wins of the row over the column, layout='matrix'"
-        if len(table) and sum(len(cell) > 1 and bool(role_of(cell)) for cell in table.frame.iloc[0]) > 1:
-            problem = f"the two items. If the header is the next row, give skip_lines={table.lines[0] - 1}"
-    elif wide:
-        if roles.keys() - {"left", "right"}:
-            raise InputError(
-                "layout='wide' takes left= and right=; every other column is one annotator's votes."
+        if len(table) and sum(len(cell) > 1 and bool(role_of(cell)) for cell in table.grid[0]) > 1:
+            remedy = naming(
+                "If the header is the next row, give {skip_lines=}.", skip_lines=int(table.lines[0]) - 1
             )
-    elif "winner" in roles and "outcome" in roles:
-        raise InputError("With left= and right=, give either winner= or outcome=; not both.")
-    elif "winner" not in roles and "outcome" not in roles:
-        problem = "the outcome. Give outcome=, or layout='wide' if each annotator has a column"
-    if problem:
-        raise InputError(
-            f"{table.name} has the columns {table.listing()}; it is unclear which hold {problem}."
+        raise InputError(unclear, "the two items.", remedy)
+    said = roles.keys() & {"tie_count"}.union(*_OUTCOMES)
+    if wide and len(roles) > 2:
+        raise InputError(naming("{layout='wide'} takes {left=} and {right=}; the rest are annotators."))
+    if not wide and said not in (*_OUTCOMES, {"left_count", "right_count", "tie_count"}):
+        remedy = naming(
+            "Give just one of these: {outcome=}; {winner=}; {left_count=} and {right_count=} for each "
+            "side's wins; {left_score=} and {right_score=}; or {layout='wide'} for a column per annotator."
         )
+        raise InputError(unclear, "the outcome.", remedy)

@@ -1,24 +1,23 @@
 """Comparisons drawn from an ordinal grade, as the ROVAE paper does for disease stages."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError
-from unbraid.data.labels.codes import factorize_values
-from unbraid.data.tables.files import cell_text
+from unbraid.data.errors import Argument, InputError, naming
+from unbraid.data.labels.codes import Values, factorize_values, is_ordered
+from unbraid.data.tables.cells import cell_text
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 
 
 def comparisons_from_grades(
-    grades: Any,
+    grades: Values,
     n: int,
     *,
     random_state: int | np.random.Generator | None = None,
-    ids: Sequence[Any] | None = None,
-    order: Sequence[Any] | None = None,
+    ids: Sequence[object] | None = None,
+    order: Sequence[object] | None = None,
 ) -> Comparisons:
     """Draw `n` distinct pairs uniformly from those with different grades. The higher grade wins.
 
@@ -28,14 +27,14 @@ def comparisons_from_grades(
         order: The grades from lowest to highest. Text needs it, unless it is an ordered categorical.
     """
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-        raise InputError(f"n={n!r} must be a whole number of comparisons, at least 1.")
+        raise InputError(Argument("n", n), "must be a whole number of comparisons, at least 1.")
     check_vote_limit(n, "n")
     if not hasattr(grades, "__len__"):
         raise InputError(f"grades must be a list, array or Series, not {type(grades).__name__}.")
     source = ids if ids is not None else grades.index if isinstance(grades, pd.Series) else range(len(grades))
     names = [cell_text(name) for name in source]
     if len(set(names)) < len(names):
-        raise InputError("The ids of the grades repeat. Give each item its own with ids=.")
+        raise InputError(naming("The ids of the grades repeat. Give each item its own with {ids=}."))
     ranks = _ranks(grades, len(names), order)
 
     # With the items sorted by grade, each beats a prefix of the others. That numbers all the pairs.
@@ -65,21 +64,18 @@ def comparisons_from_grades(
     )
 
 
-def _ranks(grades: Any, count: int, order: Sequence[Any] | None) -> np.ndarray:
+def _ranks(grades: Values, count: int, order: Sequence[object] | None) -> np.ndarray:
     codes, values = factorize_values(grades, count, "grades")
-    dtype = getattr(grades, "dtype", None)
-    if order is None and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
-        order = list(dtype.categories)
     if order is None:
-        if not all(isinstance(value, int | float) for value in values):
+        if not is_ordered(grades) and not all(isinstance(value, int | float) for value in values):
             raise InputError(
-                f"The grades {values[:6]} are not numbers. List them, lowest first, with order=."
+                f"The grades {values[:6]} are not numbers.", naming("List them, lowest first, with {order=}.")
             )
         return codes
-    rank = {cell_text(grade).strip().casefold(): position for position, grade in enumerate(order)}
+    rank = {cell_text(grade).casefold(): position for position, grade in enumerate(order)}
     if len(rank) < len(order):
-        raise InputError(f"order={list(order)} names a grade twice.")
-    ranks = [rank.get(cell_text(value).strip().casefold(), -1) for value in values]
+        raise InputError(Argument("order", list(order)), "names a grade twice.")
+    ranks = [rank.get(cell_text(value).casefold(), -1) for value in values]
     if -1 in ranks:
         code = ranks.index(-1)
         raise InputError(

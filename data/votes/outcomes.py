@@ -4,14 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError
-from unbraid.data.tables.files import cell_text
-from unbraid.data.tables.table import header_key
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.tables.cells import cell_text, header_key, several
 from unbraid.data.votes.comparisons import check_vote_limit
 
 LEFT, TIE, RIGHT, BAD = 1, 0, -1, 2
@@ -20,30 +18,29 @@ _TIE_WORDS = ("tie", "tied", "draw", "equal", "same", "both", "neither", "=", "n
 TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good"})
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
 _UNANSWERED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "skip", "skipped", "unsure"})
+_ASK = naming("Give {left_wins=} with the value that means the left item won.")
 _LIST = re.compile(r"\s*[,;|]\s*")
 
 
-def outcome_key(value: Any) -> str:
+def outcome_key(value: object) -> str:
     """One spelling for `+1`, `1.0` and `1`, or for `Model A` and `model_a`."""
-    text = unicodedata.normalize("NFKC", cell_text(value)).strip().replace("−", "-")
+    text = unicodedata.normalize("NFKC", cell_text(value)).replace("−", "-")
     if _NUMBER.fullmatch(text):
         return f"{float(text.replace(',', '.')) + 0:.15g}"
     return text if len(text) == 1 and not text.isalpha() else header_key(text).rstrip("_")
 
 
-@dataclass(frozen=True)
 class Coding:
-    """What the user said about the outcome column."""
+    """What the user said about the outcome column: the side that each code means, and the codes of ties."""
 
-    left_wins: Any = None
-    right_wins: Any = None
-    tie: Any = None
-    lists: bool = False
-    holds_ids: bool = False
-
-    def ties(self) -> set[str]:
-        values = self.tie if isinstance(self.tie, list | tuple | set) else [self.tie]
-        return {outcome_key(value) for value in values if value is not None}
+    def __init__(
+        self, left_wins: object, right_wins: object, tie: object, lists: bool, holds_ids: bool
+    ) -> None:
+        left, right, self.ties = (set(map(outcome_key, several(v))) for v in (left_wins, right_wins, tie))
+        if left & right or (left | right) & self.ties:
+            raise InputError(naming("{left_wins=}, {right_wins=} and {tie=} must be different values."))
+        self.sides = dict.fromkeys(left, LEFT) | dict.fromkeys(right, RIGHT)
+        self.lists, self.holds_ids = lists, holds_ids
 
 
 @dataclass(frozen=True)
@@ -71,9 +68,8 @@ def read_outcomes(
     """
     codes, distinct = pd.factorize(cells)
     every = np.arange(len(cells))
-    coded = coding.left_wins is not None or coding.right_wins is not None
-    words = dict.fromkeys(TIE_WORDS | coding.ties(), TIE)
-    if not coded:
+    words = dict.fromkeys(TIE_WORDS | coding.ties, TIE)
+    if not coding.sides:
         by_id = np.where(cells == left, LEFT, np.where(cells == right, RIGHT, BAD))
         is_id = by_id != BAD
         whole = [outcome_key(cell) for cell in distinct]
@@ -88,9 +84,9 @@ def read_outcomes(
             if (small or differ.any()) and not coding.holds_ids:
                 row = int(np.argmax(differ if differ.any() else is_id))
                 raise InputError(
-                    f"{where(row)}: {cells[row]!r} could be the winner's id or stand for a side. "
-                    "Give left_wins= with the value that means the left item won, "
-                    "or name the column with winner= if it holds ids."
+                    f"{where(row)}: {cells[row]!r} could be the winner's id or stand for a side.",
+                    _ASK,
+                    naming("If the column holds ids, name it with {winner=}."),
                 )
             return Outcomes(
                 every, by_id, "The outcome is the winner's id.", "is neither of the row's two items"
@@ -98,26 +94,30 @@ def read_outcomes(
 
     split = _splitter(distinct, coding, where, codes)
     keys = [[outcome_key(part) for part in split(cell)] for cell in distinct]
-    frequency: dict[str, int] = {}
-    for parts, count in zip(keys, np.bincount(codes), strict=True):
-        for key in parts:
-            frequency[key] = frequency.get(key, 0) + count
+    found = list(dict.fromkeys(key for parts in keys for key in parts))
 
     def place(key: str) -> str:
         return where(int(np.argmax(np.array([key in parts for parts in keys])[codes])))
 
-    if coded:
-        signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in split(cell))
-        words = _codes(coding, frequency, words, signed, place)
-    elif not any(words.get(key, TIE) != TIE for key in frequency) and frequency.keys() - words.keys() - {""}:
-        first = next(key for key in frequency if key and key not in words)
+    soft = [
+        key for key in found if re.fullmatch(r"-?\d+\.\d+", key) and key not in {"0.5", *words, *coding.sides}
+    ]
+    if len(soft) >= min(3, len(found)):
         raise InputError(
-            f"{place(first)}: the outcomes {sorted(frequency)[:6]} name neither a side nor an item. "
-            "Give left_wins= with the value that means the left item won."
+            f"{place(soft[0])}: outcomes such as {soft[0]} are degrees of preference, but a vote is a "
+            "win or a tie. Round them first, as the pandas method Series.round() does."
+        )
+    if coding.sides:
+        signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in split(cell))
+        words = _codes(coding.sides, found, words, signed, place)
+    elif not any(words.get(key, TIE) != TIE for key in found) and set(found) - words.keys() - {""}:
+        first = next(key for key in found if key and key not in words)
+        raise InputError(
+            f"{place(first)}: the outcomes {sorted(found)[:6]} name neither a side nor an item.", _ASK
         )
     used = ", ".join(
         f"{key!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
-        for key in sorted(frequency.keys() & words.keys())
+        for key in sorted(words.keys() & found)
     )
     sides = np.array([words.get(key, BAD) for parts in keys for key in parts], dtype=np.int8)
     sizes = np.array([len(parts) for parts in keys], dtype=np.int64)
@@ -146,49 +146,45 @@ def _splitter(
     distinct: np.ndarray, coding: Coding, where: Callable[[int], str], codes: np.ndarray
 ) -> Callable[[str], list[str]]:
     """How to split a cell into votes."""
-    several = [index for index, cell in enumerate(distinct) if _LIST.search(cell)]
-    if not several:
+    lists = [index for index, cell in enumerate(distinct) if _LIST.search(cell)]
+    if not lists:
         return lambda cell: [cell.strip("[]") or cell]
-    if not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", distinct[index]) for index in several):
+    if not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", distinct[index]) for index in lists):
         raise InputError(
-            f"{where(int(np.argmax(codes == several[0])))}: {distinct[several[0]]!r} could be one number "
-            "or two votes. Write the outcomes without decimal commas, or give layout='lists'."
+            f"{where(int(np.argmax(codes == lists[0])))}: {distinct[lists[0]]!r} could be one number",
+            naming("or two votes. Write the outcomes without decimal commas, or give {layout='lists'}."),
         )
     return lambda cell: [part.strip("'\" ") for part in _LIST.split(cell.strip("[]"))]
 
 
 def _codes(
-    coding: Coding, frequency: dict[str, int], ties: dict[str, int], signed: bool, place: Callable[[str], str]
+    given: dict[str, int], found: list[str], ties: dict[str, int], signed: bool, place: Callable[[str], str]
 ) -> dict[str, int]:
-    """Complete the coding from the value for one side."""
-    values = ((coding.left_wins, LEFT), (coding.right_wins, RIGHT))
-    given = {outcome_key(value): side for value, side in values if value is not None}
-    if len(given) < sum(value is not None for value, _ in values) or given.keys() & coding.ties():
-        raise InputError("left_wins=, right_wins= and tie= must be different values.")
-    if len(given) == 1:
-        [(key, side)] = given.items()
-        others = sorted(frequency.keys() - ties.keys() - {key} - _UNANSWERED, key=frequency.__getitem__)
-        if key in ("0", "1") and "0.5" in others:
-            others.remove("0.5")
-        if key == "-1" or (key == "1" and signed and "-1" not in ties):
-            if key == "-1" and others and "1" not in others and others != ["0"]:
-                raise InputError(
-                    f"{place(others[0])}: it is unclear what {others[0]!r} means. Give right_wins=."
-                )
-            given[str(-int(key))] = -side
-        elif key not in frequency and not (len(others) == 1 and {key, *others} in ({"0", "1"}, {"1", "2"})):
-            raise InputError(
-                f"{place(next(iter(frequency)))}: no outcome is {key!r}; "
-                f"the values are {sorted(frequency)[:6]}. Check left_wins=, or give right_wins= too."
-            )
-        elif len(others) > 1 or any(other.isdecimal() != key.isdecimal() for other in others):
-            raise InputError(
-                f"{place(others[0])}: it is unclear what {others[0]!r} means among the outcomes "
-                f"{sorted(frequency)[:6]}. Give left_wins=, right_wins= and, if there are ties, tie=."
-            )
+    """Complete a coding that names the values of only one side."""
+    key, side = min(given.items())
+    if len(set(given.values())) == 1:
+        others = [other for other in found if other not in {*ties, *given, *_UNANSWERED}]
+        halves = key in ("0", "1") and "0.5" in others
+        others = [other for other in others if not (halves and other == "0.5")]
+        among, other = f"the outcomes {sorted(found)[:6]}", "".join(others[-1:])
+        both = naming("Give {left_wins=}, {right_wins=} and, if there are ties, {tie=}. Each takes a list.")
+        negated = key == "-1" or (key == "1" and signed and "-1" not in ties)
+        if len(given) == 1 and negated and (key == "1" or "1" in others or others in ([], ["0"])):
+            given = given | {str(-int(key)): -side}
+        elif given.keys().isdisjoint(found) and {key, *others} not in ({"0", "1"}, {"1", "2"}):
+            raise InputError(f"{place(found[0])}: no outcome is {key!r} among {among}.", both)
+        elif len(others) > 1 or (others and (negated or other.isdecimal() != key.isdecimal())):
+            raise InputError(f"{place(other)}: it is unclear what {other!r} means among {among}.", both)
         elif others:
-            given[others[0]] = -side
-    if given.keys() == {"-1", "1"}:
+            given, loser = given | {other: -side}, "right" if side == LEFT else "left"
+            if not halves and other != loser:
+                remedy = naming(
+                    f"Confirm it with {{{loser}_wins=}}, or name the true value.", **{f"{loser}_wins": other}
+                )
+                warn(f"{place(other)}: {other!r} was taken to mean that {loser} wins.", remedy)
+    if all(
+        given.get(code[1:] if code.startswith("-") else f"-{code}") == -won for code, won in given.items()
+    ):
         ties = ties | {"0": TIE}
     elif given.keys() <= {"0", "1"}:
         ties = ties | {"0.5": TIE}

@@ -1,29 +1,27 @@
 """Reading comparisons from a table in any of the usual layouts."""
 
 import re
-import unicodedata
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.ids import near_matches
-from unbraid.data.tables.files import cell_text
-from unbraid.data.tables.numbers import MISSING
-from unbraid.data.tables.spellings import warn_of_spellings
-from unbraid.data.tables.table import Table, TableSource, header_key, read_table
-from unbraid.data.votes.columns import Column, assign_roles, first_row_is_header, role_of
-from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
+from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import MISSING, cell_text, header_key, several
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.table import UNNAMED, Column, Dialect, Table, TableSource, read_table
+from unbraid.data.votes.assembly import Assembly, each_distinct, factorize
+from unbraid.data.votes.columns import assign_roles, first_row_is_header, like_outcome, role_of
+from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
 
-UNKNOWN_ANNOTATOR = "(unknown)"
-
-_TIE_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x", *TIE_WORDS), TIE)
+_TIE_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x"), TIE)
 _TIE_FLAGS |= dict.fromkeys(("false", "no", "n", "0", ""), LEFT)
+_COUNTS = {"left_count": LEFT, "right_count": RIGHT, "tie_count": TIE}
+_WRITTEN_COUNTS = {"": "0", "false": "0", "true": "1"}
 
 
 def read_comparisons(
@@ -36,15 +34,20 @@ def read_comparisons(
     outcome: Column | None = None,
     annotator: Column | None = None,
     count: Column | None = None,
-    left_wins: Any = None,
-    right_wins: Any = None,
-    tie: Any = None,
+    left_count: Column | None = None,
+    right_count: Column | None = None,
+    tie_count: Column | None = None,
+    left_score: Column | None = None,
+    right_score: Column | None = None,
+    left_wins: object = None,
+    right_wins: object = None,
+    tie: object = None,
     layout: str | None = None,
-    select: Mapping[Any, Any] | None = None,
+    select: Mapping | None = None,
     ignore: Sequence[Column] = (),
     header: bool | None = None,
     skip_bad: bool = False,
-    **table_options: Any,
+    **table_options: Unpack[Dialect],
 ) -> Comparisons:
     """Read votes from a table. Plain headers need no arguments; which side won is never guessed.
 
@@ -52,7 +55,9 @@ def read_comparisons(
         source: Anything that `read_table` reads.
         winner, loser, left, right, outcome, annotator, count: A column, by header or by position from 0.
             The outcome names a side, holds the winner's id, or is a code; a cell may list several votes.
-        left_wins, right_wins, tie: The outcome values with these meanings. One side is usually enough.
+        left_count, right_count, tie_count: In place of an outcome, columns that count each side's wins.
+        left_score, right_score: In place of an outcome, columns of scores. The higher one wins.
+        left_wins, right_wins, tie: The outcome value with this meaning, or a list of such values.
         layout: "wide" for one column per annotator, "matrix" for wins of the row over the column, or
             "lists" where outcomes such as `1,0` are lists of votes and not decimal numbers.
         select: Keep the rows with these values, such as `{"criterion": "colour"}` or `{0: [1, 2]}`.
@@ -62,14 +67,15 @@ def read_comparisons(
         table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
     """
     if layout not in (None, "wide", "matrix", "lists"):
-        raise InputError(f"layout={layout!r} is unknown. Use 'wide', 'matrix' or 'lists', or leave it out.")
+        raise InputError(Argument("layout", layout), "is unknown. Use 'wide', 'matrix' or 'lists', or none.")
     named = {"winner": winner, "loser": loser, "left": left, "right": right, "outcome": outcome}
-    named |= {"annotator": annotator, "count": count}
+    named |= {"annotator": annotator, "count": count, "left_score": left_score, "right_score": right_score}
+    named |= {"left_count": left_count, "right_count": right_count, "tie_count": tie_count}
     given = {role: name for role, name in named.items() if name is not None}
     coding = Coding(left_wins, right_wins, tie, lists=layout == "lists", holds_ids=winner is not None)
-    ignore, select = [ignore] if isinstance(ignore, str | int) else ignore, select or {}
-    if layout == "matrix" and (given or left_wins is not None or right_wins is not None):
-        raise InputError("layout='matrix' takes no columns or outcomes: a cell counts the row's wins.")
+    ignore, select = several(ignore), select or {}
+    if layout == "matrix" and (given or coding.sides):
+        raise InputError(naming("{layout='matrix'} takes no columns or outcomes: a cell counts wins."))
     if layout == "matrix" and isinstance(source, pd.DataFrame) and source.shape[0] == source.shape[1]:
         source = source.rename_axis("(item)")
 
@@ -79,8 +85,9 @@ def read_comparisons(
     if header:
         whole = whole.with_header()
     elif whole.title:
-        message = f"{whole.name}: passed over {len(whole.title)} line(s) above the table, as a title."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{whole.name}: passed over {len(whole.title)} line(s) above the table, as a title.")
+    if layout != "matrix":
+        whole = whole.without_na_rows([label for label in whole.labels if not label.startswith(UNNAMED)])
     ignored = set(map(whole.column, select))
     if layout not in ("wide", "matrix"):  # selected annotators are still annotators
         ignored = {label for label in ignored if role_of(label) != "annotator"}
@@ -89,215 +96,121 @@ def read_comparisons(
     if not len(whole):
         raise InputError(f"{whole.name} has a header but no votes.")
 
-    reading = _Reading(_selected(whole, select), whole, skip_bad, list(whole.notes))
+    wide = layout == "wide" and "left_count" not in roles
+    rest = [label for label in whole.labels if label not in roles.values()]
+    others = [label for label in rest if label not in ignored]
+    extra = [label for label in rest if label in ignored] if wide or layout == "matrix" else rest
+    votes = Assembly(_selected(whole, select), whole, extra, skip_bad, list(whole.notes))
     if select:
-        reading.notes.append(f"Selected {len(reading.table):,} of {len(whole):,} rows by {dict(select)}.")
-    others = [label for label in whole.frame.columns if label not in ignored and label not in roles.values()]
+        votes.notes.append(f"Selected {len(votes.table):,} of {len(whole):,} rows by {dict(select)}.")
     if layout == "matrix":
-        return _read_matrix(reading, others)
-    reading.notes.append(
-        "Columns: " + ", ".join(f"{role} = {label!r}" for role, label in roles.items()) + "."
-    )
+        return _read_matrix(votes, others)
+    votes.notes.append("Columns: " + ", ".join(f"{role} = {label!r}" for role, label in roles.items()) + ".")
+    if wide:
+        return _read_wide(votes, (roles["left"], roles["right"]), others, coding)
     if layout == "wide":
-        return _read_wide(reading, roles, others, coding)
-    return _read_long(reading, roles, others, coding)
+        votes.doubt(f"{listed([roles['left_count'], roles['right_count']])} mark wins, not annotators.")
+    return _read_long(votes, roles, others, coding)
 
 
-@dataclass
-class _Reading:
-    """A table while it is read: the remarks so far, and the rows found corrupt."""
-
-    table: Table
-    whole: Table
-    skip_bad: bool
-    notes: list[str]
-    rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
-
-    def cells(self, label: str) -> np.ndarray:
-        return self.table.frame[label].to_numpy()
-
-    def reject(self, bad: np.ndarray, problem: Callable[[int], str], rows: np.ndarray | None = None) -> None:
-        """Mark the rows of the entries that are `bad`; entry i is in row `rows[i]`, or else in row i."""
-        entries = np.flatnonzero(bad)
-        if len(entries):
-            found = entries if rows is None else rows[entries]
-            self.rejected.append((found, f"{self.table.where(found[0])}: {problem(entries[0])}"))
-
-    def items(self, first: str, second: str) -> tuple[np.ndarray, list[str]]:
-        """The two items of each row, as positions in a list of ids."""
-        codes, ids = _factorize(np.concatenate([self.cells(first), self.cells(second)]))
-        pairs = codes.reshape(2, -1).T
-        if "" in ids:
-            empty = pairs == ids.index("")
-            self.reject(empty.any(axis=1), lambda row: f"{first if empty[row, 0] else second!r} is empty")
-        return pairs, ids
-
-    def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        codes, distinct = pd.factorize(cells)
-        counts = np.array([_count(cell) for cell in distinct])[codes]
-        self.reject(counts < 0, lambda i: f"the count {cells[i]!r} is not a plain whole number from 0", rows)
-        return np.maximum(counts, 0)
-
-    def finish(
-        self,
-        rows: np.ndarray,
-        pairs: np.ndarray,
-        ids: list[str],
-        side: np.ndarray,
-        annotators: np.ndarray | None = None,
-        counts: np.ndarray | None = None,
-        *,
-        used_columns: Sequence[str],
-        sided: bool,
-    ) -> Comparisons:
-        """Assemble votes, given for each its row, its left and right item and the side that won."""
-        table, keep = self.table, self._sound_rows()[rows]
-        if counts is None:
-            chosen = np.flatnonzero(keep)
-        else:
-            counts = counts * keep
-            check_vote_limit(
-                counts.sum(), f"{table.where(rows[counts.argmax()])} has the largest count; in all"
-            )
-            chosen = np.repeat(np.arange(len(rows)), counts.astype(np.int64))
-        if not len(chosen):
-            raise InputError(f"{table.name} holds no usable votes.")
-        if counts is not None or len(chosen) < len(rows):
-            rows, pairs, side = rows[chosen], pairs[chosen], side[chosen]
-            annotators = None if annotators is None else annotators[chosen]
-            codes, used = pd.factorize(pairs.ravel())
-            pairs, ids = codes.reshape(-1, 2), [ids[position] for position in used]
-        pairs = np.ascontiguousarray(
-            np.where((side == RIGHT)[:, None], pairs[:, ::-1], pairs), dtype=np.int64
-        )
-        by, names = (None, None) if annotators is None else _factorize(annotators)
-        if names and "" in names:
-            self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
-            names[names.index("")] = UNKNOWN_ANNOTATOR
-        warn_of_spellings(names or [], f"{table.name}, annotators")
-        spellings = {name.casefold(): name for name in ids}
-        if len(spellings) < len(ids):
-            name = next(name for name in ids if spellings[name.casefold()] != name)
-            self.notes.append(f"Ids such as {name!r} and {spellings[name.casefold()]!r} are different items.")
-        others = table.frame.drop(columns=list(used_columns))
-        extra = others.iloc[rows].reset_index(drop=True) if others.shape[1] else None
-        source = table.name, table.unit, tuple(self.notes)
-        right_won = side == RIGHT if sided else None
-        return Comparisons(ids, pairs, side == TIE, table.lines[rows], by, names, *source, right_won, extra)
-
-    def _sound_rows(self) -> np.ndarray:
-        sound = np.ones(len(self.table), dtype=bool)
-        for rows, _ in self.rejected:
-            sound[rows] = False
-        if self.table.skipped:
-            skipped = self.table.skipped
-            self.notes.append(f"Skipped {len(skipped):,} corrupt line(s). The first: {skipped[0]}.")
-        if self.rejected:
-            first, total = min(self.rejected, key=lambda entry: entry[0][0])[1], int((~sound).sum())
-            if not self.skip_bad:
-                more = f" Other rows with faults: {total - 1:,}." if total > 1 else ""
-                raise InputError(f"{first}.{more} Correct it, or leave such rows out with skip_bad=True.")
-            self.notes.append(f"Skipped {total:,} corrupt row(s). The first: {first}.")
-            warnings.warn(self.notes[-1], InputWarning, stacklevel=5)
-        return sound
-
-
-def _count(cell: str) -> float:
-    """A count such as `3`, `3.0` or `1e+05`; otherwise -1, also for the ambiguous `1,000`."""
-    if not re.fullmatch(r"\+?\d{1,30}([.,]\d\d?|([.,]\d+)?[eE]\+?\d\d?)?", cell):
-        return -1
-    value = float(cell.replace(",", "."))
-    return value if value.is_integer() else -1
-
-
-def _factorize(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Codes and distinct names, with one spelling for each accented letter."""
-    codes, distinct = pd.factorize(cells)
-    if all(name.isascii() for name in distinct):
-        return codes, list(distinct)
-    merged, names = pd.factorize(np.array([unicodedata.normalize("NFC", n) for n in distinct], dtype=object))
-    return merged[codes], list(names)
-
-
-def _selected(table: Table, select: Mapping[Any, Any]) -> Table:
+def _selected(table: Table, select: Mapping) -> Table:
     for name, wanted in select.items():
         label = table.column(name)
-        codes, distinct = pd.factorize(table.frame[label].to_numpy())
-        keep = np.zeros(len(distinct), dtype=bool)
-        for value in wanted if isinstance(wanted, list | tuple | set) else [wanted]:
-            text = cell_text(value).strip()
-            matches = np.array([cell.casefold() == text.casefold() for cell in distinct], dtype=bool)
-            if not matches.any():
-                hint = near_matches(text, distinct) or f" It holds {list(distinct[:6])}."
-                raise InputError(f"{table.name}: no row has {text!r} in column {label!r}.{hint}")
-            keep |= matches
-        table = table.take(keep[codes])
+        codes, distinct = pd.factorize(table.cells(label))
+        folded = [cell.casefold() for cell in distinct]
+        texts = [cell_text(value) for value in several(wanted) or [""]]
+        for text in (text for text in texts if text.casefold() not in folded):
+            hint = near_matches(text, distinct) or f" It holds {list(distinct[:6])}."
+            raise InputError(f"{table.name}: no row has {text!r} in column {label!r}.{hint}")
+        table = table.take(np.isin(folded, [text.casefold() for text in texts])[codes])
     return table
 
 
-def _read_long(reading: _Reading, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
-    table = reading.table
-    if others:
-        reading.notes.append(f"Columns not used: {', '.join(map(repr, others[:12]))}.")
-    for label in others:
-        criteria = ("criterion", "criteria", "attribute", "aspect", "dimension")
-        if header_key(label) in criteria and table.frame[label].nunique() > 1:
-            example = {label: table.frame[label].iloc[0]}
-            reading.notes.append(f"Votes on every {label!r} are pooled. Keep one with select={example}.")
-            warnings.warn(f"{table.name}: {reading.notes[-1]}", InputWarning, stacklevel=3)
-
-    if "loser" in roles:
-        if coding.left_wins is not None or coding.right_wins is not None:
-            raise InputError(
-                f"{table.name} has winner and loser columns, so leave out left_wins= and right_wins=."
-            )
-        pairs, ids = reading.items(roles["winner"], roles["loser"])
-        rows, side = np.arange(len(table)), _flagged_ties(reading, roles, others, coding)
-    else:
-        pairs, ids = reading.items(roles["left"], roles["right"])
-        label = roles.get("outcome") or roles["winner"]
-        cells, headers = reading.cells(label), (roles["left"], roles["right"])
-        left, right = (reading.cells(name) for name in headers)
-        read = read_outcomes(
-            cells, left, right, headers, coding, table.where, reading.whole.frame[label].to_numpy()
-        )
+def _read_long(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
+    table, sided = votes.table, "loser" not in roles
+    headers = (roles["left"], roles["right"]) if sided else (roles["winner"], roles["loser"])
+    pairs, ids = votes.items(*headers)
+    rows, counts = np.arange(len(table)), None
+    label = roles.get("outcome", roles.get("winner")) if sided else None
+    if label is None and coding.sides and not ("left_count" in roles and coding.sides == {"1": LEFT}):
+        remedy = naming("so leave out {left_wins=} and {right_wins=}.")
+        raise InputError(f"{table.name}: the columns {listed([*roles.values()])} say who won,", remedy)
+    if label is not None:
+        cells, left, right = map(table.cells, (label, *headers))
+        read = read_outcomes(cells, left, right, headers, coding, table.where, votes.whole.cells(label))
         rows, side = read.cell, read.side
-        pairs = pairs if len(rows) == len(table) else pairs[rows]
-        side[_flagged_ties(reading, roles, [], coding)[rows] == TIE] = TIE
-        reading.reject(side == BAD, lambda vote: f"{cells[rows[vote]]!r} {read.expected}", rows)
-        reading.notes.append(read.meaning)
-    annotators = reading.cells(roles["annotator"])[rows] if "annotator" in roles else None
-    counts = reading.counts(reading.cells(roles["count"]))[rows] if "count" in roles else None
-    return reading.finish(
-        rows, pairs, ids, side, annotators, counts, used_columns=[*roles.values()], sided="loser" not in roles
-    )
+        votes.notes.append(read.meaning)
+    elif "left_count" in roles:
+        columns = [role for role in _COUNTS if role in roles]
+        rows, side = rows.repeat(len(columns)), np.tile([_COUNTS[role] for role in columns], len(table))
+        cells = table.frame[[roles[role] for role in columns]].to_numpy().ravel()
+        counts = votes.counts(
+            each_distinct(lambda c: _WRITTEN_COUNTS.get(c.lower(), c), cells).astype(object), rows
+        )
+        sided = np.bincount(rows, counts).max() <= 1  # one vote to a row has a side, a tally has none
+    elif "left_score" in roles:
+        side = _higher_score(votes, roles["left_score"], roles["right_score"])
+    else:
+        side = np.full(len(table), LEFT)
+    side[_flagged_ties(votes, roles, others, coding)[rows]] = TIE
+    if label is not None:
+        votes.reject(side == BAD, lambda vote: f"{cells[rows[vote]]!r} {read.expected}", rows)
+    if "count" in roles:
+        counts = votes.counts(table.cells(roles["count"]))[rows] * (1 if counts is None else counts)
+    annotators = table.cells(roles["annotator"])[rows] if "annotator" in roles else None
+    _mention_unused(votes, others)
+    return votes.finish(rows, pairs[rows], ids, side, annotators, counts, sided)
 
 
-def _flagged_ties(reading: _Reading, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
-    """TIE for the rows that a `tie` column, or the word in an unused outcome column, marks; else LEFT."""
-    side, words = np.full(len(reading.table), LEFT, dtype=np.int8), TIE_WORDS | coding.ties()
+def _higher_score(votes: Assembly, *labels: str) -> np.ndarray:
+    scores = [parse_numbers(votes.table, label) for label in labels]
+    if scores[0] is None or scores[1] is None:
+        raise InputError(f"{votes.table.name}: the scores in {listed(labels)} must be numbers.")
+    lead = scores[0] - scores[1]
+    votes.reject(np.isnan(lead), lambda row: "a score is missing")
+    votes.notes.append("The higher score wins, and equal scores are a tie.")
+    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
+
+
+def _flagged_ties(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
+    """The rows that a `tie` column marks, or the word in an outcome column beside winner and loser."""
+    tied, words = np.zeros(len(votes.table), dtype=bool), TIE_WORDS | coding.ties
     if "tie" in roles:
-        cells = reading.cells(roles["tie"])
-        codes, distinct = pd.factorize(cells)
-        flags = _TIE_FLAGS | dict.fromkeys(words, TIE)
-        side = np.array([flags.get(outcome_key(cell), BAD) for cell in distinct], dtype=np.int8)[codes]
-        reading.reject(side == BAD, lambda row: f"{cells[row]!r} in {roles['tie']!r} is not true or false")
-    for label in (label for label in others if role_of(label) == "outcome"):
-        codes, distinct = pd.factorize(reading.cells(label))
-        tied = np.array([outcome_key(cell) in words for cell in distinct], dtype=bool)[codes]
-        if tied.any():
-            side[tied] = TIE
-            reading.notes.append(f"Only the ties come from {label!r}.")
-    return side
+        cells, flags = votes.table.cells(roles["tie"]), _TIE_FLAGS | dict.fromkeys(words, TIE)
+        side = each_distinct(lambda cell: flags.get(outcome_key(cell), BAD), cells)
+        votes.reject(side == BAD, lambda row: f"{cells[row]!r} in {roles['tie']!r} is not true or false")
+        tied = side == TIE
+    for label in [label for label in others if "loser" in roles and role_of(label) == "outcome"]:
+        if (named := each_distinct(lambda cell: outcome_key(cell) in words, votes.table.cells(label))).any():
+            tied |= named
+            others.remove(label)
+            votes.notes.append(f"Only the ties come from {label!r}.")
+    return tied
 
 
-def _read_wide(reading: _Reading, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
-    table, headers = reading.table, (roles["left"], roles["right"])
-    pairs, ids = reading.items(*headers)
-    grid, (left, right) = table.frame[others].to_numpy(), (reading.cells(name) for name in headers)
-    unanswered = [cell for cell in pd.unique(grid.ravel()) if cell.lower() in ("na", "n/a", "nan", "null")]
-    is_item = (grid == left[:, None]) | (grid == right[:, None])
-    rows, columns = np.nonzero((grid != "") & (is_item | ~np.isin(grid, np.array(unanswered, dtype=object))))
+def _mention_unused(votes: Assembly, others: list[str]) -> None:
+    if others:
+        votes.notes.append(f"Columns not used: {listed(others, 12)}.")
+    varied = [label for label in others if len(set(votes.table.cells(label))) > 1]
+    for label in varied:
+        if header_key(label) in ("criterion", "criteria", "attribute", "aspect", "dimension"):
+            remedy = naming("Keep one with {select=}.", select={label: votes.table.cells(label)[0]})
+            votes.doubt(f"Votes on every {label!r} are pooled.", remedy)
+    if doubtful := [label for label in varied if like_outcome(label)]:
+        remedy = "If so, give {left_count=}, {right_count=} and {tie_count=}; if not, {ignore=}."
+        votes.doubt(
+            f"Not used, though perhaps part of the outcome: {listed(doubtful)}.",
+            naming(remedy, ignore=doubtful),
+        )
+
+
+def _read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
+    table, (pairs, ids) = votes.table, votes.items(*headers)
+    grid, (left, right) = table.frame[others].to_numpy(), map(table.cells, headers)
+    unanswered = each_distinct(lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), grid) == 1
+    rows, columns = np.nonzero(
+        ~unanswered | (grid != "") & ((grid == left[:, None]) | (grid == right[:, None]))
+    )
     if not len(rows):
         raise InputError(f"{table.name} holds no votes beside the two items.")
     cells, names = grid[rows, columns], np.array(others, dtype=object)[columns]
@@ -305,36 +218,35 @@ def _read_wide(reading: _Reading, roles: dict[str, str], others: list[str], codi
     def where(entry: int) -> str:
         return f"{table.where(rows[entry])}, column {names[entry]!r}"
 
-    everything = reading.whole.frame[others].to_numpy().ravel()
+    everything = votes.whole.frame[others].to_numpy().ravel()
     read = read_outcomes(cells, left[rows], right[rows], headers, coding, where, everything)
     at, by = rows[read.cell], names[read.cell]
-    reading.reject(read.side == BAD, lambda i: f"{cells[read.cell[i]]!r} under {by[i]!r} {read.expected}", at)
-    reading.notes += ["Every other column is one annotator.", read.meaning]
-    return reading.finish(at, pairs[at], ids, read.side, by, used_columns=[*headers, *others], sided=True)
+    votes.reject(read.side == BAD, lambda i: f"{cells[read.cell[i]]!r} under {by[i]!r} {read.expected}", at)
+    votes.notes += ["Every other column is one annotator.", read.meaning]
+    if len(others) in (2, 3) and len(at) == grid.size > 4 and (np.bincount(at, read.side == LEFT) == 1).all():
+        remedy = naming(
+            "If they mark the winner, give them as {left_count=}, {right_count=} and {tie_count=}."
+        )
+        votes.doubt(f"In every row, just one of the annotators {listed(others)} chooses left.", remedy)
+    return votes.finish(at, pairs[at], ids, read.side, by, None, sided=True)
 
 
-def _read_matrix(reading: _Reading, labels: list[str]) -> Comparisons:
-    table, down = reading.table, reading.cells(labels[0])
-    codes, ids = _factorize(np.concatenate([np.array(labels[1:], dtype=object), down]))
+def _read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
+    table, down = votes.table, votes.table.cells(labels[0])
+    codes, ids = factorize(np.concatenate([np.array(labels[1:], dtype=object), down]))
     across, row_items = codes[: len(labels) - 1], codes[len(labels) - 1 :]
-    reading.reject(~np.isin(row_items, across), lambda row: f"{down[row]!r} has a row but no column")
-    reading.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
-    if not reading.rejected and len(table) == len(reading.whole) and not table.skipped:
+    votes.reject(~np.isin(row_items, across), lambda row: f"{down[row]!r} has a row but no column")
+    votes.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
+    if not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
         for position in np.setdiff1d(across, row_items)[:1]:
-            raise InputError(
-                f"{table.name}: {ids[position]!r} has a column but no row. Add one, or use ignore=."
-            )
+            remedy = naming("Add one, or give {ignore=}.")
+            raise InputError(f"{table.name}: {ids[position]!r} has a column but no row.", remedy)
     grid, diagonal = table.frame[labels[1:]].to_numpy(), row_items[:, None] == across
-    nothing = [cell for cell in pd.unique(grid.ravel()) if cell.lower() in MISSING or cell == "0"]
-    filled = ~np.isin(grid, np.array(nothing, dtype=object))
-    filled[diagonal] &= np.array([bool(re.search("[1-9]", cell)) for cell in grid[diagonal]], dtype=bool)
-    reading.reject((filled & diagonal).any(axis=1), lambda row: f"{down[row]!r} has wins over itself")
-    rows, columns = np.nonzero(filled)
-    reading.notes.append("Each cell counts the wins of its row over its column.")
-    pairs, counts = (
-        np.column_stack([row_items[rows], across[columns]]),
-        reading.counts(grid[rows, columns], rows),
+    if own := sum(bool(re.search("[1-9]", cell)) for cell in grid[diagonal]):
+        votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
+    rows, columns = np.nonzero(
+        ~diagonal & (each_distinct(lambda c: c.lower() in MISSING or c == "0", grid) == 0)
     )
-    return reading.finish(
-        rows, pairs, ids, np.full(len(rows), LEFT), counts=counts, used_columns=labels, sided=False
-    )
+    votes.notes.append("Each cell counts the wins of its row over its column.")
+    pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
+    return votes.finish(rows, pairs, ids, side, None, votes.counts(grid[rows, columns], rows), sided=False)

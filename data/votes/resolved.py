@@ -1,17 +1,16 @@
 """Comparisons in any accepted form, as positions among the items that a model sees."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from unbraid.data.errors import InputError, InputWarning, warn
+from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import match_ids, natural_key
-from unbraid.data.tables.table import Table
+from unbraid.data.tables.table import Table, TableSource
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.reader import read_comparisons
 
@@ -39,7 +38,12 @@ class Votes:
         return len(self.pairs)
 
 
-def resolve_votes(comparisons: Any, item_ids: Sequence[str] | None, *, skip_unknown: bool = False) -> Votes:
+def resolve_votes(
+    comparisons: TableSource | Comparisons | ArrayLike,
+    item_ids: Sequence[str] | None,
+    *,
+    skip_unknown: bool = False,
+) -> Votes:
     """Find the two items of each vote.
 
     Args:
@@ -89,15 +93,13 @@ def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
     """Numbers that are all valid ids too, but of other items, could have been meant as those."""
     used, known = np.unique(pairs).tolist(), set(ids)
     if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
-        warnings.warn(
+        warn(
             "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
-            "other rows. If they are ids, pass a DataFrame with the columns winner and loser.",
-            InputWarning,
-            stacklevel=5,
+            "other rows. If they are ids, pass a DataFrame with the columns winner and loser."
         )
 
 
-def _positions(values: Any, n: int | None) -> np.ndarray:
+def _positions(values: object, n: int | None) -> np.ndarray:
     form = "comparisons must be an (m, 2) array of winner and loser positions"
     try:
         pairs = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)

@@ -102,10 +102,9 @@ def test_batches_are_fresh_and_inverse_restores_the_layout(shape):
 def test_format_1_is_written_and_read():
     deep = np.array([[[819, 4000]]], dtype=np.uint16)
     assert Preprocessor.fit(deep).to_dict() == SAVED_IMAGES
-    assert (
-        json.loads(json.dumps(Preprocessor.fit(FRAME).to_dict()), parse_float=lambda s: round(float(s), 9))
-        == SAVED_FEATURES
-    )
+    sex, age, site = SAVED_FEATURES["columns"]
+    columns = [sex, pytest.approx(age | {"low": 10, "high": 30}), site]
+    assert Preprocessor.fit(FRAME).to_dict() == SAVED_FEATURES | {"columns": columns}
     np.testing.assert_allclose(Preprocessor.from_dict(SAVED_FEATURES).transform(FRAME)[:], EXPECTED)
     with pytest.warns(InputWarning, match="clipped"):
         rows = Preprocessor.from_dict(SAVED_IMAGES).transform(deep * 2)

@@ -16,6 +16,7 @@ from cli_support import command, contents, refused, succeeds, write_inputs
 import unbraid
 from unbraid.cli import app, options
 from unbraid.cli.wording import flags_for, in_flags
+from unbraid.data.errors import Argument, InputError, naming
 
 ROOT = Path(__file__).parents[3]
 
@@ -130,10 +131,11 @@ def test_ids_cannot_steer_the_terminal():
 @pytest.mark.parametrize(
     ("message", "worded"),
     [
-        ("Give header=True or header=False.", "Give --header or --no-header."),
-        ("Give id='my id', or id=False for row order.", "Give --id 'my id', or --id none for row order."),
-        ("Keep one with select={'kind': 'colour'}.", "Keep one with --select kind=colour."),
-        ("The id 'a max_steps=3 b' is unknown.", "The id 'a max_steps=3 b' is unknown."),
+        (naming("Give {header=True} or {header=False}."), "Give --header or --no-header."),
+        (naming("Give {id=}, or {id=False}.", id="my id"), "Give --id 'my id', or --id none."),
+        (naming("Keep one with {select=}.", select={"kind": "red"}), "Keep one with --select kind=red."),
+        (naming("Give {max_steps=}, {alpha=} or {id=[]}."), "Give --steps, alpha= or --id ''."),
+        (InputError("a max_steps=3 b.csv is empty."), "a max_steps=3 b.csv is empty."),
     ],
 )
 def test_messages_name_flags_and_leave_users_text_alone(message, worded):
@@ -159,5 +161,5 @@ def test_reproduce_lists_the_experiments_or_runs_one(monkeypatch):
     succeeds("reproduce a --seeds 3 --jobs 2 --only x=1 --only y=2 --dry-run --device cpu")
     chosen = usual | {"seeds": 3, "jobs": 2, "device": "cpu", "only": ["x=1", "y=2"], "dry_run": True}
     catalogue.reproduce.assert_called_with("a", **chosen)
-    catalogue.reproduce.side_effect = unbraid.InputError("budget='all' is unknown.")
+    catalogue.reproduce.side_effect = InputError(Argument("budget", "all"), "is unknown.")
     assert command("reproduce a --budget all").err == "Error: --budget all is unknown.\n"

@@ -113,3 +113,13 @@ def test_booleans_of_a_data_frame_are_found_again_in_its_file(read):
 def test_faults_are_named(read, text, options, message):
     with pytest.raises(InputError, match=message):
         Preprocessor.fit(read(text, **options))
+
+
+def test_a_first_row_of_texts_that_come_again_is_questioned(read):
+    with pytest.warns(InputWarning, match="taken as the header"):
+        assert len(read("a,red,small\nb,red,large\nc,blue,small\n")) == 2
+
+
+def test_a_row_of_na_is_empty_only_where_rows_have_ids(read):
+    assert read("id,x,y\na,1,2\nNA,NA,NA\nb,NA,NA\n").ids == ["a", "b"]
+    assert len(read("x,y\n1.5,2\nNA,NA\n2.5,3\n")) == 3

@@ -118,7 +118,7 @@ def test_default_and_chosen_sizes(folder):
     assert pixels_of(folder).shape == (1, 32, 64)
     assert "Scaled from 100x200" in read_items(folder).describe()
     assert pixels_of(folder, size=(5, 9), channels=3).shape == (1, 5, 9, 3)
-    with pytest.raises(InputError, match="size is 0"):
+    with pytest.raises(InputError, match="size=0 must"):
         read_items(folder, size=0)
 
 
@@ -188,3 +188,21 @@ def test_a_cache_that_cannot_be_written_names_the_remedy(folder, cache):
     cache.write_text("a file in the way")
     with pytest.raises(InputError, match="UNBRAID_CACHE"):
         read_items(save(folder / "a.png", GREY))
+
+
+@pytest.mark.parametrize(("top", "kind"), [(4095, 6), (65535, 6), (65535, 3)])
+def test_deep_colour_ppm_keeps_every_level(folder, top, kind):
+    numbers = DEEP.astype(">u2").tobytes() if kind == 6 else " ".join(map(str, DEEP.ravel())).encode()
+    (folder / "a.ppm").write_bytes(b"P%d\n# a camera\n8 6\n%d\n" % (kind, top) + numbers)
+    np.testing.assert_allclose(pixels_of(folder)[0], DEEP / 4095, atol=2e-5)
+
+
+@pytest.mark.parametrize(("colour_type", "pixels"), [(0, DEEP[..., 0]), (2, DEEP)])
+def test_the_transparent_colour_of_a_deep_png_is_white(folder, colour_type, pixels):
+    chunk = b"tRNS" + np.array(pixels[0, 0], ">u2").tobytes()
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    opaque = deep_png(pixels, colour_type)
+    (folder / "a.png").write_bytes(opaque[:33] + framed + opaque[33:])
+    expected = pixels / 4095
+    expected[0, 0] = 1
+    np.testing.assert_allclose(pixels_of(folder)[0], expected, atol=1e-6)

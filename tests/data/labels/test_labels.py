@@ -150,3 +150,41 @@ def test_two_spellings_of_a_domain_are_reported(spelling):
     with pytest.warns(InputWarning) as caught:
         read_labels(frame)
     assert len(caught) == 1 and f"'North' and {spelling!r} count as two" in str(caught[0].message)
+
+
+def test_a_first_row_is_not_lost_to_the_header(read):
+    with pytest.warns(InputWarning, match="line 1: .* taken as an item"):
+        labels = read_labels(EXAMPLE.parents[1] / "faults" / "headerless_list.txt", id=0, label=1)
+    assert labels.y.tolist() == [1, 1, 2, 2]
+    with pytest.warns(InputWarning, match="taken as the header. Give header=True or header=False"):
+        assert len(read("p1,cat/p2,owl/p3,owl", id=0, label=1)) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_users_name_the_word_for_no_label(read):
+    text = "id,label/a,x/b,Not assigned/c,NA/d,"
+    with pytest.warns(InputWarning, match="unlabelled='Not assigned'"):
+        assert read(text).y.tolist() == ["x", "Not assigned", None, None]
+    assert read(text, unlabelled="not assigned").y.tolist() == ["x", None, None, None]
+    assert read(text, unlabelled=[]).y.tolist() == ["x", "Not assigned", "NA", None]
+    assert encode_labels([1, 255, 0], 3, unlabelled=255)[0].tolist() == [1, -1, 0]
+
+
+def test_measurements_are_no_classes_but_many_numbered_ones_are(read):
+    with pytest.raises(InputError, match="domains are 30 different numbers"):
+        read("id,label,site/" + "/".join(f"i{row},x,{row}.25" for row in range(30)))
+    with pytest.raises(InputError, match="classes are 600 different numbers"):
+        encode_labels(np.arange(600) * 7, 600)
+    assert len(encode_domains(np.arange(600) // 2, 600)[1]) == 300
+    assert len(encode_labels(pd.Categorical(np.arange(30) / 4), 30)[1]) == 30
+
+
+def test_an_ordered_category_keeps_its_order():
+    y = pd.Categorical(["high", None, "low"], categories=["low", "unused", "high"], ordered=True)
+    codes, classes = encode_labels(y, 3)
+    assert (codes.tolist(), classes) == ([1, -1, 0], ["low", "high"])
+
+
+def test_classes_that_look_alike_are_reported_in_python_too():
+    with pytest.warns(InputWarning, match="count as two"):
+        encode_labels(["B cell", "B\u00a0cell"], 2)

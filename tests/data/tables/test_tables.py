@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 from unbraid.data import InputError, InputWarning, match_ids, parse_numbers, read_table
-from unbraid.data.tables import files as table_files
 
 CLEAN = [["007", "1"], ["NA", "2"], ["café", "3"]]
 
@@ -72,6 +71,7 @@ def test_positions_count_the_empty_columns_of_the_file(read):
         ("id,x\na,1\nb,2\nTotal,3\n", "line 4: this row holds the totals"),
         ("a,b\ncafé,1\n".encode() + b"caf\xe9,2\n", "line 3: not utf-8"),
         ('{"a": 1}\n{"a": \n', "line 2: not a JSON object"),
+        ("a,b\n\0x,1\ny,2\n".ljust(14), "line 2: a NUL byte"),
         (b"PK\x03\x04 cut off", "damaged"),
     ],
 )
@@ -100,7 +100,7 @@ def test_packed_tables_and_their_limit(tmp_path, read, monkeypatch):
     assert len(read(gzip.compress(text.encode()), "t.csv.gz")) == 500
     with pytest.raises(InputError, match=r"Did you mean 'inner/t\.txt'"):
         read_table(tmp_path / "all.zip/t.txt")
-    monkeypatch.setattr(table_files, "MAX_TABLE_BYTES", 1000)
+    monkeypatch.setattr("unbraid.data.files.MAX_FILE_BYTES", 1000)
     for name in ("all.zip/inner/t.txt", "t.csv.gz"):
         with pytest.raises(InputError, match="limit"):
             read_table(tmp_path / name)
@@ -192,3 +192,20 @@ def test_doubtful_ids_are_refused(wanted, message):
 def test_the_readers_do_not_import_torch():
     code = "import sys; from unbraid.data import read_labels, resolve_votes; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_needs_no_warning_whatever_its_language(read, encoding):
+    assert read("id,x\n±½€,猫😀\n".encode(encoding)).grid.tolist() == [["±½€", "猫😀"]]
+
+
+def test_other_text_gets_a_warning_that_names_the_encoding(read):
+    content = "id,x\nМир,1\n".encode("cp1251")
+    with pytest.warns(InputWarning, match="read as cp1252.*encoding="):
+        read(content)
+    assert read(content, encoding="cp1251").grid.tolist() == [["Мир", "1"]]
+
+
+def test_a_cell_may_be_very_long(read):
+    assert len(read("id,text\na," + "word" * 50_000).grid[0, 1]) == 200_000

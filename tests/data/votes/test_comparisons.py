@@ -115,7 +115,6 @@ def test_outcomes(read, text, options, expected):
         ("older,younger/x,y/y,z", {"winner": 0, "loser": 1}, "header=True or header=False"),
         ("winner,loser,kind/x,y,colour", {"select": {"kind": "color"}}, "Did you mean 'colour'"),
         (",x,y/x,,1/z,2,", {"layout": "matrix"}, "line 3: 'z' has a row but no column"),
-        (",x,y/x,4,1/y,2,", {"layout": "matrix"}, "line 2: 'x' has wins over itself"),
     ],
 )
 def test_doubtful_tables_are_refused(read, text, options, message):

@@ -1,0 +1,78 @@
+"""What the text of a cell means: a name, a header, a number or a missing value."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import warn
+
+MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", ".", "?"})
+"""What stands for a missing number, in lower case."""
+
+FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
+"""Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
+
+_SPACES = " \u00a0\u202f\u2009'’"
+NUMBER = {
+    point: re.compile(
+        rf"[-+−]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)"
+        r"(?:[eE][-+−]?\d+)?"
+    )
+    for point, group in (".,", ",.")
+}
+"""A number as people write it, for each decimal mark."""
+_PLAIN = {point: str.maketrans(point + "−", ".-", group + _SPACES) for point, group in (".,", ",.")}
+
+
+def cell_text(value: object) -> str:
+    """A value as it would stand in a CSV file. 3.0 is "3": pandas turns integers beside a gap into floats."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list | tuple | np.ndarray):
+        return ",".join(cell_text(part) for part in value)
+    if value is None or pd.isna(value) is True:
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) <= 2**53:
+        return str(int(value))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def as_text(value: object) -> str:
+    """`cell_text`, with one spelling for each accented letter."""
+    return unicodedata.normalize("NFC", cell_text(value))
+
+
+def several(values: object) -> list:
+    """An argument that may be one value, several, or None, as a list."""
+    many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    return list(values) if many else [] if values is None else [values]  # type: ignore[call-overload]
+
+
+def header_key(text: str) -> str:
+    """A header or keyword without its letter case, and with one `_` for any spaces, hyphens or dots."""
+    return re.sub(r"[\s_.\-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
+def read_numbers(cells: Iterable[str], point: str) -> np.ndarray:
+    """The value of each cell under one decimal mark; NaN where it has no finite one."""
+    matches, plain = NUMBER[point].fullmatch, _PLAIN[point]
+    values = np.array([float(cell.translate(plain)) if matches(cell) else np.nan for cell in cells])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def warn_of_spellings(names: Iterable[str], where: str, match_case: bool = False) -> None:
+    """Warn if two names differ only in invisible characters, a closing full stop, letter width or case."""
+    first: dict[str, str] = {}
+    for name in names:
+        key = unicodedata.normalize("NFKC", name)
+        key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
+        key = " ".join(key.split()).rstrip(".")
+        if (other := first.setdefault(key if match_case else key.casefold(), name)) != name:
+            warn(f"{where}: {other!r} and {name!r} count as two. If they are one, spell them alike.")
+            return

@@ -1,0 +1,81 @@
+"""The rows of an xlsx workbook, as a spreadsheet shows them."""
+
+import io
+import re
+from typing import IO
+from xml.etree.ElementTree import iterparse
+
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils import coordinate_to_tuple, range_boundaries
+
+from unbraid.data.errors import InputError, naming
+from unbraid.data.files import DAMAGED, check_size
+from unbraid.data.tables.cells import cell_text
+from unbraid.data.tables.grid import Faults
+
+MAX_SHEET_CELLS = 50_000_000
+
+
+def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[list[str]], Faults]:
+    """The rows of the named sheet, or of the only visible one that has a table, and their faults."""
+    try:
+        reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
+        if not any(member.startswith("xl/") for member in reader.valid_files):
+            raise InputError(f"{name} is not an xlsx workbook. For a table in a zip, write {name}/table.csv.")
+        check_size(sum(member.file_size for member in reader.archive.infolist()), name)
+        reader.read()
+        titles = [s.title for s in reader.wb.worksheets if s.sheet_state == "visible"]
+        if sheet is not None and sheet not in reader.wb.sheetnames:
+            raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {reader.wb.sheetnames}.")
+        sheets = {title: _rows(reader, title, name) for title in (titles if sheet is None else [sheet])}
+        # A sheet of remarks has one cell to a row; it does not compete with a table.
+        tables = [title for title, rows in sheets.items() if any(sum(map(bool, row)) > 1 for row in rows)]
+        tables = tables or [title for title, rows in sheets.items() if any(map(any, rows))]
+        if len(tables) > 1:
+            raise InputError(
+                f"{name} has tables on the sheets {tables}.", naming("Choose one with {sheet=}.")
+            )
+        if not tables:
+            return [], {}
+        member = next(link.target for found, link in reader.parser.find_sheets() if found.name == tables[0])
+        return _as_shown(sheets[tables[0]], reader.archive.open(member))
+    except InputError:
+        raise
+    except (*DAMAGED, KeyError, ValueError, SyntaxError, TypeError) as error:
+        raise InputError(f"{name} is a damaged workbook ({error}). Save it again.") from error
+
+
+def _rows(reader: ExcelReader, title: str, name: str) -> list[list[str]]:
+    sheet, rows, cells = reader.wb[title], [], 0
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    for row in sheet.iter_rows():
+        cells += len(row) + 1
+        if cells > MAX_SHEET_CELLS:
+            raise InputError(f"{name} has more than {MAX_SHEET_CELLS:,} cells in a sheet. Save it as CSV.")
+        rows.append([cell_text(cell.value) for cell in row])
+        for position, cell in enumerate(row):
+            if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
+                rows[-1][position] = rows[-1][position].zfill(len(cell.number_format))  # 7, shown as 007
+    return rows
+
+
+def _as_shown(rows: list[list[str]], sheet: IO[bytes]) -> tuple[list[list[str]], Faults]:
+    """Fill merged cells downwards, and find formulas without a value. openpyxl streams past both."""
+    faults: Faults = {}
+    for _, element in iterparse(sheet):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "mergeCell":
+            column, top, _, bottom = range_boundaries(element.attrib["ref"])
+            for row in filter(any, rows[top:bottom]):
+                row += [""] * (column - len(row))
+                row[column - 1] = "".join(rows[top - 1][column - 1 : column])
+        elif tag == "c" and len(element) and element[0].tag.endswith("}f"):
+            if element.findtext("{*}v") in ((None,) if element.get("t") == "str" else (None, "")):
+                faults.setdefault(
+                    coordinate_to_tuple(element.attrib["r"])[0],
+                    f"the formula in cell {element.attrib['r']} has no stored value. "
+                    "Open the workbook in a spreadsheet and save it",
+                )
+        elif tag == "row":
+            element.clear()
+    return rows, faults

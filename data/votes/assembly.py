@@ -1,0 +1,128 @@
+"""From the rows of a table in any layout to `Comparisons`, without the rows that are corrupt."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.tables.cells import as_text, warn_of_spellings
+from unbraid.data.tables.table import Table
+from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
+from unbraid.data.votes.outcomes import RIGHT, TIE
+
+UNKNOWN_ANNOTATOR = "(unknown)"
+
+
+@dataclass
+class Assembly:
+    """A table while it is read: the remarks so far, and the rows found corrupt.
+
+    `whole` is the table before rows were selected, and `extra` names the columns that hold no votes.
+    """
+
+    table: Table
+    whole: Table
+    extra: list[str]
+    skip_bad: bool
+    notes: list[str]
+    rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
+
+    def reject(self, bad: np.ndarray, problem: Callable[[int], str], rows: np.ndarray | None = None) -> None:
+        """Mark the rows of the entries that are `bad`; entry i is in row `rows[i]`, or else in row i."""
+        if len(entries := np.flatnonzero(bad)):
+            found = entries if rows is None else rows[entries]
+            self.rejected.append((found, f"{self.table.where(found[0])}: {problem(entries[0])}"))
+
+    def doubt(self, note: str, *remedy: object) -> None:
+        """Say now what was settled, and again in the description."""
+        self.notes.append(note)
+        warn(f"{self.table.name}: {note}", *remedy)
+
+    def items(self, first: str, second: str) -> tuple[np.ndarray, list[str]]:
+        """The two items of each row, as positions in a list of ids."""
+        codes, ids = factorize(np.concatenate([self.table.cells(first), self.table.cells(second)]))
+        pairs = codes.reshape(2, -1).T
+        if "" in ids:
+            empty = pairs == ids.index("")
+            self.reject(empty.any(axis=1), lambda row: f"{first if empty[row, 0] else second!r} is empty")
+        return pairs, ids
+
+    def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Each cell as a number of votes."""
+        counts = each_distinct(_count, cells)
+        self.reject(counts < 0, lambda i: f"the count {cells[i]!r} is not a plain whole number from 0", rows)
+        return np.maximum(counts, 0)
+
+    def finish(
+        self,
+        rows: np.ndarray,
+        pairs: np.ndarray,
+        ids: list[str],
+        side: np.ndarray,
+        annotators: np.ndarray | None,
+        counts: np.ndarray | None,
+        sided: bool,
+    ) -> Comparisons:
+        """Assemble votes, given for each its row, its left and right item and the side that won."""
+        table, keep = self.table, self._sound_rows()[rows]
+        if counts is not None and keep.any():
+            place = table.where(rows[(counts * keep).argmax()])
+            check_vote_limit(counts[keep].sum(), f"{place} has the largest count; in all")
+        if counts is not None or not keep.all():
+            chosen = np.repeat(np.arange(len(rows)), (keep if counts is None else keep * counts).astype(int))
+            annotators = None if annotators is None else annotators[chosen]
+            codes, used = pd.factorize(pairs[chosen].ravel())
+            rows, side, pairs, ids = rows[chosen], side[chosen], codes.reshape(-1, 2), [ids[i] for i in used]
+        if not len(rows):
+            raise InputError(f"{table.name} holds no usable votes.")
+        right_won = side == RIGHT
+        pairs = np.ascontiguousarray(np.where(right_won[:, None], pairs[:, ::-1], pairs), dtype=np.int64)
+        by, names = (None, None) if annotators is None else factorize(annotators)
+        if names and "" in names:
+            self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
+            names[names.index("")] = UNKNOWN_ANNOTATOR
+        warn_of_spellings(names or [], f"{table.name}, annotators")
+        warn_of_spellings(ids, f"{table.name}, items")
+        extra = table.frame[self.extra].iloc[rows].reset_index(drop=True) if self.extra else None
+        source = table.name, table.unit, tuple(self.notes)
+        sides = right_won if sided else None
+        return Comparisons(ids, pairs, side == TIE, table.lines[rows], by, names, *source, sides, extra)
+
+    def _sound_rows(self) -> np.ndarray:
+        sound = np.ones(len(self.table), dtype=bool)
+        for rows, _ in self.rejected:
+            sound[rows] = False
+        if skipped := self.table.skipped:
+            self.notes.append(f"Skipped {len(skipped):,} corrupt line(s). The first: {skipped[0]}.")
+        if self.rejected:
+            first, total = min(self.rejected, key=lambda entry: entry[0][0])[1], int((~sound).sum())
+            if not self.skip_bad:
+                more = f"Other rows with faults: {total - 1:,}." if total > 1 else ""
+                remedy = naming("Correct it, or leave such rows out with {skip_bad=True}.")
+                raise InputError(f"{first}.", more, remedy)
+            self.doubt(f"Skipped {total:,} corrupt row(s). The first: {first}.")
+        return sound
+
+
+def each_distinct(function: Callable[[str], object], cells: np.ndarray) -> np.ndarray:
+    """`function` of each cell, worked out once for each distinct one."""
+    codes, distinct = pd.factorize(cells.ravel())
+    return np.array([function(cell) for cell in distinct])[codes].reshape(cells.shape)
+
+
+def factorize(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Codes and distinct names, with one spelling for each accented letter."""
+    codes, distinct = pd.factorize(cells)
+    merged, names = pd.factorize(np.array([as_text(name) for name in distinct], dtype=object))
+    return merged[codes], list(names)
+
+
+def _count(cell: str) -> float:
+    """A count such as `3`, `3.0` or `1e+05`; otherwise -1, also for the ambiguous `1,000`."""
+    if not re.fullmatch(r"\+?\d{1,30}([.,]\d\d?|([.,]\d+)?[eE]\+?\d\d?)?", cell):
+        return -1
+    value = float(cell.replace(",", "."))
+    return value if value.is_integer() else -1
