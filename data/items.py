@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ def as_items(X: object, *, layout: str | None = None) -> Items:
     if isinstance(X, pd.DataFrame):
         return _from_frame(X)
     if is_dataset(X):
-        array, labels = read_dataset(X)
+        array, labels = read_dataset(cast(Sequence, X))
         items = _from_array(array, "the data set", layout)
         items.labels = labels
         return items
@@ -125,8 +126,8 @@ def _refuse_options(options: Mapping[str, object], source: str) -> None:
 def as_array(X: object) -> np.ndarray:
     """An array, tensor, sparse matrix or nested list as an ndarray, sharing its memory where possible."""
     if hasattr(X, "detach"):
-        X = X.detach().cpu()
-        X = (X.float() if "bfloat16" in str(X.dtype) else X).numpy()
+        tensor = X.detach().cpu()
+        X = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
     elif hasattr(X, "toarray"):
         X = X.toarray()
     elif isinstance(X, np.ma.MaskedArray):

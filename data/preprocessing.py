@@ -70,7 +70,7 @@ class Preprocessor:
             raise InputError(f"Expected items of shape {self.shape}, but the array has shape {array.shape}.")
         return self._format.inverse(array)
 
-    def to_dict(self) -> dict[str, object]:
+    def to_dict(self) -> dict:
         """Everything that was learned, as plain JSON values."""
         return {"version": FORMAT_VERSION, "kind": self.kind, **self._format.to_dict()}
 

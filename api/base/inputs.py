@@ -52,7 +52,7 @@ class Inputs:
                 f"{items.name} is not. Leave out any text columns and the backbone."
             )
         saved = self.preprocessor.to_dict()
-        columns = [{"name": c["name"], "type": "number", "mean": 0.0, "scale": 1.0} for c in saved["columns"]]
+        columns = [column | {"mean": 0.0, "scale": 1.0} for column in saved["columns"]]
         plain = Preprocessor.from_dict(saved | {"columns": columns})
         units = Units.of(torch.from_numpy(plain.transform(items)[:])) if with_units else None
         return replace(self, preprocessor=plain, units=units)

@@ -26,7 +26,7 @@ from unbraid.base.types import Augment, Columns, Folder, ItemsLike, Parts, Rando
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
 from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded, train
@@ -195,7 +195,7 @@ class Trainable(Saveable):
         patience = chosen.get("patience")
         if validate is None and self.get_params(False).get("patience") is not None:
             raise InputError(
-                "patience stops on held-out data. Set validation_fraction too, for example to 0.1."
+                naming("{patience} stops on held-out data. Set {validation_fraction} too, such as 0.1.")
             )
         self.settings_ = Settings(
             max_steps=steps,

@@ -103,7 +103,7 @@ def _say_accuracy(run: Run, predictions: pd.DataFrame, unseen: list[object]) -> 
             if result["accuracy"] <= result["guess"] < 1:
                 run.terminal.note(
                     f"Accuracy {where} is no better than always naming the commonest class. "
-                    "Try more steps, more labels or, for photos, a backbone."
+                    "Try more --steps, more labels or, for photos, a --backbone."
                 )
     if not inside["tested"] and not outside["tested"]:
         say("No labelled item was held out, so the classifier is untested.")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class Reader:
     items_table: options.ItemsTable | None = None
     skip_unknown: bool = False
 
-    def items(self, path: Path, **keywords: Any) -> Items:
+    def items(self, path: Path, **keywords: object) -> Items:
         items = self._read_items(path, **keywords)
         self.terminal.understood(items.describe())
         return items
@@ -68,7 +67,7 @@ class Reader:
         """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
         return on_items(comparisons, items.ids, skip_unknown=self.skip_unknown)
 
-    def labels(self, path: Path, columns: options.LabelOptions, **keywords: Any) -> Labels:
+    def labels(self, path: Path, columns: options.LabelOptions, **keywords: object) -> Labels:
         given = options.arguments(columns, self.dialect) | self._id()
         return read_labels(path, **given | keywords)
 
@@ -91,7 +90,7 @@ class Reader:
         table = read_table(path, skip_bad=bool(self.dialect.skip_bad), **dialect)
         table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
 
-        def read(**ids: Any) -> Labels:
+        def read(**ids: object) -> Labels:
             labels = read_labels(table, label=_NO_CLASS, domain=column, **self._id() | ids)
             if labels.domains is None:
                 headers = listed(list(table.frame.columns[:-1]))
@@ -131,15 +130,15 @@ class Reader:
         if not items.columns:
             raise InputError(f"{items.name} has no features beside {listed(found)}. Add some columns.")
 
-    def _id(self) -> dict[str, Any]:
+    def _id(self) -> dict:
         return {name: value for name, value in options.arguments(self.item_options).items() if name == "id"}
 
-    def _own_format(self) -> dict[str, Any]:
+    def _own_format(self) -> dict:
         given = options.arguments(self.items_table) if self.items_table else {}
         return {name.removeprefix("items_"): value for name, value in given.items()}
 
     def _read_items(
-        self, path: Path, reserved: Sequence[str] = (), id_is_shared: bool = False, **keywords: Any
+        self, path: Path, reserved: Sequence[str] = (), id_is_shared: bool = False, **keywords: object
     ) -> Items:
         given, dialect = options.arguments(self.item_options), options.arguments(self.dialect)
         flags = {"layout": "--axes"}

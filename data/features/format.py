@@ -107,8 +107,7 @@ class FeatureFormat:
 
     @classmethod
     def from_dict(cls, saved: Mapping) -> Self:
-        readers = {"number": _saved_number, "text": lambda c: TextColumn(c["name"], tuple(c["categories"]))}
-        return cls([readers[column["type"]](column) for column in saved["columns"]], bool(saved["named"]))
+        return cls(list(map(_saved_column, saved["columns"])), bool(saved["named"]))
 
     def _match(self, items: FeatureItems) -> dict[str, str]:
         """For each fitted column, its name in `items`."""
@@ -131,8 +130,10 @@ class FeatureFormat:
         return {name: found[name][0] for name in names}
 
 
-def _saved_number(saved: Mapping) -> NumberColumn:
+def _saved_column(saved: Mapping) -> NumberColumn | TextColumn:
     """Format 1 has no range, so a wide one takes its place, which leaves ordinary rows as they were."""
+    if saved["type"] == "text":
+        return TextColumn(saved["name"], tuple(saved["categories"]))
     mean, scale = saved["mean"], float(saved["scale"])
     low, high = ((mean or 0) + side * 20 * scale for side in (-1, 1))
     return NumberColumn(saved["name"], mean, scale, saved.get("low", low), saved.get("high", high))
@@ -167,7 +168,7 @@ def _mended(
         (changed & ~np.isnan(mended), "is extreme, and counts as the nearest usual value"),
     ):
         for row, column in np.argwhere(cells)[:1]:
-            others = [names[position] for position in np.flatnonzero(cells.any(axis=0))]
+            others = [names[position] for position in np.flatnonzero(cells.any(axis=0)).tolist()]
             warn(
                 f"{items.where(row)}: {values[row, column]:g} in column {names[column]!r} {treatment}.",
                 f"The column's usual values run from {low[column]:g} to {high[column]:g}.",

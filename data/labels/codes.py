@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import cell_text, several, warn_of_spellings
 
-Values: TypeAlias = Collection
+Values: TypeAlias = ArrayLike | Collection
 """One value for each item: a list, an array, a tensor or a Series."""
 Words: TypeAlias = Hashable | Collection[Hashable]
 
@@ -116,7 +117,7 @@ def _recode(codes: np.ndarray, values: list, kept: list) -> tuple[np.ndarray, li
     return np.array([*(position.get(value, -1) for value in values), -1], dtype=np.int64)[codes], kept
 
 
-def _column(values: Values, name: str) -> pd.Series:
+def _column(values: object, name: str) -> pd.Series:
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
@@ -132,6 +133,6 @@ def _column(values: Values, name: str) -> pd.Series:
             f"{name} has shape {array.shape}. Give one value for each item; for one-hot rows, argmax."
         )
     column = pd.Series(array.ravel(), dtype=None if array.dtype.kind in "biumM" else object)
-    return (
-        column.astype(object).mask(np.ma.getmaskarray(values).ravel()) if np.ma.is_masked(values) else column
-    )
+    if isinstance(values, np.ma.MaskedArray):
+        return column.astype(object).mask(np.ma.getmaskarray(values).ravel())
+    return column

@@ -228,7 +228,7 @@ def _messages(faults: Faults, place: str) -> tuple[str, ...]:
 
 def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table:
     filled = grid.cells.astype(bool)
-    rows, used = filled.any(axis=1), filled.any(axis=0)
+    rows, used = (np.asarray(filled.any(axis)) for axis in (1, 0))
     positions = tuple(str(position) if has_cells else None for position, has_cells in enumerate(used))
     cells = grid.cells if rows.all() and used.all() else grid.cells[np.ix_(rows, used)]
     table = Table(
@@ -262,7 +262,7 @@ def _from_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -
             columns[label] = _texts(values)
     columns |= {label: _texts(source.iloc[:, position]) for position, label in enumerate(labels)}
     table = Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
-    return table.take(table.grid.astype(bool).any(axis=1)) if columns else table
+    return table.take(np.flatnonzero(table.grid.astype(bool).any(axis=1))) if columns else table
 
 
 def _texts(values: pd.Series | pd.Index) -> np.ndarray:

@@ -8,12 +8,13 @@ from xml.etree.ElementTree import iterparse
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
-from unbraid.data.errors import InputError, naming
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import DAMAGED, check_size
 from unbraid.data.tables.cells import cell_text
 from unbraid.data.tables.grid import Faults
 
 MAX_SHEET_CELLS = 50_000_000
+_RECALCULATE = "Open the workbook in a spreadsheet, let it calculate, and save it"
 
 
 def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[list[str]], Faults]:
@@ -38,7 +39,7 @@ def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[li
         if not tables:
             return [], {}
         member = next(link.target for found, link in reader.parser.find_sheets() if found.name == tables[0])
-        return _as_shown(sheets[tables[0]], reader.archive.open(member))
+        return _as_shown(sheets[tables[0]], reader.archive.open(member), name)
     except InputError:
         raise
     except (*DAMAGED, KeyError, ValueError, SyntaxError, TypeError) as error:
@@ -59,9 +60,10 @@ def _rows(reader: ExcelReader, title: str, name: str) -> list[list[str]]:
     return rows
 
 
-def _as_shown(rows: list[list[str]], sheet: IO[bytes]) -> tuple[list[list[str]], Faults]:
+def _as_shown(rows: list[list[str]], sheet: IO[bytes], name: str) -> tuple[list[list[str]], Faults]:
     """Fill merged cells downwards, and find formulas without a value. openpyxl streams past both."""
     faults: Faults = {}
+    stored = {}
     for _, element in iterparse(sheet):
         tag = element.tag.rpartition("}")[2]
         if tag == "mergeCell":
@@ -70,12 +72,13 @@ def _as_shown(rows: list[list[str]], sheet: IO[bytes]) -> tuple[list[list[str]],
                 row += [""] * (column - len(row))
                 row[column - 1] = "".join(rows[top - 1][column - 1 : column])
         elif tag == "c" and len(element) and element[0].tag.endswith("}f"):
-            if element.findtext("{*}v") in ((None,) if element.get("t") == "str" else (None, "")):
-                faults.setdefault(
-                    coordinate_to_tuple(element.attrib["r"])[0],
-                    f"the formula in cell {element.attrib['r']} has no stored value. "
-                    "Open the workbook in a spreadsheet and save it",
-                )
+            cell, value = element.attrib["r"], element.findtext("{*}v")
+            stored[cell] = value
+            if value is None or not (value or element.get("t") == "str"):
+                fault = f"the formula in cell {cell} has no stored value. {_RECALCULATE}"
+                faults.setdefault(coordinate_to_tuple(cell)[0], fault)
         elif tag == "row":
             element.clear()
+    if set(stored.values()) == {"0"}:  # what XlsxWriter stores, since it cannot calculate
+        warn(f"{name}: every formula, such as that in cell {min(stored)}, has the value 0. {_RECALCULATE}.")
     return rows, faults

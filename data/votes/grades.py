@@ -1,6 +1,6 @@
 """Comparisons drawn from an ordinal grade, as the ROVAE paper does for disease stages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 
 
 def comparisons_from_grades(
-    grades: Values,
+    grades: Collection,
     n: int,
     *,
     random_state: int | np.random.Generator | None = None,

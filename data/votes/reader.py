@@ -197,10 +197,10 @@ def _mention_unused(votes: Assembly, others: list[str]) -> None:
             remedy = naming("Keep one with {select=}.", select={label: votes.table.cells(label)[0]})
             votes.doubt(f"Votes on every {label!r} are pooled.", remedy)
     if doubtful := [label for label in varied if like_outcome(label)]:
-        remedy = "If so, give {left_count=}, {right_count=} and {tie_count=}; if not, {ignore=}."
+        advice = "If so, give {left_count=}, {right_count=} and {tie_count=}; if not, {ignore=}."
         votes.doubt(
             f"Not used, though perhaps part of the outcome: {listed(doubtful)}.",
-            naming(remedy, ignore=doubtful),
+            naming(advice, ignore=doubtful),
         )
 
 

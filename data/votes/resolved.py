@@ -79,7 +79,7 @@ def on_items(votes: Comparisons, item_ids: Sequence[str], *, skip_unknown: bool 
     matched = replace(votes, ids=ids, pairs=positions[votes.pairs])
     if (positions >= 0).all():
         return matched
-    keep, first = (matched.pairs >= 0).all(axis=1), int(np.argmax(positions < 0))
+    keep, first = matched.pairs.min(axis=1) >= 0, int(np.argmax(positions < 0))
     example = f"{votes.ids[first]!r} ({where(first)})"
     if not keep.any():
         raise InputError(

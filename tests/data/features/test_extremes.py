@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.data import InputWarning, Preprocessor, read_items
+from unbraid.base.inputs import Inputs
+from unbraid.data import InputWarning, Preprocessor, as_items, read_items
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 AGES = np.linspace(20, 80, 100)
@@ -71,3 +72,9 @@ def test_the_warning_names_the_line_of_a_file():
     with pytest.warns(InputWarning, match=r"line 5 \(id 'i3'\): 1e\+12 in column 'a'"):
         column = Preprocessor.fit(items).transform(items)[:][:, 0]
     assert np.abs(column).max() < 4 and np.delete(column, 3).std() > 0.9
+
+
+def test_raw_values_keep_the_range_of_fit():
+    items = as_items(np.arange(0, 990, 9)[:, None])
+    inputs = Inputs(Preprocessor.fit(items)).raw(items, with_units=False)
+    assert inputs.preprocessor.transform([[99], [2000]])[:].tolist() == [[99], [2000]]

@@ -44,14 +44,24 @@ def test_a_formula_without_a_stored_value_is_named(workbook, reader):
         reader(workbook([["id", "label"], ["a", 1], ["b", "=B2+1"]]))
 
 
-def test_formulas_with_stored_values_are_read_and_others_can_be_skipped(workbook, tmp_path):
-    path = workbook([["id", "x"], ["a", "=1+1"], ["b", '=""'], ["c", "=2+2"]])
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as new:
+def calculated(path, value):
+    """A copy in which 1+1 has this stored value, and B3 is text."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(path.with_stem("saved"), "w") as new:
         for name in old.namelist():
-            content = old.read(name).replace(b"1+1</f>", b"1+1</f><v>2</v>")
+            content = old.read(name).replace(b"1+1</f>", b"1+1</f><v>%d</v>" % value)
             new.writestr(name, content.replace(b'<c r="B3"', b'<c r="B3" t="str"'))
+    return path.with_stem("saved")
+
+
+def test_formulas_with_stored_values_are_read_and_others_can_be_skipped(workbook):
+    path = calculated(workbook([["id", "x"], ["a", "=1+1"], ["b", '=""'], ["c", "=2+2"]]), 2)
     with pytest.warns(InputWarning, match="B4"):
-        assert read_table(tmp_path / "saved.xlsx", skip_bad=True).grid.tolist() == [["a", "2"], ["b", ""]]
+        assert read_table(path, skip_bad=True).grid.tolist() == [["a", "2"], ["b", ""]]
+
+
+def test_formulas_that_all_hold_zero_are_questioned(workbook):
+    with pytest.warns(InputWarning, match="cell B2, has the value 0"):
+        read_table(calculated(workbook([["id", "x"], ["a", "=1+1"]]), 0))
 
 
 def test_a_note_beside_the_header_does_not_hide_it(workbook):
