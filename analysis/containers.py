@@ -31,6 +31,7 @@ def to_container(
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, object] | None = None,
     attrs: Mapping[str, object] | None = None,
+    chains: int = 1,
 ) -> Container:
     """An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
 
@@ -40,10 +41,11 @@ def to_container(
         dims: The names of each variable's axes, apart from chain and draw.
         coords: The labels along each named axis. Axes without labels are numbered.
         attrs: Notes for the container and each group. Values that netCDF cannot hold become JSON text.
+        chains: How many chains of equal length the draws are, one after the other.
     """
     notes = _VARIATIONAL | {key: _storable(value) for key, value in (attrs or {}).items()}
     datasets = {
-        group: _dataset(group, arrays, dims or {}, coords or {}).assign_attrs(notes)
+        group: _dataset(group, arrays, dims or {}, coords or {}, chains).assign_attrs(notes)
         for group, arrays in groups.items()
         if arrays
     }
@@ -78,11 +80,12 @@ def _dataset(
     arrays: Mapping[str, ArrayLike],
     dims: Mapping[str, Sequence[str]],
     coords: Mapping[str, object],
+    chains: int,
 ) -> xr.Dataset:
     leading = [] if group in _UNSAMPLED else ["chain", "draw"]
     variables = {}
     for name, array in arrays.items():
-        values = _plain(array)[None] if leading else _plain(array)
+        values = _plain(array).reshape(chains, -1, *np.shape(array)[1:]) if leading else _plain(array)
         unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading))]
         axes = [*leading, *dims.get(name, unnamed)]
         if len(axes) != values.ndim:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from unbraid.data.errors import InputError, InputWarning
     from unbraid.diva.estimator import DIVA
     from unbraid.loading import load
+    from unbraid.rovae.cross_validation import cross_validate_votes
     from unbraid.rovae.diagnostics import CollapseWarning
     from unbraid.rovae.estimator import ROVAE
 
@@ -20,6 +21,7 @@ __all__ = [
     "InputWarning",
     "PyroEstimator",
     "compare_models",
+    "cross_validate_votes",
     "load",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "PyroEstimator": "base.pyro_estimator",
     "ROVAE": "rovae.estimator",
     "compare_models": "base.comparison",
+    "cross_validate_votes": "rovae.cross_validation",
     "load": "loading",
 }
 _FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")

@@ -5,6 +5,7 @@ from unbraid.guides.base import Guide
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_loss
 from unbraid.guides.rovae import DomainROVAEGuide, FeaturelessGuide, ROVAEGuide
+from unbraid.guides.scores import ScoreGuide
 from unbraid.guides.smoothing import SmoothedDIVAGuide
 from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 
@@ -21,6 +22,7 @@ __all__ = [
     "NoTrustPosterior",
     "ROVAEGuide",
     "ReliabilityPosterior",
+    "ScoreGuide",
     "SmoothedDIVAGuide",
     "auxiliary_loss",
 ]

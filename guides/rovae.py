@@ -1,7 +1,6 @@
 """ROVAE's amortized guide, Eq. 5 of the paper."""
 
 from collections.abc import Callable
-from typing import Any
 
 import pyro
 from pyro import poutine
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import Classifier, GaussianHead, ItemPosterior, ItemTable, auxiliary_loss
+from unbraid.guides.trust import infer_trust
 
 
 class ROVAEGuide(Guide):
@@ -19,16 +19,23 @@ class ROVAEGuide(Guide):
 
     def __init__(self, features: nn.Module, trust_posterior: nn.Module, v_dim: int) -> None:
         super().__init__()
-        self.features: Callable[[Any], Tensor] = features
+        self.features: Callable[[Tensor | None], Tensor] = features
         self.encoder_u: Posterior = GaussianHead()
         self.encoder_v: Posterior = GaussianHead(v_dim)
         self.trust_posterior: Callable[..., None] = trust_posterior
 
     def forward(
-        self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
-        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, beta_w: float = 1.0,
-        **context: Any,
-    ) -> None:  # fmt: skip
+        self,
+        x: Tensor | None,
+        share: Tensor,
+        pairs: Tensor,
+        vote: Tensor | None = None,
+        annotator: Tensor | None = None,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        beta_w: float = 1.0,
+        **context: Tensor,
+    ) -> None:
         h = self.features(x)
         with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
             with poutine.scale(scale=beta):
@@ -36,13 +43,13 @@ class ROVAEGuide(Guide):
             self.supervise(z, **context)
 
         with poutine.scale(scale=beta_w / len(pairs)):
-            self.trust_posterior(h[pairs[:, 0]], h[pairs[:, 1]], alpha / beta_w)
+            infer_trust(self.trust_posterior, h[pairs[:, 0]], h[pairs[:, 1]], alpha / beta_w, annotator)
 
     def latents(self, h: Tensor) -> dict[str, Tensor]:
         """One item's latents, from its features. Override this to add one."""
         return {"u": pyro.sample("u", self.encoder_u(h)), "v": pyro.sample("v", self.encoder_v(h))}
 
-    def supervise(self, z: dict[str, Tensor], **context: Any) -> None:
+    def supervise(self, z: dict[str, Tensor], **context: Tensor) -> None:
         """A place for auxiliary losses on the latents. ROVAE has none."""
 
 
@@ -57,7 +64,7 @@ class DomainROVAEGuide(ROVAEGuide):
     def latents(self, h: Tensor) -> dict[str, Tensor]:
         return super().latents(h) | {"z_d": pyro.sample("z_d", self.encoder_d(h))}
 
-    def supervise(self, z: dict[str, Tensor], **context: Any) -> None:
+    def supervise(self, z: dict[str, Tensor], **context: Tensor) -> None:
         log_prob = self.classifier_d(z["z_d"]).log_prob(context["d"])
         auxiliary_loss("classify_d", -context["alpha_d"] * log_prob)  # DIVA's Eq. 2
 

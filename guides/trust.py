@@ -1,6 +1,8 @@
 """Posteriors over the latents of each trust component. They see the features of a pair's two items."""
 
+import inspect
 import math
+from collections.abc import Callable, Sequence
 
 import pyro
 import pyro.distributions as dist
@@ -9,6 +11,14 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.networks import Assembly
+
+
+def infer_trust(
+    posterior: Callable[..., object], first: Tensor, second: Tensor, alpha: float, annotator: Tensor | None
+) -> None:
+    """Run a trust posterior. It gets the votes' annotators if it has a parameter `annotator`."""
+    asks = "annotator" in inspect.signature(getattr(posterior, "forward", posterior)).parameters
+    posterior(first, second, alpha, **({"annotator": annotator} if asks else {}))
 
 
 class NoTrustPosterior(Assembly):
@@ -38,7 +48,7 @@ class GaussianTrustPosterior(Assembly):
 
 
 class ReliabilityPosterior(Assembly):
-    """A logit-normal q(reliability) per annotator.
+    """A logit-normal q(reliability) per annotator, and one for each of the `habits` of `HabitTrust`.
 
     Each vote's switch needs no guide: the model sums it out exactly. All annotators start at
     the prior's mean, which decides against the mirror image where every score and every
@@ -47,19 +57,29 @@ class ReliabilityPosterior(Assembly):
 
     learning_rate_factor = 30.0
 
-    def __init__(self, votes_per_annotator: Tensor, prior: tuple[float, float] = (4.0, 1.0)) -> None:
+    def __init__(
+        self, votes_per_annotator: Tensor, prior: tuple[float, float] = (4.0, 1.0), habits: Sequence[str] = ()
+    ) -> None:
         super().__init__()
         self.n_votes = int(votes_per_annotator.sum())
         self.loc = nn.Parameter(torch.full_like(votes_per_annotator, math.log(prior[0] / prior[1])))
         self.log_scale = nn.Parameter(-0.5 * torch.log1p(votes_per_annotator / 10))
+        self.habits = tuple(habits)
+        if habits:
+            self.habit_loc = nn.Parameter(torch.zeros(len(habits), len(self.loc)))
+            self.habit_log_scale = nn.Parameter(torch.zeros_like(self.habit_loc))
+
+    def logits(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """The mean and log scale of each site's logit."""
+        habits = {name: (self.habit_loc[k], self.habit_log_scale[k]) for k, name in enumerate(self.habits)}
+        return {"reliability": (self.loc, self.log_scale)} | habits
 
     def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
-        logit = dist.Normal(self.loc, self.log_scale.exp())
         batch_share = len(first) / self.n_votes
         with (
             pyro.plate("annotators", len(self.loc), device=first.device),
             poutine.scale(scale=alpha * batch_share),
         ):
-            pyro.sample(
-                "reliability", dist.TransformedDistribution(logit, [dist.transforms.SigmoidTransform()])
-            )
+            for name, (loc, log_scale) in self.logits().items():
+                logit = dist.Normal(loc, log_scale.exp())
+                pyro.sample(name, dist.TransformedDistribution(logit, [dist.transforms.SigmoidTransform()]))

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -16,6 +16,7 @@ from unbraid.data.files import write_atomically
 
 _ANEW = Argument("overwrite", text="a new checkpoint file")
 FORMAT = 2
+T = TypeVar("T")
 
 
 class Header(TypedDict):
@@ -45,7 +46,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def section(tensors: dict[str, T], prefix: str) -> dict[str, T]:
     """The tensors whose names start with `prefix`, without it."""
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 

@@ -86,6 +86,9 @@ def train(
             check_pair(model, guide, batches(0) | weights(0), enumerates), settings.max_plate_nesting
         )
         objective = Objective(model, guide, nesting, elbo=elbo, num_particles=settings.num_particles)
+        if not settings.max_steps and checkpoint is None:  # a process's first optimizer takes seconds to make
+            objective.eval()
+            return pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
         optimizer = make_optimizer(objective, settings)
         progress = checkpoint.restore(objective, optimizer) if checkpoint else Progress()
         start, unread = len(progress.history), []

@@ -13,7 +13,9 @@ from unbraid.models.paper_likelihoods import (
 from unbraid.models.population import DomainPopulation, ImagePopulation, TablePopulation
 from unbraid.models.priors import BetaPrior, CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
-from unbraid.models.trust import FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
+from unbraid.models.scores import ScoreModel, ScorePrior
+from unbraid.models.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust, NoisyOrder
+from unbraid.models.trust_base import Trust
 
 __all__ = [
     "BetaPrior",
@@ -30,6 +32,7 @@ __all__ = [
     "FullTrust",
     "GaussianTrust",
     "GreyBernoulli",
+    "HabitTrust",
     "ImagePopulation",
     "LogisticMixtureImage",
     "LogisticMixtureLikelihood",
@@ -39,7 +42,10 @@ __all__ = [
     "NormalPrior",
     "PixelLikelihood",
     "ROVAEModel",
+    "ScoreModel",
+    "ScorePrior",
     "TableLikelihood",
     "TablePopulation",
     "TableRow",
+    "Trust",
 ]

@@ -1,7 +1,6 @@
 """ROVAE's generative story. Equation numbers are those of Chen and Batmanghelich (2019)."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import pyro
 from pyro import poutine
@@ -24,7 +23,7 @@ class ROVAEModel(Model):
     - `vote`: 1 if the first of a pair won, 0 if the second did, 2 for a tie; None to generate them.
     - `annotator`: who cast each vote.
     - `alpha`, `beta`: Eq. 6's weights on the votes and on the KL of the items' latents.
-    - `beta_w`: a weight on the KL of `w`. Training lowers it to 1, where the loss is Eq. 6.
+    - `beta_w`: a weight on the KL of `w`. At 1 the loss is Eq. 6.
     """
 
     def __init__(self, decoder: nn.Module, likelihood: Likelihood, trust: nn.Module, v_dim: int) -> None:
@@ -37,10 +36,17 @@ class ROVAEModel(Model):
         self.trust: Callable[..., None] = trust
 
     def forward(
-        self, x: Tensor | None, share: Tensor, pairs: Tensor, vote: Tensor | None = None,
-        annotator: Tensor | None = None, alpha: float = 1.0, beta: float = 1.0, beta_w: float = 1.0,
-        **context: Any,
-    ) -> None:  # fmt: skip
+        self,
+        x: Tensor | None,
+        share: Tensor,
+        pairs: Tensor,
+        vote: Tensor | None = None,
+        annotator: Tensor | None = None,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        beta_w: float = 1.0,
+        **context: Tensor,
+    ) -> None:
         with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
             with poutine.scale(scale=beta):  # Eq. 6, third term
                 z = self.latents(**context)
@@ -50,7 +56,7 @@ class ROVAEModel(Model):
         with poutine.scale(scale=beta_w / len(pairs)):  # Eq. 6, fourth term
             self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
 
-    def latents(self, **context: Any) -> dict[str, Tensor]:
+    def latents(self, **context: Tensor) -> dict[str, Tensor]:
         """One item's latents. Override this to add one."""
         return {"u": pyro.sample("u", self.prior_u()), "v": pyro.sample("v", self.prior_v())}
 
@@ -70,7 +76,7 @@ class DomainROVAEModel(ROVAEModel):
         super().__init__(decoder, likelihood, trust, v_dim)
         self.prior_d: Prior = ConditionalPrior(n_domains, v_dim)
 
-    def latents(self, **context: Any) -> dict[str, Tensor]:
+    def latents(self, **context: Tensor) -> dict[str, Tensor]:
         return super().latents(**context) | {"z_d": pyro.sample("z_d", self.prior_d(context["d"]))}
 
 
@@ -82,7 +88,7 @@ class FeaturelessModel(ROVAEModel):
         self.prior_u = NormalPrior()
         self.trust = trust
 
-    def latents(self, **context: Any) -> dict[str, Tensor]:
+    def latents(self, **context: Tensor) -> dict[str, Tensor]:
         return {"u": pyro.sample("u", self.prior_u())}
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:

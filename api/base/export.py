@@ -56,10 +56,12 @@ class Collector:
             ]
         self.groups[group][name][draws] = value.cpu().numpy()
 
-    def container(self, coords: dict[str, object], model: str) -> Container:
+    def container(
+        self, coords: dict[str, object], model: str, chains: int = 1, notes: dict | None = None
+    ) -> Container:
         for name in self.var_names or ():
             arguments.one_of("var_names", name, self.offered)
-        return to_container(self.groups, self.dims, coords, {"model": model})
+        return to_container(self.groups, self.dims, coords, {"model": model} | (notes or {}), chains)
 
 
 def selection(name: str, wanted: Selection, ids: Sequence[str] | None, n: int) -> np.ndarray:

@@ -15,7 +15,8 @@ from unbraid.data.errors import InputError
 Assembled: TypeAlias = Any
 
 _LIBRARIES = ("unbraid.", "torch.", "pyro.", "builtins")
-_NOT_SETTINGS = ("training", "in_features", "in_channels", "num_features", "n_votes")  # set by the data
+# These are set by the data.
+_NOT_SETTINGS = ("training", "in_features", "in_channels", "num_features", "n_votes", "n_annotators")
 
 
 def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, object]]:

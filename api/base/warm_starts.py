@@ -7,7 +7,6 @@ from torch import nn
 
 from unbraid.base.storage import Json
 from unbraid.data.errors import InputError
-from unbraid.data.votes.resolved import Votes
 from unbraid.models import CategoricalPrior
 
 
@@ -37,11 +36,3 @@ def still_held_out(mask: np.ndarray) -> np.ndarray:
             "data. Set validation_fraction=0, or warm_start=False."
         )
     return mask
-
-
-def on_pairs_of(votes: Votes, earlier: Votes, chosen: np.ndarray) -> np.ndarray:
-    """Which of `votes` are on the pairs of the `chosen` earlier votes, in either direction."""
-    position, n = {name: index for index, name in enumerate(votes.item_ids)}, len(votes.item_ids)
-    moved = np.array([position.get(name, -1) for name in earlier.item_ids])[earlier.pairs[chosen]]
-    moved = moved[(moved >= 0).all(1)]
-    return np.isin(np.sort(votes.pairs) @ [n, 1], np.sort(moved) @ [n, 1])

@@ -69,7 +69,7 @@ def _write_results(
 ) -> None:
     from unbraid.analysis.containers import write_netcdf
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
-    from unbraid.rovae.training import usable
+    from unbraid.rovae.ballots import usable
 
     scores, tested_scores, held_out = ranker.scores(), tested.scores(), tested.held_out_
     used = usable(ranker.votes_, ties=ranker.trust_model == "mixture")

@@ -1,42 +1,69 @@
 """The ROVAE estimator."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyro
 import torch
+from numpy.typing import ArrayLike
+from scipy import special
 from torch import Tensor
 
+from unbraid.analysis.containers import Container
 from unbraid.analysis.metrics import agreement
-from unbraid.base import arguments, storage
-from unbraid.base.estimator import Estimator, Folder
+from unbraid.base import arguments
+from unbraid.base.types import (
+    Augment,
+    ComparisonsLike,
+    Device,
+    Folder,
+    Generated,
+    ItemsLike,
+    LabelsLike,
+    Parts,
+    RandomState,
+    Selection,
+)
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.ids import match_ids
 from unbraid.data.items import as_items
+from unbraid.data.labels.codes import encode_domains
 from unbraid.data.votes.resolved import Votes, resolve_votes
 from unbraid.guides import ROVAEGuide
-from unbraid.inference import draws
+from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
-from unbraid.rovae import diagnostics, export, suggestions, verdicts
-from unbraid.rovae import training as rovae_training
-from unbraid.rovae.spec import ROVAESpec, build_rovae
+from unbraid.models.trust_base import as_trust
+from unbraid.rovae import ballots, diagnostics, evidence, export, suggestions, tables
+from unbraid.rovae.scores import Scores
+from unbraid.rovae.training import Training
 
 
-class ROVAE(Estimator):
+class ROVAE(Training):
     """A score from noisy pairwise comparisons, and how far to trust each (Chen and Batmanghelich 2019).
 
-    An argument left at None takes a default that suits the data, and weights then scale with the
-    size of `x`. `weights_` and `settings_` show what a fit used.
+    Each item has a score `u` and other traits `v`, which together make `x`. A vote depends on the margin
+    between its items' scores, through a trust component. SVI trains the networks on the paper's Eq. 6.
+    Then `models.ScoreModel` regresses the scores on the features, with a residual for each item and each
+    vote counted once. All scores, intervals and probabilities come from that posterior.
+
+    An argument left at None takes a default that suits the data. `weights_` and `settings_` show what a
+    fit used, and an argument that has no effect gets a warning.
 
     Args:
         trust: "gaussian" (the paper's `w`), "none" (VOVAE) or "mixture" (an enumerated switch, with
             a reliability per annotator). It is stored as `trust_model`, since `trust()` is a method.
+        objective: "paper" is Eq. 6 and nothing else: no schedule, and the amortized guide as posterior.
+        inference: What gives the posterior: "ep" (expectation propagation), "nuts" (real chains) or "svi"
+            (the guide of Eq. 6, whose intervals are too narrow). "auto" is "ep", unless your own
+            story needs "svi".
+        chains, draws: For "nuts": 4 chains of 400 draws by default, each after half as many to warm up.
         alpha, beta: Weights of the votes and of the KL of `u` and `v` (Eq. 6).
         beta_w: The weight that the KL of `w` starts at. It falls to Eq. 6's 1 late in training.
-        mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4).
+        mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4). Unless you set one,
+            the posterior of the scores learns both.
         reliability_prior: `(a, b)` of the mixture's Beta prior on each annotator's reliability.
         alpha_d: With domains, the weight of the domain classifier.
         latent_dim: Size of `v`, and of `z_d` with domains.
@@ -53,18 +80,14 @@ class ROVAE(Estimator):
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
 
-    _spec_type = ROVAESpec
-    spec_: ROVAESpec
-    votes_: Votes
-    held_out_: np.ndarray
-    validation_score_: float | None
-    domains_: list[Any]
-    features_: np.ndarray
-
     def __init__(
         self,
         *,
         trust: str = "gaussian",
+        objective: str = "default",
+        inference: str = "auto",
+        chains: int | None = None,
+        draws: int | None = None,
         architecture: str = "compact",
         alpha: float | None = None,
         beta: float | None = None,
@@ -78,22 +101,23 @@ class ROVAE(Estimator):
         batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
-        augment: Any = True,
+        augment: Augment = True,
         validation_fraction: float | None = None,
         patience: int | None = None,
         backbone: Folder | None = None,
         backbone_size: int = 224,
-        parts: Mapping[str, Any] | None = None,
+        parts: Parts | None = None,
         model: type[ROVAEModel] | None = None,
         guide: type[ROVAEGuide] | None = None,
         warm_start: bool = False,
-        device: str | torch.device = "auto",
+        device: Device = "auto",
         compile: bool = False,
         bfloat16: bool = False,
-        random_state: Any = None,
+        random_state: RandomState = None,
         progress: bool = True,
     ) -> None:
         self.trust_model, self.architecture, self.latent_dim = trust, architecture, latent_dim
+        self.objective, self.inference, self.chains, self.draws = objective, inference, chains, draws
         self.alpha, self.beta, self.beta_w, self.alpha_d = alpha, beta, beta_w, alpha_d
         self.mu_w, self.sigma_w, self.reliability_prior = mu_w, sigma_w, reliability_prior
         self.max_steps, self.batch_size, self.augment = max_steps, batch_size, augment
@@ -104,116 +128,244 @@ class ROVAE(Estimator):
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         return super().get_params(deep) | {"trust": self.trust_model}
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__("trust_model" if name == "trust" else name, value)  # keep the method `trust`
 
     def fit(
-        self, X: Any, comparisons: Any, domains: Any = None, *, checkpoint: Folder | None = None,
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike,
+        domains: LabelsLike | None = None,
+        *,
+        checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
-    ) -> Self:  # fmt: skip
-        """Learn a score from items `X`, or None if they have no features, and votes on them.
+    ) -> Self:
+        """Learn a score from items and votes on them.
 
-        `domains` adds DIVA's domain latent. With `checkpoint`, progress is written to that file,
-        and a fit that finds it goes on from there.
+        Args:
+            X: Images, a table, texts with a `backbone`, or None if the items have no features.
+            comparisons: `(winner, loser)` positions in `X`, or a table or file of ids.
+            domains: Each item's hospital, scanner or the like. This adds DIVA's domain latent.
+            checkpoint: A file for the progress of SVI, written every `checkpoint_every` steps. A fit
+                that finds it goes on from there.
+
+        Returns:
+            This estimator.
         """
         with self._fitting(checkpoint):
-            rovae_training.fit(self, X, comparisons, domains, checkpoint, checkpoint_every)
-        diagnostics.warn_of_collapse(self)
+            self._fit(X, comparisons, domains, checkpoint, checkpoint_every)
+        if len(self.history_):
+            diagnostics.warn_of_doubts(self.posterior_, self.validation_score_)
         return self
 
-    def _build(self, spec: ROVAESpec) -> tuple[Any, Any]:
-        return build_rovae(spec, self.model, self.guide)
+    # Items
 
-    def _posteriors(self, x: Tensor) -> dict[str, Any]:
-        return draws.sites(self.guide_.latents, self.guide_.features(x))
+    def _scores(self, X: ItemsLike | None) -> tuple[Scores, list[str]]:
+        """The joint posterior of the scores of `X` or of the fitted items, and their ids."""
+        posterior = self.posterior_
+        if X is None:
+            return posterior.fitted, self.votes_.item_ids
+        items, scorers = as_items(X), self._regression.scorers if self._regression else None
+        return posterior.scores(self._readings(self._rows(items), scorers), list(items.ids)), list(items.ids)
 
-    def _u_moments(self, h: Tensor) -> dict[str, Tensor]:
-        mean, std = draws.mean_and_std(draws.sites(self.guide_.latents, h)["u"]["fn"])
-        return {"mean": mean, "std": std}
+    def predict(self, X: ItemsLike | None = None, return_std: bool = False) -> np.ndarray | pd.Series | tuple:
+        """The posterior mean of the score `u`, where higher wins.
 
-    def _u(
-        self, X: Any = None, rows: Any = None, at: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and standard deviation of q(u) for `X` or `rows`; by default for the fitted items."""
-        if X is None and rows is None:
-            found = self._map(self._u_moments, self.features_, at)
-        else:
-            rows = self._rows(X) if rows is None else rows
-            found = self._map(lambda x: self._u_moments(self.guide_.features(x)), rows, at)
-        return found["mean"].astype(float), found["std"].astype(float)
+        Args:
+            X: Any items. One that was in `fit` is known by its content, and has learned from its votes.
+            return_std: Also return the posterior standard deviation.
 
-    def predict(self, X: Any = None, return_std: bool = False) -> Any:
-        """The posterior mean of `u`, where higher wins, and with `return_std` its spread.
-
-        Without `X`, these are Series over the items of `fit`, indexed by id.
+        Returns:
+            An array, or a pair of them. Without `X` they are Series over the items of `fit`, by id.
         """
-        self._check_fitted()
-        mean, std = self._u(X) if X is not None else (self.scores()[name] for name in ("score", "std"))
+        table = self.scores(X)
+        mean, std = (
+            table[name] if X is None else table[name].to_numpy(copy=True) for name in ("score", "std")
+        )
         return (mean, std) if return_std else mean
 
-    def scores(self, X: Any = None) -> pd.DataFrame:
+    def scores(self, X: ItemsLike | None = None) -> pd.DataFrame:
         """By item id: `score`, `std` and a 90% interval (`low`, `high`), for `X` or the items of `fit`."""
-        self._check_fitted()
-        items = None if X is None else as_items(X)
-        return verdicts.score_table(*self._u(items), self.votes_.item_ids if items is None else items.ids)
+        scores, ids = self._scores(X)
+        return scores.table(ids)
 
-    def compare(self, X_a: Any, X_b: Any) -> np.ndarray:
-        """The probability that each item of `X_a` beats its partner in `X_b`, for a careful judge.
+    def ranks(self, X: ItemsLike | None = None, *, random_state: RandomState = 0) -> pd.DataFrame:
+        """Where each item stands among those of `X` or of `fit`, from joint draws of the scores.
 
-        A model without features takes two lists of item ids.
+        Returns:
+            By item id: `rank`, where 1 is the best; its 90% interval (`rank_low`, `rank_high`); and
+            `p_best`, the probability that the item is the best of all.
         """
+        scores, ids = self._scores(X)
+        return scores.ranks(ids, np.random.default_rng(arguments.seed_from(random_state)))
+
+    def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
+        """The posterior mean of each latent, by name, with one row per item. `u` is as from `predict`."""
+        latents = super().encode(X)
+        return (
+            latents | {"u": self._scores(X)[0].mean.astype(latents["u"].dtype)}
+            if self._regression
+            else latents
+        )
+
+    # Pairs
+
+    def _margins(self, X_a: ItemsLike, X_b: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
         self._check_fitted()
-        a, b = (self._u(X) if self.inputs_ else self._u(at=self._positions(X)) for X in (X_a, X_b))
-        if len(a[0]) != len(b[0]):
-            raise InputError(f"X_a has {len(a[0])} items and X_b has {len(b[0])}. Give one partner for each.")
-        return verdicts.chance_to_win(self.model_.trust, a[0] - b[0], np.hypot(a[1], b[1]))
+        if self.inputs_:
+            a, b = self._scores(X_a)[0], self._scores(X_b)[0]
+            scores, first, second = a.joined(b), np.arange(len(a)), len(a) + np.arange(len(b))
+        else:
+            scores, known = self._scores(None)
+            first, second = (match_ids(list(map(str, np.atleast_1d(ids))), known) for ids in (X_a, X_b))  # type: ignore[arg-type]
+        if len(first) != len(second):
+            raise InputError(
+                f"X_a has {len(first)} items and X_b has {len(second)}. Give one partner for each."
+            )
+        return scores.margins(np.column_stack([first, second]))
 
-    def _positions(self, ids: Any) -> np.ndarray:
-        return match_ids([str(name) for name in np.atleast_1d(ids)], self.votes_.item_ids)
+    def p_better(self, X_a: ItemsLike, X_b: ItemsLike) -> np.ndarray:
+        """The probability that each item of `X_a` truly has a higher score than its partner in `X_b`.
 
-    def score(self, X: Any, comparisons: Any) -> float:
-        """The share of the votes, ties aside, whose winner gets the higher score."""
-        scores = self.scores(X)
-        votes = resolve_votes(comparisons, list(scores.index))
-        decided = rovae_training.usable(votes, ties=False)
-        return agreement(scores["score"].to_numpy(), votes.pairs[decided])
+        It goes to 0 or 1 as votes accumulate, however close the two are. A model without features takes
+        two lists of item ids.
+        """
+        mean, std = self._margins(X_a, X_b)
+        return special.ndtr(mean / std)
+
+    def compare(self, X_a: ItemsLike, X_b: ItemsLike) -> np.ndarray:
+        """The chance that a careful judge prefers each item of `X_a` to its partner in `X_b`, ties aside.
+
+        For close items it stays near 1/2, however well their order is known; see `p_better`. A model
+        without features takes two lists of item ids.
+        """
+        return evidence.chance_to_win(self.posterior_, *self._margins(X_a, X_b))
+
+    def outcomes(self, X_a: ItemsLike, X_b: ItemsLike, annotator: str | None = None) -> pd.DataFrame:
+        """How a vote on each pair would go, with the item of `X_a` on the left.
+
+        Args:
+            X_a, X_b: Items, or for a model without features their ids.
+            annotator: Who votes. By default, one drawn from the annotators of `fit` by their share of votes.
+
+        Returns:
+            A row for each pair, with the probabilities `win`, `tie` and `loss` of the item of `X_a`.
+        """
+        mean, std = self._margins(X_a, X_b)
+        who = None
+        if annotator is not None:
+            who = arguments.positions_in("annotator", [str(annotator)], self.votes_.annotators or []).repeat(
+                len(mean)
+            )
+        loss, win, tie = evidence.outcome_chances(self.posterior_, mean, std, who).T
+        return pd.DataFrame({"win": win, "tie": tie, "loss": loss})
+
+    # Votes
+
+    def _with_votes(self, X: ItemsLike | None, comparisons: ComparisonsLike) -> tuple[Scores, Votes]:
+        scores, ids = self._scores(X)
+        return scores, resolve_votes(comparisons, ids)
+
+    def score(
+        self, X: ItemsLike | None, comparisons: ComparisonsLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The share of the votes, ties aside, whose winner gets the higher score. Weights are per vote."""
+        scores, votes = self._with_votes(X, comparisons)
+        decided = ballots.usable(votes, ties=False)
+        if sample_weight is None:
+            return agreement(scores.mean, votes.pairs[decided])
+        if np.shape(sample_weight) != (len(votes),):
+            raise InputError(
+                f"sample_weight has shape {np.shape(sample_weight)}. Give one weight for each vote."
+            )
+        right = (1 - np.sign(np.diff(scores.mean[votes.pairs[decided]])[:, 0])) / 2
+        return float(np.average(right, weights=np.asarray(sample_weight)[decided]))
+
+    def log_likelihood(
+        self, X: ItemsLike | None = None, comparisons: ComparisonsLike | None = None
+    ) -> np.ndarray:
+        """The log probability of each vote, as predicted without it. Higher is better.
+
+        The outcomes are win, tie and loss for every trust model, so their figures can be compared. An
+        annotator whom `fit` did not see counts as a random one of those that it did.
+
+        Args:
+            X, comparisons: Votes that were not in `fit`, on the items `X` or on those of `fit`. Without
+                them, each vote of `fit` is predicted from all the others.
+
+        Returns:
+            A number for each vote. It is NaN for a self-comparison, and for a vote that the guide of
+            `inference="svi"` was trained on.
+        """
+        posterior = self.posterior_
+        if comparisons is None:
+            if X is not None:
+                raise InputError("X was given without comparisons. Give both, or neither.")
+            return evidence.log_likelihood(posterior, self.votes_, *posterior.cavities())
+        scores, votes = self._with_votes(X, comparisons)
+        return evidence.log_likelihood(posterior, votes, *scores.margins(votes.pairs))
 
     def trust(self) -> pd.DataFrame:
         """One row for each vote of `fit`, in input order.
 
-        `p_wrong` is the probability that the vote contradicts the true order of its items. The
-        Gaussian model adds the posterior of its trust score: `s_mean`, a 90% interval (`s_low`,
-        `s_high`) and `p_ignored`, which is P(s < 1). Ties and self-comparisons get NaN.
+        Returns:
+            `winner`, `loser`, `tie`, and `p_wrong`: the probability that the vote contradicts the true order
+            of its items. The Gaussian model adds the posterior of its trust score: `s_mean`, a 90% interval
+            (`s_low`, `s_high`) and `p_ignored`, which is P(s < 1). Ties and self-comparisons get NaN.
+            Then come `held_out`, the winner's `side` and the votes' other columns, where there are any.
         """
-        self._check_fitted()
-        return verdicts.trust_table(self)
+        return tables.trust_table(self.posterior_)
 
     def annotators(self) -> pd.DataFrame:
-        """By annotator: `votes`, `reliability` and its 90% interval (`low`, `high`).
+        """One row for each annotator. Votes without annotators count as those of one, named "all".
 
-        Reliability is the chance of a right vote: 1/2 is careless and near 0 is reversed. Votes
-        without annotators count as those of one, named "all".
+        Returns:
+            `votes`, `reliability` and its 90% interval (`low`, `high`). Reliability is the chance that a vote
+            reports the order that the annotator sees, where a guess counts half: 1 is careful, 1/2 says
+            nothing, and 0 has the scale reversed. With ties, `tie_tendency` is the share of votes that
+            are ties by habit. With sides, `side_bias` is the share that go left by habit, less that
+            which go right.
         """
-        self._check_fitted()
-        return verdicts.annotator_table(self)
+        return tables.annotator_table(self.posterior_)
 
-    def suggest(self, n: int = 100, *, random_state: Any = 0) -> pd.DataFrame:
-        """The `n` comparisons (`left`, `right`) most worth asking for next, among the items of `fit`."""
-        self._check_fitted()
+    def suggest(self, n: int = 100, *, random_state: RandomState = 0) -> pd.DataFrame:
+        """The `n` comparisons (`left`, `right`) most worth asking for next, among the items of `fit`.
+
+        The items with the widest posteriors go first, each against a partner of similar rank.
+        """
+        scores, ids = self._scores(None)
         random = np.random.default_rng(arguments.seed_from(random_state))
-        pairs = suggestions.next_pairs(self._u()[0], self.votes_.pairs, arguments.whole("n", n), random)
-        return pd.DataFrame(np.array(self.votes_.item_ids, dtype=object)[pairs], columns=["left", "right"])
+        pairs = suggestions.next_pairs(
+            scores.mean, scores.std, self.votes_.pairs, arguments.whole("n", n), random
+        )
+        return pd.DataFrame(np.array(ids, dtype=object)[pairs], columns=["left", "right"])
+
+    # Generating
+
+    def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
+        if self._regression and self._regression.head:
+            latents = {
+                **latents,
+                "u": self._regression.head.for_decoder(latents["u"], self._regression.numbers["mean"]),
+            }
+        return super()._generate(latents, read, seed)
 
     def sample(
-        self, n: int = 1, *, u: Any = None, domain: Any = None, noise: bool = False, random_state: Any = None
-    ) -> Any:
+        self,
+        n: int = 1,
+        *,
+        u: ArrayLike | None = None,
+        domain: object = None,
+        noise: bool = False,
+        random_state: RandomState = None,
+    ) -> Generated:
         """Generate `n` items from the priors, at the score `u` (one, or one each) if given.
 
         The result is the likelihood's mean, or with `noise` a draw from it. Without `u`, scores
-        are drawn from those of the fitted items, which can be far narrower than the prior.
+        are drawn from those of the fitted items, whose spread can differ from the prior's.
         """
         self._check_fitted()
         n = arguments.whole("n", n)
@@ -221,7 +373,7 @@ class ROVAE(Estimator):
             raise InputError(f"u has shape {np.shape(u)}. Give one score, or {n}.")
         if domain is not None and not self.domains_:
             raise InputError("This model was fitted without domains. Leave domain out.")
-        scores = to_device(self._u()[0] if u is None else np.full(n, u, float), self.device_)
+        scores = to_device(self._scores(None)[0].mean if u is None else np.full(n, u, float), self.device_)
 
         def prior() -> dict[str, Tensor]:
             chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
@@ -232,51 +384,69 @@ class ROVAE(Estimator):
 
         return self._sample(n, prior, noise, random_state)
 
-    def traverse(self, X: Any, steps: int = 9) -> np.ndarray:
+    def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
         """Redraw each image of `X` at `steps` scores, from low to high: an array `(n, steps, ...)`."""
         latents = self.encode(X)
-        scores = np.quantile(self._u()[0], np.linspace(0.02, 0.98, arguments.whole("steps", steps)))
+        scores = np.quantile(
+            self._scores(None)[0].mean, np.linspace(0.02, 0.98, arguments.whole("steps", steps))
+        )
         return np.stack([self.decode(latents | {"u": np.full_like(latents["u"], u)}) for u in scores], 1)
 
-    def batch(self, X: Any, comparisons: Any, domains: Any = None) -> dict[str, Any]:
-        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
-        self._check_fitted()
-        return rovae_training.whole_batch(self, X, comparisons, domains)
+    # Pyro and ArviZ
 
-    def to_arviz(
-        self, draws: int = 1000, *, var_names: Sequence[str] | None = None, items: Any = None,
-        votes: Any = None, random_state: Any = 0,
-    ) -> Any:  # fmt: skip
-        """Posterior, prior and predictive draws, in the installed ArviZ's own container.
+    def batch(
+        self, X: ItemsLike | None, comparisons: ComparisonsLike, domains: LabelsLike | None = None
+    ) -> Batch:
+        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`.
 
-        `var_names`, `items` (ids or positions) and `votes` (rows of `trust()`) limit them. `v` is
-        large, and is drawn only if named.
+        Without features, `model_(**batch)` is the joint density, so NUTS and autoguides give the true
+        posterior. With features it is Eq. 6, whose weights are for training networks; the joint density
+        of the scores is then `posterior_.model(**posterior_.batch())`.
         """
         self._check_fitted()
-        return export.rovae(self, draws, var_names, items, votes, random_state)
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        votes = self.votes_
-        values = {
-            "item_ids": votes.item_ids,
-            "annotators": votes.annotators,
-            "domains": storage.labels_to_json(self.domains_),
-            "validation_score": self.validation_score_,
+        items, fitted = None if X is None else as_items(X), self.votes_
+        if items is None and self.inputs_:
+            raise InputError("This model was fitted on features. Give X.")
+        votes = resolve_votes(comparisons, fitted.item_ids if items is None else items.ids)
+        used, n = ballots.usable(votes, self.spec_.ties), len(votes.item_ids)
+        arrays = ballots.arguments_of(votes, used, as_trust(self.model_.trust).sided) | {
+            "share": np.full(n, 1 / n)
         }
-        arrays = {
-            "pairs": votes.pairs,
-            "tie": votes.tie,
-            "held_out": self.held_out_,
-            "features": self.features_,
-        }
-        return values, arrays | ({} if votes.annotator is None else {"annotator": votes.annotator})
+        if fitted.annotators is None:
+            arrays.pop("annotator", None)
+        elif votes.annotators is not None:
+            arrays["annotator"] = arguments.positions_in("annotator", votes.annotators, fitted.annotators)[
+                arrays["annotator"]
+            ]
+        elif self.posterior_.latent_sites()[0]:
+            raise InputError("This model was fitted with annotators. Give comparisons that name them.")
+        if bool(self.domains_) != (domains is not None):
+            raise InputError("Give domains if, and only if, the model was fitted with them.")
+        if domains is not None:
+            codes, names = encode_domains(arguments.by_id(domains, X, votes.item_ids, "domains"), n)
+            arrays["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
+        tensors = {name: to_device(array, self.device_) for name, array in arrays.items()}
+        if items is None:
+            return {"x": None} | tensors | self._joint_weights(n, int(used.sum()))
+        return {"x": to_device(self._rows(items)[:], self.device_)} | tensors | self.weights_
 
-    def _set_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self.votes_ = Votes(
-            arrays["pairs"], arrays["tie"], arrays.get("annotator"), values["annotators"], values["item_ids"]
-        )
-        self.domains_, self.validation_score_ = (
-            storage.from_json(values["domains"]),
-            values["validation_score"],
-        )
-        self.held_out_, self.features_ = arrays["held_out"], arrays["features"]
+    def to_arviz(
+        self,
+        draws: int = 1000,
+        *,
+        var_names: Sequence[str] | None = None,
+        items: Selection = None,
+        votes: Selection = None,
+        random_state: RandomState = 0,
+    ) -> Container:
+        """Posterior, prior and predictive draws, in the installed ArviZ's own container.
+
+        `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie.
+
+        Args:
+            draws: How many in all. Chains are thinned to that number, if they have more.
+            var_names: The variables to draw. `v`, `z_d` and `weights` are large, and are drawn only if named.
+            items, votes: Ids or positions of the items, and rows of `trust()`, to draw them for.
+        """
+        seed = arguments.seed_from(random_state)
+        return export.to_arviz(self.posterior_, draws, var_names, items, votes, seed)

@@ -8,11 +8,13 @@ REACH = 0.2
 """How far apart in rank two suggested items typically are, as a share of all items."""
 
 
-def next_pairs(scores: np.ndarray, asked: np.ndarray, n: int, random: np.random.Generator) -> np.ndarray:
+def next_pairs(
+    scores: np.ndarray, std: np.ndarray, asked: np.ndarray, n: int, random: np.random.Generator
+) -> np.ndarray:
     """`n` distinct pairs of positions that are not among `asked`, unless nothing else is left.
 
     A vote tells most when its outcome is open and its items are little known. So the items with
-    the fewest votes go first, each against a little-known partner of similar rank.
+    the largest `std` go first, each against a little-known partner of similar rank.
     """
     size = len(scores)
     if n > size * (size - 1) // 2:
@@ -22,7 +24,10 @@ def next_pairs(scores: np.ndarray, asked: np.ndarray, n: int, random: np.random.
     by_rank = np.argsort(scores, kind="stable")
     rank = np.argsort(by_rank)
     asked = rank[asked[asked[:, 0] != asked[:, 1]]]  # from here on, an item is its rank
-    votes = np.bincount(asked.ravel(), minlength=size).astype(float)
+    precision = std[by_rank].clip(1e-9) ** -2.0
+    votes = (
+        precision * (1 + asked.size / size) / np.median(precision)
+    )  # what is known of each, counted in votes
     old = set((asked.min(1) * size + asked.max(1)).tolist())
     chosen: dict[int, None] = {}
     reach = max(REACH * size, 2.0)

@@ -1,230 +1,364 @@
-"""The steps of `ROVAE.fit`: from a user's items and votes to a trained model."""
+"""How a ROVAE is fitted, and what of the fit is saved."""
 
-import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
 
 from unbraid.analysis.metrics import agreement
-from unbraid.base import arguments
-from unbraid.base.estimator import Folder
-from unbraid.base.warm_starts import on_pairs_of, still_held_out
+from unbraid.base import arguments, storage
+from unbraid.base.estimator import Estimator
+from unbraid.base.parts import part_types, replaced_parts
+from unbraid.base.storage import Json
+from unbraid.base.types import ComparisonsLike, Folder, ItemsLike, LabelsLike
+from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import InputError, naming
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
+from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.resolved import Votes, resolve_votes
-from unbraid.rovae import diagnostics
-from unbraid.rovae.spec import ROVAESpec, rovae_defaults
-
-if TYPE_CHECKING:
-    from unbraid.rovae.estimator import ROVAE
-
-TRUST_MODELS = ("gaussian", "none", "mixture")
-PRICE = 1.5  # of ignoring a vote, in nats of its likelihood
-ANNEALING = (0.8, 0.97)  # the part of training over which the price falls to that of Eq. 6
-
-
-def fit(
-    ranker: "ROVAE", X: Any, comparisons: Any, domains: Any, checkpoint: Folder | None, every: int
-) -> None:
-    trust = arguments.one_of("trust", ranker.trust_model, TRUST_MODELS)
-    arguments.one_of("architecture", ranker.architecture, ("compact",))
-    if X is None and (domains is not None or ranker.backbone is not None):
-        raise InputError("domains and backbone describe features, but X is None. Give X, or leave them out.")
-    items = None if X is None else as_items(X)
-    votes = resolve_votes(comparisons, None if items is None else items.ids)
-    d = None
-    domain_names: list[Any] = []
-    if domains is not None:
-        domains = arguments.by_id(domains, X, votes.item_ids, "domains")
-        d, domain_names = encode_domains(domains, len(votes.item_ids))
-    if ranker._continuing:
-        _check_same_names(ranker, votes, domain_names, featureless=items is None)
-
-    used = usable(votes, ties=trust == "mixture")
-    _report_unused(votes, used)
-    fraction = arguments.fraction("validation_fraction", ranker.validation_fraction or 0.0)
-    if ranker._continuing and fraction:
-        held_out = still_held_out(used & on_pairs_of(votes, ranker.votes_, ranker.held_out_))
-    else:
-        held_out = _hold_out(votes, used, fraction, ranker.seed_)
-    training = used & ~held_out
-    pairs, per_vote = votes.pairs[training], vote_arrays(votes, training)
-
-    if items is None:
-        ranker.inputs_, rows = None, None
-        layout = {"votes_per_item": np.bincount(pairs.ravel(), minlength=len(votes.item_ids)).tolist()}
-        diagnostics.warn_if_disconnected(pairs, votes.item_ids)
-    else:
-        rows = ranker._learn_inputs(items, X, domains=domains)
-        layout = ROVAESpec().for_x(ranker._known_inputs().preprocessor).saved()
-    chosen = ranker._settings(rovae_defaults(ROVAESpec.from_saved(layout)))
-    layout |= _trust_layout(chosen, votes, training) | {"n_domains": len(domain_names)}
-    ranker.weights_ = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
-    if d is not None:
-        ranker.weights_["alpha_d"] = arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True)
-    ranker._assemble(ROVAESpec.from_saved(layout), keep=ranker._continuing)
-
-    size, augment = arguments.whole("batch_size", chosen["batch_size"]), augmentations(ranker.augment)
-    batches: PairBatches | FeaturelessBatches
-    if rows is None:
-        batches = FeaturelessBatches(len(votes.item_ids), pairs, per_vote, size, ranker.seed_, ranker.device_)
-    else:
-        store = Store(rows, ranker.device_, augment if len(rows.shape) == 4 else ())
-        batches = PairBatches(store, pairs, per_vote, {} if d is None else {"d": d}, size, ranker.seed_)
-
-    def read_features() -> None:
-        if rows is None:
-            ranker.features_ = ranker.guide_.features(None).detach().cpu().numpy().copy()
-        else:
-            ranker.features_ = ranker._map(lambda x: {"h": ranker.guide_.features(x)}, rows)["h"]
-
-    checked = votes.pairs[held_out & ~votes.tie]
-    sample = np.random.default_rng(0).permutation(checked)[:2000]  # enough to follow progress
-    involved, local_pairs = np.unique(sample.ravel(), return_inverse=True)
-
-    def held_out_agreement() -> float:
-        if rows is None:
-            read_features()
-        return agreement(ranker._u(rows=rows, at=involved)[0], local_pairs.reshape(-1, 2))
-
-    steps = arguments.whole("max_steps", chosen["max_steps"], least=0)
-    beta_w = 1.0 if ranker._continuing else _first_beta_w(ranker.weights_["alpha"], layout)
-    beta_w = arguments.positive("beta_w", chosen.get("beta_w", beta_w))
-
-    def weights(step: int) -> dict[str, float]:
-        left = float(np.interp(step + 1, np.multiply(ANNEALING, steps), (1, 0)))
-        return ranker.weights_ | ({"beta_w": beta_w**left} if trust == "gaussian" else {})
-
-    data = [rows, d, votes.pairs, votes.tie, votes.annotator, votes.item_ids]
-    ranker._train(
-        chosen, batches, weights, held_out_agreement if len(checked) else None, checkpoint, every, data
-    )
-    read_features()
-    ranker.votes_, ranker.held_out_, ranker.domains_ = votes, held_out, domain_names
-    ranker.validation_score_ = agreement(ranker._u()[0], checked) if len(checked) else None
+from unbraid.inference import draws
+from unbraid.inference.checkpoints import section
+from unbraid.inference.nuts import run_chains
+from unbraid.inference.propagation import rounds_for
+from unbraid.inference.types import Batch
+from unbraid.models.trust_base import Trust, as_trust
+from unbraid.rovae import ballots, plan, tallies
+from unbraid.rovae.diagnostics import warn_if_disconnected
+from unbraid.rovae.head import Head, signature_matrix
+from unbraid.rovae.posterior import ChainPosterior, Posterior, Readings, ScorePosterior
+from unbraid.rovae.regression import Regression
+from unbraid.rovae.rehearsal import folds_of, rehearse, scorers_like
+from unbraid.rovae.spec import (
+    SHARPNESS,
+    SHARPNESS_WITH_FEATURES,
+    TRUST,
+    ROVAESpec,
+    build_rovae,
+    rovae_defaults,
+)
 
 
-def _first_beta_w(alpha: float, layout: Mapping[str, Any]) -> float:
-    """The weight on the KL of `w` that training starts with.
+class Training(Estimator):
+    """The half of `ROVAE` that fits. SVI trains Eq. 6; then the scores get a posterior of their own."""
 
-    In Eq. 6, alpha scales a vote's likelihood but not the KL that ignoring it costs. With a large
-    alpha, ignoring is nearly free, so a pair that is ranked wrongly early on stops giving a gradient
-    and stays wrong. This weight makes ignoring cost `PRICE`.
-    """
-    kl_of_ignoring = max(0.5 * (layout["mu_w"] / layout["sigma_w"]) ** 2, 1.0)
-    return max(PRICE * alpha / kl_of_ignoring, 1.0)
+    _spec_type = ROVAESpec
+    spec_: ROVAESpec
+    votes_: Votes
+    held_out_: np.ndarray
+    validation_score_: float | None
+    domains_: list[object]
+    features_: np.ndarray
+    _regression: Regression | None = None
+    _chains: dict[str, np.ndarray] | None = None
 
+    @property
+    def posterior_(self) -> Posterior:
+        """The posterior that every table and prediction reads."""
+        self._check_fitted()
+        ties = self.spec_.ties and plan.uses_ties(self.spec_.trust)
+        facts = (
+            self.model_,
+            self.guide_,
+            self.spec_,
+            self.features_,
+            self.votes_,
+            self.held_out_,
+            ties,
+            self.device_,
+        )
+        if self._chains is not None:
+            return ChainPosterior(*facts, self._regression, self._chains)  # type: ignore[arg-type]
+        return Posterior(*facts) if self._regression is None else ScorePosterior(*facts, self._regression)
 
-def usable(votes: Votes, ties: bool) -> np.ndarray:
-    """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
-    distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
-    if not (distinct & ~votes.tie).any():
-        raise InputError("comparisons holds only ties and self-comparisons. Give votes that have a winner.")
-    return distinct if ties else distinct & ~votes.tie
+    def _build(self, spec: ROVAESpec) -> tuple[nn.Module, nn.Module]:
+        return build_rovae(spec, self.model, self.guide)
 
+    def _posteriors(self, x: Tensor) -> dict:
+        return draws.sites(self.guide_.latents, self.guide_.features(x))
 
-def vote_arrays(votes: Votes, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """The model's `vote` and `annotator` arguments. The winner stands first, so a vote is 1 or a tie."""
-    arrays = {"vote": 1 + votes.tie[rows].astype(np.float32)}
-    return arrays if votes.annotator is None else arrays | {"annotator": votes.annotator[rows]}
-
-
-def pair_numbers(votes: Votes) -> np.ndarray:
-    """For each vote, the number of its unordered pair, counted from 0."""
-    first, second = votes.pairs.T
-    return np.unique(
-        np.minimum(first, second) * len(votes.item_ids) + np.maximum(first, second), return_inverse=True
-    )[1]
-
-
-def whole_batch(ranker: "ROVAE", X: Any, comparisons: Any, domains: Any) -> dict[str, Any]:
-    """All of `X` and its usable votes as one batch."""
-    items = None if X is None else as_items(X)
-    if items is None and ranker.inputs_:
-        raise InputError("This model was fitted on features. Give X.")
-    votes = resolve_votes(comparisons, ranker.votes_.item_ids if items is None else items.ids)
-    used = usable(votes, ties=ranker.layout_.get("ties", False))
-    n = len(votes.item_ids)
-    arrays = vote_arrays(votes, used) | {"pairs": votes.pairs[used]}
-    arrays["share"] = np.full(n, 1 / (used.sum() if items is None else n))
-    if ranker.votes_.annotators is None:
-        arrays.pop("annotator", None)
-    elif votes.annotators is not None:
-        known = arguments.positions_in("annotator", votes.annotators, ranker.votes_.annotators)
-        arrays["annotator"] = known[arrays["annotator"]]
-    elif ranker.layout_["trust"] == "mixture":
-        raise InputError("This model was fitted with annotators. Give comparisons that name them.")
-    if bool(ranker.domains_) != (domains is not None):
-        raise InputError("Give domains if, and only if, the model was fitted with them.")
-    if domains is not None:
-        codes, names = encode_domains(arguments.by_id(domains, X, votes.item_ids, "domains"), n)
-        arrays["d"] = arguments.positions_in("domains", names, ranker.domains_)[codes]
-    x = None if items is None else to_device(ranker._rows(items)[:], ranker.device_)
-    return (
-        {"x": x}
-        | {name: to_device(array, ranker.device_) for name, array in arrays.items()}
-        | ranker.weights_
-    )
-
-
-def _check_same_names(ranker: "ROVAE", votes: Votes, domains: list[Any], featureless: bool) -> None:
-    same_items = votes.item_ids == ranker.votes_.item_ids or not featureless
-    if not (same_items and votes.annotators == ranker.votes_.annotators and domains == ranker.domains_):
-        raise InputError(
-            "warm_start=True needs the items, annotators and domains of the last fit. Set it to False."
+    def _readings(self, rows: Rows, scorers: nn.ModuleList | None, at: np.ndarray | None = None) -> Readings:
+        """The encoder's features and q(u); with `scorers`, also all that a `Head` reads."""
+        directions = (
+            to_device(signature_matrix(int(np.prod(rows.shape[1:]))), self.device_) if scorers else None
         )
 
+        def read(x: Tensor) -> dict[str, Tensor]:
+            h = self.guide_.features(x)
+            mean, std = draws.mean_and_std(draws.sites(self.guide_.latents, h)["u"]["fn"])
+            found = {"h": h, "mean": mean, "std": std}
+            if scorers and directions is not None:
+                flat = x.flatten(1).nan_to_num()
+                found["scores"] = torch.stack([mean, *(scorer(x) for scorer in scorers)], 1)
+                found |= {"signature": flat @ directions, "table": flat[:, :0] if self.spec_.images else flat}
+            return found
 
-def _report_unused(votes: Votes, used: np.ndarray) -> None:
-    same = votes.pairs[:, 0] == votes.pairs[:, 1]
-    ties = (~used & ~same).sum()
-    counts = [f"{same.sum():,} that compare an item with itself"] if same.any() else []
-    counts += [f"{ties:,} ties, which only trust='mixture' can use"] if ties else []
-    if counts:
-        warnings.warn(
-            f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", InputWarning, stacklevel=4
-        )
+        return self._map(read, rows, at)
 
-
-def _hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Mark the votes on `fraction` of the pairs. Repeated votes stay together, or they would leak."""
-    if fraction == 0:
-        return np.zeros(len(votes), bool)
-    numbers = pair_numbers(votes)
-    decided = np.unique(numbers[used & ~votes.tie])
-    if len(decided) < 2:
-        raise InputError("validation_fraction needs votes on at least two pairs. Set it to 0.")
-    count = int(np.clip(round(fraction * len(decided)), 1, len(decided) - 1))
-    return used & np.isin(numbers, np.random.default_rng([seed, 7]).permutation(decided)[:count])
-
-
-def _trust_layout(chosen: Mapping[str, Any], votes: Votes, training: np.ndarray) -> dict[str, Any]:
-    prior = chosen.get("reliability_prior", (4.0, 1.0))
-    if np.shape(prior) != (2,):
-        raise InputError(
-            f"reliability_prior={prior!r} cannot be used. Give (a, b) of a Beta prior, such as (4, 1)."
-        )
-    layout = {
-        "trust": chosen["trust"],
-        "latent_dim": arguments.whole("latent_dim", chosen["latent_dim"]),
-        "mu_w": arguments.positive("mu_w", chosen["mu_w"], or_zero=True),
-        "sigma_w": arguments.positive("sigma_w", chosen["sigma_w"]),
-        "reliability_prior": [arguments.positive("reliability_prior", count) for count in prior],
-    }
-    if chosen["trust"] == "mixture":
-        if prior[0] <= prior[1]:
+    def _fit(
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike,
+        domains: LabelsLike | None,
+        checkpoint: Folder | None,
+        every: int,
+    ) -> None:
+        given = self.get_params(False)
+        arguments.one_of("architecture", given["architecture"], ("compact",))
+        ties = plan.uses_ties(arguments.one_of("trust", given["trust"], TRUST))
+        if X is None and (domains is not None or self.backbone is not None):
             raise InputError(
-                f"reliability_prior={prior!r} does not expect more right votes than wrong ones, so the "
-                "direction of the score would be arbitrary. Give (a, b) with a above b."
+                naming(
+                    "{domains} and {backbone} describe features, but X is None. Give X, or leave them out."
+                )
             )
-        who = np.zeros(len(votes), int) if votes.annotator is None else votes.annotator
-        counts = np.bincount(who[training], minlength=len(votes.annotators or "1"))
-        layout |= {
-            "votes_per_annotator": counts.tolist(),
-            "ties": bool(votes.tie[usable(votes, ties=True)].any()),
+        items = None if X is None else as_items(X)
+        votes = resolve_votes(comparisons, None if items is None else items.ids)
+        d, names = None, []
+        if domains is not None:
+            domains = arguments.by_id(domains, X, votes.item_ids, "domains")
+            d, names = encode_domains(domains, len(votes.item_ids))
+        if self._continuing:
+            if names != self.domains_:
+                raise InputError(
+                    naming("{warm_start=True} needs the domains of the last fit. Set it to False.")
+                )
+            votes = ballots.with_annotators_of(votes, self.votes_)
+
+        used = ballots.usable(votes, ties)
+        ballots.report_unused(votes, used)
+        fraction = arguments.fraction("validation_fraction", given["validation_fraction"] or 0.0)
+        if self._continuing and fraction:
+            held_out = still_held_out(used & ballots.on_pairs_of(votes, self.votes_, self.held_out_))
+        else:
+            held_out = ballots.hold_out(votes, used, fraction, self.seed_, keep_linked=items is None)
+        training, checked = used & ~held_out, votes.pairs[held_out & ~votes.tie]
+
+        spec, rows = ROVAESpec(n_domains=len(names)), None
+        if items is None:
+            self.inputs_ = None
+            warn_if_disconnected(votes.pairs[training], votes.item_ids)
+        else:
+            rows = self._learn_inputs(items, X, domains=domains)
+            spec = spec.for_x(self._known_inputs().preprocessor)
+        chosen = self._prepare(spec, given, votes, training)
+        scorers = self._scorers() if rows is not None and self.spec_.inference == "ep" else None
+        self.votes_, self.held_out_, self.domains_ = votes, held_out, names
+        self._regression = self._chains = None
+
+        arrays = ballots.arguments_of(votes, training, as_trust(self.model_.trust).sided)
+        pairs, size = arrays.pop("pairs"), arguments.whole("batch_size", chosen["batch_size"])
+        augment = augmentations(self.augment) if self.spec_.images else ()
+        store = None if rows is None else Store(rows, self.device_, augment)
+        batches: Callable[[int], Batch] = (
+            FeaturelessBatches(len(votes.item_ids), pairs, arrays, size, self.seed_, self.device_)
+            if store is None
+            else PairBatches(store, pairs, arrays, {} if d is None else {"d": d}, size, self.seed_)
+        )
+        weights = plan.schedule(self.spec_, chosen, self.weights_, self._continuing)
+        validate = self._validator(rows, checked) if len(checked) else None
+        data = [rows, d, votes.pairs, votes.tie, votes.annotator, votes.item_ids]
+        no_svi = {"max_steps": 0} if rows is None and self.spec_.inference == "ep" else {}
+        self._train({**chosen, **no_svi}, batches, weights, validate, checkpoint, every, data)
+
+        if store is not None and scorers is not None:
+            self._regress(store, d, scorers, training, size)
+        else:
+            self.features_ = self._item_table() if rows is None else self._readings(rows, None)["h"]
+            if no_svi:
+                self._propagate(training, arguments.whole("max_steps", chosen["max_steps"], least=0))
+        if given["inference"] == "nuts":
+            self._sample_chains(given["chains"], given["draws"])
+        self.validation_score_ = agreement(self.posterior_.fitted.mean, checked) if len(checked) else None
+
+    def _prepare(
+        self, spec: ROVAESpec, given: plan.Chosen, votes: Votes, training: np.ndarray
+    ) -> plan.Chosen:
+        """Settle the spec and the weights, and make `model_` and `guide_` fit them. Returns all settings."""
+        own = list(self._code_arguments()["parts"])
+        assigned = (
+            replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
+            if self._continuing
+            else []
+        )
+        inference = plan.choose_inference(given, not spec.shape, own, assigned)
+        chosen = self._settings(rovae_defaults(spec, int(training.sum())))
+        spec = replace(spec, inference=inference, decoder="convolutional" if spec.images else "dense")
+        spec = plan.complete(spec, given, chosen, votes, training, own)
+        plan.warn_of_idle_arguments(given, spec)
+        self.weights_ = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
+        if spec.n_domains:
+            self.weights_["alpha_d"] = arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True)
+
+        # Without features there is nothing for expectation propagation to go on from.
+        keep = self._continuing and bool(spec.shape or self.spec_.shape or inference == "svi")
+        if keep:
+            built = ("decoder", "adapt") + (() if spec.shape else ("tie_habit", "side_habit"))
+            spec = replace(spec, **{name: getattr(self.spec_, name) for name in built})
+            annotators = ballots.positions_among(votes.annotators or [""], self.votes_.annotators or [""])
+            items = ballots.positions_among(votes.item_ids, self.votes_.item_ids)
+            if votes.annotators != self.votes_.annotators or not (
+                spec.shape or votes.item_ids == self.votes_.item_ids
+            ):
+                self.model_, self.guide_ = programs = copy.deepcopy(nn.ModuleList([self.model_, self.guide_]))
+                tallies.reorder(programs, spec, annotators, items)
+        self._assemble(spec, keep)
+        return chosen
+
+    def _item_table(self) -> np.ndarray:
+        return self.guide_.features(None).detach().cpu().numpy().copy()
+
+    def _validator(self, rows: Rows | None, pairs: np.ndarray) -> Callable[[], float]:
+        """The guide's agreement with enough of the held-out votes to follow progress."""
+        involved, local = np.unique(
+            np.random.default_rng(0).permutation(pairs)[:2000].ravel(), return_inverse=True
+        )
+
+        def mean(h: Tensor) -> dict[str, Tensor]:
+            return {"mean": draws.mean(draws.sites(self.guide_.latents, h)["u"]["fn"])}
+
+        def validate() -> float:
+            found = (
+                self._map(mean, self._item_table(), involved)
+                if rows is None
+                else self._readings(rows, None, involved)
+            )
+            return agreement(found["mean"], local.reshape(-1, 2))
+
+        return validate
+
+    def _scorers(self) -> nn.ModuleList:
+        """The last fit's rehearsals for a warm start, or else copies of the feature network as it is now."""
+        earlier = self._regression.scorers if self._continuing and self._regression else None
+        if earlier and repr(earlier[0].features) == repr(self.guide_.features):
+            return copy.deepcopy(earlier)
+        return scorers_like(self.guide_.features)
+
+    def _trust_for_scores(self) -> Trust:
+        trust, spec = as_trust(self.model_.trust), self.spec_
+        if not spec.shape:
+            return trust
+        return copy.deepcopy(trust).for_scores(SHARPNESS_WITH_FEATURES, spec.tie_habit, spec.side_habit)
+
+    def _regress(
+        self, store: Store, d: np.ndarray | None, scorers: nn.ModuleList, training: np.ndarray, size: int
+    ) -> None:
+        votes, folds = self.votes_, folds_of(self.votes_.item_ids)
+        trust = (
+            copy.deepcopy(as_trust(self.model_.trust)).for_scores(SHARPNESS, False, False).to(self.device_)
+        )
+        settings = replace(self.settings_, max_steps=max(len(self.history_) // 2, 1))
+        given = ballots.arguments_of(votes, training, trust.sided)
+        rehearse(scorers, trust, store, d, folds, given, max(size // 2, 1), settings)
+        found = self._readings(store.rows, scorers)
+        self.features_ = found["h"]
+        head = Head.fit(found["scores"], folds, found["signature"], found["table"], len(given["vote"]))
+        rounds = rounds_for(len(given["vote"]))
+        self._regression = Regression.fit(
+            self._trust_for_scores(), votes, training, head, scorers, rounds, self.device_
+        )[0]
+
+    def _propagate(self, training: np.ndarray, most: int) -> None:
+        rounds = min(rounds_for(training.sum()), most)
+        found, losses = Regression.fit(
+            self._trust_for_scores(), self.votes_, training, None, None, rounds, self.device_
+        )
+        tallies.adopt(self.model_, self.guide_, found)
+        self._regression, self.features_ = found, self._item_table()
+        self.history_ = pd.DataFrame(
+            {"loss": losses, "vote": losses}, pd.RangeIndex(1, len(losses) + 1, name="step")
+        )
+
+    def _sample_chains(self, chains: int | None, length: int | None) -> None:
+        """NUTS, from draws of the posterior so far."""
+        chains = arguments.whole("chains", 4 if chains is None else chains)
+        length = arguments.whole("draws", 400 if length is None else length, least=4)
+        posterior, numbers = self.posterior_, np.arange(chains)
+        with posterior.reading(self.seed_):
+            weights, shapes = posterior.weights(), posterior.latent_sites()[0]
+            joint = posterior.fitted.joined(weights[0]) if weights else posterior.fitted
+            values = to_device(joint.draws(numbers, np.random.default_rng(self.seed_)), self.device_)
+            starts = dict(zip(("u", "weights"), values.tensor_split([len(self.features_)], 1), strict=True))
+            starts |= {
+                k: v
+                for k, v in posterior.shared_draws(numbers).items()
+                if len(shapes[k]["cond_indep_stack"]) > 1
+            }
+        if isinstance(posterior, ScorePosterior) and self.spec_.shape:
+            model, batch = posterior.model, posterior.batch()
+        else:
+            pairs, vote, annotator = posterior.tensors(posterior.trained)
+            model = self.model_
+            batch = {"x": None, "pairs": pairs, "vote": vote, "annotator": annotator}
+            batch |= self._joint_weights(len(self.features_), len(pairs))
+        each = [{name: value[chain] for name, value in starts.items()} for chain in numbers]
+        found = run_chains(model, batch, each, length, self.device_, self.seed_, self.progress)
+        self._chains = {
+            name: value for name, value in found.items() if name in ("diverging", *starts, *shapes)
         }
-    return layout
+
+    def _joint_weights(self, n_items: int, n_votes: int) -> Batch:
+        """The keywords that undo a featureless model's means over items and votes."""
+        scaled = {"alpha": self.weights_["alpha"] * n_votes, "beta_w": float(n_votes)}
+        return self.weights_ | scaled | {"share": torch.ones(n_items, device=self.device_)}
+
+    # Saving
+
+    @classmethod
+    def _family(cls) -> str:
+        return "ROVAE"
+
+    def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
+        votes = self.votes_
+        values = {
+            "item_ids": votes.item_ids,
+            "annotators": votes.annotators,
+            "domains": storage.labels_to_json(self.domains_),
+            "validation_score": self.validation_score_,
+        }
+        arrays = {
+            "pairs": votes.pairs,
+            "tie": votes.tie,
+            "annotator": votes.annotator,
+            "right_won": votes.right_won,
+        }
+        arrays |= {"held_out": self.held_out_, "features": self.features_}
+        if votes.extra is not None:
+            coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
+            values["extra"] = [
+                [name, texts.tolist()] for name, (_, texts) in zip(votes.extra, coded, strict=True)
+            ]
+            arrays["extra"] = np.array([codes for codes, _ in coded], np.int32)
+        arrays |= {
+            f"regression.{k}": v for k, v in (self._regression.arrays() if self._regression else {}).items()
+        }
+        arrays |= {f"chains.{name}": value for name, value in (self._chains or {}).items()}
+        return values, {name: array for name, array in arrays.items() if array is not None}
+
+    def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
+        coded = zip(values.get("extra", ()), arrays.get("extra", ()), strict=True)
+        extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
+        self.votes_ = Votes(
+            arrays["pairs"],
+            arrays["tie"],
+            arrays.get("annotator"),
+            values["annotators"],
+            values["item_ids"],
+            arrays.get("right_won"),
+            pd.DataFrame(extra, dtype=object) if extra else None,
+        )
+        self.domains_, self.validation_score_ = (
+            storage.from_json(values["domains"]),
+            values["validation_score"],
+        )
+        self.held_out_, self.features_ = arrays["held_out"], arrays["features"]
+        self._chains = section(arrays, "chains.") or None
+        if saved := section(arrays, "regression."):
+            scorers = scorers_like(self.guide_.features) if self.spec_.shape else None
+            self._regression = Regression.from_arrays(saved, self._trust_for_scores(), scorers, self.device_)

@@ -15,8 +15,8 @@ from scipy import special
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.tables import by_measure, markdown
 from unbraid.inference import seeded
+from unbraid.models.trust_base import INTERVAL
 from unbraid.rovae.estimator import ROVAE
-from unbraid.rovae.verdicts import INTERVAL
 
 _ANNOTATORS = 10
 

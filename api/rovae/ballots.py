@@ -1,0 +1,93 @@
+"""Which votes a model uses, which it holds out, and how they become its arguments."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.votes.resolved import Votes
+
+
+def usable(votes: Votes, ties: bool) -> np.ndarray:
+    """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
+    distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
+    if not (distinct & ~votes.tie).any():
+        raise InputError("comparisons holds only ties and self-comparisons. Give votes that have a winner.")
+    return distinct if ties else distinct & ~votes.tie
+
+
+def report_unused(votes: Votes, used: np.ndarray) -> None:
+    same = votes.pairs[:, 0] == votes.pairs[:, 1]
+    ties = (~used & ~same).sum()
+    counts = [f"{same.sum():,} that compare an item with itself"] if same.any() else []
+    counts += [f"{ties:,} ties"] if ties else []
+    if counts:
+        hint = naming("Only {trust='mixture'} can use ties.") if ties else ""
+        warn(f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", hint)
+
+
+def has_sides(votes: Votes) -> bool:
+    """Whether the votes have a left and a right. Where one side nearly always wins, they were sorted."""
+    return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
+
+
+def arguments_of(votes: Votes, rows: np.ndarray, sided: bool = False) -> dict[str, np.ndarray]:
+    """The model's `pairs`, `vote` and `annotator`. The winner stands first, unless they are `sided`.
+
+    Votes without sides then get the order of their items, which owes nothing to the outcome.
+    """
+    pairs, tie = votes.pairs[rows], votes.tie[rows]
+    turned = np.zeros(len(pairs), bool)
+    if sided:
+        turned = (pairs[:, 0] > pairs[:, 1]) & ~tie if votes.right_won is None else votes.right_won[rows]
+    arrays = {
+        "pairs": np.where(turned[:, None], pairs[:, ::-1], pairs),
+        "vote": (1 + tie.astype(np.float32) - turned),
+    }
+    return arrays if votes.annotator is None else arrays | {"annotator": votes.annotator[rows]}
+
+
+def hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int, keep_linked: bool) -> np.ndarray:
+    """Mark the votes on `fraction` of the pairs. Repeated votes stay together, or they would leak.
+
+    With `keep_linked`, items that the votes relate to each other stay so without the marked ones.
+    """
+    if fraction == 0:
+        return np.zeros(len(votes), bool)
+    n = len(votes.item_ids)
+    numbers = np.sort(votes.pairs) @ [n, 1]
+    free = np.random.default_rng([seed, 7]).permutation(np.unique(numbers[used & ~votes.tie]))
+    if len(free) < 2:
+        raise InputError(naming("{validation_fraction} needs votes on at least two pairs. Set it to 0."))
+    count = int(np.clip(round(fraction * len(free)), 1, len(free) - 1))
+    if keep_linked:
+        ends = tuple(end.astype(np.int32) for end in np.divmod(free, n))
+        graph = sparse.coo_array((np.arange(len(free), 0, -1), ends), shape=(n, n))
+        free = np.delete(free, len(free) - sparse.csgraph.minimum_spanning_tree(graph).data.astype(int))
+        if len(free) < count:
+            warn(f"Only {len(free):,} of {count:,} pairs were held out: the ranking needs all the others.")
+    return used & np.isin(numbers, free[:count])
+
+
+def on_pairs_of(votes: Votes, earlier: Votes, chosen: np.ndarray) -> np.ndarray:
+    """Which of `votes` are on the pairs of the `chosen` earlier votes, in either direction."""
+    moved = positions_among(earlier.item_ids, votes.item_ids)[earlier.pairs[chosen]]
+    moved, n = moved[(moved >= 0).all(1)], len(votes.item_ids)
+    return np.isin(np.sort(votes.pairs) @ [n, 1], np.sort(moved) @ [n, 1])
+
+
+def with_annotators_of(votes: Votes, earlier: Votes) -> Votes:
+    """`votes`, with the earlier annotators in their earlier places and any new ones after them."""
+    if votes.annotators is None or votes.annotator is None:
+        return votes
+    names = list(dict.fromkeys([*(earlier.annotators or ()), *votes.annotators]))
+    return replace(
+        votes, annotators=names, annotator=positions_among(votes.annotators, names)[votes.annotator]
+    )
+
+
+def positions_among(names: list[str], known: list[str]) -> np.ndarray:
+    """Where each of `names` stands in `known`, and -1 for a new one."""
+    position = {name: index for index, name in enumerate(known)}
+    return np.array([position.get(name, -1) for name in names], dtype=np.int64)
