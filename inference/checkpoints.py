@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from unbraid.data.errors import Argument, InputError
+from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.files import write_atomically
 
 _ANEW = Argument("overwrite", text="a new checkpoint file")
@@ -108,7 +108,8 @@ class Checkpoint:
         )
         if changed:
             raise InputError(
-                f"{self.path} belongs to a run with other {', '.join(changed)}.",
+                f"{self.path} belongs to a run with other",
+                naming(", ".join(f"{{{name}}}" for name in changed) + "."),
                 "Resume with the same data and settings, or start again with",
                 _ANEW,
                 "instead.",

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.votes.resolved import Votes
 
 
@@ -13,7 +13,9 @@ def usable(votes: Votes, ties: bool) -> np.ndarray:
     """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
     distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
     if not (distinct & ~votes.tie).any():
-        raise InputError("comparisons holds only ties and self-comparisons. Give votes that have a winner.")
+        raise InputError(
+            Argument("comparisons"), "holds only ties and self-comparisons. Give votes that have a winner."
+        )
     return distinct if ties else distinct & ~votes.tie
 
 

@@ -8,13 +8,13 @@ import torch
 from pyro.ops.stats import split_gelman_rubin
 from scipy import sparse
 
-from unbraid.data.errors import warn
+from unbraid.data.errors import Message, naming, warn
 from unbraid.rovae.ballots import usable
 from unbraid.rovae.posterior import ChainPosterior, Posterior, ScorePosterior
 from unbraid.rovae.tables import own_columns
 
 
-class CollapseWarning(UserWarning):
+class CollapseWarning(Message, UserWarning):
     """A fit ended in a score that says little or nothing about the votes."""
 
 
@@ -52,13 +52,10 @@ def signs_of_collapse(posterior: Posterior, validation_score: float | None) -> l
 def warn_of_doubts(posterior: Posterior, validation_score: float | None) -> None:
     """Warn of a collapsed ranking, and of chains that have not converged."""
     if signs := signs_of_collapse(posterior, validation_score):
-        other = "" if posterior.spec.trust == "mixture" else "trust='mixture', "
-        more = ", more steps or, for photos, a backbone" if posterior.spec.shape else ""
-        warnings.warn(
-            f"The ranking may have collapsed: {'; '.join(signs)}. Try {other}more votes{more}.",
-            CollapseWarning,
-            stacklevel=3,
-        )
+        other = "" if posterior.spec.trust == "mixture" else "{trust='mixture'}, "
+        more = ", a larger {max_steps} or, for photos, a {backbone}" if posterior.spec.shape else ""
+        collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
+        warnings.warn(CollapseWarning(collapsed, naming(f"Try {other}more votes{more}.")), stacklevel=3)
     if isinstance(posterior, ChainPosterior):
         u = torch.from_numpy(posterior.chains["u"])
         r_hat, diverged = split_gelman_rubin(u).max().item(), posterior.chains["diverging"].sum()

@@ -100,15 +100,15 @@ def complete(
 def warn_of_idle_arguments(given: Chosen, spec: ROVAESpec) -> None:
     """Name each argument that was set, and has no effect on this model and data."""
     idle = {
-        "without trust='gaussian'": ("mu_w", "sigma_w", "beta_w") * (spec.trust != "gaussian"),
-        "with objective='paper'": ("beta_w",) * (spec.objective == "paper" and given["beta_w"] != 1),
+        "without {trust='gaussian'}": ("mu_w", "sigma_w", "beta_w") * (spec.trust != "gaussian"),
+        "with {objective='paper'}": ("beta_w",) * (spec.objective == "paper" and given["beta_w"] != 1),
         "without domains": ("alpha_d",) * (not spec.n_domains),
         "without features": ("latent_dim",) * (not spec.shape),
         "without images to train on": ("augment",)
         * (not spec.images and given["augment"] not in (True, False)),
         "without a backbone": ("backbone_size",) * (not given["backbone"] and given["backbone_size"] != 224),
-        "without inference='nuts'": ("chains", "draws") * (given["inference"] != "nuts"),
-        "without features, unless inference='svi'": (
+        "without {inference='nuts'}": ("chains", "draws") * (given["inference"] != "nuts"),
+        "without features, unless {inference='svi'}": (
             "batch_size",
             "learning_rate",
             "weight_decay",
@@ -119,7 +119,7 @@ def warn_of_idle_arguments(given: Chosen, spec: ROVAESpec) -> None:
     for reason, names in idle.items():
         for name in names:
             if given[name] is not None:
-                warn(Argument(name), f"has no effect {reason}.")
+                warn(Argument(name), naming(f"has no effect {reason}."))
 
 
 def schedule(

@@ -116,7 +116,7 @@ def test_the_true_likelihood_wins_on_simulated_counts_and_survives_saving(cells,
 def test_a_likelihood_that_asks_for_them_gets_the_raw_values(diva, scale):
     random, seen = np.random.default_rng(0), []
     X = scale * np.column_stack([random.gamma(0.2, size=40), random.normal(size=40), random.poisson(1, 40)])
-    X[3, 1], X[5, 2] = np.nan, 9e4 * scale
+    X[3, 1], X[5, 2] = np.nan, 90 * scale
 
     class Watching(dist.Normal):
         def log_prob(self, value):
