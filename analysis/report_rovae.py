@@ -38,6 +38,8 @@ class Ranking:
     """The scores of the fit that did not see the held-out votes, if `scores` come from another."""
     checked_on_held_out: bool = False
     """Whether that fit simulated the votes."""
+    too_narrow: bool = False
+    """Whether the intervals come from the guide of Eq. 6."""
 
     @property
     def tested(self) -> pd.DataFrame:
@@ -88,6 +90,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         ends=[end.to_dict("records") for end in ends],
         ranks="rank_low" in scores,
         along=lambda score: np.interp(score, extent, (0, 1)),
+        too_narrow=found.too_narrow,
         texts=found.texts,
         doubtful=_doubtful(trust.assign(margin=margins(scores, trust))),
         annotators=None if found.annotators is None else _least_reliable(found.annotators),

@@ -36,7 +36,7 @@ def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         _, *declared = inspect.signature(function).parameters.values()
-        groups: dict[str, Callable] = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
+        groups: dict = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
         members = {group: inspect.signature(kind).parameters for group, kind in groups.items()}
         flat = [
             member.replace(kind=inspect.Parameter.KEYWORD_ONLY)

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 import unbraid
 from unbraid.cli import options
-from unbraid.cli.prediction import own_format
+from unbraid.cli.prediction import own_format, score_table
 from unbraid.cli.reading import Reader, is_table
-from unbraid.cli.training import Run, at_most
+from unbraid.cli.training import Run, at_most, takes_steps
 from unbraid.data import InputError, Items, write_csv
 from unbraid.data.texts import texts_of
 
 if TYPE_CHECKING:
+    from unbraid.analysis.report_rovae import HeldOut
     from unbraid.rovae.estimator import ROVAE
 
 _DRAWS, _EXPORTED_VOTES, _EXPORTED_ITEMS = 200, 5_000, 50_000  # these keep posterior.nc below 100 MB
@@ -41,8 +41,7 @@ def fit_rovae(
 
     tested, ranker = run.train(unbraid.ROVAE, arguments, items, votes, domains)
     if reader.terminal.is_first:
-        trust = ranker.trust().assign(held_out=tested.held_out_, line=votes.lines)
-        _write_results(run, tested, ranker, items, trust, len(given))
+        _write_results(run, tested, ranker, items, votes.lines, len(given))
 
 
 def _items(
@@ -65,66 +64,98 @@ def _items(
 
 
 def _write_results(
-    run: Run, tested: "ROVAE", ranker: "ROVAE", items: Items | None, trust: pd.DataFrame, given: int
+    run: Run, tested: "ROVAE", ranker: "ROVAE", items: Items | None, lines: np.ndarray, given: int
 ) -> None:
-    from unbraid.analysis.containers import write_netcdf
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
     from unbraid.rovae.ballots import usable
 
-    scores, tested_scores, held_out = ranker.scores(), tested.scores(), tested.held_out_
-    used = usable(ranker.votes_, ties=ranker.trust_model == "mixture")
-    run.terminal.understood(
-        f"Of {given:,} votes, the saved model was given {(used & ~ranker.held_out_).sum():,}, "
-        f"{held_out.sum():,} were held out{' of a first fit' * run.refitted}, "
-        f"and {given - used.sum():,} left out."
-    )
-    if test := held_out_agreement(tested_scores, trust):
-        run.terminal.say(
-            f"Agreement with held-out votes: {test.agreement:.1%} (a coin toss gets 50%).\n"
-            f"  Split: all {test.votes:,} votes with a winner on {test.pairs:,} random pairs. "
-            f"Their items were not held out.{run.caveat}"
-        )
-        run.note_few("The agreement with held-out votes", test.pairs, "pair(s)")
-    else:
-        run.terminal.say("No votes were held out, so the ranking is untested.")
+    scores, tested_scores, held_out = score_table(ranker), tested.scores(), tested.held_out_
+    trust = ranker.trust()
+    if ranker.held_out_.any():
+        del trust["held_out"]
+    added = {"held_out": held_out, "line": lines, "margin": margins(scores, trust)}
+    added["held_out_margin"] = np.where(held_out, margins(tested_scores, trust), np.nan)
+    trust = trust.rename(columns={name: f"{name}_given" for name in added}).assign(**added)
+    used = usable(ranker.votes_, ties=ranker.spec_.ties)
+    _say_counts(run, ranker, given, used, held_out)
+    _say_agreement(run, held_out_agreement(tested_scores, trust))
 
     annotators = ranker.annotators() if ranker.votes_.annotators else None
     suggestions = ranker.suggest(min(_SUGGESTIONS, math.comb(len(scores), 2) // 2 + 1))
-    write_csv(scores.sort_values("score", ascending=False, kind="stable"), run.path / "scores.csv")
-    tests = np.where(held_out, margins(tested_scores, trust), np.nan)
-    write_csv(trust.assign(margin=margins(scores, trust), held_out_margin=tests), run.path / "trust.csv")
+    write_csv(scores.sort_values("rank"), run.path / "scores.csv")
+    write_csv(trust, run.path / "trust.csv")
     write_csv(suggestions, run.path / "suggestions.csv")
     if annotators is not None:
         write_csv(annotators.sort_values("reliability", kind="stable"), run.path / "annotators.csv")
+    s_draws = _write_posterior(run, ranker, used)
 
-    exported_votes = at_most(_EXPORTED_VOTES, np.flatnonzero(used))
-    exported_items = at_most(_EXPORTED_ITEMS, np.arange(len(scores)))
-    export = ranker.to_arviz(_DRAWS, items=exported_items, votes=exported_votes)
-    write_netcdf(export, run.path / "posterior.nc")
-    if len(exported_votes) < used.sum() or len(exported_items) < len(scores):
-        run.terminal.say(
-            f"posterior.nc is a random sample: {len(exported_votes):,} of {used.sum():,} votes, "
-            f"and {len(exported_items):,} of {len(scores):,} items."
-        )
-
-    enough = held_out.sum() >= _LEAST_FOR_CHECK
+    enough = bool(held_out.sum() >= _LEAST_FOR_CHECK)
     checked = at_most(_EXPORTED_VOTES, np.flatnonzero(held_out if enough else used))
-    simulated = (tested if enough else ranker).to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=checked)
     found = Ranking(
         scores,
         trust,
         annotators,
         suggestions,
-        ranker.history_,
+        ranker.history_[: None if takes_steps(ranker) else 0],
         checked,
-        replicated=simulated["posterior_predictive"]["vote"].to_numpy()[0],
-        s_draws=export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None,
+        replicated=_simulated(tested if enough else ranker, checked),
+        s_draws=s_draws,
         image=_image_reader(ranker, items),
         texts=_texts(ranker, items),
         tested_scores=tested_scores,
-        checked_on_held_out=bool(enough),
+        checked_on_held_out=enough,
+        too_narrow=ranker.spec_.inference == "svi" and ranker.inference != "nuts",
     )
     run.finish(rovae_report(found, run.about(ranker)))
+
+
+def _say_counts(run: Run, ranker: "ROVAE", given: int, used: np.ndarray, held_out: np.ndarray) -> None:
+    from unbraid.rovae.spec import rovae_defaults
+
+    count = int((used & ~ranker.held_out_).sum())
+    run.terminal.understood(
+        f"Of {given:,} votes, the saved model was given {count:,}. {given - used.sum():,} could not be used, "
+        f"and {held_out.sum():,} were held out{' of a first fit' * run.refitted}."
+    )
+    if ranker.spec_.inference == "svi" and ranker.inference != "nuts":  # the others count every vote
+        size = ranker.batch_size or int(rovae_defaults(ranker.spec_, count)["batch_size"])
+        run.note_undrawn(ranker, size, count, "votes")
+
+
+def _say_agreement(run: Run, test: "HeldOut | None") -> None:
+    if test is None:
+        run.terminal.say("No votes were held out, so the ranking is untested.")
+        return
+    run.terminal.say(
+        f"Agreement with held-out votes: {test.agreement:.1%} (a coin toss gets 50%).\n"
+        f"  Split: all {test.votes:,} votes with a winner on {test.pairs:,} random pairs. "
+        f"Their items were not held out.{run.caveat}"
+    )
+    run.note_few("The agreement with held-out votes", test.pairs, "pair(s)")
+
+
+def _write_posterior(run: Run, ranker: "ROVAE", used: np.ndarray) -> np.ndarray | None:
+    """Write posterior.nc, and return its draws of the trust scores if the model has those."""
+    from unbraid.analysis.containers import write_netcdf
+
+    n = len(ranker.votes_.item_ids)
+    votes, items = at_most(_EXPORTED_VOTES, np.flatnonzero(used)), at_most(_EXPORTED_ITEMS, np.arange(n))
+    export = ranker.to_arviz(_DRAWS, items=items, votes=votes)
+    write_netcdf(export, run.path / "posterior.nc")
+    if len(votes) < used.sum() or len(items) < n:
+        run.terminal.say(
+            f"posterior.nc is a random sample: {len(votes):,} of {used.sum():,} votes, "
+            f"and {len(items):,} of {n:,} items."
+        )
+    return export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None
+
+
+def _simulated(ranker: "ROVAE", rows: np.ndarray) -> np.ndarray:
+    """`(draws, rows)` new votes on these rows' pairs: 1 if the recorded winner wins, 0 if not, 2 a tie."""
+    export = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
+    votes = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows))
+    right_won = export["observed_data"]["vote"].to_numpy() == 0
+    return np.where(right_won & (votes != 2), 1 - votes, votes)
 
 
 def _texts(ranker: "ROVAE", items: Items | None) -> dict[str, str]:

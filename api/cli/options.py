@@ -142,6 +142,12 @@ class RovaeOptions:
     trust: Annotated[
         str | None, _option(_MODEL, "gaussian (the paper's), none, or mixture (annotators and ties).")
     ] = None
+    objective: Annotated[str | None, _option(_MODEL, "default, or paper for the paper's loss alone.")] = None
+    inference: Annotated[
+        str | None, _option(_MODEL, "What gives the intervals: auto, ep, nuts (real chains) or svi.")
+    ] = None
+    chains: Annotated[int | None, _option(_MODEL, "How many chains NUTS runs.")] = None
+    draws: Annotated[int | None, _option(_MODEL, "Draws in each chain.")] = None
     alpha: Annotated[float | None, _option(_MODEL, "Weight of the votes.")] = None
     beta_w: Annotated[float | None, _option(_MODEL, "First weight of the KL of trust.")] = None
     mu_w: Annotated[float | None, _option(_MODEL, "Mean of the Gaussian prior on trust.")] = None

@@ -16,6 +16,7 @@ from unbraid.data import InputError, Items, Preprocessor, write_csv
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
     from unbraid.diva.estimator import DIVA
+    from unbraid.rovae.estimator import ROVAE
 
 
 def predict(
@@ -47,9 +48,18 @@ def predict(
     items = Reader(terminal, item_options, dialect).items(source, **_as_fitted(estimator.inputs_, source))
     if output.exists():
         _refuse_inputs(output, map(Path, items.paths or ()))
-    table = estimator.scores(items) if isinstance(estimator, unbraid.ROVAE) else class_table(estimator, items)
+    table = (
+        score_table(estimator, items)
+        if isinstance(estimator, unbraid.ROVAE)
+        else class_table(estimator, items)
+    )
     write_csv(table, output)
     terminal.say(f"Wrote {len(table):,} {'score' if 'score' in table else 'prediction'}(s) to {output}.")
+
+
+def score_table(ranker: "ROVAE", items: Items | None = None) -> pd.DataFrame:
+    """By item: its score and its rank among `items` or those of the fit, with intervals, and P(best)."""
+    return ranker.scores(items).join(ranker.ranks(items))
 
 
 def class_table(classifier: "DIVA", items: Items) -> pd.DataFrame:

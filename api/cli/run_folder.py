@@ -50,7 +50,8 @@ def check_writable(folder: Path, space: int = 0) -> None:
 class RunFolder:
     """An earlier run's model and results stay until the new model is trained.
 
-    The first checkpoint goes last, so a folder that has it holds an unfinished run.
+    A folder holds an unfinished run if it has the first checkpoint, which goes last, or the mark that
+    results are being written. A fit that is too quick for checkpoints leaves only that mark.
     """
 
     def __init__(self, options: RunOptions) -> None:
@@ -61,7 +62,8 @@ class RunFolder:
         """Of the fit that is tested, and of the fit on all the data."""
         self._aside = {path: path.with_name(f".{path.name}.earlier") for path in self.checkpoints}
         self._lock = self.path / ".lock"
-        self._put_back = False
+        self._mark = self.path / ".writing-results"
+        self._put_back = self._marked = False
 
     @contextmanager
     def claimed(self, inputs: Iterable[Path]) -> Iterator[None]:
@@ -97,7 +99,7 @@ class RunFolder:
             if (self.path / name).is_dir():
                 raise InputError(f"{self.path / name} is a folder, where a file belongs. Choose another -o.")
         used = set(self.path.iterdir()) - {self._lock, *self._leftovers()}
-        unfinished = self.checkpoints[0].exists()
+        unfinished = self.checkpoints[0].exists() or self._mark.exists()
         if self.options.overwrite or not used or (self.options.resume and unfinished):
             return
         if unfinished:
@@ -132,18 +134,21 @@ class RunFolder:
                 self._put_back = True
             raise
 
-    def has_own_checkpoint(self) -> bool:
-        return self.checkpoints[0].exists() and not self._put_back
+    def can_resume(self) -> bool:
+        return self._marked or (self.checkpoints[0].exists() and not self._put_back)
 
     def remove_model(self) -> None:
         _remove([self.model / "model.json", *self.model.glob("tensors-*.safetensors")])
 
-    def remove_results(self) -> None:
+    def start_results(self) -> None:
+        """Mark the run as unfinished, and remove the results of an earlier one."""
+        self._mark.touch()
+        self._marked = True
         _remove(self.path / name for name in RESULTS)
 
     def finish(self) -> list[str]:
         """Remove the checkpoints, and name what the run wrote."""
-        _remove([*self._leftovers(), *reversed(self.checkpoints)])
+        _remove([*self._leftovers(), self._mark, *reversed(self.checkpoints)])
         return [*(name for name in RESULTS if (self.path / name).exists()), "model/"]
 
 

@@ -93,9 +93,12 @@ class Run:
 
         chosen = estimator.get_params()
         settings = {name: chosen[name] for name in _NAMED_SETTINGS if chosen.get(name)}
-        settings |= {"steps": f"{len(estimator.history_):,}", "seed": estimator.seed_}
-        settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
-        settings |= {"device": estimator.device_, "unbraid": unbraid.__version__}
+        if settings.get("inference") == "auto":
+            settings["inference"] = estimator.layout_["inference"]
+        if takes_steps(estimator):
+            settings["steps"] = f"{len(estimator.history_):,}"
+            settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
+        settings |= {"seed": estimator.seed_, "device": estimator.device_, "unbraid": unbraid.__version__}
         name, terminal = self.path.resolve().name, self.terminal
         return About(name, terminal.inputs, terminal.notes, settings, bool(self.caveat), self.refitted)
 
@@ -120,20 +123,27 @@ class Run:
     def _save(self, estimator: Fitted) -> None:
         from unbraid.base import storage
 
-        self.folder.remove_results()
+        self.folder.start_results()
         try:
             storage.read(self.folder.model)
         except InputError:  # `save` replaces a sound model in one step, but refuses a damaged one
             self.folder.remove_model()
         estimator.save(self.folder.model)
-        steps = len(estimator.history_)
-        self.terminal.say(f"Saved {self.folder.model} after {steps:,} steps, with seed {estimator.seed_}.")
+        length = (
+            f"{len(estimator.history_):,} {'steps' if takes_steps(estimator) else 'passes over the votes'}"
+        )
+        self.terminal.say(f"Saved {self.folder.model} after {length}, with seed {estimator.seed_}.")
 
     def _way_forward(self) -> str:
-        if not self.folder.has_own_checkpoint():
+        if not self.folder.can_resume():
             return "No checkpoint was written yet. Repeat the command to start again."
         flag = "--resume in place of --overwrite" if self.options.overwrite else "--resume"
-        return f"To go on from the last checkpoint in {self.path}, repeat the command with {flag}."
+        return f"To go on with the run in {self.path}, repeat the command with {flag}."
+
+
+def takes_steps(estimator: Fitted) -> bool:
+    """Whether SVI trained it. Votes without features get expectation propagation alone by default."""
+    return estimator.inputs_ is not None or estimator.layout_["inference"] == "svi"
 
 
 def at_most(count: int, rows: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
     share = np.mean(held["held_out_margin"] > 0)
     pairs = len(set(map(frozenset, zip(held["winner"], held["loser"], strict=True))))
     assert f"held-out votes: {share:.1%}" in result.out and f"on {pairs} random pairs" in result.out
-    assert f"was given 600, {len(held)} were held out of a first fit, and 3 left out" in result.out
+    assert f"was given 600. 3 could not be used, and {len(held)} were held out of a first fit" in result.out
     for note in (
         "1 of 603 votes with an unknown id",
         "1 that compare an item with itself",
@@ -145,13 +145,13 @@ def test_a_full_disk_after_training_loses_no_step(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr("unbraid.cli.fit_rovae.write_csv", full)
-        result = command(f"fit rovae votes.csv {QUICK} 4")
+        result = command(f"fit rovae features.csv votes.csv {QUICK} 4")
     assert result.status == 1 and "Free some space" in result.err and "with --resume" in result.err
 
     checkpoint = Path("run/checkpoint.safetensors").read_bytes()
-    assert "Add --resume" in refused(f"fit rovae votes.csv {QUICK} 4")
-    assert "with other --steps" in refused(f"fit rovae votes.csv --resume {QUICK} 5")
-    assert "--alpha" in refused(f"fit rovae votes.csv --overwrite --alpha 0 {QUICK} 4")
+    assert "Add --resume" in refused(f"fit rovae features.csv votes.csv {QUICK} 4")
+    assert "with other --steps" in refused(f"fit rovae features.csv votes.csv --resume {QUICK} 5")
+    assert "--alpha" in refused(f"fit rovae features.csv votes.csv --overwrite --alpha 0 {QUICK} 4")
     assert Path("run/checkpoint.safetensors").read_bytes() == checkpoint
-    assert "from step 4" in succeeds(f"fit rovae votes.csv --resume {QUICK} 4").out
+    assert "from step 4" in succeeds(f"fit rovae features.csv votes.csv --resume {QUICK} 4").out
     assert Path("run/report.html").exists() and not Path("run/checkpoint.safetensors").exists()

@@ -41,12 +41,12 @@ def said():
     return Path("said.txt").read_text()
 
 
-def fit_until_signal(line, number):
-    """Run a command that receives the signal at its ninth step, which lies between two checkpoints."""
+def fit_until_signal(line, number, checkpoint="checkpoint"):
+    """Run a command that receives the signal at the third step that it takes while `checkpoint` exists."""
     steps = itertools.count(1)
 
     def after_step(*_):
-        if next(steps) == 9:
+        if Path(f"run/{checkpoint}.safetensors").exists() and next(steps) == 3:
             os.kill(os.getpid(), number)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
@@ -104,7 +104,7 @@ def test_a_disk_that_fills_under_the_posterior_ends_with_the_hint_to_resume():
     fit = "fit rovae features.csv votes.csv --device cpu --steps 2 -o run"
     assert status_of(fit_on_a_small_disk, fit) == 1
     assert "with --resume" in said() and Path("run/trust.csv").exists()
-    assert not Path("run/posterior.nc").exists() and not list(Path("run").glob(".*"))
+    assert not Path("run/posterior.nc").exists() and not list(Path("run").glob(".unfinished*"))
     succeeds(f"{fit} --resume")
 
 
@@ -112,9 +112,7 @@ def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one():
     assert status_of(fit_until_signal, f"{FIT} -o run", signal.SIGKILL) == -signal.SIGKILL
     assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
     assert "from step 5" in said() and "with --resume" in said() and "Traceback" not in said()
-    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
-    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
-    assert "on cpu, from step 14" in said()
+    assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT, "checkpoint-refit") == 130
     assert "held-out data, from step 5" in succeeds(f"{FIT} -o run --resume").out
 
     header, resumed = storage.read(Path("run"))

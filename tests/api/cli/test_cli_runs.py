@@ -1,14 +1,17 @@
 """What a run delivers after its test, and what it says about its own limits."""
 
 import base64
+import errno
 import io
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from cli_support import command, skip_drawing, succeeds, write_inputs
+import xarray as xr
+from cli_support import command, refused, skip_drawing, succeeds, write_inputs
 from PIL import Image
 
 import unbraid
@@ -37,7 +40,7 @@ def test_rovae_is_tested_on_held_out_votes_and_delivers_the_fit_on_all():
     trust = pd.read_csv("first/trust.csv")
     tests = pd.read_csv("both/trust.csv")["held_out_margin"]
     np.testing.assert_array_equal(tests, trust["margin"].where(trust["held_out"]))
-    assert f"was given {(~trust['held_out']).sum()}," in first.out and "was given 600," in both.out
+    assert f"was given {(~trust['held_out']).sum()}." in first.out and "was given 600." in both.out
 
 
 def test_diva_is_tested_on_held_out_items_and_delivers_the_fit_on_all():
@@ -64,7 +67,47 @@ def test_a_chain_of_votes_is_ranked_in_order():
     Path("chain.csv").write_text("winner,loser,count\na,b,30\nb,c,30\nc,d,30\nd,e,30\n")
     result = succeeds("fit rovae chain.csv --seed 0 -o run")
     assert pd.read_csv("run/scores.csv")["item"].tolist() == list("abcde")
-    assert "untested" in result.out or "rests on only 1 pair(s)" in result.err
+    assert "untested" in result.out and "passes over the votes" in result.out
+    best = pd.read_csv("run/scores.csv").iloc[0]
+    assert best["rank"] == best["rank_low"] == best["rank_high"] == 1 and best["p_best"] > 0.95
+    assert "--steps" not in Path("run/report.html").read_text()
+
+
+def test_a_fit_without_checkpoints_is_unfinished_until_its_results_are_written(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("unbraid.cli.fit_rovae.write_csv", Mock(side_effect=OSError(errno.ENOSPC, "Full")))
+        result = command("fit rovae votes.csv -o run")
+    assert result.status == 1 and "with --resume" in result.err
+    assert "Add --resume" in refused("fit rovae votes.csv -o run")
+    succeeds("fit rovae votes.csv -o run --resume")
+    assert "holds a finished run" in refused("fit rovae votes.csv -o run --resume")
+
+
+def test_a_fit_that_draws_few_of_the_votes_says_so():
+    result = succeeds(f"fit rovae features.csv votes.csv --objective paper {QUICK} --steps 3 -o run")
+    assert "drew at most 60 of the 600 votes" in result.err
+    assert unbraid.load("run").objective == "paper" and "too narrow" in Path("run/report.html").read_text()
+
+
+def test_votes_keep_their_own_columns_and_are_simulated_from_the_winners_side(toy, monkeypatch):
+    right_won = np.arange(600) % 2 == 0
+    left, right = np.where(right_won[:, None], toy.pairs[:, ::-1], toy.pairs).T
+    votes = {"left": left, "right": right, "outcome": np.where(right_won, "right", "left"), "line": "red"}
+    pd.DataFrame(votes).to_csv("sided.csv", index=False)
+    report = Mock(return_value="")
+    monkeypatch.setattr("unbraid.analysis.report_rovae.rovae_report", report)
+    succeeds("fit rovae sided.csv --trust none --seed 0 -o run")
+    replicated = report.call_args.args[0].replicated
+    assert replicated[:, right_won].mean() > 0.8 and replicated[:, ~right_won].mean() > 0.8
+    assert pd.read_csv("run/trust.csv").loc[0, ["line_given", "line"]].tolist() == ["red", 2]
+
+
+def test_nuts_writes_its_chains():
+    Path("few.csv").write_text("winner,loser\na,b\nb,c\nc,a\n")
+    nuts = "--inference nuts --chains 2 --draws 6 --trust none --validation-fraction 0"
+    succeeds(f"fit rovae few.csv {nuts} --seed 0 -o run")
+    with xr.open_dataset("run/posterior.nc", group="posterior", engine="h5netcdf") as posterior:
+        assert posterior["u"].shape == (2, 6, 3)
 
 
 def test_half_of_the_rows_are_held_out_where_each_patient_has_one_of_each_class():
