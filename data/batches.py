@@ -111,9 +111,14 @@ class PairBatches:
     """
 
     def __init__(
-        self, store: Store, pairs: np.ndarray, per_vote: dict[str, np.ndarray],
-        per_item: dict[str, np.ndarray], size: int, seed: int,
-    ) -> None:  # fmt: skip
+        self,
+        store: Store,
+        pairs: np.ndarray,
+        per_vote: dict[str, np.ndarray],
+        per_item: dict[str, np.ndarray],
+        size: int,
+        seed: int,
+    ) -> None:
         self.store, self.pairs, self.per_vote, self.per_item = store, pairs, per_vote, per_item
         self.size, self.further, self.seed = size, max(size // 3, 1), seed
         n = len(store)
@@ -140,9 +145,16 @@ class FeaturelessBatches:
     """
 
     def __init__(
-        self, n_items: int, pairs: np.ndarray, per_vote: dict[str, np.ndarray], size: int, seed: int,
+        self,
+        n_items: int,
+        pairs: np.ndarray,
+        per_vote: dict[str, np.ndarray],
+        size: int,
+        seed: int,
         device: torch.device,
-    ) -> None:  # fmt: skip
+        per_item: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        self.per_item = {name: to_device(values, device) for name, values in (per_item or {}).items()}
         self.per_vote, self.device = per_vote | {"pairs": pairs}, device
         self.votes = _Epochs(np.arange(len(pairs)), min(size, len(pairs)), seed)
         self.share = torch.full((n_items,), 1 / len(pairs), device=device)
@@ -150,4 +162,4 @@ class FeaturelessBatches:
     def __call__(self, index: int) -> dict[str, Any]:
         votes = self.votes(index)
         tensors = {name: to_device(values[votes], self.device) for name, values in self.per_vote.items()}
-        return {"x": None, "share": self.share} | tensors
+        return {"x": None, "share": self.share} | self.per_item | tensors

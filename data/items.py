@@ -152,7 +152,11 @@ def _from_array(array: np.ndarray, name: str, layout: str | None, ids: Sequence[
         raise InputError(f"{name} is empty: its shape is {array.shape}. Give {_SHAPES}.")
     if array.ndim not in (2, 3, 4):
         single = array.ndim == 1 and array.dtype.kind in "biuf"
-        hint = " Use X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one item." if single else ""
+        hint = (
+            " Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one item."
+            if single
+            else ""
+        )
         raise InputError(f"{name} has shape {array.shape}. Give {_SHAPES}.{hint}")
     if array.dtype.kind not in "biuf":
         array = _as_floats(array, name)

@@ -52,13 +52,17 @@ class ROVAEModel(Model):
                 z = self.latents(**context)
             self.observe(z, x)  # Eq. 6, first term
 
-        margin = z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
+        margin = self.margin(z, pairs, **context)
         with poutine.scale(scale=beta_w / len(pairs)):  # Eq. 6, fourth term
             self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
 
     def latents(self, **context: Tensor) -> dict[str, Tensor]:
         """One item's latents. Override this to add one."""
         return {"u": pyro.sample("u", self.prior_u()), "v": pyro.sample("v", self.prior_v())}
+
+    def margin(self, z: dict[str, Tensor], pairs: Tensor, **context: Tensor) -> Tensor:
+        """By how much the first item of each pair leads the second."""
+        return z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
         pyro.sample("x", self.observation(z), obs=x)

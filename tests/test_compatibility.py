@@ -11,7 +11,7 @@ import pyro
 import pytest
 import release_survey as survey
 
-import unbraid
+from unbraid import networks
 from unbraid.base.estimator import Estimator
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-0.1.0"
@@ -52,10 +52,10 @@ def test_every_released_flag_is_still_there():
 
 
 @pytest.mark.parametrize("case", survey.FITS)
-def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
-    kind = unbraid.DIVA if case in survey.FITS[6:] else unbraid.ROVAE
-    paper = {"objective": "paper"} if "objective" in kind().get_params() else {}
-    old, new = released("fits")[case], survey.short_fit(case, **paper)
+def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case, monkeypatch):
+    """The release drew images with a dense decoder, where a new ROVAE has a convolutional one."""
+    monkeypatch.setattr(networks, "ConvolutionalDecoder", networks.DenseDecoder)
+    old, new = released("fits")[case], survey.short_fit(case, objective="paper")
     histories = (pd.DataFrame(fit["history"]) for fit in (new, old))
     pd.testing.assert_frame_equal(*histories, check_like=True, rtol=2e-3, atol=2e-3)
     np.testing.assert_allclose(new["predictions"], old["predictions"], atol=0.01)

@@ -49,6 +49,7 @@ def test_comparing(run):
     assert_survives_saving(page["steadier"], X)
 
 
+@pytest.mark.filterwarnings("error::unbraid.InputWarning")
 def test_other_data(run):
     page = run("other-data.md")
     counts, X, warmth = page["counts"], page["X"], page["warmth"]
@@ -66,6 +67,11 @@ def test_other_data(run):
 
     assert correlation(page["predicted"], page["dose"][200:]) > 0.9
     assert_survives_saving(page["dosed"], X, model=page["DoseModel"])
+
+    assert min(correlation(page["comfort"], warmth), correlation(page["strength"], page["dose"])) > 0.9
+    assert_survives_saving(page["both"], X, model=page["TwoCriteria"])
+    with pytest.warns(unbraid.InputWarning, match="by u alone"):
+        page["both"].trust()
 
     assert_survives_saving(page["classifier"], page["pictures"], augment=page["augment"])
     assert page["accuracy"].mean() > 0.8

@@ -1,19 +1,18 @@
 """What ROVAE and DIVA share: latents for each row, and one decoder over them."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pyro
 import torch
 from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
-from sklearn.base import TransformerMixin
 from torch import Tensor
 
 from unbraid.base import arguments
 from unbraid.base.trainable import Trainable
-from unbraid.base.types import Columns, Folder, Generated, ItemsLike, RandomState
+from unbraid.base.types import Generated, ItemsLike, RandomState
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError, warn
 from unbraid.data.items import as_array
@@ -21,10 +20,8 @@ from unbraid.inference import draws
 from unbraid.inference.evidence import log_density
 from unbraid.inference.types import Site
 
-__all__ = ["Estimator", "Folder"]
 
-
-class Estimator(TransformerMixin, Trainable):
+class Estimator(Trainable):
     """The base of `ROVAE` and `DIVA`, whose models have `latents` and `observation`."""
 
     def _posteriors(self, x: Tensor) -> dict[str, Site]:
@@ -35,13 +32,13 @@ class Estimator(TransformerMixin, Trainable):
         """log p(z) for latents of shape `(draws, rows, ...)`, with the class and the domain summed out."""
         raise NotImplementedError
 
-    def _learn_extra(self, extra: Columns | None, X: object, ids: Sequence[str]) -> dict[str, np.ndarray]:
-        columns = super()._learn_extra(extra, X, ids)
-        if columns and self.model is None and self.guide is None:
+    def _check_columns(self, per_row: Collection[str], per_vote: Collection[str] = ()) -> None:
+        if (per_row or per_vote) and self.model is None and self.guide is None:
             raise InputError(
                 "The stock model reads no extra column. Give a model or guide of your own that does."
             )
-        return columns
+        for name in set(per_row) & set(per_vote):
+            raise InputError(f"Both extra and vote_extra have a column {name!r}. Rename one of them.")
 
     def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
         with (

@@ -2,20 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
-from unbraid.analysis.containers import to_container
+from unbraid.analysis.containers import Container, to_container
 from unbraid.base import arguments
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
 from unbraid.data.ids import match_ids
 from unbraid.inference.types import Site
-
-#: An `arviz.InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
-Container: TypeAlias = Any
 
 MAX_NUMBERS = 500_000_000  # in one variable: 2 GB
 _NUMBERS_AT_ONCE = 2_000_000

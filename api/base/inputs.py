@@ -52,7 +52,9 @@ class Inputs:
                 f"{items.name} is not. Leave out any text columns and the backbone."
             )
         saved = self.preprocessor.to_dict()
-        columns = [column | {"mean": 0.0, "scale": 1.0} for column in saved["columns"]]
+        # No cell is clipped. Only a code such as -999, in a column of no negative values, counts as missing.
+        as_is = {"mean": 0.0, "scale": 1.0, "high": 1e30}
+        columns = [c | as_is | {"low": 0.0 if c["low"] >= 0 else -1e30} for c in saved["columns"]]
         plain = Preprocessor.from_dict(saved | {"columns": columns})
         units = Units.of(torch.from_numpy(plain.transform(items)[:])) if with_units else None
         return replace(self, preprocessor=plain, units=units)

@@ -9,11 +9,11 @@ import torch
 from pyro.distributions import TorchDistribution
 from pyro.infer import ELBO
 from pyro.infer.autoguide import AutoGuide
-from sklearn.base import TransformerMixin
 from torch import Tensor, nn
 
+from unbraid.analysis.containers import Container
 from unbraid.base import arguments
-from unbraid.base.export import Collector, Container, dim_of, selection
+from unbraid.base.export import Collector, dim_of, selection
 from unbraid.base.spec import Spec
 from unbraid.base.trainable import Trainable
 from unbraid.base.types import Columns, Device, Folder, ItemsLike, RandomState, Selection
@@ -26,7 +26,7 @@ from unbraid.inference.programs import sample_sites, traces
 from unbraid.inference.types import Batch, Site
 
 
-class PyroEstimator(TransformerMixin, Trainable):
+class PyroEstimator(Trainable):
     """Gives a model and a guide of your own `fit`, a history, checkpoints, saving and an ArviZ export.
 
     A subclass implements `build`. Both programs are modules, and are called with these keywords:

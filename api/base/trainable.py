@@ -2,8 +2,9 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 import torch
 from pyro.distributions import TorchDistribution
 from pyro.infer import ELBO
-from sklearn.utils import Tags
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags, TransformerTags
 from torch import Tensor, nn
 
 from unbraid import models
@@ -37,7 +39,7 @@ from unbraid.inference.types import Batch
 from unbraid.models.likelihoods import kind_of
 
 
-class Trainable(Saveable):
+class Trainable(TransformerMixin, Saveable):
     """The base of every estimator. A subclass builds a model and a guide, and makes their batches."""
 
     # scikit-learn wants the arguments listed in each `__init__`. One that lacks some gets these values.
@@ -68,8 +70,7 @@ class Trainable(Saveable):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = tags.input_tags.sparse = True
-        if tags.transformer_tags:
-            tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
         return tags
 
     @property
@@ -125,8 +126,12 @@ class Trainable(Saveable):
     def _learn_inputs(self, items: Items, X: object, **targets: object) -> Rows:
         if not (self._continuing and self.inputs_):
             size = arguments.whole("backbone_size", self.backbone_size, least=16)
-            self.inputs_ = Inputs.fit(items, self.backbone, size, self.device_, self.progress)
-            if self._wants_raw_values():
+            raw = self._wants_raw_values()
+            with (
+                warnings.catch_warnings(action="ignore") if raw else nullcontext()
+            ):  # of clipping, which `raw` undoes
+                self.inputs_ = Inputs.fit(items, self.backbone, size, self.device_, self.progress)
+            if raw:
                 self.inputs_ = self.inputs_.raw(items, with_units=not getattr(self, "raw_values", False))
         for name, values in targets.items():
             arguments.not_a_feature(values, X, self.inputs_.preprocessor.feature_names, name)

@@ -169,6 +169,7 @@ class DIVA(ClassifierMixin, Estimator):
             items = as_items(X)
             warn_of_groups(domains)
             y, columns = items.labels if y is None else y, self._learn_extra(extra, X, items.ids)
+            self._check_columns(columns)
             y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
             classes, d = self._learn_vocabularies(y, domains, len(items))
             rows = self._learn_inputs(items, X, y=y, domains=domains)
@@ -254,9 +255,11 @@ class DIVA(ClassifierMixin, Estimator):
     def _learn_vocabularies(
         self, y: LabelsLike, domains: LabelsLike | None, n: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        classes, class_names = encode_labels([None] * n if y is None else y, n, unlabelled=self.unlabelled)
+        if y is None:
+            raise InputError("DIVA requires y to be passed, but the target y is None. Label some rows.")
+        classes, class_names = encode_labels(y, n, unlabelled=self.unlabelled)
         if len(class_names) < 2:
-            found = f"only the class {class_names[0]!r}" if class_names else "no labelled row"
+            found = f"only one class, {class_names[0]!r}" if class_names else "no labelled row"
             raise InputError(Argument("y"), f"has {found}. Label some rows of at least two classes.")
         d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
         if self._continuing and (class_names, domain_names) != (

@@ -1,12 +1,16 @@
 """Which votes a model uses, which it holds out, and how they become its arguments."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
+from unbraid.base import arguments
+from unbraid.base.types import Columns, ComparisonsLike
 from unbraid.data.errors import Argument, InputError, naming, warn
-from unbraid.data.votes.resolved import Votes
+from unbraid.data.votes.resolved import Votes, resolve_votes
 
 
 def usable(votes: Votes, ties: bool) -> np.ndarray:
@@ -48,6 +52,24 @@ def arguments_of(votes: Votes, rows: np.ndarray, sided: bool = False) -> dict[st
         "vote": (1 + tie.astype(np.float32) - turned),
     }
     return arrays if votes.annotator is None else arrays | {"annotator": votes.annotator[rows]}
+
+
+def resolve(comparisons: ComparisonsLike, item_ids: Sequence[str] | None, told_apart: bool) -> Votes:
+    """`resolve_votes`. If a model tells its votes apart, it does not warn that they are pooled."""
+    with warnings.catch_warnings():
+        if told_apart:
+            warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
+        return resolve_votes(comparisons, item_ids)
+
+
+def columns_of(votes: Votes, wanted: Columns | Sequence[str] | None) -> Columns | None:
+    """`vote_extra` as columns, where it names some of the votes' own."""
+    if not isinstance(wanted, str | list | tuple):
+        return wanted  # type: ignore[return-value]
+    if votes.extra is None:
+        raise InputError("vote_extra names columns, but the votes have no others. Give a dict of columns.")
+    names = [wanted] if isinstance(wanted, str) else wanted
+    return votes.extra[[arguments.one_of("vote_extra", name, list(votes.extra)) for name in names]]
 
 
 def hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int, keep_linked: bool) -> np.ndarray:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyro
 import torch
 from numpy.typing import ArrayLike
+from pyro.infer import ELBO
 from scipy import special
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from unbraid.analysis.metrics import agreement
 from unbraid.base import arguments
 from unbraid.base.types import (
     Augment,
+    Columns,
     ComparisonsLike,
     Device,
     Folder,
@@ -27,7 +29,7 @@ from unbraid.base.types import (
     Selection,
 )
 from unbraid.data.batches import to_device
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import match_ids
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
@@ -36,7 +38,7 @@ from unbraid.guides import ROVAEGuide
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
 from unbraid.models.trust_base import as_trust
-from unbraid.rovae import ballots, diagnostics, evidence, export, suggestions, tables
+from unbraid.rovae import ballots, diagnostics, evidence, export, plan, suggestions, tables
 from unbraid.rovae.scores import Scores
 from unbraid.rovae.training import Training
 
@@ -74,6 +76,8 @@ class ROVAE(Training):
         patience: Stop after this many validation checks without a gain, and keep the best weights.
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
             the images it sees. Its frozen features take the place of `x`.
+        likelihood: "counts" for a table of counts: a negative binomial with a size factor for each row.
+        elbo, num_particles: A Pyro ELBO in place of `TraceEnum_ELBO`, or the draws that this averages over.
         parts: Replacements by name, such as `{"prior_v": my_prior}`.
         model, guide: Subclasses of `ROVAEModel` and `ROVAEGuide`.
         warm_start: Let `fit` go on from `model_` and `guide_`.
@@ -106,6 +110,9 @@ class ROVAE(Training):
         patience: int | None = None,
         backbone: Folder | None = None,
         backbone_size: int = 224,
+        likelihood: str | None = None,
+        elbo: ELBO | None = None,
+        num_particles: int = 1,
         parts: Parts | None = None,
         model: type[ROVAEModel] | None = None,
         guide: type[ROVAEGuide] | None = None,
@@ -124,6 +131,7 @@ class ROVAE(Training):
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.validation_fraction, self.patience = validation_fraction, patience
         self.backbone, self.backbone_size = backbone, backbone_size
+        self.likelihood, self.elbo, self.num_particles = likelihood, elbo, num_particles
         self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
@@ -140,6 +148,8 @@ class ROVAE(Training):
         comparisons: ComparisonsLike,
         domains: LabelsLike | None = None,
         *,
+        extra: Columns | None = None,
+        vote_extra: Columns | Sequence[str] | None = None,
         checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
     ) -> Self:
@@ -149,6 +159,8 @@ class ROVAE(Training):
             X: Images, a table, texts with a `backbone`, or None if the items have no features.
             comparisons: `(winner, loser)` positions in `X`, or a table or file of ids.
             domains: Each item's hospital, scanner or the like. This adds DIVA's domain latent.
+            extra, vote_extra: Further columns, by item and by vote, for your own `model` or `guide`.
+                `vote_extra` may also list columns of `comparisons`.
             checkpoint: A file for the progress of SVI, written every `checkpoint_every` steps. A fit
                 that finds it goes on from there.
 
@@ -156,8 +168,8 @@ class ROVAE(Training):
             This estimator.
         """
         with self._fitting(checkpoint):
-            self._fit(X, comparisons, domains, checkpoint, checkpoint_every)
-        if len(self.history_):
+            self._fit(X, comparisons, domains, checkpoint, checkpoint_every, extra, vote_extra)
+        if len(self.history_) and not plan.has_own_margin(self.model):
             diagnostics.warn_of_doubts(self.posterior_, self.validation_score_)
         return self
 
@@ -317,6 +329,8 @@ class ROVAE(Training):
             (`s_low`, `s_high`) and `p_ignored`, which is P(s < 1). Ties and self-comparisons get NaN.
             Then come `held_out`, the winner's `side` and the votes' other columns, where there are any.
         """
+        if plan.has_own_margin(self.model):
+            warn("This table judges every vote by u alone, and not by your model's own margin.")
         return tables.trust_table(self.posterior_)
 
     def annotators(self) -> pd.DataFrame:
@@ -395,7 +409,13 @@ class ROVAE(Training):
     # Pyro and ArviZ
 
     def batch(
-        self, X: ItemsLike | None, comparisons: ComparisonsLike, domains: LabelsLike | None = None
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike,
+        domains: LabelsLike | None = None,
+        *,
+        extra: Columns | None = None,
+        vote_extra: Columns | Sequence[str] | None = None,
     ) -> Batch:
         """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`.
 
@@ -407,7 +427,9 @@ class ROVAE(Training):
         items, fitted = None if X is None else as_items(X), self.votes_
         if items is None and self.inputs_:
             raise InputError("This model was fitted on features. Give X.")
-        votes = resolve_votes(comparisons, fitted.item_ids if items is None else items.ids)
+        votes = ballots.resolve(
+            comparisons, fitted.item_ids if items is None else items.ids, vote_extra is not None
+        )
         used, n = ballots.usable(votes, self.spec_.ties), len(votes.item_ids)
         arrays = ballots.arguments_of(votes, used, as_trust(self.model_.trust).sided) | {
             "share": np.full(n, 1 / n)
@@ -425,6 +447,8 @@ class ROVAE(Training):
         if domains is not None:
             codes, names = encode_domains(arguments.by_id(domains, X, votes.item_ids, "domains"), n)
             arrays["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
+        per_vote = self._vote_extras.arrays(ballots.columns_of(votes, vote_extra), len(votes))
+        arrays |= self._extra(extra, X, votes.item_ids) | {name: a[used] for name, a in per_vote.items()}
         tensors = {name: to_device(array, self.device_) for name, array in arrays.items()}
         if items is None:
             return {"x": None} | tensors | self._joint_weights(n, int(used.sum()))

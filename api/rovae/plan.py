@@ -26,16 +26,29 @@ def uses_ties(trust: str) -> bool:
     return TRUST[trust](ROVAESpec(ties=True, votes_per_annotator=(1,)))[0].ties
 
 
+def has_own_margin(model: type | None) -> bool:
+    """Whether this model class lets something other than `u` decide the votes."""
+    return getattr(model, "margin", ROVAEModel.margin) is not ROVAEModel.margin
+
+
 def choose_inference(
-    given: Chosen, featureless: bool, parts: Collection[str], assigned: Collection[str]
+    given: Chosen, featureless: bool, parts: Collection[str], assigned: Collection[str], vote_columns: bool
 ) -> str:
     """Gives "ep", unless only the model and guide of Eq. 6 can honour what the user asked for; then "svi"."""
     asked = arguments.one_of("inference", given["inference"], ("auto", "ep", "svi", "nuts"))
     paper = arguments.one_of("objective", given["objective"], ("default", "paper")) == "paper"
     if paper and asked in ("ep", "nuts"):
         raise InputError(naming("{objective='paper'} is trained by SVI alone. Leave {inference} out."))
+    if vote_columns or has_own_margin(given["model"]):
+        if asked in ("ep", "nuts"):
+            raise InputError(
+                naming("Only SVI can use {vote_extra} or a model's own margin. Leave {inference} out.")
+            )
+        return "svi"
     if featureless:
-        own = [name for name in ("model", "guide", "alpha", "beta", "beta_w") if given[name] is not None]
+        own = [
+            name for name in ("model", "guide", "alpha", "beta", "beta_w", "elbo") if given[name] is not None
+        ]
         own += [path for path in parts if path.partition(".")[0] != "trust"]
         own += [path for path in assigned if path not in parts]  # which a fresh model would lose
         if own and asked == "ep":
@@ -103,9 +116,11 @@ def warn_of_idle_arguments(given: Chosen, spec: ROVAESpec) -> None:
         "without {trust='gaussian'}": ("mu_w", "sigma_w", "beta_w") * (spec.trust != "gaussian"),
         "with {objective='paper'}": ("beta_w",) * (spec.objective == "paper" and given["beta_w"] != 1),
         "without domains": ("alpha_d",) * (not spec.n_domains),
-        "without features": ("latent_dim",) * (not spec.shape),
+        "without features": ("latent_dim", "likelihood") * (not spec.shape),
         "without images to train on": ("augment",)
         * (not spec.images and given["augment"] not in (True, False)),
+        "without features or inference='svi'": ("num_particles",)
+        * (not spec.shape and spec.inference == "ep" and given["num_particles"] != 1),
         "without a backbone": ("backbone_size",) * (not given["backbone"] and given["backbone_size"] != 224),
         "without {inference='nuts'}": ("chains", "draws") * (given["inference"] != "nuts"),
         "without features, unless {inference='svi'}": (

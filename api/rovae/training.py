@@ -1,7 +1,7 @@
 """How a ROVAE is fitted, and what of the fit is saved."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from unbraid.analysis.metrics import agreement
 from unbraid.base import arguments, storage
 from unbraid.base.estimator import Estimator
+from unbraid.base.extras import Extras
 from unbraid.base.parts import part_types, replaced_parts
 from unbraid.base.storage import Json
-from unbraid.base.types import ComparisonsLike, Folder, ItemsLike, LabelsLike
+from unbraid.base.types import Columns, ComparisonsLike, Folder, ItemsLike, LabelsLike
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
@@ -22,9 +23,10 @@ from unbraid.data.errors import InputError, naming
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
-from unbraid.data.votes.resolved import Votes, resolve_votes
+from unbraid.data.votes.resolved import Votes
 from unbraid.inference import draws
 from unbraid.inference.checkpoints import section
+from unbraid.inference.evidence import log_prior
 from unbraid.inference.nuts import run_chains
 from unbraid.inference.propagation import rounds_for
 from unbraid.inference.types import Batch
@@ -83,6 +85,14 @@ class Training(Estimator):
     def _posteriors(self, x: Tensor) -> dict:
         return draws.sites(self.guide_.latents, self.guide_.features(x))
 
+    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
+        """The fitted domains are weighted equally."""
+        domains = torch.arange(len(self.domains_) or 1, device=self.device_)[:, None].expand(
+            -1, z["u"].shape[1]
+        )
+        by_domain = [log_prior(self.model_.latents, z, d=d, **columns) for d in domains]
+        return torch.stack(by_domain).logsumexp(0) - np.log(len(domains))
+
     def _readings(self, rows: Rows, scorers: nn.ModuleList | None, at: np.ndarray | None = None) -> Readings:
         """The encoder's features and q(u); with `scorers`, also all that a `Head` reads."""
         directions = (
@@ -108,6 +118,8 @@ class Training(Estimator):
         domains: LabelsLike | None,
         checkpoint: Folder | None,
         every: int,
+        extra: Columns | None,
+        vote_extra: Columns | Sequence[str] | None,
     ) -> None:
         given = self.get_params(False)
         arguments.one_of("architecture", given["architecture"], ("compact",))
@@ -119,7 +131,7 @@ class Training(Estimator):
                 )
             )
         items = None if X is None else as_items(X)
-        votes = resolve_votes(comparisons, None if items is None else items.ids)
+        votes = ballots.resolve(comparisons, None if items is None else items.ids, vote_extra is not None)
         d, names = None, []
         if domains is not None:
             domains = arguments.by_id(domains, X, votes.item_ids, "domains")
@@ -130,6 +142,15 @@ class Training(Estimator):
                     naming("{warm_start=True} needs the domains of the last fit. Set it to False.")
                 )
             votes = ballots.with_annotators_of(votes, self.votes_)
+
+        per_item, vote_extra = (
+            self._learn_extra(extra, X, votes.item_ids),
+            ballots.columns_of(votes, vote_extra),
+        )
+        if not self._continuing:
+            self._vote_extras = Extras.learn("vote_extra", vote_extra)
+        per_vote = self._vote_extras.arrays(vote_extra, len(votes))
+        self._check_columns(per_item, per_vote)
 
         used = ballots.usable(votes, ties)
         ballots.report_unused(votes, used)
@@ -153,17 +174,27 @@ class Training(Estimator):
         self._regression = self._chains = None
 
         arrays = ballots.arguments_of(votes, training, as_trust(self.model_.trust).sided)
+        arrays |= {name: column[training] for name, column in per_vote.items()}
+        per_item |= {} if d is None else {"d": d}
         pairs, size = arrays.pop("pairs"), arguments.whole("batch_size", chosen["batch_size"])
         augment = augmentations(self.augment) if self.spec_.images else ()
         store = None if rows is None else Store(rows, self.device_, augment)
         batches: Callable[[int], Batch] = (
-            FeaturelessBatches(len(votes.item_ids), pairs, arrays, size, self.seed_, self.device_)
+            FeaturelessBatches(len(votes.item_ids), pairs, arrays, size, self.seed_, self.device_, per_item)
             if store is None
-            else PairBatches(store, pairs, arrays, {} if d is None else {"d": d}, size, self.seed_)
+            else PairBatches(store, pairs, arrays, per_item, size, self.seed_)
         )
         weights = plan.schedule(self.spec_, chosen, self.weights_, self._continuing)
         validate = self._validator(rows, checked) if len(checked) else None
-        data = [rows, d, votes.pairs, votes.tie, votes.annotator, votes.item_ids]
+        data = [
+            rows,
+            d,
+            votes.pairs,
+            votes.tie,
+            votes.annotator,
+            votes.item_ids,
+            *(per_item | per_vote).values(),
+        ]
         no_svi = {"max_steps": 0} if rows is None and self.spec_.inference == "ep" else {}
         self._train({**chosen, **no_svi}, batches, weights, validate, checkpoint, every, data)
 
@@ -187,7 +218,9 @@ class Training(Estimator):
             if self._continuing
             else []
         )
-        inference = plan.choose_inference(given, not spec.shape, own, assigned)
+        inference = plan.choose_inference(
+            given, not spec.shape, own, assigned, bool(self._vote_extras.categories)
+        )
         chosen = self._settings(rovae_defaults(spec, int(training.sum())))
         spec = replace(spec, inference=inference, decoder="convolutional" if spec.images else "dense")
         spec = plan.complete(spec, given, chosen, votes, training, own)

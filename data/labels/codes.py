@@ -82,8 +82,9 @@ def _check_categories(given: Values, values: list, n: int, kind: str) -> None:
     if len(numbers) > most and not isinstance(getattr(given, "dtype", None), pd.CategoricalDtype):
         raise InputError(
             f"The {kind} are {len(numbers):,} different numbers in {n:,} rows ({listed(values, 3)}), so "
-            "they look like measurements. Group them first, as pandas.qcut(values, 3) does. If each is a "
-            "category, give them the pandas dtype 'category', or in a file put a letter before each."
+            "they look like measurements. Group continuous values first, as pandas.qcut(values, 3) does. "
+            "If each is a category, give them the pandas dtype 'category', or in a file put a letter before "
+            "each."
         )
 
 
@@ -120,6 +121,8 @@ def _recode(codes: np.ndarray, values: list, kept: list) -> tuple[np.ndarray, li
 def _column(values: object, name: str) -> pd.Series:
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
+    if hasattr(values, "__array__") and not hasattr(values, "shape"):
+        values = np.asarray(values)
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
         raise InputError(f"{name} must be a list, array or Series, not {type(values).__name__}.")
     if hasattr(values, "detach"):

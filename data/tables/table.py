@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -111,6 +111,10 @@ class Table:
                 f"{self.name} has nothing at position {wanted}; its {count} columns count from 0."
             )
         return label
+
+    def find(self, keys: Collection[str]) -> list[str]:
+        """The labels whose `header_key` is among `keys`."""
+        return [label for label in self.labels if header_key(label) in keys]
 
     def listing(self) -> str:
         """The first labels, for messages."""

@@ -150,7 +150,7 @@ BAD_DATA = {
     "-1": lambda toy: (unbraid.ROVAE, toy.images, [[0, -1]]),
     r"\(m, 2\)": lambda toy: (unbraid.ROVAE, toy.images, toy.pairs.T),
     "only ties and self-comparisons": lambda toy: (unbraid.ROVAE, toy.images, [[3, 3]]),
-    "only the class 'a'": lambda toy: (unbraid.DIVA, toy.images, ["a"] * 60),
+    "only one class, 'a'": lambda toy: (unbraid.DIVA, toy.images, ["a"] * 60),
     "no labelled row": lambda toy: (unbraid.DIVA, toy.images, [None] * 60),
     "59": lambda toy: (unbraid.DIVA, toy.images, toy.y[1:]),
     "another order": lambda toy: (

@@ -5,8 +5,10 @@ import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.infer import Trace_ELBO
 from scipy import stats
 from scipy.special import logsumexp
+from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import unbraid
@@ -55,6 +57,35 @@ def test_diva_matches_the_closed_form_with_class_and_domain_summed_out(toy, diva
     exact = logsumexp(exact, 0) + jacobian
     np.testing.assert_allclose(fitted.score_samples(X, draws=20_000), exact, atol=0.05)
     assert fitted.score_samples(X, draws=1).mean() < exact.mean() - 0.2
+
+
+@pytest.mark.parametrize("with_domains", [False, True])
+def test_rovae_matches_the_closed_form(toy, rovae, with_domains):
+    X, means = toy.features[:, 1:], torch.tensor([-0.8, 0.5])
+    parts = linear_gaussian(2 + with_domains) | {"encoder_u": wide(()), "encoder_v": wide((1,))}
+    parts["rescale_u"] = lambda u: u
+    if with_domains:
+        parts |= {"encoder_d": wide((1,)), "prior_d": lambda d: dist.Normal(means[d, None], 1.0).to_event(1)}
+    fitted = rovae(parts=parts, latent_dim=1, max_steps=0, alpha=7, beta=5)
+    fitted.fit(X, toy.pairs, toy.domains if with_domains else None)
+
+    (x, jacobian), W = in_own_units(X), LOADINGS[:, : 2 + with_domains].numpy()
+    centres = [W[:, -1] * mean * with_domains for mean in means.tolist()]
+    exact = [stats.multivariate_normal(centre, W @ W.T + np.eye(2)).logpdf(x) for centre in centres]
+    expected = logsumexp(exact, 0) - np.log(2) + jacobian
+    np.testing.assert_allclose(fitted.score_samples(X, draws=20_000), expected, atol=0.05)
+
+
+def test_rovae_ranks_counts_with_an_elbo_of_its_users(cells, rovae, tmp_path):
+    X, y = cells
+    random = np.random.default_rng(0)
+    votes = np.column_stack([2 * random.integers(150, size=300) + 1, 2 * random.integers(150, size=300)])
+    fitted = rovae(likelihood="counts", elbo=Trace_ELBO(2), max_steps=20).fit(X[:300], votes)
+    assert roc_auc_score(y[300:], fitted.predict(X[300:])) > 0.9
+    fitted.save(tmp_path)
+    loaded = unbraid.load(tmp_path, elbo=Trace_ELBO(2))
+    np.testing.assert_allclose(loaded.evidence(X[:9]), fitted.score_samples(X[:9]), rtol=1e-5)
+    assert loaded.evidence(X[:9]).name == "probability"
 
 
 def test_count_rows_are_probabilities_that_match_their_draws():
@@ -112,6 +143,7 @@ def test_the_true_likelihood_wins_on_simulated_counts_and_survives_saving(cells,
         unbraid.compare_models(fitted | {"stock": diva().fit(X, y)}, X[:5], draws=2)
 
 
+@pytest.mark.filterwarnings("error::unbraid.InputWarning")
 @pytest.mark.parametrize("scale", [1e-7, 1.0, 1e6])
 def test_a_likelihood_that_asks_for_them_gets_the_raw_values(diva, scale):
     random, seen = np.random.default_rng(0), []

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 
 import unbraid
 from unbraid.data.augment import augmentations
-from unbraid.models import DIVAModel
+from unbraid.models import DIVAModel, FeaturelessModel, ROVAEModel
 
 
 class Watching(DIVAModel):
@@ -34,6 +34,24 @@ def test_columns_reach_the_model_by_name_beside_their_own_rows(toy, diva, tmp_pa
     assert loaded.batch(toy.features[1:2], extra=extra[1:2])["site"].tolist() == [1]
     with pytest.raises(unbraid.InputError, match="'west', which was not seen"):
         loaded.batch(toy.features, extra=extra.assign(site="west"))
+
+
+@pytest.mark.parametrize("stock", [ROVAEModel, FeaturelessModel])
+def test_columns_of_items_and_of_votes_stay_beside_their_own(toy, rovae, stock):
+    class Checking(stock):
+        def margin(self, z, pairs, item, first):
+            self.matches = [*getattr(self, "matches", []), bool((item[pairs] == first[:, None]).any(1).all())]
+            return super().margin(z, pairs)
+
+    X, votes = toy.features if stock is ROVAEModel else None, toy.votes.assign(tag=toy.votes["winner"] + 100)
+    columns = {"extra": {"item": np.arange(60) + 100}, "vote_extra": {"first": votes["tag"]}}
+    fitted = rovae(model=Checking, validation_fraction=0.2).fit(X, votes, **columns)
+    fitted.model_(**fitted.batch(X, votes, **columns))
+    assert fitted.model_.matches == [True] * 5
+    with pytest.raises(unbraid.InputError, match="Only SVI"):
+        rovae(model=Checking, inference="ep").fit(X, votes, **columns)
+    with pytest.raises(unbraid.InputError, match="Choose from 'tag'"):
+        rovae(model=Checking).fit(X, votes, vote_extra=["tga"])
 
 
 @pytest.mark.parametrize(
