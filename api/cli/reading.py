@@ -54,7 +54,7 @@ class Reader:
     skip_unknown: bool = False
 
     def items(self, path: Path, **keywords: object) -> Items:
-        items = self._read_items(path, **keywords)
+        items = self._read_items(path, (), False, **keywords)
         self.terminal.understood(items.describe())
         return items
 
@@ -68,8 +68,8 @@ class Reader:
         return on_items(comparisons, items.ids, skip_unknown=self.skip_unknown)
 
     def labels(self, path: Path, columns: options.LabelOptions, **keywords: object) -> Labels:
-        given = options.arguments(columns, self.dialect) | self._id()
-        return read_labels(path, **given | keywords)
+        given: dict = options.arguments(columns, self.dialect) | self._id() | keywords
+        return read_labels(path, **given)
 
     def labelled_items(
         self, items_path: Path, path: Path, columns: options.LabelOptions
@@ -91,7 +91,8 @@ class Reader:
         table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
 
         def read(**ids: object) -> Labels:
-            labels = read_labels(table, label=_NO_CLASS, domain=column, **self._id() | ids)
+            given: dict = self._id() | ids
+            labels = read_labels(table, label=_NO_CLASS, domain=column, **given)
             if labels.domains is None:
                 headers = listed(list(table.frame.columns[:-1]))
                 raise InputError(
@@ -161,5 +162,6 @@ class Reader:
             raise InputError(f"--{min(misplaced)} names columns, but {path} is no table. Leave it out.")
         if reserved and "features" not in given:
             given["exclude"] = [*given.get("exclude", ()), *(name for name in reserved if name != _NO_CLASS)]
+        chosen: dict = {**keywords, **given}
         with self.terminal.renaming(flags):
-            return read_items(path, **keywords | given)
+            return read_items(path, **chosen)
