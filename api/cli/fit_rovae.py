@@ -114,8 +114,8 @@ def _say_counts(run: Run, ranker: "ROVAE", given: int, used: np.ndarray, held_ou
 
     count = int((used & ~ranker.held_out_).sum())
     run.terminal.understood(
-        f"Of {given:,} votes, the saved model was given {count:,}. {given - used.sum():,} could not be used, "
-        f"and {held_out.sum():,} were held out{' of a first fit' * run.refitted}."
+        f"Of {given:,} votes, {given - used.sum():,} could not be used and {held_out.sum():,} were held out"
+        f"{' of a first fit' * run.refitted}. The saved model was given {count:,}."
     )
     if ranker.spec_.inference == "svi" and ranker.inference != "nuts":  # the others count every vote
         size = ranker.batch_size or int(rovae_defaults(ranker.spec_, count)["batch_size"])

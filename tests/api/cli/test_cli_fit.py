@@ -47,7 +47,7 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
     share = np.mean(held["held_out_margin"] > 0)
     pairs = len(set(map(frozenset, zip(held["winner"], held["loser"], strict=True))))
     assert f"held-out votes: {share:.1%}" in result.out and f"on {pairs} random pairs" in result.out
-    assert f"was given 600. 3 could not be used, and {len(held)} were held out of a first fit" in result.out
+    assert f"603 votes, 3 could not be used and {len(held)} were held out of a first fit" in result.out
     for note in (
         "1 of 603 votes with an unknown id",
         "1 that compare an item with itself",
