@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
@@ -125,7 +125,7 @@ class Checkpoint:
                     for name, tensor in saved.items()
                 }
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
-        return Progress(**header["progress"] | {"best_weights": section(tensors, "best.")})
+        return replace(Progress(**header["progress"]), best_weights=section(tensors, "best."))
 
 
 def _checksum(header: str, tensors: dict[str, Tensor]) -> str:

@@ -143,7 +143,8 @@ def _check_elbo(elbo: ELBO | None, num_particles: int) -> None:
 
 def _device(modules: nn.Module, batches: Callable[[int], Batch]) -> torch.device:
     """Where the parameters are. An autoguide has none before its first call, and follows the data."""
-    tensors = list(modules.parameters()) or [v for v in batches(0).values() if isinstance(v, Tensor)]
+    tensors: list[Tensor] = list(modules.parameters())
+    tensors = tensors or [value for value in batches(0).values() if isinstance(value, Tensor)]
     return tensors[0].device if tensors else torch.device("cpu")
 
 

@@ -91,8 +91,8 @@ class Objective(nn.Module):
         earlier = {parameter: parameter.grad for parameter in self.parameters()}
         self.zero_grad()
         value = elbo.loss_and_grads(model, self.guide, **batch)
-        leaves = [leaf for leaf in (*earlier, *marks.ones.values()) if leaf.grad is not None]
-        slopes = [((leaf - leaf.detach()) * leaf.grad).sum() for leaf in leaves]
+        leaves = [*earlier, *marks.ones.values()]
+        slopes = [((leaf - leaf.detach()) * leaf.grad).sum() for leaf in leaves if leaf.grad is not None]
         for parameter, grad in earlier.items():
             parameter.grad = grad
         return value + torch.stack(slopes).sum()
@@ -126,7 +126,7 @@ def batch_form(batch: Batch) -> Hashable:
     def form(value: object) -> Hashable:
         if isinstance(value, Tensor):
             return value.shape
-        return value if isinstance(value, int | str | None) else type(value)
+        return value if isinstance(value, int | str | None) else type(value).__name__
 
     return tuple((name, form(value)) for name, value in batch.items())
 

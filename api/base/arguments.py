@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from unbraid.base.types import LabelsLike
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.ids import match_ids
 
@@ -83,13 +84,13 @@ def by_id(values: T, X: object, ids: Sequence[str], name: str) -> T:
     return values
 
 
-def not_a_feature(values: Iterable | None, X: object, features: Sequence[str], name: str) -> None:
+def not_a_feature(values: LabelsLike | None, X: object, features: Sequence[str], name: str) -> None:
     """Refuse labels or domains that are also a column of `X`, from which the model would read them off."""
     values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values
     title = getattr(values, "name", None)
     found = [title for f in features if isinstance(title, str) and title in (f, f.partition("=")[0])]
     if values is not None and isinstance(X, pd.DataFrame):
-        labels = pd.Series(list(values), X.index)
+        labels = pd.Series(list(values), X.index)  # type: ignore[arg-type]  # the labels were checked
         found += [column for column, cells in X.items() if cells.equals(labels)]
     if found:
         raise InputError(f"{name} is also the column {found[0]!r} of X. Drop that column from X.")

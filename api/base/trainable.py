@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from unbraid.base.parts import fingerprint, install, part_types
 from unbraid.base.saving import Saveable
 from unbraid.base.spec import Spec
 from unbraid.base.storage import Json
-from unbraid.base.types import Augment, Columns, Folder, ItemsLike, Parts, RandomState
+from unbraid.base.types import Augment, Columns, Folder, ItemsLike, LabelsLike, Parts, RandomState
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
@@ -37,6 +38,8 @@ from unbraid.inference.distributed import agreed
 from unbraid.inference.evidence import log_mean_weight
 from unbraid.inference.types import Batch
 from unbraid.models.likelihoods import kind_of
+
+_DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
 
 
 class Trainable(TransformerMixin, Saveable):
@@ -60,7 +63,8 @@ class Trainable(TransformerMixin, Saveable):
 
     _built_with: dict[str, object]
 
-    def _build(self, spec: Spec) -> tuple[nn.Module, nn.Module]:
+    def _build(self, spec: Any) -> tuple[nn.Module, nn.Module]:
+        """A new model and guide, from the subclass's own kind of `Spec`."""
         raise NotImplementedError
 
     def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
@@ -123,7 +127,7 @@ class Trainable(TransformerMixin, Saveable):
     def _continuing(self) -> bool:
         return self.warm_start and hasattr(self, "history_")
 
-    def _learn_inputs(self, items: Items, X: object, **targets: object) -> Rows:
+    def _learn_inputs(self, items: Items, X: object, **targets: LabelsLike | None) -> Rows:
         if not (self._continuing and self.inputs_):
             size = arguments.whole("backbone_size", self.backbone_size, least=16)
             raw = self._wants_raw_values()
@@ -150,7 +154,7 @@ class Trainable(TransformerMixin, Saveable):
             self._extras = Extras.learn("extra", extra)
         return self._extra(extra, X, ids)
 
-    def _code_arguments(self) -> dict[str, object]:
+    def _code_arguments(self) -> dict:
         parts = dict(self.parts) if isinstance(self.parts, Mapping) else {}
         code = {"parts": parts, "model": self.model, "guide": self.guide}
         return code | {"backbone": self.backbone, "likelihood": self.likelihood}
@@ -271,10 +275,11 @@ class Trainable(TransformerMixin, Saveable):
         positions: np.ndarray | None = None,
         columns: Mapping[str, np.ndarray] | None = None,
         random_state: RandomState = 0,
+        numbers: int = 2**19,
     ) -> dict[str, np.ndarray]:
         """Apply `read` to `rows`, or to those at `positions`, in batches with their `columns`."""
         positions = np.arange(len(rows)) if positions is None else positions
-        size = int(np.clip(2**19 // np.prod(rows.shape[1:]), 1, 1024))
+        size = int(np.clip(numbers // np.prod(rows.shape[1:]), 1, 1024))
         results: dict[str, np.ndarray] = {}
         with self._reading(random_state):
             for start in range(0, len(positions), size):
@@ -314,12 +319,12 @@ class Trainable(TransformerMixin, Saveable):
                 return weights
 
             log_p = log_mean_weight(
-                log_weights, draws, at_once=int(np.clip(2**19 // x.numel(), 1, 2**14 // len(x)))
+                log_weights, draws, at_once=int(np.clip(_DECODED // x.numel(), 1, 2**14 // len(x)))
             )
             return {"log_p": log_p + inputs.log_jacobian(x)}
 
         columns = self._extra(extra, X, items.ids, required=False)
-        found = self._map(estimate, self._rows(items), columns=columns, random_state=random_state)["log_p"]
+        found = self._map(estimate, self._rows(items), None, columns, random_state, _DECODED)["log_p"]
         of = f" of the features of {inputs.pretrained.name}" if inputs.pretrained else ""
         return pd.Series(found.astype(float), pd.Index(items.ids, name="id"), name=kinds[0] + of)
 

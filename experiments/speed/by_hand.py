@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unbraid.guides import Classifier, GaussianHead, Guide
-from unbraid.models import ConditionalPrior, Model
+from unbraid.base.parts import Assembled
+from unbraid.guides import Classifier, GaussianHead
+from unbraid.models import ConditionalPrior
 
 
 def _log_normal(z: Tensor, loc: Tensor | float, scale: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ def _log_prior(prior: ConditionalPrior, category: Tensor, z: Tensor) -> Tensor:
     return _log_normal(z, loc, F.softplus(raw_scale) + 1e-7).sum(-1)
 
 
-def _pixel_loss(model: Model, latents: list[Tensor], x: Tensor) -> Tensor:
+def _pixel_loss(model: Assembled, latents: list[Tensor], x: Tensor) -> Tensor:
     logits = model.decoder(torch.cat(latents, 1))
     return F.binary_cross_entropy_with_logits(logits, x, reduction="none").sum((1, 2, 3))
 
@@ -38,8 +39,8 @@ def _classifier_loss(classifier: Classifier, z: Tensor, target: Tensor) -> Tenso
 
 
 def diva_loss(
-    model: Model,
-    guide: Guide,
+    model: Assembled,
+    guide: Assembled,
     x: Tensor,
     d: Tensor,
     y: Tensor,
@@ -64,8 +65,8 @@ def diva_loss(
 
 
 def rovae_loss(
-    model: Model,
-    guide: Guide,
+    model: Assembled,
+    guide: Assembled,
     x: Tensor,
     share: Tensor,
     pairs: Tensor,

@@ -137,7 +137,7 @@ def paper_networks(
                 1 / ours,
                 "plain PyTorch",
                 1 / plain,
-                at_least=PAPER[name][3 if on_cpu else 4],
+                at_least=PAPER[name][3] if on_cpu else PAPER[name][4],
             )
         )
         if with_memory:
