@@ -23,7 +23,7 @@ from unbraid.inference.quadrature import gaussian_points
 #: Up to this many items, the posterior has every correlation. The rounds use it up to the second number.
 EXACT_ITEMS, _EXACT_ROUNDS = 2500, 700
 _VOTES_AT_ONCE = 8192
-_DAMPING = 0.6
+_DAMPING = 0.85
 
 
 class Component(Protocol):
@@ -121,7 +121,10 @@ class Judges:
 
 
 class _Climber:
-    """Rprop, which needs no learning rate. Each parameter has a standard Gaussian prior around its start."""
+    """Rprop, which needs no learning rate. Each parameter has a standard Gaussian prior around its start.
+
+    The cavities lag a round or two behind the parameters, so strides that grow faster would swing for ever.
+    """
 
     def __init__(self, parameters: list[nn.Parameter], latents: list[Tensor]) -> None:
         self.starts: dict[Tensor, Tensor] = {p: p.detach().clone() for p in parameters if p.requires_grad}
@@ -137,7 +140,7 @@ class _Climber:
             slope = torch.zeros_like(tensor) if tensor.grad is None else tensor.grad
             sign = (slope - (tensor - self.starts.get(tensor, tensor))).sign()
             turn = sign * last
-            stride.mul_(1 + 0.2 * (turn > 0) - 0.5 * (turn < 0)).clamp_(1e-3, 0.3)
+            stride.mul_(1 + 0.1 * (turn > 0) - 0.6 * (turn < 0)).clamp_(1e-3, 0.3)
             last.copy_(sign * (turn >= 0))
             tensor.add_(stride * last)
             tensor.grad = None

@@ -14,7 +14,7 @@ from unbraid.base.spec import Spec
 #: Where a learned sharpness starts, for scores with a spread of 1. With features and few votes for each
 #: item, the votes cannot tell their own noise from an item's residual. A sharp start counts that doubt
 #: as residual, and so errs towards wide intervals.
-SHARPNESS, SHARPNESS_WITH_FEATURES = 3.0, 8.0
+SHARPNESS, SHARPNESS_WITH_FEATURES = 3.0, 25.0
 
 
 @dataclass(frozen=True, kw_only=True)
