@@ -50,7 +50,7 @@ class Graph:
 
     def solve(
         self,
-        weight_variances: np.ndarray,
+        weight_prior: np.ndarray,
         residual: float,
         precision: np.ndarray,
         shift: np.ndarray,
@@ -58,6 +58,7 @@ class Graph:
     ) -> Gaussian:
         """The posterior if each vote says exp(shift * margin - precision * margin² / 2).
 
+        `weight_prior` has the weights' means, and then their variances.
         Precisions may be negative. Raises `LinAlgError` where the result would be no distribution.
         """
         links = np.bincount(self.pair, precision)
@@ -68,10 +69,10 @@ class Graph:
         information = ((self.differences @ self.h).T @ (links.astype(steps.dtype)[:, None] * steps)).astype(
             float
         )
-        scale = np.sqrt(weight_variances)
+        centre, scale = weight_prior[0], np.sqrt(weight_prior[1])
         whitened = np.eye(len(scale)) + scale[:, None] * (information + information.T) / 2 * scale
         root = scale[:, None] * np.linalg.cholesky(np.linalg.inv(whitened))
-        weights = root @ (root.T @ (self.h.T @ held.astype(self.h.dtype)))
+        weights = root @ (root.T @ (self.h.T @ held.astype(self.h.dtype) + centre / scale**2))
         mean = residual * held + slope @ weights.astype(slope.dtype)
 
         def variance(loadings: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class Prior(Protocol):
     log_spread: nn.Parameter
 
     def parameters(self) -> Iterator[nn.Parameter]: ...
-    def shares(self) -> tuple[Tensor, Tensor]: ...
+    def shares(self) -> tuple[Tensor, Tensor, Tensor]: ...
 
 
 class Judges:
@@ -181,10 +181,11 @@ def propagate(prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, ro
         precision += _DAMPING * (wanted - precision)
 
         last = settled or len(losses) >= rounds
-        weights, residual = prior.shares()
+        centres, weights, residual = prior.shares()
+        weight_prior = torch.stack([centres, weights]).detach().cpu().double().numpy()
         exact = n <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
         found = _solve(
-            graph, weights.detach().cpu().double().numpy(), residual.item(), precision, shift, margin, exact
+            graph, weight_prior, residual.item(), precision, shift, margin, exact
         )
         moved = np.sqrt(np.mean((found.margin_mean - margin) ** 2 / found.margin_variance))
         margin = found.margin_mean
@@ -196,7 +197,8 @@ def propagate(prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, ro
                 parameter.grad = None
             return Propagated(found, mean, variance, losses)
 
-        squares = weights.new_tensor(found.weights_mean**2 + (found.weights_root**2).sum(1))
+        squares = (weights.new_tensor(found.weights_mean) - centres) ** 2
+        squares = squares + weights.new_tensor((found.weights_root**2).sum(1))
         expected = (squares / weights + weights.log()).sum() + n * (
             found.residual_square / residual + residual.log()
         )

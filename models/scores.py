@@ -27,10 +27,10 @@ class ScoreModel(nn.Module):
     def forward(
         self, h: Tensor, pairs: Tensor, vote: Tensor | None = None, annotator: Tensor | None = None
     ) -> None:
-        weight_scales, residual_scale = self.prior()
+        prior_weights, residual_scale = self.prior()
         explained = h.new_zeros(len(h))
         if h.shape[1]:
-            weights = pyro.sample("weights", dist.Normal(0.0, weight_scales).to_event(1))
+            weights = pyro.sample("weights", prior_weights.to_event(1))
             explained = (h * weights).sum(-1)
         with pyro.plate("items", len(h), device=h.device):
             u = pyro.sample("u", dist.Normal(explained, residual_scale))
@@ -55,12 +55,17 @@ class ScorePrior(nn.Module):
         self.raw_power = nn.Parameter(torch.zeros(()))
         self.log_spread = nn.Parameter(torch.zeros(()), requires_grad=learn_spread)
 
-    def shares(self) -> tuple[Tensor, Tensor]:
-        """The variance of each weight, and of the residual, for scores with a spread of 1."""
-        groups = (2 * self.share_logits).softmax(0)
-        components = ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
-        return torch.cat([groups[: int(self.encoder)], groups[int(self.encoder)] * components]), groups[-1]
+    def shares(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights' means and variances, and the residual's variance, for scores with a spread of 1.
 
-    def forward(self) -> tuple[Tensor, Tensor]:
-        weights, residual = self.shares()
-        return self.log_spread.exp() * weights.sqrt(), self.log_spread.exp() * residual.sqrt()
+        The encoder's score is known to point the right way, so its share lies in the mean of its weight.
+        """
+        groups, first = (2 * self.share_logits).softmax(0), int(self.encoder)
+        components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
+        means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
+        return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
+
+    def forward(self) -> tuple[dist.Normal, Tensor]:
+        """The prior of the weights, and the standard deviation of the residual."""
+        (means, variances, residual), spread = self.shares(), self.log_spread.exp()
+        return dist.Normal(spread * means, spread * variances.sqrt()), spread * residual.sqrt()

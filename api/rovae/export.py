@@ -116,7 +116,7 @@ class _Drawing:
         log_prior["u"] = posterior.prior_of_u(self.needed, weights).log_prob(u)[:, self.at]
         prior_weights = None
         if self.weights:
-            head = torch.distributions.Normal(0.0, self.weights[1])
+            head = self.weights[1]
             log_prior["weights"], prior_weights = head.log_prob(weights), head.sample((count,))
             out.add("posterior", "weights", part, weights, None)
             out.add("prior", "weights", part, prior_weights, None)

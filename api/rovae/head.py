@@ -31,20 +31,19 @@ class Head:
 
     @classmethod
     def fit(
-        cls, scores: np.ndarray, folds: np.ndarray, signatures: np.ndarray, table: np.ndarray, n_votes: int
+        cls, scores: np.ndarray, folds: np.ndarray, signatures: np.ndarray, table: np.ndarray, pairs: np.ndarray
     ) -> Self:
-        """`table` has the fitted items' standardised columns, or no column for images."""
+        """`table` has the fitted items' standardised columns, or none for images. Winners stand first."""
         centre, scale = scores.mean(0), scores.std(0) + 1e-9
+        wins = np.bincount(pairs.ravel(), np.tile([1, -1], len(pairs)), len(scores))
+        scale = np.where(wins @ scores < 0, -scale, scale)  # a network may have found the mirror image
         standard = (scores - centre) / scale
         honest = standard[np.arange(len(scores)), 1 + folds]
-        scale[0] *= (
-            1 if standard[:, 0] @ honest >= 0 else -1
-        )  # the rehearsals may have found the mirror image
 
         means, components, eigenvalues = table.mean(0), np.zeros((table.shape[1], 0)), np.zeros(0)
         sample = table[:: -(-len(table) // 20_000)]
         if sample.size and np.ptp(sample, axis=0).any():
-            count = min(*sample.shape, _MOST_COMPONENTS, max(int(1e7 / (len(table) + n_votes)), 16))
+            count = min(*sample.shape, _MOST_COMPONENTS, max(int(1e7 / (len(table) + len(pairs))), 16))
             pca = PCA(count, random_state=0).fit(sample)
             kept = pca.explained_variance_ > 1e-6 * pca.explained_variance_[0]
             eigenvalues = pca.explained_variance_[kept]
@@ -62,8 +61,7 @@ class Head:
 
     def for_decoder(self, u: Tensor, fitted: np.ndarray) -> Tensor:
         """Scores in the units of the encoder's own `u`, which the decoder was trained on."""
-        direction = np.sign(self.scale[0] * (self.h[:, 0] @ fitted)) or 1
-        slope = direction * abs(self.scale[0]) / (fitted.std() + 1e-9)
+        slope = self.scale[0] / (fitted.std() + 1e-9)
         return float(self.centre[0]) + float(slope) * (u - float(fitted.mean()))
 
     def recognise(self, signatures: np.ndarray, namesakes: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution, Normal
 
 from unbraid.data.batches import to_device
 from unbraid.data.votes.resolved import Votes
@@ -144,13 +145,13 @@ class Posterior:
         """The mean and deviation of each vote's margin, given the other votes alone. NaN where unknown."""
         return np.where(self.trained, np.nan, self.fitted.margins(self.votes.pairs))
 
-    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> torch.distributions.Distribution:
+    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> Distribution:
         """The prior of these items' scores. Call it while `reading`."""
         d = torch.zeros(len(items), dtype=torch.long, device=self.device)
         return draws.sites(self.vae.latents, d=d)["u"]["fn"]
 
-    def weights(self) -> tuple[Scores, Tensor] | None:
-        """The posterior of the score head's weights, and the scales of their prior, if there is a head."""
+    def weights(self) -> tuple[Scores, Distribution] | None:
+        """The posterior of the score head's weights, and their prior, if there is a head."""
         return None
 
 
@@ -184,7 +185,7 @@ class ScorePosterior(Posterior):
     def fitted(self) -> Scores:
         return self.regression.scores()
 
-    def weights(self) -> tuple[Scores, Tensor] | None:
+    def weights(self) -> tuple[Scores, Distribution] | None:
         return (self.regression.weights(), self.regression.model.prior()[0]) if self.regression.head else None
 
     def scores(self, readings: Readings, ids: list[str]) -> Scores:
@@ -238,10 +239,10 @@ class ScorePosterior(Posterior):
 
         return VoteLatents(draw, {})
 
-    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> torch.distributions.Distribution:
+    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> Distribution:
         head, residual = self.regression.head, self.regression.model.prior()[1]
         explained = weights @ to_device(head.h[items], self.device).T if head and weights is not None else 0.0
-        return torch.distributions.Normal(explained, residual)
+        return Normal(explained, residual)
 
 
 @dataclass(frozen=True)
@@ -270,7 +271,7 @@ class ChainPosterior(ScorePosterior):
     def fitted(self) -> Scores:
         return self._as_scores("u")
 
-    def weights(self) -> tuple[Scores, Tensor] | None:
+    def weights(self) -> tuple[Scores, Distribution] | None:
         return (self._as_scores("weights"), self.regression.model.prior()[0]) if self.spec.shape else None
 
     def shared_draws(self, numbers: np.ndarray) -> Latents:
@@ -299,7 +300,7 @@ class ChainPosterior(ScorePosterior):
                 found.append(torch.stack([torch.where(self.tensors(rows)[1] == 0, -mean, mean), std]))
         return torch.cat(found, 1).cpu().numpy()
 
-    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> torch.distributions.Distribution:
+    def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> Distribution:
         return (ScorePosterior if self.spec.shape else Posterior).prior_of_u(self, items, weights)
 
 

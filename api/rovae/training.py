@@ -222,7 +222,8 @@ class Training(Estimator):
             given, not spec.shape, own, assigned, bool(self._vote_extras.categories)
         )
         chosen = self._settings(rovae_defaults(spec, int(training.sum())))
-        spec = replace(spec, inference=inference, decoder="convolutional" if spec.images else "dense")
+        decoder = "convolutional" if spec.images and given["objective"] != "paper" else "dense"
+        spec = replace(spec, inference=inference, decoder=decoder)
         spec = plan.complete(spec, given, chosen, votes, training, own)
         plan.warn_of_idle_arguments(given, spec)
         self.weights_ = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
@@ -291,7 +292,8 @@ class Training(Estimator):
         rehearse(scorers, trust, store, d, folds, given, max(size // 2, 1), settings)
         found = self._readings(store.rows, scorers)
         self.features_ = found["h"]
-        head = Head.fit(found["scores"], folds, found["signature"], found["table"], len(given["vote"]))
+        decided = votes.pairs[training & ~votes.tie]
+        head = Head.fit(found["scores"], folds, found["signature"], found["table"], decided)
         rounds = rounds_for(len(given["vote"]))
         self._regression = Regression.fit(
             self._trust_for_scores(), votes, training, head, scorers, rounds, self.device_
