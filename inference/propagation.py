@@ -166,8 +166,13 @@ def rounds_for(n_votes: int) -> int:
     return int(np.clip(3e6 / n_votes, 20, 60))
 
 
-def propagate(prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, rounds: int) -> Propagated:
-    """Fit the scores `h · weights + residual` to the votes of `judges` on `pairs`, in at most `rounds`."""
+def propagate(
+    prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, rounds: int, learn: bool = True
+) -> Propagated:
+    """Fit the scores `h · weights + residual` to the votes of `judges` on `pairs`, in at most `rounds`.
+
+    Without `learn`, the parameters and the shared latents stay as they are.
+    """
     graph, n = Graph(h, pairs), len(h)
     climber = _Climber([*prior.parameters(), *judges.trust.parameters()], [*judges.loc.values()])
     precision, shift, mean, margin = np.zeros((4, len(pairs)))
@@ -184,15 +189,14 @@ def propagate(prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, ro
         centres, weights, residual = prior.shares()
         weight_prior = torch.stack([centres, weights]).detach().cpu().double().numpy()
         exact = n <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
-        found = _solve(
-            graph, weight_prior, residual.item(), precision, shift, margin, exact
-        )
+        found = _solve(graph, weight_prior, residual.item(), precision, shift, margin, exact)
         moved = np.sqrt(np.mean((found.margin_mean - margin) ** 2 / found.margin_variance))
         margin = found.margin_mean
         variance = found.margin_variance / (1 - precision * found.margin_variance).clip(0.05)
         mean = margin + variance * (precision * margin - shift)
         if last:
-            judges.spread_out(mean, variance, prior.log_spread)
+            if learn:
+                judges.spread_out(mean, variance, prior.log_spread)
             for parameter in climber.starts:
                 parameter.grad = None
             return Propagated(found, mean, variance, losses)
@@ -203,7 +207,7 @@ def propagate(prior: Prior, judges: Judges, h: np.ndarray, pairs: np.ndarray, ro
             found.residual_square / residual + residual.log()
         )
         (-expected / 2).backward()
-        settled = climber.step() < 0.015 and moved < 0.03
+        settled = (not learn or climber.step() < 0.015) and moved < 0.03
 
 
 def _solve(

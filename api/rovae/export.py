@@ -16,7 +16,7 @@ from unbraid.inference.draws import sites
 from unbraid.models.trust_base import Latents
 from unbraid.rovae.ballots import usable
 from unbraid.rovae.evidence import vote_chances
-from unbraid.rovae.posterior import ChainPosterior, Posterior, ScorePosterior, chunks
+from unbraid.rovae.posterior import ChainPosterior, Posterior, chunks
 
 
 class LOOWarning(UserWarning):
@@ -52,10 +52,10 @@ def to_arviz(
         drawing = _Drawing(posterior, out, shown, rows, np.random.default_rng(seed))
         for part in out.batches(20 * len(rows) + 16 * len(drawing.needed)):
             drawing.add(part, numbers[part])
-    if out.wants("vote") and posterior.spec.shape and not isinstance(posterior, ScorePosterior):
+    if out.wants("vote") and not posterior.allows_loo:
         warnings.warn(
             "arviz.loo and arviz.compare do not hold for these draws, because the encoder has learned the "
-            "votes. Use log_likelihood on held-out votes, or unbraid.cross_validate_votes.",
+            "votes. Use log_likelihood(), or unbraid.cross_validate_votes.",
             LOOWarning,
             stacklevel=3,
         )

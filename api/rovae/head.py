@@ -1,6 +1,6 @@
 """The features on which `ScoreModel` regresses the scores, for fitted items and for new ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,11 +16,11 @@ class Head:
     """The first feature is the networks' score. A table adds its principal components, in standard units.
 
     `scores` has a column for the encoder, and then one for each of its rehearsals. A fitted item gets the
-    score of the rehearsal that never saw its votes. A new item gets half the encoder's score,
-    and half their mean.
+    score of the rehearsal that never saw its votes. A new item gets the `blend` of them all.
     """
 
     h: np.ndarray
+    fitted_blend: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
     usual_discord: np.ndarray
@@ -31,7 +31,12 @@ class Head:
 
     @classmethod
     def fit(
-        cls, scores: np.ndarray, folds: np.ndarray, signatures: np.ndarray, table: np.ndarray, pairs: np.ndarray
+        cls,
+        scores: np.ndarray,
+        folds: np.ndarray,
+        signatures: np.ndarray,
+        table: np.ndarray,
+        pairs: np.ndarray,
     ) -> Self:
         """`table` has the fitted items' standardised columns, or none for images. Winners stand first."""
         centre, scale = scores.mean(0), scores.std(0) + 1e-9
@@ -50,14 +55,19 @@ class Head:
             components = pca.components_[kept].T / np.sqrt(eigenvalues)
         h = np.column_stack([honest, (table - means) @ components]).astype(np.float32)
         discord = np.array(standard[:, 1:].var(1, ddof=1).mean())
-        return cls(h, centre, scale, discord, means, components, eigenvalues, signatures)
+        return cls(h, blend(standard), centre, scale, discord, means, components, eigenvalues, signatures)
 
     def read(self, scores: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of new items, and how much more than usual the networks differ on each."""
         standard = (scores - self.centre) / self.scale
-        blend = (standard[:, 0] + standard[:, 1:].mean(1)) / 2
-        h = np.column_stack([blend, (table - self.column_means) @ self.components])
-        return h, standard[:, 1:].var(1, ddof=1) - self.usual_discord
+        h = np.column_stack([blend(standard), (table - self.column_means) @ self.components])
+        return h, np.maximum(standard[:, 1:].var(1, ddof=1) - self.usual_discord, 0)
+
+    def towards_blend(self, share: float) -> Self:
+        """This head, with the fitted items' honest scores moved by `share` of the way to their blends."""
+        h = self.h.copy()
+        h[:, 0] += share * (self.fitted_blend - h[:, 0])
+        return replace(self, h=h)
 
     def for_decoder(self, u: Tensor, fitted: np.ndarray) -> Tensor:
         """Scores in the units of the encoder's own `u`, which the decoder was trained on."""
@@ -76,6 +86,11 @@ class Head:
         alone = (distance[:, 0] < close) & (distance[:, 1] >= close) & (twins.mean() < 0.1)
         same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < close)
         return np.where(same, namesakes, np.where(alone, nearest[:, 0], -1))
+
+
+def blend(standard: np.ndarray) -> np.ndarray:
+    """Half the encoder's score, and half the mean of its rehearsals'."""
+    return (standard[:, 0] + standard[:, 1:].mean(1)) / 2
 
 
 def signature_matrix(size: int) -> np.ndarray:

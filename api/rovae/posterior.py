@@ -145,6 +145,15 @@ class Posterior:
         """The mean and deviation of each vote's margin, given the other votes alone. NaN where unknown."""
         return np.where(self.trained, np.nan, self.fitted.margins(self.votes.pairs))
 
+    def predictions(self) -> np.ndarray:
+        """`cavities`, but from networks that have not seen the vote either."""
+        return self.cavities()
+
+    @property
+    def allows_loo(self) -> bool:
+        """Whether the votes have reached the posterior only through its likelihood, as `arviz.loo` needs."""
+        return not self.spec.shape
+
     def prior_of_u(self, items: np.ndarray, weights: Tensor | None) -> Distribution:
         """The prior of these items' scores. Call it while `reading`."""
         d = torch.zeros(len(items), dtype=torch.long, device=self.device)
@@ -206,6 +215,13 @@ class ScorePosterior(Posterior):
 
     def cavities(self) -> np.ndarray:
         return self.regression.numbers["cavity"]
+
+    def predictions(self) -> np.ndarray:
+        return self.cavities() if self.allows_loo else self.regression.numbers["honest"]
+
+    @property
+    def allows_loo(self) -> bool:
+        return not self.spec.shape or "honest" not in self.regression.numbers
 
     def points(self, rows: np.ndarray, per_side: int = 6) -> tuple[Tensor, Tensor]:
         """The belief about these votes' margins without each vote itself, as points and their weights."""

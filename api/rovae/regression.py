@@ -28,7 +28,8 @@ class Regression:
     model: ScoreModel
     numbers: dict[str, np.ndarray]
     """The Gaussian, each shared latent's "loc.NAME" and "scale.NAME", and "cavity": the mean and standard
-    deviation of each vote's margin, winner minus loser, given all the other votes."""
+    deviation of each vote's margin, winner minus loser, given all the other votes. If the head has seen
+    the votes, "honest" has the same from the rehearsals alone."""
     head: Head | None
     scorers: nn.ModuleList | None
 
@@ -48,7 +49,15 @@ class Regression:
         h = np.zeros((len(votes.item_ids), 0), np.float32) if head is None else head.h
         given = arguments_of(votes, trained, trust.sided)
         judges = judges_of(trust, given, device)
-        found = propagate(model.prior, judges, h, given["pairs"], rounds)
+        found = honest = propagate(model.prior, judges, h, given["pairs"], rounds)
+
+        # The honest scores have shown how good the networks are, but each comes from a single one that saw
+        # half the votes. The more the networks explain, the less they can have learned by heart, and the
+        # further the fitted items move to the better blend that new items get.
+        explained = 0.0 if head is None else model.prior.shares()[0][0].item() ** 2
+        if head is not None and explained > 1 / 3:
+            head = head.towards_blend(explained)
+            found = propagate(model.prior, judges, head.h, given["pairs"], 15, learn=False)
 
         q, spread = found.gaussian, model.prior.log_spread.exp().item()
         own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
@@ -58,11 +67,12 @@ class Regression:
             numbers[f"loc.{name}"] = judges.loc[name].detach().cpu().numpy()
             numbers[f"scale.{name}"] = judges.scale[name].cpu().numpy()
         fitted = cls(model, numbers, head, scorers)
-        cavity = numbers["cavity"] = np.empty((2, len(votes)), np.float32)
-        cavity[:, ~trained] = fitted.scores().margins(votes.pairs[~trained])
-        winner_first = np.where(given["vote"] == 0, -1, 1) * found.cavity_mean
-        cavity[:, trained] = spread * winner_first, spread * np.sqrt(found.cavity_variance)
-        return fitted, found.losses
+        others, sign = fitted.scores().margins(votes.pairs[~trained]), np.where(given["vote"] == 0, -1, 1)
+        for name, result in [("cavity", found), ("honest", honest)][: 1 + (found is not honest)]:
+            cavity = numbers[name] = np.empty((2, len(votes)), np.float32)
+            cavity[:, ~trained] = others
+            cavity[:, trained] = spread * sign * result.cavity_mean, spread * np.sqrt(result.cavity_variance)
+        return fitted, honest.losses
 
     def scores(self) -> Scores:
         """Of the fitted items."""
@@ -75,7 +85,7 @@ class Regression:
     def of_new(self, h: np.ndarray, discord: np.ndarray, weights: Scores) -> Scores:
         """Of items without votes. Where the networks differ more than usual, the residual is wider."""
         residual = self.model.prior()[1].item() ** 2
-        own = np.sqrt(np.maximum(residual + weights.mean[0] ** 2 * discord, residual / 4))
+        own = np.sqrt(residual + weights.mean[0] ** 2 * discord)
         loadings = h.astype(np.float32) @ weights.loadings
         return Scores(h @ weights.mean, loadings, own, np.full(len(h), -1), weights.sampled)
 
@@ -86,7 +96,7 @@ class Regression:
 
     def guide(self, priors: dict[str, dist.TorchDistribution], device: torch.device) -> ScoreGuide:
         """The posterior as a Pyro guide. `priors` are those of the trust component's shared latents."""
-        tensors = {name: to_device(value, device) for name, value in self.numbers.items() if name != "cavity"}
+        tensors = {name: to_device(value, device) for name, value in self.numbers.items()}
         shared = {
             name: unconstrained_normal(prior, tensors[f"loc.{name}"][0], tensors[f"scale.{name}"][0])
             for name, prior in priors.items()

@@ -79,7 +79,7 @@ def _mixture_on_scores(posterior: ScorePosterior) -> tuple[Trust, Latents]:
 
     given = arguments_of(votes, rows, trust.sided)
     unit = np.sqrt(np.mean(posterior.fitted.mean**2 + posterior.fitted.std**2))
-    mean, std = posterior.cavities()[:, rows] / unit
+    mean, std = posterior.predictions()[:, rows] / unit
     judges = judges_of(trust, given, posterior.device)
     with torch.enable_grad():
         judges.fit_to(np.where(given["vote"] == 0, -mean, mean), std**2)
