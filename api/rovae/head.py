@@ -23,6 +23,7 @@ class Head:
     fitted_blend: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
+    blend: np.ndarray
     usual_discord: np.ndarray
     column_means: np.ndarray
     components: np.ndarray
@@ -44,6 +45,9 @@ class Head:
         scale = np.where(wins @ scores < 0, -scale, scale)  # a network may have found the mirror image
         standard = (scores - centre) / scale
         honest = standard[np.arange(len(scores)), 1 + folds]
+        together = standard[:, 1:].mean(1)  # the encoder gets up to half, and less if it stands alone
+        lead = max(np.mean(standard[:, 0] * together) / (together.std() + 1e-9), 0) ** 2 / 2
+        blend = np.r_[lead, np.full(scores.shape[1] - 1, (1 - lead) / (scores.shape[1] - 1))]
 
         means, components, eigenvalues = table.mean(0), np.zeros((table.shape[1], 0)), np.zeros(0)
         sample = table[:: -(-len(table) // 20_000)]
@@ -55,12 +59,12 @@ class Head:
             components = pca.components_[kept].T / np.sqrt(eigenvalues)
         h = np.column_stack([honest, (table - means) @ components]).astype(np.float32)
         discord = np.array(standard[:, 1:].var(1, ddof=1).mean())
-        return cls(h, blend(standard), centre, scale, discord, means, components, eigenvalues, signatures)
+        return cls(h, standard @ blend, centre, scale, blend, discord, means, components, eigenvalues, signatures)
 
     def read(self, scores: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of new items, and how much more than usual the networks differ on each."""
         standard = (scores - self.centre) / self.scale
-        h = np.column_stack([blend(standard), (table - self.column_means) @ self.components])
+        h = np.column_stack([standard @ self.blend, (table - self.column_means) @ self.components])
         return h, np.maximum(standard[:, 1:].var(1, ddof=1) - self.usual_discord, 0)
 
     def towards_blend(self, share: float) -> Self:
@@ -86,11 +90,6 @@ class Head:
         alone = (distance[:, 0] < close) & (distance[:, 1] >= close) & (twins.mean() < 0.1)
         same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < close)
         return np.where(same, namesakes, np.where(alone, nearest[:, 0], -1))
-
-
-def blend(standard: np.ndarray) -> np.ndarray:
-    """Half the encoder's score, and half the mean of its rehearsals'."""
-    return (standard[:, 0] + standard[:, 1:].mean(1)) / 2
 
 
 def signature_matrix(size: int) -> np.ndarray:
