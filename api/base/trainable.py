@@ -116,7 +116,8 @@ class Trainable(TransformerMixin, Saveable):
                 self.seed_ = header["run"]["seed"]
             else:
                 self.seed_ = agreed(arguments.seed_from(self.random_state))
-            yield
+            with seeded(self.device_, self.seed_, 1):  # for whatever draws outside the loop
+                yield
         except BaseException:
             self.__dict__ = before
             for module, state in weights:
