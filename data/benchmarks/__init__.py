@@ -4,9 +4,11 @@ from unbraid.data.benchmarks.cells import MALARIA_PATIENTS, malaria
 from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated_mnist
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
+from unbraid.data.benchmarks.tables import HEART_COLUMNS, gas_drift, heart
 from unbraid.data.benchmarks.votes import AgePairs, ClinicalTable, GradedVotes, fgnet, pbc, readability
 
 __all__ = [
+    "HEART_COLUMNS",
     "MALARIA_PATIENTS",
     "AgePairs",
     "ClinicalTable",
@@ -17,6 +19,8 @@ __all__ = [
     "chairs",
     "digit_angles",
     "fgnet",
+    "gas_drift",
+    "heart",
     "malaria",
     "pbc",
     "readability",

@@ -45,7 +45,7 @@ def decode_files(path: Path, pattern: str, decode: Callable[[bytes], T]) -> list
     except _DAMAGE as error:
         raise InputError(f"Cannot read {reading} ({error}). Replace it with a fresh copy.") from error
     if not found:
-        raise InputError(f"{path} holds no image of this data set. Keep the official names and layout.")
+        raise InputError(f"{path} holds no file of this data set. Keep the official names and layout.")
     return [found[key] for key in sorted(found)]
 
 

@@ -1,4 +1,4 @@
-"""What the image loaders return."""
+"""What the loaders return."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -11,7 +11,7 @@ from unbraid.data.errors import InputError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Rows:
-    """Arrays with one row for each of the uint8 images `x`, of shape `(n, C, H, W)`."""
+    """Arrays with one row for each item of `x`: uint8 images `(n, C, H, W)`, or floats `(n, F)`."""
 
     x: np.ndarray
 
@@ -49,7 +49,7 @@ class FactorSet(_Rows):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DomainSet(_Rows):
-    """Images `x`, their classes `y` and their domains `d`."""
+    """Images or rows of numbers `x`, their classes `y` and their domains `d`."""
 
     y: np.ndarray
     d: np.ndarray

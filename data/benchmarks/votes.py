@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -124,7 +124,7 @@ def _fgnet(path: Path, size: int) -> Arrays:
     }
 
 
-def _votes(path: Path, name: str, **columns: Any) -> pd.DataFrame:
+def _votes(path: Path, name: str, **columns: int) -> pd.DataFrame:
     from unbraid.data.votes.reader import read_comparisons
 
     return read_comparisons(_find(path, name), header=False, **columns).to_frame().drop(columns="tie")

@@ -14,7 +14,7 @@ from unbraid.inference import seeded
 class Judge(nn.Module):
     """A small network that reads class and domain. It learns from real images and blurred copies of them."""
 
-    def __init__(self, real: DomainSet, steps: int = 800) -> None:
+    def __init__(self, real: DomainSet, steps: int = 2000) -> None:
         super().__init__()
         (self.classes, y), (self.domains, d) = (np.unique(v, return_inverse=True) for v in (real.y, real.d))
         with seeded(torch.device("cpu"), 0):
