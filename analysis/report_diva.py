@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,8 @@ from scipy import stats
 from unbraid.analysis.metrics import probe
 from unbraid.analysis.report import About, chart, render, thumbnail
 from unbraid.analysis.training_plots import plot_latents
+
+Drawn = np.ndarray | pd.DataFrame
 
 _SPACES = {"z_y": "Class part", "z_d": "Domain part", "z_x": "Remainder"}
 _MOST_DOMAINS, _MOST_CLASSES, _MOST_FEATURES, _LEAST_FOR_PROBES = 50, 12, 12, 20
@@ -22,7 +23,7 @@ class Swap:
     """Some items redrawn as each of a few classes or domains."""
 
     names: Sequence[object]
-    redrawn: Sequence[Any]
+    redrawn: Sequence[Drawn]
     """For each name, the items as images or as a DataFrame of features."""
 
 
@@ -40,11 +41,13 @@ class Classification:
     latents: Mapping[str, np.ndarray]
     swaps: Mapping[str, Swap]
     """Under "class" and "domain". Empty if the model cannot draw its items."""
-    originals: Any = None
+    originals: Drawn | None = None
     """The items of `swaps` as they are."""
+    left_out: pd.DataFrame | None = None
+    """The result of `leave_domains_out`, if each domain was left out in turn."""
 
 
-def accuracy(predictions: pd.DataFrame) -> dict[str, Any]:
+def accuracy(predictions: pd.DataFrame) -> dict:
     """On the held-out rows with a label: their number, and the accuracy with its 90% (Wilson) interval."""
     rows = _tested(predictions)
     if rows.empty:
@@ -55,7 +58,7 @@ def accuracy(predictions: pd.DataFrame) -> dict[str, Any]:
     return {"tested": len(rows), "accuracy": right / len(rows), "low": low, "high": high, "guess": commonest}
 
 
-def by_domain(predictions: pd.DataFrame, unseen: Sequence[object]) -> list[dict[str, Any]]:
+def by_domain(predictions: pd.DataFrame, unseen: Sequence[object]) -> list[dict]:
     """Counts and held-out accuracy for each domain, the unseen ones first."""
     if "domain" not in predictions:
         return []
@@ -80,8 +83,15 @@ def diva_report(found: Classification, about: About) -> str:
     seen, unseen = split_by_domain(predictions, found.unseen)
     domains, encoded = by_domain(predictions, found.unseen), predictions.iloc[found.encoded]
     targets = {"class": encoded["label"].to_numpy()}
+    colours, trained = dict(targets), np.ones(len(encoded), bool)
     if "domain" in encoded and encoded["domain"].nunique() > 1:
-        targets["domain"] = encoded["domain"].to_numpy()
+        trained = ~encoded["domain"].isin(found.unseen).to_numpy()
+        names = [f"{name} (unseen)" if name in found.unseen else name for name in encoded["domain"]]
+        colours["domain"] = np.array(names, dtype=object)
+        if encoded["domain"][trained].nunique() > 1:
+            targets["domain"] = encoded["domain"].to_numpy()
+    known = {name: z[trained] for name, z in found.latents.items()}
+    probes = {target: row for target, y in targets.items() if (row := _probes(known, y[trained]))}
     return render(
         "diva.html",
         about,
@@ -92,14 +102,19 @@ def diva_report(found: Classification, about: About) -> str:
         unseen=accuracy(unseen),
         domain_count=len(domains),
         domains=domains[:_MOST_DOMAINS],
+        left_out=None if found.left_out is None else left_out_summary(found.left_out),
+        classes=_by_class(predictions),
         confusion=_confusion(predictions),
         spaces=[
             (title, target, chart(partial(plot_latents, {title: found.latents[name]}, {target: y}), 5.2, 3.3))
             for name, title in _SPACES.items()
-            for target, y in targets.items()
+            for target, y in colours.items()
         ],
         space_names=list(_SPACES.values()),
-        probes={target: row for target, y in targets.items() if (row := _probes(found.latents, y))},
+        probes=probes,
+        leaks=_leaks(probes["class"], pd.notna(targets["class"][trained]).sum() // 2)
+        if "class" in probes
+        else [],
         swaps={target: _swap(found.originals, swap) for target, swap in found.swaps.items()},
     )
 
@@ -108,7 +123,34 @@ def _tested(predictions: pd.DataFrame) -> pd.DataFrame:
     return predictions[predictions["held_out"] & predictions["label"].notna()]
 
 
-def _confusion(predictions: pd.DataFrame) -> dict[str, Any] | None:
+def left_out_summary(table: pd.DataFrame) -> dict:
+    """From `leave_domains_out`: each method's accuracy by domain, and its mean over the domains."""
+    accuracies = table["accuracy"]
+    rows = [{"name": name, "tested": table["rows"][name], **row} for name, row in accuracies.iterrows()]
+    return {"count": len(rows), "rows": rows[:_MOST_DOMAINS], **accuracies.mean()}
+
+
+def _by_class(predictions: pd.DataFrame) -> list[dict]:
+    """For each class among the held-out rows, the worst found first: its recall, and its precision."""
+    rows = _tested(predictions)
+    right = rows["label"] == rows["predicted"]
+    precision = right.groupby(rows["predicted"]).mean()
+    results = [
+        {"name": name, "precision": precision.get(name)} | accuracy(members)
+        for name, members in rows.groupby("label")
+    ]
+    return sorted(results, key=lambda result: result["accuracy"])
+
+
+def _leaks(found: Sequence[float], tested: int) -> list[tuple[str, float]]:
+    """The parts other than `z_y` whose probe for the class clearly beats a constant guess."""
+    _, *others, guess = found
+    margin = max(0.05, 3 * (guess * (1 - guess) / tested) ** 0.5)
+    named = zip(list(_SPACES.values())[1:], others, strict=True)
+    return [(title.lower(), score) for title, score in named if score > guess + margin]
+
+
+def _confusion(predictions: pd.DataFrame) -> dict | None:
     rows = _tested(predictions)
     names = sorted({*rows["label"], *rows["predicted"]})
     if not 0 < len(names) <= _MOST_CLASSES:
@@ -127,7 +169,7 @@ def _probes(latents: Mapping[str, np.ndarray], y: np.ndarray) -> list[float]:
     return [*found, float(np.mean(y[test] == pd.Series(y[train]).value_counts().index[0]))]
 
 
-def _swap(originals: Any, swap: Swap) -> dict[str, Any]:
+def _swap(originals: Drawn | None, swap: Swap) -> dict:
     """Rows to show: each image redrawn, or the features whose typical value changes most."""
     if not isinstance(originals, pd.DataFrame):
         rows = [list(map(thumbnail, images)) for images in zip(originals, *swap.redrawn, strict=True)]

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from unbraid.base.pyro_estimator import PyroEstimator
     from unbraid.data.errors import InputError, InputWarning
     from unbraid.diva.estimator import DIVA
+    from unbraid.diva.plain import PlainClassifier
+    from unbraid.diva.unseen import leave_domains_out
+    from unbraid.diva.views import Painter
     from unbraid.loading import load
     from unbraid.rovae.cross_validation import cross_validate_votes
     from unbraid.rovae.diagnostics import CollapseWarning
@@ -19,9 +22,12 @@ __all__ = [
     "CollapseWarning",
     "InputError",
     "InputWarning",
+    "Painter",
+    "PlainClassifier",
     "PyroEstimator",
     "compare_models",
     "cross_validate_votes",
+    "leave_domains_out",
     "load",
 ]
 
@@ -31,10 +37,13 @@ _HOMES = {
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",
+    "Painter": "diva.views",
+    "PlainClassifier": "diva.plain",
     "PyroEstimator": "base.pyro_estimator",
     "ROVAE": "rovae.estimator",
     "compare_models": "base.comparison",
     "cross_validate_votes": "rovae.cross_validation",
+    "leave_domains_out": "diva.unseen",
     "load": "loading",
 }
 _FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.errors import Argument, InputError, naming
@@ -22,6 +22,13 @@ def shift(x: Tensor) -> Tensor:
 
     index = positions(height)[:, :, None] * width + positions(width)[:, None, :]
     return x.flatten(2).gather(2, index.view(n, 1, -1).expand(n, channels, -1)).view(x.shape)
+
+
+class Shift(nn.Module):
+    """`shift`, as a part of a guide."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return shift(x)
 
 
 def _half_of(x: Tensor, changed: Tensor) -> Tensor:

@@ -42,6 +42,7 @@ class ClassParts(Protocol):
     encoder_y: Posterior
     classifier_y: Posterior
     population: Population | None
+    nudge: Callable[[Tensor], Tensor] | None
     disturbance: Callable[[Tensor], Tensor] | None
 
     def classify(self, x: Tensor) -> TorchDistribution: ...
@@ -69,6 +70,7 @@ def class_losses(
         confidence, likeliest = q_y.probs.detach().max(-1)
         target = likeliest if y is None else torch.where(known, y, likeliest)
         moved = parts.population(x, d, target) if parts.population and "imagined_y" in wanted else x
+        moved = parts.nudge(moved) if parts.nudge else moved
         if parts.disturbance and "consistent_y" in wanted:
             moved = torch.where(known.view(-1, *[1] * (x.dim() - 1)), moved, parts.disturbance(moved))
         loss = -parts.classify(moved).log_prob(target)

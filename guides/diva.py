@@ -34,6 +34,7 @@ class DIVAGuide(Guide):
         self.encoder_d, self.encoder_x, self.encoder_y = encoder_d, encoder_x, encoder_y
         self.classifier_d, self.classifier_y = classifier_d, classifier_y
         self.population: Population | None = None
+        self.nudge: Callable[[Tensor], Tensor] | None = None
         self.disturbance: Callable[[Tensor], Tensor] | None = None
 
     def forward(

@@ -8,6 +8,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
+from unbraid.models.population import DomainPopulation
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
 from unbraid.networks.assembly import named_by
@@ -43,6 +44,7 @@ class DIVAModel(Model):
         self.prior_y: Prior = ConditionalPrior(len(class_probs), dim)
         self.decoder = decoder
         self.likelihood = likelihood
+        self.domain_effects: DomainPopulation | None = None
 
     def forward(
         self,
@@ -57,6 +59,7 @@ class DIVAModel(Model):
         **sites: float,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
+            given = y
             if y is None:
                 y = pyro.sample("y", self.prior_class())  # Eq. 3, last term
             elif labelled is not None:
@@ -66,6 +69,11 @@ class DIVAModel(Model):
                 z = self.latents(d, y, **named_by(self.latents, sites))
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
 
+            if "swapped_x" in sites and x is not None and given is not None:  # not in the paper
+                known = True if labelled is None else labelled
+                with poutine.scale(scale=sites["swapped_x"]), poutine.mask(mask=known):
+                    self.swapped(x, d, given.clamp(min=0), z)
+
     def latents(self, d: Tensor, y: Tensor) -> dict[str, Tensor]:
         """One row's latents. Override this to add one."""
         return {
@@ -73,3 +81,14 @@ class DIVAModel(Model):
             "z_x": pyro.sample("z_x", self.prior_x()),
             "z_y": pyro.sample("z_y", self.prior_y(y)),
         }
+
+    def swapped(self, x: Tensor, d: Tensor, y: Tensor, z: dict[str, Tensor]) -> None:
+        """Observe each row again in another domain, with `z_d` and `z_y` drawn from their priors.
+
+        Only `z_x` can then tell the decoder the row's style, and it gains nothing by telling class or domain.
+        """
+        if self.domain_effects is not None:
+            x, d = self.domain_effects.exchange(x, d, y)
+        fresh = poutine.block(self.latents)(d, y)
+        z = z | {name: fresh[name] for name in ("z_d", "z_y") if name in fresh}
+        pyro.sample("swapped_x", self.observation(z), obs=x)

@@ -37,10 +37,13 @@ class DomainPopulation(nn.Module):
     """
 
     effects: Tensor
+    explained: Tensor
+    """The share of the differences between the domains' mean rows that the effects account for."""
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.register_buffer("effects", torch.zeros(shape))
+        self.register_buffer("explained", torch.ones(()))
 
     @staticmethod
     def of(shape: Sequence[int], n_domains: int, n_groups: int = 1) -> "DomainPopulation":
@@ -68,6 +71,8 @@ class DomainPopulation(nn.Module):
         """
         groups = np.zeros_like(d) if groups is None else groups
         positions = np.arange(len(d)) if positions is None else positions
+        if len(self.effects) == 1:
+            return self
         known = groups[positions] >= 0
         positions = positions[known | ~np.isin(d[positions], d[positions[known]])]
         self.effects.copy_(self._estimate(rows, d, groups, positions))
@@ -89,6 +94,16 @@ class DomainPopulation(nn.Module):
     def forward(self, x: Tensor, d: Tensor, groups: Tensor | None = None) -> Tensor:
         """Each row of the batch, moved from its domain `d` into an imagined one. A group may be -1."""
         return self.move(x, d, groups, self.imagine(len(x)))
+
+    def exchange(self, x: Tensor, d: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each row moved into a random one of the seen domains, and that domain.
+
+        Where the domains differ mostly in other ways, a moved row would not pass as one of its new domain.
+        Each row then stays in its own.
+        """
+        k = len(self.effects)
+        new = torch.where(self.explained > 0.75, torch.randint_like(d, k), d)
+        return self.move(x, d, groups, torch.eye(k, dtype=x.dtype, device=x.device)[new]), new
 
 
 @dataclass(frozen=True)
@@ -188,15 +203,21 @@ class ImagePopulation(DomainPopulation):
         n_cells = min(len(positions), len(self.effects) * (groups.max() + 1))
         side = int(np.clip(math.sqrt(2**16 / (n_cells * self.channels)), 8, 32))  # which bounds the work
         cells = _Cells.of(rows, d, groups, positions, side)
-        (flat, before), (warped, after) = self._align(cells, warp=False), self._align(cells, warp=True)
-        chance = float(cells.noise().mean()) * max(len(cells.d) - int(cells.group.max()) - 1, 0)
-        gained = (before - after) * len(positions)
-        return warped if gained > 0.25 * max(before * len(positions) - chance, chance) else flat
+        (flat, untouched, coloured), (warped, _, left) = (self._align(cells, warp) for warp in (False, True))
+        # Sampling noise alone would leave this much error between the cells of a group.
+        chance = (
+            float(cells.noise().mean()) * max(len(cells.d) - len(cells.group.unique()), 0) / len(positions)
+        )
+        if coloured - left <= 0.25 * max(coloured - chance, chance):
+            warped, left = flat, coloured
+        self.explained.fill_(min((untouched - left) / max(untouched - chance, chance, 1e-12), 1))
+        return warped
 
-    def _align(self, cells: _Cells, warp: bool, steps: int = 50) -> tuple[Tensor, float]:
-        """The effects that best turn each group's template into its mean images, and the error left."""
+    def _align(self, cells: _Cells, warp: bool, steps: int = 50) -> tuple[Tensor, float, float]:
+        """The effects that turn each group's template into its mean images, and the error before and after."""
         free = torch.zeros(self.effects.shape, dtype=torch.float32, requires_grad=True)
         optimizer, share = torch.optim.Adam([free], betas=(0.8, 0.99)), cells.count / cells.count.sum()
+        errors = []
         with torch.enable_grad():
             for step in range(steps):
                 optimizer.param_groups[0]["lr"] = 0.04 * (1 - step / steps)
@@ -207,7 +228,8 @@ class ImagePopulation(DomainPopulation):
                 optimizer.zero_grad()
                 (error + 1e-4 * effects.square().mean(0).sum()).backward()  # no effect without a cause
                 optimizer.step()
-        return effects.detach(), error.item()
+                errors.append(error.item())
+        return effects.detach(), errors[0], errors[-1]
 
     def _between(self, x: Tensor, source: Tensor, target: Tensor, warp: bool = True) -> Tensor:
         """T_target(T_source⁻¹(x)), for effects with a row for each image, or one for all."""

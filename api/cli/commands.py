@@ -127,6 +127,9 @@ def fit_diva(
         list[str] | None,
         Option(metavar="NAME", help="Train without this domain, and test on it. May be repeated."),
     ] = None,
+    leave_domains_out: Annotated[
+        bool, Option("--leave-domains-out", help="Also test on each domain after training without it.")
+    ] = False,
     columns: options.LabelOptions,
     dialect: options.Dialect,
     item_options: options.ItemOptions,
@@ -141,9 +144,8 @@ def fit_diva(
 
     reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
     with started(terminal, run, [items, labels]) as fitting:
-        fit_diva(
-            fitting, reader, items, labels, columns, hold_out_domain or [], options.arguments(model, training)
-        )
+        arguments = options.arguments(model, training)
+        fit_diva(fitting, reader, items, labels, columns, hold_out_domain or [], leave_domains_out, arguments)
 
 
 @command(app, "predict")

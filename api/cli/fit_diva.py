@@ -16,6 +16,7 @@ from unbraid.data import InputError, Items, write_csv
 from unbraid.data.item_base import listed
 
 if TYPE_CHECKING:
+    from unbraid.analysis.report_diva import Drawn, Swap
     from unbraid.diva.estimator import DIVA
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
@@ -28,6 +29,7 @@ def fit_diva(
     labels_path: Path,
     columns: options.LabelOptions,
     hold_out: Sequence[str],
+    leave_out: bool,
     arguments: Mapping[str, object],
 ) -> None:
     items, y, domains = reader.labelled_items(items_path, labels_path, columns)
@@ -41,6 +43,9 @@ def fit_diva(
         reader.terminal.note(f"Only held-out domains have the class(es) {listed(lost)}. They count as wrong.")
 
     arguments = {**arguments, "unlabelled": options.arguments(columns).get("unlabelled")}
+    if leave_out and (domains is None or len(set(domains[seen & pd.notna(y)])) < 2):
+        raise InputError("--leave-domains-out needs labelled items in at least two training domains.")
+
     tested, classifier = run.train(
         unbraid.DIVA, arguments, items.take(seen), y[seen], None if domains is None else domains[seen]
     )
@@ -57,7 +62,12 @@ def fit_diva(
     _say_counts(run, classifier, y, held_out if not run.refitted else ~seen)
     predictions["predicted"] = tests
     _say_accuracy(run, predictions, unseen)
-    run.finish(_report(run, classifier, items, predictions, unseen, np.flatnonzero(seen)))
+    left_out = None
+    if leave_out and domains is not None:
+        left_out = _leave_out(run, classifier, items.take(seen), y[seen], domains[seen])
+    elif not unseen and domains is not None:
+        run.terminal.say("No figure here is for an unseen domain. To get one, add --leave-domains-out.")
+    run.finish(_report(run, classifier, items, predictions, unseen, np.flatnonzero(seen), left_out))
 
 
 def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[object]:
@@ -91,7 +101,11 @@ def _say_accuracy(run: Run, predictions: pd.DataFrame, unseen: list[object]) -> 
     inside, outside = map(accuracy, split_by_domain(predictions, unseen))
     splits = (
         (outside, "in unseen domains", f"all the labelled items of {listed(unseen)}."),
-        (inside, "on held-out items", f"random labelled items of the training domains.{run.caveat}"),
+        (
+            inside,
+            "on held-out items",
+            f"random labelled items of the training domains, so seen domains only.{run.caveat}",
+        ),
     )
     for result, where, split in splits:
         if result["tested"]:
@@ -119,6 +133,24 @@ def _say_accuracy(run: Run, predictions: pd.DataFrame, unseen: list[object]) -> 
             say(f"  and {len(domains) - _PRINTED_DOMAINS:,} more, whose items are in predictions.csv")
 
 
+def _leave_out(
+    run: Run, classifier: "DIVA", items: Items, y: np.ndarray, domains: np.ndarray
+) -> pd.DataFrame:
+    from unbraid.analysis.report_diva import left_out_summary
+
+    say = run.terminal.say
+    say("Leaving each domain out in turn, for DIVA and for a plain classifier.")
+    table = unbraid.leave_domains_out(classifier, items, y, domains)
+    flat = table.set_axis(["_".join(filter(None, column)).lower() for column in table.columns], axis=1)
+    write_csv(flat, run.path / "domains.csv")
+    found = left_out_summary(table)
+    say(
+        f"Accuracy in an unseen domain: {found['DIVA']:.1%}, and {found['plain']:.1%} for a plain classifier."
+        f"\n  Split: the mean of {found['count']:,} domains, each left out in turn. domains.csv has each one."
+    )
+    return table
+
+
 def _report(
     run: Run,
     classifier: "DIVA",
@@ -126,24 +158,41 @@ def _report(
     predictions: pd.DataFrame,
     unseen: list[object],
     seen: np.ndarray,
+    left_out: pd.DataFrame | None,
 ) -> str:
-    from unbraid.analysis.report_diva import Classification, Swap, diva_report
+    from unbraid.analysis.report_diva import Classification, diva_report
 
-    inputs, swaps, originals = classifier.inputs_, {}, None
-    if (
-        inputs
-        and not inputs.pretrained
-        and (items.kind != "images" or inputs.preprocessor.shape[0] in (1, 3))
-    ):
-        some = items.take(at_most(_SWAPPED_IMAGES if items.kind == "images" else _SWAPPED_ROWS, seen))
-        originals = inputs.preprocessor.inverse(inputs.preprocessor.transform(some)[:])
-        classes, domains = (
-            names[:_SWAP_TARGETS].tolist() for names in (classifier.classes_, classifier.domains_)
-        )
-        swaps["class"] = Swap(classes, [classifier.swap(some, y=name) for name in classes])
-        if len(domains) > 1:
-            swaps["domain"] = Swap(domains, [classifier.swap(some, domain=name) for name in domains])
-    encoded = at_most(_ENCODED_ITEMS, seen)
+    originals, swaps = _swaps(classifier, items, seen)
+    encoded = at_most(_ENCODED_ITEMS, np.arange(len(items)))
     latents = classifier.encode(items.take(encoded))
-    found = Classification(predictions, unseen, classifier.history_, encoded, latents, swaps, originals)
+    found = Classification(
+        predictions, unseen, classifier.history_, encoded, latents, swaps, originals, left_out
+    )
     return diva_report(found, run.about(classifier))
+
+
+def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn | None", dict[str, "Swap"]]:
+    """Some items as they are, and redrawn as each of a few classes and domains."""
+    from unbraid.analysis.report_diva import Swap
+
+    inputs, images = classifier.inputs_, items.kind == "images"
+    if not inputs or (inputs.pretrained and not images):
+        return None, {}
+    some = items.take(at_most(_SWAPPED_IMAGES if images else _SWAPPED_ROWS, seen))
+    reader = getattr(inputs.pretrained, "images", inputs.preprocessor)
+    if images and reader.shape[0] not in (1, 3):
+        return None, {}
+    painter = None
+    if inputs.pretrained:
+        painter = unbraid.Painter(classifier, min(max(len(classifier.history_), 1), 600)).fit(
+            items.take(seen)
+        )
+    swaps = {}
+    for target, keyword, known in (
+        ("class", "y", classifier.classes_),
+        ("domain", "domain", classifier.domains_),
+    ):
+        if len(names := known[:_SWAP_TARGETS].tolist()) > 1:
+            redrawn = [classifier.swap(some, **{keyword: name}) for name in names]
+            swaps[target] = Swap(names, list(map(painter.paint, redrawn)) if painter else redrawn)
+    return reader.inverse(reader.transform(some)[:]), swaps

@@ -22,6 +22,7 @@ RESULTS = (
     "suggestions.csv",
     "posterior.nc",
     "predictions.csv",
+    "domains.csv",
     "report.html",
 )
 LEAST_SPACE = 50_000_000

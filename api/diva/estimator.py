@@ -32,7 +32,7 @@ from unbraid.base.types import (
     Selection,
 )
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.augment import augmentations
+from unbraid.data.augment import Shift, augmentations
 from unbraid.data.batches import RowBatches, Store, to_device
 from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import as_items
@@ -41,6 +41,7 @@ from unbraid.diva import export
 from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out, label_codes
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
+from unbraid.diva.views import Domains
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import Disturbance, DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import draws, warm_up
@@ -63,9 +64,9 @@ class DIVA(ClassifierMixin, Estimator):
 
     Args:
         architecture: "compact", "paper-mnist" or "paper-malaria".
-        objective: "paper" is Eq. 1 to 5 alone. "extended" adds the terms of `site_weights`. It is the
+        objective: "paper" is Eq. 1 to 5 alone. "default" adds the terms of `site_weights`. It is the
             default, except for the paper's architectures and for a `model` or `guide` with its own `forward`.
-        site_weights: Changes to the extended objective, where 0 switches a term off. "imagined_y" trains
+        site_weights: Changes to the default objective, where 0 switches a term off. "imagined_y" trains
             the classifier in imagined domains, "consistent_y" on its own confident predictions for
             unlabelled rows, and "weights_y" is a prior on its weights. "z_d", "z_x" and "z_y" multiply
             `beta` for that latent.
@@ -195,7 +196,7 @@ class DIVA(ClassifierMixin, Estimator):
             spec = replace(
                 spec,
                 architecture=self.architecture,
-                decoder="convolutional" if spec.images and spec.objective == "extended" else "dense",
+                decoder="convolutional" if spec.images and spec.objective == "default" else "dense",
                 latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
                 class_probs=tuple(
                     class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training])
@@ -204,15 +205,17 @@ class DIVA(ClassifierMixin, Estimator):
             if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
                 spec = replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
             self._assemble(spec, keep=self._continuing)
-            for part in (*self.model_.modules(), *self.guide_.modules()):
-                if isinstance(part, DomainPopulation) and "imagined_y" in self.weights_:
+            for part in dict.fromkeys((*self.model_.modules(), *self.guide_.modules())):
+                if isinstance(part, DomainPopulation):
                     part.fit(rows, d, classes, training)
 
             def accuracy() -> float:
                 predicted = self._map(self._class_chances, rows, validation)["y"].argmax(1)
                 return float(np.mean(predicted == classes[validation]))
 
-            augment = augmentations(chosen["augment"])
+            # Shifts would fill z_x with position, so only the rows in imagined domains get them, from `nudge`.
+            nudged = self.augment is None and chosen["augment"] is True and "imagined_y" in self.weights_
+            augment = augmentations(False if nudged else chosen["augment"])
             store = Store(rows, self.device_, augment if len(rows.shape) == 4 else ())
             batches = RowBatches(store, classes, d, training, size, self.seed_, columns)
             validate = accuracy if len(validation) else None
@@ -232,12 +235,12 @@ class DIVA(ClassifierMixin, Estimator):
 
     def _objective(self) -> str:
         if self.objective is not None:
-            return arguments.one_of("objective", self.objective, ("extended", "paper"))
+            return arguments.one_of("objective", self.objective, ("default", "paper"))
         if self._continuing:
             return self.spec_.objective
         stock = DIVAModel.forward, DIVAGuide.forward, SmoothedDIVAGuide.forward
         own = any(getattr(kind, "forward", stock[0]) not in stock for kind in (self.model, self.guide))
-        return "paper" if own or self.architecture != "compact" else "extended"
+        return "paper" if own or self.architecture != "compact" else "default"
 
     def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
         weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
@@ -281,11 +284,14 @@ class DIVA(ClassifierMixin, Estimator):
             guide = partial(guide, radius=spec.smoothing, weight=spec.gamma)
         model = program("model", self.model, DIVAModel)
         model, guide = ARCHITECTURES[spec.architecture].build(spec, model, guide)
-        if spec.objective == "extended":
+        if spec.objective == "default":
             population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
-            for name, part in (("population", population), ("disturbance", Disturbance())):
-                if getattr(guide, name, None) is None:  # a subclass's own stays
-                    setattr(guide, name, part)
+            added = {"population": population, "disturbance": Disturbance()}
+            added |= {"nudge": Shift()} if spec.images and self.augment is None else {}
+            for owner, parts in ((model, {"domain_effects": population}), (guide, added)):
+                for name in parts:
+                    if getattr(owner, name, None) is None:  # a subclass's own stays
+                        setattr(owner, name, parts[name])
         return model, guide
 
     def _posteriors(self, x: Tensor) -> dict[str, Message]:
@@ -387,6 +393,15 @@ class DIVA(ClassifierMixin, Estimator):
                     self.model_.prior_d(self._indices("domain", domain, self.domains_, n))
                 )
         return self.decode(latents)
+
+    @property
+    def population_(self) -> Domains:
+        """The learned population of domains, with `effects()` and `imagine(X, domains)` to look at it."""
+        self._check_fitted()
+        if not isinstance(population := getattr(self.guide_, "population", None), DomainPopulation):
+            raise AttributeError("Only objective='default' learns a population of domains.")
+        names = self.domains_.tolist(), self.classes_.tolist()
+        return Domains(population, self._known_inputs().preprocessor, *names)
 
     def batch(
         self,

@@ -22,7 +22,7 @@ class ClassifierModel(Assembly):
     def __init__(self, guide: DIVAGuide, spec: DIVASpec) -> None:
         super().__init__()
         self.encoder_y, self.classifier_y = guide.encoder_y, guide.classifier_y
-        self.population, self.disturbance = guide.population, guide.disturbance
+        self.population, self.nudge, self.disturbance = guide.population, guide.nudge, guide.disturbance
         self.smoothing, self.gamma = spec.smoothing or 0.0, spec.gamma or 0.0
 
     def forward(
@@ -68,7 +68,7 @@ class PlainClassifier(DIVA):
     """
 
     _program: Callable[[DIVAGuide, DIVASpec], nn.Module] = ClassifierModel
-    _switched_off = ("imagined_y", "consistent_y")
+    _switched_off = ("imagined_y", "consistent_y", "swapped_x", "z_d", "z_x", "z_y")
 
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
         return type(self)._program(super()._build(spec)[1], spec), EmptyGuide()

@@ -8,7 +8,7 @@ from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError
 from unbraid.diva.spec import DIVASpec
 
-CLASS_TERMS = ("imagined_y", "consistent_y", "weights_y")
+TERMS = ("imagined_y", "consistent_y", "weights_y", "swapped_x")
 LATENTS = ("z_d", "z_x", "z_y")
 
 
@@ -27,22 +27,23 @@ def paper_weights(
 def site_weights(
     spec: DIVASpec, given: Mapping[str, float] | None, alpha_y: float, own_beta: bool, classes: np.ndarray
 ) -> dict[str, float]:
-    """The keywords that add the extended objective's terms. One that is off or idle is left out.
+    """The keywords that add the default objective's terms. One that is off or idle is left out.
 
     A `beta` of the user's own is the weight of every KL term that `given` does not name.
     """
     if spec.objective == "paper":
         if given:
-            raise InputError(Argument("site_weights"), "needs", Argument("objective", "extended"))
+            raise InputError(Argument("site_weights"), "needs", Argument("objective", "default"))
         return {}
     if not isinstance(given, Mapping | None):
         raise InputError(Argument("site_weights", given), "cannot be used. Give a dict, such as {'z_x': 2}.")
     chosen = {"imagined_y": 1.0, "consistent_y": 1.0, "weights_y": 0.0 if spec.images else 3.0}
+    chosen["swapped_x"] = float(spec.images)
     if spec.images and not own_beta:
-        chosen |= {"z_d": 3.0, "z_x": 4.0, "z_y": 6.0}
+        chosen |= {"z_d": 4.0, "z_x": 4.0, "z_y": 4.0}
     for name, weight in (given or {}).items():
-        arguments.one_of("site_weights", name, (*CLASS_TERMS, *LATENTS))
-        chosen[name] = arguments.positive(f"site_weights[{name!r}]", weight, or_zero=name in CLASS_TERMS)
+        arguments.one_of("site_weights", name, (*TERMS, *LATENTS))
+        chosen[name] = arguments.positive(f"site_weights[{name!r}]", weight, or_zero=name in TERMS)
     labelled, unlabelled = int((classes >= 0).sum()), int((classes < 0).sum())
     units = {
         "imagined_y": alpha_y * (spec.n_domains > 1),

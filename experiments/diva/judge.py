@@ -11,8 +11,15 @@ from unbraid.diva.estimator import DIVA
 from unbraid.inference import seeded
 
 
+def _blur(x: Tensor) -> Tensor:
+    return F.avg_pool2d(x, 3, 1, 1)
+
+
 class Judge(nn.Module):
-    """A small network that reads class and domain. It learns from real images and blurred copies of them."""
+    """A small network that reads class and domain. It learns from real images and blurred copies of them.
+
+    The blur hides the jagged edges of a rotation, which give a real digit's angle away and no drawing has.
+    """
 
     def __init__(self, real: DomainSet, steps: int = 2000) -> None:
         super().__init__()
@@ -29,7 +36,7 @@ class Judge(nn.Module):
             for step in range(steps):
                 optimizer.param_groups[0]["lr"] = 3e-3 * (1 - step / steps)
                 rows = torch.randint(len(x), (100,))
-                images = torch.cat([x[rows[:50]], F.avg_pool2d(x[rows[50:]], 3, 1, 1)])
+                images = torch.cat([x[rows[:50]], _blur(_blur(x[rows[50:]]))])
                 optimizer.zero_grad()
                 sum(map(F.cross_entropy, self(images), (t[rows] for t in targets))).backward()  # type: ignore[union-attr]
                 optimizer.step()
