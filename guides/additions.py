@@ -1,6 +1,6 @@
 """The terms that DIVA's default objective adds to the paper's. Each is a loss per row, named as its site."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import torch
@@ -45,7 +45,7 @@ class ClassParts(Protocol):
     nudge: Callable[[Tensor], Tensor] | None
     disturbance: Callable[[Tensor], Tensor] | None
 
-    def classify(self, x: Tensor) -> TorchDistribution: ...
+    def classify(self, x: Tensor, **columns: object) -> TorchDistribution: ...
 
 
 def class_losses(
@@ -55,9 +55,9 @@ def class_losses(
     y: Tensor | None,
     labelled: Tensor | None,
     q_y: TorchDistribution,
-    wanted: Collection[str],
+    wanted: Mapping[str, object],
 ) -> dict[str, Tensor]:
-    """Those of these terms that are `wanted`, given the batch and its class probabilities `q_y`.
+    """The terms that the keywords `wanted` name, given a batch and its class probabilities `q_y`.
 
     - `imagined_y`: the cross-entropy of a labelled row that was moved into an imagined domain.
     - `consistent_y`: the same for an unlabelled row, which is also disturbed. Its label is the likeliest
@@ -67,13 +67,13 @@ def class_losses(
     losses = {}
     if "imagined_y" in wanted or "consistent_y" in wanted:
         known = torch.full_like(d, y is not None, dtype=torch.bool) if labelled is None else labelled
-        confidence, likeliest = q_y.probs.detach().max(-1)
+        confidence, likeliest = q_y.probs.detach().reshape(-1, *q_y.probs.shape[-2:]).mean(0).max(-1)
         target = likeliest if y is None else torch.where(known, y, likeliest)
         moved = parts.population(x, d, target) if parts.population and "imagined_y" in wanted else x
         moved = parts.nudge(moved) if parts.nudge else moved
         if parts.disturbance and "consistent_y" in wanted:
             moved = torch.where(known.view(-1, *[1] * (x.dim() - 1)), moved, parts.disturbance(moved))
-        loss = -parts.classify(moved).log_prob(target)
+        loss = -parts.classify(moved, **wanted).log_prob(target)
         losses = {"imagined_y": loss * known, "consistent_y": loss * (~known & (confidence > CONFIDENT))}
     if "weights_y" in wanted:
         path = nn.ModuleList(p for p in (parts.encoder_y, parts.classifier_y) if isinstance(p, nn.Module))

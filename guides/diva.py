@@ -76,8 +76,8 @@ class DIVAGuide(Guide):
             "z_y": pyro.sample("z_y", self.encoder_y(x)),
         }
 
-    def classify(self, x: Tensor) -> TorchDistribution:
+    def classify(self, x: Tensor, **columns: object) -> TorchDistribution:
         """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
         if type(self).latents is DIVAGuide.latents:  # the other two encoders can be spared
             return self.classifier_y(self.encoder_y(x)())
-        return self.classifier_y(poutine.block(self.latents)(x)["z_y"])
+        return self.classifier_y(poutine.block(self.latents)(x, **named_by(self.latents, columns))["z_y"])

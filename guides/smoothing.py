@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from pyro.distributions import TorchDistribution
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from unbraid.guides.base import Posterior
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import auxiliary_loss
+from unbraid.networks.assembly import named_by
 
 
 def roughness(classify: Callable[[Tensor], TorchDistribution], x: Tensor, radius: float) -> Tensor:
@@ -46,5 +48,6 @@ class SmoothedDIVAGuide(DIVAGuide):
         share: Tensor | float = 1.0,
         **weights: float,
     ) -> None:
-        auxiliary_loss("smooth_y", self.weight * (share * roughness(self.classify, x, self.radius)).sum())
+        classify = partial(self.classify, **named_by(self.latents, weights))
+        auxiliary_loss("smooth_y", self.weight * (share * roughness(classify, x, self.radius)).sum())
         super().forward(x, d, y, labelled, share, **weights)

@@ -8,6 +8,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
+from unbraid.models.likelihoods import PixelLikelihood
 from unbraid.models.population import DomainPopulation
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
@@ -59,20 +60,20 @@ class DIVAModel(Model):
         **sites: float,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            given = y
+            given, columns = y, named_by(self.latents, sites)
             if y is None:
                 y = pyro.sample("y", self.prior_class())  # Eq. 3, last term
             elif labelled is not None:
                 with poutine.mask(mask=~labelled):  # the same, for the unlabelled rows alone
                     y = torch.where(labelled, y, pyro.sample("y", self.prior_class()))
             with poutine.scale(scale=beta), ScaleSites(sites):  # Eq. 1's three KL terms
-                z = self.latents(d, y, **named_by(self.latents, sites))
+                z = self.latents(d, y, **columns)
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
 
             if "swapped_x" in sites and x is not None and given is not None:  # not in the paper
-                known = True if labelled is None else labelled
+                known = torch.ones_like(d, dtype=torch.bool) if labelled is None else labelled
                 with poutine.scale(scale=sites["swapped_x"]), poutine.mask(mask=known):
-                    self.swapped(x, d, given.clamp(min=0), z)
+                    self.swapped(x, d, given * known, z, **columns)
 
     def latents(self, d: Tensor, y: Tensor) -> dict[str, Tensor]:
         """One row's latents. Override this to add one."""
@@ -82,13 +83,14 @@ class DIVAModel(Model):
             "z_y": pyro.sample("z_y", self.prior_y(y)),
         }
 
-    def swapped(self, x: Tensor, d: Tensor, y: Tensor, z: dict[str, Tensor]) -> None:
+    def swapped(self, x: Tensor, d: Tensor, y: Tensor, z: dict[str, Tensor], **columns: object) -> None:
         """Observe each row again in another domain, with `z_d` and `z_y` drawn from their priors.
 
-        Only `z_x` can then tell the decoder the row's style, and it gains nothing by telling class or domain.
+        Only `z_x` can then tell the decoder the style, and it gains nothing by telling class or domain.
+        Under another likelihood a moved row may be impossible, so the row then keeps its domain.
         """
-        if self.domain_effects is not None:
+        if self.domain_effects is not None and isinstance(self.likelihood, PixelLikelihood):
             x, d = self.domain_effects.exchange(x, d, y)
-        fresh = poutine.block(self.latents)(d, y)
-        z = z | {name: fresh[name] for name in ("z_d", "z_y") if name in fresh}
+        fresh = poutine.block(self.latents)(d, y, **columns)
+        z = z | {name: fresh[name].expand_as(z[name]) for name in ("z_d", "z_y") if name in fresh}
         pyro.sample("swapped_x", self.observation(z), obs=x)

@@ -214,7 +214,7 @@ class ImagePopulation(DomainPopulation):
         return warped
 
     def _align(self, cells: _Cells, warp: bool, steps: int = 50) -> tuple[Tensor, float, float]:
-        """The effects that turn each group's template into its mean images, and the error before and after."""
+        """The effects that turn the templates into the mean images, and the error before and after."""
         free = torch.zeros(self.effects.shape, dtype=torch.float32, requires_grad=True)
         optimizer, share = torch.optim.Adam([free], betas=(0.8, 0.99)), cells.count / cells.count.sum()
         errors = []

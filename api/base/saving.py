@@ -75,7 +75,8 @@ class Saveable(BaseEstimator):
     def _family(cls) -> str:
         """The name that a model is saved under: "ROVAE", "DIVA", or that of a user's own estimator."""
         ours = [kind for kind in cls.__mro__ if issubclass(kind, Saveable)]
-        return [kind.__name__ for kind in ours if not kind.__module__.startswith("unbraid.base")][-1]
+        bases = ("unbraid.base", "unbraid.diva.fitted")
+        return [kind.__name__ for kind in ours if not kind.__module__.startswith(bases)][-1]
 
     def _plain_params(self) -> dict[str, Json]:
         """The arguments that are data and not code, as JSON."""

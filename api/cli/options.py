@@ -160,6 +160,7 @@ class RovaeOptions:
 
 @dataclass(frozen=True)
 class DivaOptions:
+    objective: Annotated[str | None, _option(_MODEL, "default, or paper for its equations alone.")] = None
     alpha_y: Annotated[float | None, _option(_MODEL, "Weight of the class classifier.")] = None
     gamma: Annotated[float | None, _option(_MODEL, "Or that weight per share of labelled rows.")] = None
     warmup_steps: Annotated[int | None, _option(_MODEL, "Steps until beta is reached.")] = None

@@ -1,61 +1,49 @@
 """The DIVA estimator."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import numpy as np
-import pandas as pd
-import torch
-from numpy.typing import ArrayLike
 from pyro.infer import ELBO
-from pyro.poutine.runtime import Message
-from sklearn.base import ClassifierMixin
-from torch import Tensor, nn
+from torch import nn
 
-from unbraid.base import arguments, storage
+from unbraid.base import arguments
 from unbraid.base.architectures import program
 from unbraid.base.arguments import by_id
-from unbraid.base.estimator import Estimator, warn_of_groups
-from unbraid.base.export import Collector, selection
+from unbraid.base.estimator import warn_of_groups
 from unbraid.base.types import (
     Augment,
     Columns,
     Device,
     Folder,
-    Generated,
     ItemsLike,
     LabelsLike,
     Parts,
     RandomState,
-    Selection,
 )
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import Shift, augmentations
-from unbraid.data.batches import RowBatches, Store, to_device
-from unbraid.data.errors import Argument, InputError, warn
+from unbraid.data.batches import RowBatches, Store
+from unbraid.data.errors import Argument, InputError
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import Words, encode_domains, encode_labels
-from unbraid.diva import export
-from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out, label_codes
+from unbraid.diva.fitted import FittedDIVA
+from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
-from unbraid.diva.views import Domains
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import Disturbance, DIVAGuide, SmoothedDIVAGuide
-from unbraid.inference import draws, warm_up
-from unbraid.inference.evidence import log_prior
+from unbraid.inference import warm_up
 from unbraid.models import DIVAModel, DomainPopulation
-from unbraid.networks.assembly import named_by
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
-Label = Hashable | LabelsLike | None  # one for all rows, or one for each
 _DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
 
 
-class DIVA(ClassifierMixin, Estimator):
+class DIVA(FittedDIVA):
     """A classifier for unseen domains that also learns from unlabelled rows (Ilse et al. 2019).
 
     Each row is made from three latents: `z_y` for its class, `z_d` for its domain and `z_x` for the rest.
@@ -64,12 +52,12 @@ class DIVA(ClassifierMixin, Estimator):
 
     Args:
         architecture: "compact", "paper-mnist" or "paper-malaria".
-        objective: "paper" is Eq. 1 to 5 alone. "default" adds the terms of `site_weights`. It is the
-            default, except for the paper's architectures and for a `model` or `guide` with its own `forward`.
-        site_weights: Changes to the default objective, where 0 switches a term off. "imagined_y" trains
-            the classifier in imagined domains, "consistent_y" on its own confident predictions for
-            unlabelled rows, and "weights_y" is a prior on its weights. "z_d", "z_x" and "z_y" multiply
-            `beta` for that latent.
+        objective: "paper" is Eq. 1 to 5 alone, and "default" adds the terms of `site_weights`. None means
+            "default", except for the paper's architectures and a `model` or `guide` with its own `forward`.
+        site_weights: Factors on the added terms, where 0 switches one off. "imagined_y" trains the
+            classifier in imagined domains, "consistent_y" trains it on its confident predictions for
+            unlabelled rows, "weights_y" is a prior on its weights, and "swapped_x" trains swaps of images.
+            "z_d", "z_x" and "z_y" multiply `beta` for that latent.
         alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
         gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
         beta: Weight of the KL terms (Eq. 1), reached after `warmup_steps`.
@@ -94,12 +82,7 @@ class DIVA(ClassifierMixin, Estimator):
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
 
-    _spec_type = DIVASpec
     _switched_off: tuple[str, ...] = ()
-    spec_: DIVASpec
-    classes_: np.ndarray
-    domains_: np.ndarray
-    held_out_: np.ndarray
 
     def __init__(
         self,
@@ -187,12 +170,9 @@ class DIVA(ClassifierMixin, Estimator):
                 self.held_out_ = hold_out(classes, d, held, self.seed_)
             training, validation = np.flatnonzero(~self.held_out_), np.flatnonzero(self.held_out_)
             self.weights_ = self._weights(spec, chosen, classes[training])
-            if (
-                self.batch_size is None
-                and spec.images
-                and self.weights_.keys() & {"imagined_y", "consistent_y"}
-            ):
-                size //= 2  # the class encoder reads each row twice
+            twice = spec.images and self.weights_.keys() & {"imagined_y", "consistent_y"}
+            if twice and self.batch_size is None:  # the class encoder reads each row twice
+                size //= 2
             spec = replace(
                 spec,
                 architecture=self.architecture,
@@ -213,23 +193,29 @@ class DIVA(ClassifierMixin, Estimator):
                 predicted = self._map(self._class_chances, rows, validation)["y"].argmax(1)
                 return float(np.mean(predicted == classes[validation]))
 
-            # Shifts would fill z_x with position, so only the rows in imagined domains get them, from `nudge`.
+            def training_log_likelihood() -> float:
+                labelled = np.flatnonzero(classes >= 0)
+                chances = self._map(self._class_chances, rows, labelled)["y"]
+                return float(np.log(chances[np.arange(len(labelled)), classes[labelled]].clip(1e-30)).mean())
+
+            validate = accuracy if len(validation) else None
+            if (
+                chosen.get("stall_epochs")
+                and self.max_steps is None
+                and self.patience is None
+                and not validate
+            ):
+                validate = training_log_likelihood  # the paper's rule for MNIST, which holds nothing out
+                chosen |= {"patience": chosen["stall_epochs"], "validate_every": chosen["warmup_stair"]}
+
+            # Shifts would fill z_x with position, so only rows in imagined domains get them, from `nudge`.
             nudged = self.augment is None and chosen["augment"] is True and "imagined_y" in self.weights_
             augment = augmentations(False if nudged else chosen["augment"])
-            store = Store(rows, self.device_, augment if len(rows.shape) == 4 else ())
+            store = Store(rows, self.device_, augment if spec.images else ())
             batches = RowBatches(store, classes, d, training, size, self.seed_, columns)
-            validate = accuracy if len(validation) else None
-            weights = partial(self._weights_at, chosen=chosen)
-            self._train(
-                chosen,
-                batches,
-                weights,
-                validate,
-                checkpoint,
-                checkpoint_every,
-                [rows, classes, d, *columns.values()],
-            )
-            self.validation_score_ = validate() if validate else None
+            weights, data = partial(self._weights_at, chosen=chosen), [rows, classes, d, *columns.values()]
+            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, data)
+            self.validation_score_ = accuracy() if len(validation) else None
             self._training = items, classes, d
         return self
 
@@ -244,9 +230,8 @@ class DIVA(ClassifierMixin, Estimator):
 
     def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
         weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
-        added = site_weights(spec, self.site_weights, weights["alpha_y"], self.beta is not None, classes)
-        off = set(self._switched_off) - set(self.site_weights or ())
-        return weights | {name: weight for name, weight in added.items() if name not in off}
+        own = self.site_weights, weights["alpha_y"], self.beta is not None
+        return weights | site_weights(spec, *own, classes, self._switched_off)
 
     def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
         warmup = arguments.whole(
@@ -293,189 +278,3 @@ class DIVA(ClassifierMixin, Estimator):
                     if getattr(owner, name, None) is None:  # a subclass's own stays
                         setattr(owner, name, parts[name])
         return model, guide
-
-    def _posteriors(self, x: Tensor) -> dict[str, Message]:
-        return draws.sites(self.guide_.latents, x)
-
-    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
-        """The classes are weighted by their prior, and the fitted domains equally."""
-        y = torch.arange(len(self.classes_), device=self.device_)[:, None, None]
-        latents, log_p_y = self.model_.latents, self.model_.prior_class().log_prob(y)
-        by_domain = [
-            (log_p_y + log_prior(latents, z, d=d, y=y, **named_by(latents, columns))).logsumexp(0)
-            for d in torch.arange(len(self.domains_), device=self.device_)[:, None].expand(
-                -1, z["z_y"].shape[1]
-            )
-        ]
-        return torch.stack(by_domain).logsumexp(0) - np.log(len(by_domain))
-
-    def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
-        if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
-            z_y = draws.mean(self.guide_.encoder_y(x))
-        else:
-            z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
-        return {"y": self.guide_.classifier_y(z_y).probs}
-
-    def predict_proba(self, X: ItemsLike) -> np.ndarray:
-        """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
-        self._check_fitted()
-        chances = self._map(self._class_chances, self._rows(X))["y"].astype(float)
-        return chances / chances.sum(1, keepdims=True)
-
-    def predict(self, X: ItemsLike) -> np.ndarray:
-        """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
-
-    def score(
-        self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> float:
-        """Accuracy on the rows of `X` that `y` labels."""
-        items = as_items(X)
-        predicted, y = self.predict_proba(items).argmax(1), items.labels if y is None else y
-        codes, names = label_codes(
-            by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist(), self.unlabelled
-        )
-        known = {name: position for position, name in enumerate(self.classes_.tolist())}
-        if not names:
-            raise InputError("y has no labelled row, so there is nothing to score.")
-        if unseen := [name for name in names if name not in known]:
-            warn(f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong.")
-        right = np.array([known.get(name, -1) for name in names])[codes] == predicted
-        weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
-        return float(np.average(right[codes >= 0], weights=weights))
-
-    def _indices(self, name: str, values: Label, vocabulary: np.ndarray, n: int) -> Tensor:
-        """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
-        several = isinstance(values, list | np.ndarray | pd.Series | Tensor | range)
-        values = (values.tolist() if hasattr(values, "tolist") else list(values)) if several else [values] * n
-        if len(values) != n:
-            raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
-        return to_device(arguments.positions_in(name, values, vocabulary.tolist()), self.device_)
-
-    def sample(
-        self,
-        n: int = 1,
-        *,
-        y: Label = None,
-        domain: Label = None,
-        extra: Columns | None = None,
-        noise: bool = False,
-        random_state: RandomState = None,
-    ) -> Generated:
-        """Generate `n` items from the priors, of the class and domain given or of random ones.
-
-        The result is the likelihood's mean, or with `noise` a draw from it. `extra` holds `n` entries of
-        the further columns that the model's priors read.
-        """
-        self._check_fitted()
-        n = arguments.whole("n", n)
-        columns = self._tensors(self._extras.arrays(extra, n, required=False), slice(None))
-
-        def prior() -> dict[str, Tensor]:
-            d = torch.randint(len(self.domains_), (n,), device=self.device_)
-            classes = self.model_.prior_class().sample((n,))
-            d = d if domain is None else self._indices("domain", domain, self.domains_, n)
-            classes = classes if y is None else self._indices("y", y, self.classes_, n)
-            return self.model_.latents(d, classes, **named_by(self.model_.latents, columns))
-
-        return self._sample(n, prior, noise, random_state)
-
-    def swap(self, X: ItemsLike, *, y: Label = None, domain: Label = None) -> Generated:
-        """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
-        latents: dict[str, np.ndarray | Tensor] = dict(self.encode(X))
-        n = len(latents["z_y"])
-        with self._reading():
-            if y is not None:
-                latents["z_y"] = draws.mean(self.model_.prior_y(self._indices("y", y, self.classes_, n)))
-            if domain is not None:
-                latents["z_d"] = draws.mean(
-                    self.model_.prior_d(self._indices("domain", domain, self.domains_, n))
-                )
-        return self.decode(latents)
-
-    @property
-    def population_(self) -> Domains:
-        """The learned population of domains, with `effects()` and `imagine(X, domains)` to look at it."""
-        self._check_fitted()
-        if not isinstance(population := getattr(self.guide_, "population", None), DomainPopulation):
-            raise AttributeError("Only objective='default' learns a population of domains.")
-        names = self.domains_.tolist(), self.classes_.tolist()
-        return Domains(population, self._known_inputs().preprocessor, *names)
-
-    def batch(
-        self,
-        X: ItemsLike,
-        y: LabelsLike | None = None,
-        domains: LabelsLike | None = None,
-        *,
-        extra: Columns | None = None,
-    ) -> dict[str, Tensor | float]:
-        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
-        self._check_fitted()
-        items = as_items(X)
-        rows = self._rows(items)
-        n = len(rows)
-        if domains is None and len(self.domains_) > 1:
-            raise InputError("The model needs each row's domain. Pass domains=.")
-        domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
-        batch = {
-            "x": to_device(rows[:], self.device_),
-            "d": self._indices("domains", domains, self.domains_, n),
-        }
-        if y is not None:
-            codes, names = label_codes(
-                by_id(y, X, items.ids, "y"), n, self.classes_.tolist(), self.unlabelled
-            )
-            classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
-            batch["y"] = to_device(classes, self.device_)
-            if (classes < 0).any():
-                batch["labelled"] = batch["y"] >= 0
-        return batch | self._tensors(self._extra(extra, X, items.ids), slice(None)) | self.weights_
-
-    def to_arviz(
-        self,
-        draws: int = 1000,
-        *,
-        X: ItemsLike | None = None,
-        var_names: Sequence[str] | None = None,
-        rows: Selection = None,
-        random_state: RandomState = 0,
-    ) -> object:
-        """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
-
-        They are for the training items or for `X`, which a loaded model needs. `var_names` and
-        `rows` (ids or positions) limit them.
-        """
-        self._check_fitted()
-        if X is None and not hasattr(self, "_training"):
-            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
-        items, y, d = self._training if X is None else (as_items(X), None, None)
-        shown = selection("rows", rows, items.ids, len(items))
-        x, out = self._rows(items), Collector(draws, var_names)
-        with self._reading(random_state):
-            chunks = np.array_split(shown, -(-len(shown) // 256))
-            sites = [self._posteriors(to_device(x[chunk], self.device_)) for chunk in chunks]
-            posteriors = [{name: site["fn"] for name, site in chunk.items()} for chunk in sites]
-            export.collect(out, posteriors, self.guide_.classifier_y, len(shown))
-        classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
-        if y is not None and d is not None:
-            out.groups["observed_data"] = {"label": np.append(classes, "")[y[shown]]}
-            out.groups["constant_data"] = {"domain": domains[d[shown]]}
-        return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")
-
-    def __getstate__(self) -> dict:
-        return {name: value for name, value in super().__getstate__().items() if name != "_training"}
-
-    def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
-        names = {
-            "classes": storage.labels_to_json(self.classes_),
-            "domains": storage.labels_to_json(self.domains_),
-        }
-        return names | {"validation_score": self.validation_score_}, {"held_out": self.held_out_}
-
-    def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
-        self.classes_, self.domains_ = (
-            as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
-        )
-        self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]

@@ -41,7 +41,12 @@ def _schedule(epoch: int) -> Defaults:
 
 def _mnist_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
     _require_shape("paper-mnist", spec, channels=1, side=28)
-    return _schedule(math.ceil(n_rows / batch_size)) | {"gamma": 3500.0, "alpha_d": 2000.0, "augment": False}
+    return _schedule(math.ceil(n_rows / batch_size)) | {
+        "gamma": 3500.0,
+        "alpha_d": 2000.0,
+        "augment": False,
+        "stall_epochs": 100,
+    }
 
 
 def _malaria_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:

@@ -35,21 +35,16 @@ class ClassifierModel(Assembly):
         alpha_y: float = 1.0,
         **weights: float,
     ) -> None:
+        q_y = self.classify(x)
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
             with poutine.scale(scale=alpha_y), poutine.mask(mask=True if labelled is None else labelled):
-                q_y = self.supervise(x, d, y.clamp(min=0), weights)
+                pyro.sample("y", q_y, obs=y.clamp(min=0))
             for name, loss in class_losses(self, x, d, y, labelled, q_y, weights).items():
                 pyro.factor(name, -weights[name] * loss)
             if self.smoothing:
                 pyro.factor("smooth_y", -self.gamma * roughness(self.classify, x, self.smoothing))
 
-    def supervise(self, x: Tensor, d: Tensor, y: Tensor, weights: dict[str, float]) -> TorchDistribution:
-        """Observe the labels, and return their distribution."""
-        q_y = self.classify(x)
-        pyro.sample("y", q_y, obs=y)
-        return q_y
-
-    def classify(self, x: Tensor) -> TorchDistribution:
+    def classify(self, x: Tensor, **columns: object) -> TorchDistribution:
         return self.classifier_y(draws.mean(self.encoder_y(x)))
 
 

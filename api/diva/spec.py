@@ -42,12 +42,13 @@ class Architecture:
 
 
 def _compact_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
+    small_table = spec.objective == "default" and not spec.images and n_rows <= 2000
     return {
         "gamma": 1.6 * spec.size,
         "alpha_d": 0.25 * spec.size,
         "latent_dim": 32,
         "augment": True,
-        "max_steps": 1000,
+        "max_steps": 500 if small_table else 1000,
         "learning_rate": 1e-2,
         "weight_decay": 0.2,
     }

@@ -12,7 +12,7 @@ from unbraid.base import arguments
 from unbraid.base.types import ItemsLike, LabelsLike
 from unbraid.data.errors import InputError
 from unbraid.data.items import as_items
-from unbraid.data.labels.reader import encode_domains, encode_labels
+from unbraid.data.labels.codes import encode_domains, encode_labels
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.labels import class_probs
 from unbraid.diva.plain import PlainClassifier
@@ -38,7 +38,10 @@ def leave_domains_out(
     y, domains = arguments.by_id(y, X, items.ids, "y"), arguments.by_id(domains, X, items.ids, "domains")
     for name, values in (("y", y), ("domains", domains)):
         arguments.not_a_feature(values, X, list(map(str, getattr(X, "columns", ()))), name)
-    (classes, names), (d, places) = encode_labels(y, len(items)), encode_domains(domains, len(items))
+    (classes, names), (d, places) = (
+        encode_labels(y, len(items), unlabelled=diva.unlabelled),
+        encode_domains(domains, len(items)),
+    )
     tested = np.unique(d[classes >= 0])
     if len(tested) < 2:
         raise InputError("Leaving a domain out needs labelled rows in at least two domains.")
@@ -52,7 +55,7 @@ def leave_domains_out(
     codes = np.where(classes >= 0, classes, np.nan)  # -1 beside a lone 1 would be read as a class
     for out in tqdm(folds, "domains left out", disable=not diva.progress, unit="fold"):
         for method, make in _METHODS.items():
-            fitted = make(clone(diva).set_params(progress=False, warm_start=False))
+            fitted = make(clone(diva).set_params(progress=False, warm_start=False, unlabelled=None))
             fitted.set_params(class_prior=_prior(diva, names, classes[~out]))
             kept = ~out if method == "DIVA" or diva.smoothing else ~out & (classes >= 0)
             fitted.fit(items.take(kept), codes[kept], d[kept])

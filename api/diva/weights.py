@@ -1,6 +1,7 @@
 """The weights of DIVA's loss terms, from the arguments and the data."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -25,11 +26,17 @@ def paper_weights(
 
 
 def site_weights(
-    spec: DIVASpec, given: Mapping[str, float] | None, alpha_y: float, own_beta: bool, classes: np.ndarray
+    spec: DIVASpec,
+    given: Mapping[str, float] | None,
+    alpha_y: float,
+    own_beta: bool,
+    classes: np.ndarray,
+    off: Collection[str] = (),
 ) -> dict[str, float]:
     """The keywords that add the default objective's terms. One that is off or idle is left out.
 
-    A `beta` of the user's own is the weight of every KL term that `given` does not name.
+    A `beta` of the user's own is the weight of every KL term that `given` does not name. The terms in
+    `off` are off unless `given` names them.
     """
     if spec.objective == "paper":
         if given:
@@ -37,18 +44,23 @@ def site_weights(
         return {}
     if not isinstance(given, Mapping | None):
         raise InputError(Argument("site_weights", given), "cannot be used. Give a dict, such as {'z_x': 2}.")
-    chosen = {"imagined_y": 1.0, "consistent_y": 1.0, "weights_y": 0.0 if spec.images else 3.0}
-    chosen["swapped_x"] = float(spec.images)
+    chosen = {"imagined_y": 1.0, "consistent_y": 1.0}
+    chosen |= {"swapped_x": 1.0} if spec.images else {"weights_y": 1.0}
     if spec.images and not own_beta:
-        chosen |= {"z_d": 4.0, "z_x": 4.0, "z_y": 4.0}
+        chosen |= dict.fromkeys(LATENTS, 4.0)
+    chosen |= dict.fromkeys(off, 0.0)
     for name, weight in (given or {}).items():
         arguments.one_of("site_weights", name, (*TERMS, *LATENTS))
         chosen[name] = arguments.positive(f"site_weights[{name!r}]", weight, or_zero=name in TERMS)
     labelled, unlabelled = int((classes >= 0).sum()), int((classes < 0).sum())
+    imagined = alpha_y * (spec.n_domains > 1)
+    # The prior counts once, however many rows there are. It is eased for very few rows and for many classes,
+    # where it would otherwise pull every weight to zero.
+    precision = 6 * math.sqrt(2 / (classes.max() + 1)) * labelled / (labelled + 100)
     units = {
-        "imagined_y": alpha_y * (spec.n_domains > 1),
+        "imagined_y": imagined,
         # Together, the unlabelled rows count for no more than the labelled ones.
         "consistent_y": alpha_y * min(labelled / unlabelled, 1) if unlabelled else 0.0,
-        "weights_y": alpha_y / len(classes),  # a prior counts once, whatever the number of rows
+        "weights_y": precision * (alpha_y + chosen["imagined_y"] * imagined) / len(classes),
     }
     return {name: total for name, weight in chosen.items() if (total := weight * units.get(name, 1.0))}

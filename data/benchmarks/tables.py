@@ -20,7 +20,19 @@ GAS = Source(
     ("gas_drift", "gas+sensor+array+drift+dataset.zip"),
     origin='the UCI Machine Learning Repository, as "Gas Sensor Array Drift Dataset",',
 )
-HEART_COLUMNS = tuple("age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal".split())
+HEART_COLUMNS: tuple[str, ...] = (
+    "age",
+    "sex",
+    "cp",
+    "trestbps",
+    "chol",
+    "fbs",
+    "restecg",
+    "thalach",
+    "exang",
+    "oldpeak",
+)
+HEART_COLUMNS += ("slope", "ca", "thal")
 _GAS_FEATURES = 128
 
 

@@ -2,11 +2,6 @@
 
 from unbraid.experiments.diva import defaults, latents, malaria, rotated_mnist, tuning, unlabelled
 
-EXPERIMENTS = (
-    rotated_mnist.EXPERIMENT,
-    unlabelled.EXPERIMENT,
-    malaria.EXPERIMENT,
-    latents.EXPERIMENT,
-    defaults.EXPERIMENT,
-    tuning.EXPERIMENT,
+EXPERIMENTS = tuple(
+    part.EXPERIMENT for part in (defaults, rotated_mnist, unlabelled, malaria, latents, tuning)
 )

@@ -1,9 +1,9 @@
 """Pictures of a fitted DIVA, after the paper's Figures 2 to 7. Each is saved as `{stem}-{name}.png`."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from unbraid import analysis
 from unbraid.data.benchmarks import DomainSet
@@ -57,11 +57,11 @@ def _examples(rows: DomainSet) -> np.ndarray:
     return rows.x[[random.choice(pool) for pool in pools]]
 
 
-def _save_grid(rows: dict[str, Any], stem: Path, name: str, title: str, columns: list | None = None) -> None:
+def _save_grid(rows: dict, stem: Path, name: str, title: str, columns: list | None = None) -> None:
     save(analysis.plot_image_grid(np.stack(list(rows.values())), list(rows), columns), stem, name, title)
 
 
-def save(axes: Any, stem: Path, name: str, title: str) -> None:
+def save(axes: Axes | np.ndarray, stem: Path, name: str, title: str) -> None:
     from matplotlib import pyplot
 
     figure = np.ravel(axes)[0].figure

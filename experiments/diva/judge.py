@@ -10,6 +10,8 @@ from unbraid.data.benchmarks import DomainSet
 from unbraid.diva.estimator import DIVA
 from unbraid.inference import seeded
 
+STEPS = 2000
+
 
 def _blur(x: Tensor) -> Tensor:
     return F.avg_pool2d(x, 3, 1, 1)
@@ -21,7 +23,7 @@ class Judge(nn.Module):
     The blur hides the jagged edges of a rotation, which give a real digit's angle away and no drawing has.
     """
 
-    def __init__(self, real: DomainSet, steps: int = 2000) -> None:
+    def __init__(self, real: DomainSet, steps: int = STEPS) -> None:
         super().__init__()
         (self.classes, y), (self.domains, d) = (np.unique(v, return_inverse=True) for v in (real.y, real.d))
         with seeded(torch.device("cpu"), 0):

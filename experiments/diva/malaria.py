@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from unbraid.data.benchmarks import MALARIA_PATIENTS
-from unbraid.experiments import tables
-from unbraid.experiments.diva import quoted, reporting, runs
+from unbraid.experiments.diva import reporting, runs
 from unbraid.experiments.diva.splits import NEIGHBOUR
 from unbraid.experiments.protocol import Experiment, Run
 
 METHODS = ("DIVA", "plain", "DA")
-TARGET = 98.0
+QUOTED = {"DIVA": "95.8, 79.4, 71.9", "plain": "95.2, none, 70.0", "DA": "95.4, 72.1, 69.2"}
 _TESTED, _UNLABELLED, _ABSENT = "C116P77", f"unlabelled-{NEIGHBOUR}", f"without-{NEIGHBOUR}"
 
 
@@ -22,45 +21,28 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [runs.malaria(method, held, budget, seed, case) for seed in seeds for method, case, held in fits]
 
 
-def _table_5(results: pd.DataFrame) -> str:
-    def found(method: str, case: str) -> pd.Series:
-        return reporting.scores(results, "auc", method=method, case=case, held_out=_TESTED)
-
-    columns = {"labelled": "Labelled", _UNLABELLED: "Unlabelled", _ABSENT: "Absent"}
-    rows = {name: [tables.mean_and_error(found(name, case), 1) for case in columns] for name in METHODS}
-    rivals = {
-        "DIVA without them": found("DIVA", _ABSENT),
-        "plain without them": found("plain", _ABSENT),
-        "DA with them": found("DA", _UNLABELLED),
-    }
-    ours = "DIVA with the unlabelled cells", found("DIVA", _UNLABELLED)
-    caption = f"ROC AUC on {_TESTED}, by what training has of {NEIGHBOUR}"
-    return reporting.paragraphs(
-        reporting.table(caption, rows, list(columns.values()), quoted.TABLE_5),
-        reporting.items(*(reporting.comparison(*ours, *rival) for rival in rivals.items())),
-    )
-
-
 def _report(results: pd.DataFrame) -> str:
-    rows = {name: reporting.scores(results, "auc", method=name, case="labelled") for name in METHODS}
-    caption = "ROC AUC on the held-out patient"
-    return reporting.paragraphs(
-        reporting.aim("DIVA's mean ROC AUC", rows["DIVA"], TARGET, len(MALARIA_PATIENTS)),
-        reporting.domain_table(caption, rows, reporting.PATIENT_COLUMNS, quoted.TABLES_3_AND_4),
-        reporting.against_baselines(rows),
-        _table_5(results),
-    )
+    def found(method: str, case: str) -> pd.Series:
+        return reporting.scores(results, "auc", method=method, case=case)
+
+    rows = {
+        name: [
+            reporting.mean(found(name, "labelled"), len(MALARIA_PATIENTS)),
+            *(reporting.at(found(name, case), _TESTED) for case in (_UNLABELLED, _ABSENT)),
+            QUOTED[name],
+        ]
+        for name in METHODS
+    }
+    columns = ["Ten patients", f"{NEIGHBOUR} unlabelled", f"{NEIGHBOUR} absent", "The paper's three"]
+    leads = (reporting.lead("DIVA", found("DIVA", "labelled"), m, found(m, "labelled")) for m in METHODS[1:])
+    return reporting.paragraphs(reporting.table("ROC AUC", rows, columns), reporting.sentences(*leads))
 
 
 EXPERIMENT = Experiment(
     "malaria",
-    "DIVA's Tables 3 to 5: malaria cells of a held-out patient",
-    "Each fit trains on the cells of nine patients and is tested on the tenth. Every method has DIVA's class "
-    "encoder and head, its batches and steps, and flips and quarter turns; the paper's own baselines have a "
-    f"wider head. Table 5 tests on {_TESTED}, with {NEIGHBOUR} labelled, unlabelled or absent. The quick "
-    "budget takes its weights from `diva-tuning`, which sees no cell. The paper's budget has the paper's "
-    f"weights, and stops early on a fifth of the training patients' cells. With an unlabelled patient only "
-    f"`alpha_y` is scaled by Eq. 5, where the paper scales `alpha_d` too. {reporting.READING}",
+    "DIVA's Tables 3 to 5: malaria cells with the paper's loss",
+    f"Each of ten patients is held out in turn. Two more fits test on {_TESTED}, with the similar patient "
+    f"{NEIGHBOUR} unlabelled or absent.",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 5},

@@ -1,12 +1,12 @@
 """Fitting any of the compared methods under the same conditions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from unbraid.data.benchmarks import DomainSet
 from unbraid.diva.estimator import ARCHITECTURES, BATCH_SIZE, DIVA
 from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.diva import baselines
+from unbraid.experiments.diva.rivals import RIVALS
 from unbraid.experiments.protocol import Bench, Measures
 
 PAPER_EPSILON = 0.001  # DA's weight in the paper's Section 5.2.3; it is 0.01 with an unlabelled domain
@@ -17,17 +17,24 @@ def architecture_for(data: str, budget: str) -> str:
     return f"paper-{data}" if budget == "paper" else "compact"
 
 
-def library_defaults(architecture: str, shape: Sequence[int], rows: int) -> dict[str, Any]:
+def library_defaults(architecture: str, shape: Sequence[int], rows: int) -> dict:
     """The settings that DIVA would choose for `rows` images of this shape."""
     return ARCHITECTURES[architecture].defaults(DIVASpec(shape=tuple(shape)), rows, BATCH_SIZE)
 
 
 def fit(
-    bench: Bench, method: str, architecture: str, training: DomainSet, seed: int, *,
-    gamma_factor: float = 1.0, rate_factor: float = 1.0,
-    epsilon: float = PAPER_EPSILON, **arguments: Any,
-) -> DIVA:  # fmt: skip
-    """Fit "DIVA", "plain", "DA" or "single-latent" on `training`, whose unlabelled rows have `y` = -1.
+    bench: Bench,
+    method: str,
+    architecture: str,
+    training: DomainSet,
+    seed: int,
+    *,
+    gamma_factor: float = 1.0,
+    rate_factor: float = 1.0,
+    epsilon: float = PAPER_EPSILON,
+    **arguments: object,
+) -> DIVA:
+    """Fit "DIVA", "plain", "DA", "single-latent" or a rival, with the paper's objective.
 
     The factors multiply the library's defaults, so one choice serves images of any size. `arguments`
     go to the estimator. Fits of the paper's networks resume from the bench's checkpoint.
@@ -41,10 +48,13 @@ def fit(
         "single-latent": (DIVA, weights | single | {"latent_dim": 3 * defaults["latent_dim"]}),
         "plain": (baselines.PlainClassifier, {"gamma": 1.0, "alpha_d": 0.0}),
         "DA": (baselines.AdversarialClassifier, {"gamma": 1.0, "alpha_d": epsilon}),
+        **{name: (kind, {}) for name, kind in RIVALS.items()},
     }[method]
     shared = {
         "architecture": architecture,
-        "max_steps": defaults["max_steps"],
+        "objective": "paper",
+        # None leaves the paper's networks their rule for stopping early.
+        "max_steps": None if method == "DIVA" else defaults["max_steps"],
         "learning_rate": rate_factor * defaults["learning_rate"],
     }
     if method == "plain" and "smoothing" not in arguments:

@@ -1,7 +1,6 @@
 """One way to write down each fit, so that experiments which need the same fit share it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from unbraid.experiments.diva import fits, tuning
 from unbraid.experiments.diva.methods import SMOOTHED, architecture_for, library_defaults
@@ -37,7 +36,7 @@ def mnist_picture(picture: str, budget: str, seed: int) -> Run:
 
 
 def _run(
-    function: Callable[..., Measures], data: str, method: str, case: str, budget: str, **rest: Any
+    function: Callable[..., Measures], data: str, method: str, case: str, budget: str, **rest: object
 ) -> Run:
     settings = {"method": method, "case": case, "budget": budget} | rest | tuning.chosen(method, case, budget)
     return Run(function, settings, *_cost(data, method, case, budget))
@@ -48,6 +47,6 @@ def _cost(data: str, method: str, case: str, budget: str) -> tuple[int, float]:
     defaults = library_defaults(
         architecture_for(data, budget), shape, rows * (1 + CASES[case].unlabelled_parts)
     )
-    seconds = _STEP_SECONDS[data, budget][method.removeprefix(SMOOTHED) in ("plain", "DA")]
+    seconds = _STEP_SECONDS[data, budget][method.removeprefix(SMOOTHED) not in ("DIVA", "single-latent")]
     penalty = 2 * _STEP_SECONDS[data, budget][1] * method.startswith(SMOOTHED)
     return defaults["max_steps"], seconds + penalty

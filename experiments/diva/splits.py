@@ -55,6 +55,21 @@ def digits(case: str, held_out: int, seed: int) -> DigitSplit:
     return _digits(CASES[case], ANGLES, held_out, seed % _DRAWS, _DRAWS + seed % _DRAWS)
 
 
+def unseen_digits(held_out: int, seed: int) -> DomainSet:
+    """The unseen digits of `digits`, at the five training angles."""
+    return benchmarks.rotated_mnist([a for a in ANGLES if a != held_out], part=_DRAWS + seed % _DRAWS)
+
+
+def judge_digits(held_out: int) -> DomainSet:
+    """Digits at the five training angles that no labelled fit trains on or is tested on."""
+    seen = [angle for angle in ANGLES if angle != held_out]
+    return _joined([benchmarks.rotated_mnist(seen, part=_FIRST_UNLABELLED_PART + i) for i in range(9)])
+
+
+def _joined(sets: Sequence[DomainSet]) -> DomainSet:
+    return DomainSet(*(np.concatenate([getattr(rows, name) for rows in sets]) for name in "xyd"))
+
+
 def tuning_digits(case: str) -> DigitSplit:
     """Like `digits`, but from digits and angles that no other split has."""
     return _digits(CASES[case], TUNING_ANGLES, TUNING_ANGLES[-1], *_TUNING_PARTS)
@@ -66,7 +81,7 @@ def _digits(case: Case, angles: Sequence[int], held_out: int, part: int, unseen_
     for index in range(case.unlabelled_parts):
         more = benchmarks.rotated_mnist(seen, part=_FIRST_UNLABELLED_PART + index)
         sets.append(replace(more, y=np.full(len(more), -1)))
-    training = DomainSet(*(np.concatenate([getattr(rows, name) for rows in sets]) for name in "xyd"))
+    training = _joined(sets)
     parts = {"same": part, "unseen": unseen_part}
     return training, {name: benchmarks.rotated_mnist([held_out], part=which) for name, which in parts.items()}
 

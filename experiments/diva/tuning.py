@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 
-from unbraid.experiments import protocol, tables
+from unbraid.experiments import protocol
 from unbraid.experiments.diva import fits
-from unbraid.experiments.diva.methods import PAPER_EPSILON, SMOOTHED, library_defaults
+from unbraid.experiments.diva.methods import SMOOTHED, library_defaults
+from unbraid.experiments.diva.rivals import RIVALS
 
 NAME = "diva-tuning"
 SMOOTHING = 0.05  # checked on the tuning split, and tuned for no method
@@ -40,6 +40,8 @@ def chosen(method: str, case: str, budget: str) -> dict[str, float]:
     if method.startswith(SMOOTHED):  # an unlabelled angle and its absence get the same weights
         own = chosen(method.removeprefix(SMOOTHED), case if case == "few-labels" else "labelled", budget)
         return own | {"smoothing": SMOOTHING}
+    if method in RIVALS:
+        return {}
     method = "DIVA" if method == "single-latent" else method
     case = "unlabelled-65" if case.startswith(("unlabelled", "plus")) else case
     return _best(
@@ -47,7 +49,7 @@ def chosen(method: str, case: str, budget: str) -> dict[str, float]:
     )
 
 
-def _scores(rows: list[Any], case: str, method: str, candidate: dict[str, float]) -> list[float]:
+def _scores(rows: list[dict], case: str, method: str, candidate: dict[str, float]) -> list[float]:
     """A candidate's validation accuracy for each seed. In `rows`, a weight left at its default is missing."""
     return [
         row["validation"]
@@ -57,7 +59,7 @@ def _scores(rows: list[Any], case: str, method: str, candidate: dict[str, float]
     ]
 
 
-def _best(rows: list[Any], case: str, method: str) -> dict[str, float]:
+def _best(rows: list[dict], case: str, method: str) -> dict[str, float]:
     return max(GRID[case, method], key=lambda candidate: fmean(_scores(rows, case, method, candidate) or [0]))
 
 
@@ -73,31 +75,18 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[protocol.Run]:
 
 def _report(results: pd.DataFrame) -> str:
     found = results.to_dict("records")
-    rows = [
-        {
-            "case": case,
-            "method": method,
-            "Weights": ", ".join(WEIGHTS[name].format(value) for name, value in candidate.items())
-            or "defaults",
-            "Validation accuracy": tables.mean_and_error(pd.Series(scores)),
-            "Chosen": "yes" if candidate == _best(found, case, method) else "",
-        }
-        for (case, method), candidates in GRID.items()
-        for candidate in candidates
-        if (scores := _scores(found, case, method, candidate))
+    choices = [
+        f"{WEIGHTS[name].format(value)} for {method} ({case})"
+        for case, method in GRID
+        for name, value in _best(found, case, method).items()
     ]
-    return tables.markdown(pd.DataFrame(rows).set_index(["case", "method"])) if rows else ""
+    return f"Chosen: {'; '.join(choices) or 'the defaults'}."
 
 
 EXPERIMENT = protocol.Experiment(
     NAME,
-    "The weights of DIVA and its baselines, chosen on validation data",
-    "Each candidate trains on MNIST digits at 5°, 20°, 35°, 50° and 65°, and is scored at 80° on the same "
-    "digits and on as many unseen ones. No other experiment uses these digits or these angles. Factors are "
-    f"multiples of the library's defaults; DA's epsilon is {PAPER_EPSILON} by default, as in the paper. The "
-    "quick budget of the other experiments, malaria included, takes the best candidates of the project's "
-    "recorded run. Few labels have a choice of their own, and so have all other fits with "
-    "unlabelled rows, chosen with 65° unlabelled.",
+    "The weights for DIVA's paper loss and its baselines",
+    "Candidates train on other digits at 5° to 65°, and are scored at 80°.",
     _runs,
     _report,
     seeds={"quick": 1},

@@ -1,0 +1,238 @@
+"""What a DIVA can do once it is fitted: classify, draw, export and save."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from pyro.poutine.runtime import Message
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+
+from unbraid.base import arguments, storage
+from unbraid.base.arguments import by_id
+from unbraid.base.estimator import Estimator
+from unbraid.base.export import Collector, selection
+from unbraid.base.types import (
+    Columns,
+    Generated,
+    ItemsLike,
+    LabelsLike,
+    RandomState,
+    Selection,
+)
+from unbraid.data.batches import to_device
+from unbraid.data.errors import InputError, warn
+from unbraid.data.items import Items, as_items
+from unbraid.data.labels.codes import Words
+from unbraid.diva import export
+from unbraid.diva.labels import as_vector, label_codes
+from unbraid.diva.spec import DIVASpec
+from unbraid.diva.views import Domains
+from unbraid.guides import DIVAGuide
+from unbraid.inference import draws
+from unbraid.inference.evidence import log_prior
+from unbraid.models import DomainPopulation
+from unbraid.networks.assembly import named_by
+
+Label = Hashable | LabelsLike | None  # one for all rows, or one for each
+
+
+class FittedDIVA(ClassifierMixin, Estimator):
+    """The methods of `DIVA` that read a fit and do not change it."""
+
+    _spec_type = DIVASpec
+    _training: tuple[Items, np.ndarray, np.ndarray]
+    spec_: DIVASpec
+    classes_: np.ndarray
+    domains_: np.ndarray
+    held_out_: np.ndarray
+    unlabelled: Words
+    validation_score_: float | None
+
+    def _posteriors(self, x: Tensor) -> dict[str, Message]:
+        return draws.sites(self.guide_.latents, x)
+
+    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
+        """The classes are weighted by their prior, and the fitted domains equally."""
+        y = torch.arange(len(self.classes_), device=self.device_)[:, None, None]
+        latents, log_p_y = self.model_.latents, self.model_.prior_class().log_prob(y)
+        by_domain = [
+            (log_p_y + log_prior(latents, z, d=d, y=y, **named_by(latents, columns))).logsumexp(0)
+            for d in torch.arange(len(self.domains_), device=self.device_)[:, None].expand(
+                -1, z["z_y"].shape[1]
+            )
+        ]
+        return torch.stack(by_domain).logsumexp(0) - np.log(len(by_domain))
+
+    def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
+        if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
+            z_y = draws.mean(self.guide_.encoder_y(x))
+        else:
+            z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
+        return {"y": self.guide_.classifier_y(z_y).probs}
+
+    def predict_proba(self, X: ItemsLike) -> np.ndarray:
+        """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
+        self._check_fitted()
+        chances = self._map(self._class_chances, self._rows(X))["y"].astype(float)
+        return chances / chances.sum(1, keepdims=True)
+
+    def predict(self, X: ItemsLike) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def score(
+        self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Accuracy on the rows of `X` that `y` labels."""
+        items = as_items(X)
+        predicted, y = self.predict_proba(items).argmax(1), items.labels if y is None else y
+        codes, names = label_codes(
+            by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist(), self.unlabelled
+        )
+        known = {name: position for position, name in enumerate(self.classes_.tolist())}
+        if not names:
+            raise InputError("y has no labelled row, so there is nothing to score.")
+        if unseen := [name for name in names if name not in known]:
+            warn(f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong.")
+        right = np.array([known.get(name, -1) for name in names])[codes] == predicted
+        weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
+        return float(np.average(right[codes >= 0], weights=weights))
+
+    def _indices(self, name: str, values: Label, vocabulary: np.ndarray, n: int) -> Tensor:
+        """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
+        several = isinstance(values, list | np.ndarray | pd.Series | Tensor | range)
+        values = (values.tolist() if hasattr(values, "tolist") else list(values)) if several else [values] * n
+        if len(values) != n:
+            raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
+        return to_device(arguments.positions_in(name, values, vocabulary.tolist()), self.device_)
+
+    def sample(
+        self,
+        n: int = 1,
+        *,
+        y: Label = None,
+        domain: Label = None,
+        extra: Columns | None = None,
+        noise: bool = False,
+        random_state: RandomState = None,
+    ) -> Generated:
+        """Generate `n` items from the priors, of the class and domain given or of random ones.
+
+        The result is the likelihood's mean, or with `noise` a draw from it. `extra` holds `n` entries of
+        the further columns that the model's priors read.
+        """
+        self._check_fitted()
+        n = arguments.whole("n", n)
+        columns = self._tensors(self._extras.arrays(extra, n, required=False), slice(None))
+
+        def prior() -> dict[str, Tensor]:
+            d = torch.randint(len(self.domains_), (n,), device=self.device_)
+            classes = self.model_.prior_class().sample((n,))
+            d = d if domain is None else self._indices("domain", domain, self.domains_, n)
+            classes = classes if y is None else self._indices("y", y, self.classes_, n)
+            return self.model_.latents(d, classes, **named_by(self.model_.latents, columns))
+
+        return self._sample(n, prior, noise, random_state)
+
+    def swap(self, X: ItemsLike, *, y: Label = None, domain: Label = None) -> Generated:
+        """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
+        latents: dict[str, np.ndarray | Tensor] = dict(self.encode(X))
+        n = len(latents["z_y"])
+        with self._reading():
+            if y is not None:
+                latents["z_y"] = draws.mean(self.model_.prior_y(self._indices("y", y, self.classes_, n)))
+            if domain is not None:
+                latents["z_d"] = draws.mean(
+                    self.model_.prior_d(self._indices("domain", domain, self.domains_, n))
+                )
+        return self.decode(latents)
+
+    @property
+    def population_(self) -> Domains:
+        """The learned population of domains, with `effects()` and `imagine(X, domains)` to look at it."""
+        self._check_fitted()
+        if not isinstance(population := getattr(self.guide_, "population", None), DomainPopulation):
+            raise AttributeError("Only objective='default' learns a population of domains.")
+        names = self.domains_.tolist(), self.classes_.tolist()
+        return Domains(population, self._known_inputs().preprocessor, *names)
+
+    def batch(
+        self,
+        X: ItemsLike,
+        y: LabelsLike | None = None,
+        domains: LabelsLike | None = None,
+        *,
+        extra: Columns | None = None,
+    ) -> dict[str, Tensor | float]:
+        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
+        self._check_fitted()
+        items = as_items(X)
+        rows = self._rows(items)
+        n = len(rows)
+        if domains is None and len(self.domains_) > 1:
+            raise InputError("The model needs each row's domain. Pass domains=.")
+        domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
+        batch = {
+            "x": to_device(rows[:], self.device_),
+            "d": self._indices("domains", domains, self.domains_, n),
+        }
+        if y is not None:
+            codes, names = label_codes(
+                by_id(y, X, items.ids, "y"), n, self.classes_.tolist(), self.unlabelled
+            )
+            classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
+            batch["y"] = to_device(classes, self.device_)
+            if (classes < 0).any():
+                batch["labelled"] = batch["y"] >= 0
+        return batch | self._tensors(self._extra(extra, X, items.ids), slice(None)) | self.weights_
+
+    def to_arviz(
+        self,
+        draws: int = 1000,
+        *,
+        X: ItemsLike | None = None,
+        var_names: Sequence[str] | None = None,
+        rows: Selection = None,
+        random_state: RandomState = 0,
+    ) -> object:
+        """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
+
+        They are for the training items or for `X`, which a loaded model needs. `var_names` and
+        `rows` (ids or positions) limit them.
+        """
+        self._check_fitted()
+        if X is None and not hasattr(self, "_training"):
+            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
+        items, y, d = self._training if X is None else (as_items(X), None, None)
+        shown = selection("rows", rows, items.ids, len(items))
+        x, out = self._rows(items), Collector(draws, var_names)
+        with self._reading(random_state):
+            chunks = np.array_split(shown, -(-len(shown) // 256))
+            sites = [self._posteriors(to_device(x[chunk], self.device_)) for chunk in chunks]
+            posteriors = [{name: site["fn"] for name, site in chunk.items()} for chunk in sites]
+            export.collect(out, posteriors, self.guide_.classifier_y, len(shown))
+        classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
+        if y is not None and d is not None:
+            out.groups["observed_data"] = {"label": np.append(classes, "")[y[shown]]}
+            out.groups["constant_data"] = {"domain": domains[d[shown]]}
+        return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")
+
+    def __getstate__(self) -> dict:
+        return {name: value for name, value in super().__getstate__().items() if name != "_training"}
+
+    def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
+        names = {
+            "classes": storage.labels_to_json(self.classes_),
+            "domains": storage.labels_to_json(self.domains_),
+        }
+        return names | {"validation_score": self.validation_score_}, {"held_out": self.held_out_}
+
+    def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
+        self.classes_, self.domains_ = (
+            as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
+        )
+        self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
