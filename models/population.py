@@ -36,6 +36,8 @@ class DomainPopulation(nn.Module):
     The effects are a buffer, so a population that is a part of a model or guide is saved with it.
     """
 
+    reach = 1.0
+    """A further factor on the spread of imagined domains."""
     effects: Tensor
     explained: Tensor
     """The share of the differences between the domains' mean rows that the effects account for."""
@@ -85,7 +87,7 @@ class DomainPopulation(nn.Module):
         """`n` new domains, each as weights on the K fitted effects, which are centred on zero."""
         k = len(self.effects)
         noise = torch.randn(n, k, dtype=self.effects.dtype, device=self.effects.device)
-        return noise * math.sqrt((1 + 1 / k) / max(k - 1, 1))
+        return self.reach * noise * math.sqrt((1 + 1 / k) / max(k - 1, 1))
 
     def move(self, x: Tensor, d: Tensor, groups: Tensor | None, target: Tensor) -> Tensor:
         """Take rows out of their domains `d` and into `target`: from `imagine`, or one-hot for a seen one."""
@@ -194,6 +196,8 @@ class ImagePopulation(DomainPopulation):
     `effects[d]` holds the six numbers of an affine map's logarithm, then the log gains, then the offsets.
     Warps are left at zero unless they explain a good part of how the domains' mean images differ.
     """
+
+    reach = 1.3  # a few domains understate the tails, and an image keeps its class when it is moved too far
 
     def __init__(self, shape: Sequence[int], n_domains: int) -> None:
         super().__init__(n_domains, 6 + 2 * shape[0])

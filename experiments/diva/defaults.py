@@ -160,11 +160,11 @@ def _latents(results: pd.DataFrame) -> str:
     if found is None or pd.isna(found["class_swap"]):
         return ""
     return (
-        "With 75° held out, a separate network reads {class_swap:.0f}% of class swaps as the asked class and "
-        "{domain_swap:.0f}% of domain swaps as the asked angle. It finds the class kept in {class_kept:.1f}%, and "
-        "reads {judge_class:.1f}% of real digits rightly. A probe finds the class in {draws_z_d:.0f}% of draws of "
-        "`z_d` and {draws_z_x:.0f}% of `z_x`, where chance is 10%. From their means it finds {probe_z_d:.0f}% "
-        "and {probe_z_x:.0f}%."
+        "With 75° held out, a separate network reads {class_swap:.0f}% of class swaps as the asked class "
+        "and {domain_swap:.0f}% of domain swaps as the asked angle. It finds the class kept in "
+        "{class_kept:.1f}%, and reads {judge_class:.1f}% of real digits rightly. A probe finds the class "
+        "in {draws_z_d:.0f}% of draws of `z_d` and {draws_z_x:.0f}% of `z_x`, where chance is 10%. From "
+        "their means it finds {probe_z_d:.0f}% and {probe_z_x:.0f}%."
     ).format(**found)
 
 
@@ -196,10 +196,10 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "diva-defaults",
     "DIVA with default settings, in domains that it never saw",
-    'Each domain is left out in turn. MNIST trains on 1,000 digits at five angles; its "same digits" are those '
-    "turned to the sixth. The plain classifier has DIVA's encoder. One variant adds rotations of ±30°, and one "
-    "the imagined domains and the use of unlabelled rows. Cells get flips and quarter turns. A figure without ± "
-    "has one seed.",
+    'Each domain is left out in turn. MNIST trains on 1,000 digits at five angles; its "same digits" are '
+    "those turned to the sixth. The plain classifier has DIVA's encoder. One variant adds rotations of "
+    "±30°, and one the imagined domains and the use of unlabelled rows. Cells get flips and quarter turns. "
+    "A figure without ± has one seed.",
     _runs,
     _report,
 )

@@ -45,8 +45,9 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "diva-latents",
     "DIVA's Tables 10 and 15 and Figures 2 to 7: the latents under the paper's loss",
-    "A two-layer probe learns the class from one latent's means and is tested in the held-out domain. Only that "
-    "on `z_y` should beat the majority class. On MNIST, the paper's DIVA leads a single latent by 3.3 points.",
+    "A two-layer probe learns the class from one latent's means and is tested in the held-out domain. Only "
+    "that on `z_y` should beat the majority class. On MNIST, the paper's DIVA leads a single latent by 3.3 "
+    "points.",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 5},

@@ -27,7 +27,7 @@ def mean(values: pd.Series, n_domains: int, digits: int = 1) -> str:
 
 
 def lead(name: str, values: pd.Series, rival: str, rival_values: pd.Series) -> str:
-    """A sentence that says which of two methods is better, fit by fit. Within two standard errors is a tie."""
+    """Says which of two methods is better, fit by fit. Within two standard errors is a tie."""
     gaps = (values - rival_values).dropna()
     if gaps.empty:
         return ""

@@ -76,7 +76,7 @@ class CrossGradModel(_RowLosses):
 class BatchLength(nn.Module):
     """Divides each feature by its length over the batch.
 
-    The authors do so at test time too. This keeps a running length, so a prediction does not depend on its batch.
+    The authors do so at test time too. A running length keeps a prediction independent of its batch.
     """
 
     length: Tensor

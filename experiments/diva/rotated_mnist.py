@@ -48,8 +48,8 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "rotated-mnist",
     "DIVA's Table 1: rotated MNIST with the paper's loss",
-    "All methods share one encoder and, as in the paper, have no augmentation. LG and ADV are reconstructions "
-    "from descriptions. They, CrossGrad and HEX are not tuned.",
+    "All methods share one encoder and, as in the paper, have no augmentation. LG and ADV are "
+    "reconstructions from descriptions. They, CrossGrad and HEX are not tuned.",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 10},

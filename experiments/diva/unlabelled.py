@@ -45,8 +45,8 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "mnist-unlabelled",
     "DIVA's Tables 1 and 2: unlabelled digits with the paper's loss",
-    "Fits have small shifts and are tested on the same digits. Those with unlabelled rows have a higher `beta`. "
-    "Smoothed DIVA adds `smoothing=0.05`, which is not in the paper.",
+    "Fits have small shifts and are tested on the same digits. Those with unlabelled rows have a higher "
+    "`beta`. Smoothed DIVA adds `smoothing=0.05`, which is not in the paper.",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 10},

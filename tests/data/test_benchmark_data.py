@@ -202,6 +202,27 @@ def test_pbc_keeps_outcomes_out_of_the_features(root):
     assert stage.to_dict() == {1: 4} and features["chol"].isna().all()
 
 
+def test_heart_reads_each_way_of_writing_a_missing_cell(root):
+    lines = {"va": b"63,1,4,?,0,0,1,112,1,.7,2,,,2\n", "cleveland": b"40.0" + b",1.0" * 12 + b",0\r\n"}
+    pack(root / "heart.zip", {f"processed.{name}.data": line for name, line in lines.items()})
+    patients = benchmarks.heart()
+    assert (patients.d.tolist(), patients.y.tolist()) == (["cleveland", "va"], [0, 1])
+    assert np.flatnonzero(np.isnan(patients.x[1])).tolist() == [3, 4, 11, 12] and patients.x[1, 9] == 0.7
+    pack(root / "heart.zip", {"processed.va.data": b"63,1,4\n"})
+    with pytest.raises(InputError, match="14 cells"):
+        benchmarks.heart()
+
+
+def test_gas_batches_are_in_the_order_of_time(root):
+    pack(root / "gas_drift.zip", {"D/batch10.dat": b"6 1:2.5 128:-1\n", "D/batch2.dat": b"1 1:7\n"})
+    gas = benchmarks.gas_drift()
+    assert (gas.d.tolist(), gas.y.tolist(), gas.x[:, [0, 127]].tolist()) == (
+        [2, 10],
+        [1, 6],
+        [[7, 0], [2.5, -1]],
+    )
+
+
 def test_the_cache_is_used_until_it_is_damaged_or_the_files_change(root, monkeypatch):
     pack(root / "CroppedYale", {"yaleB01_P00A+025E+00.pgm": picture(1)})
     benchmarks.yale()

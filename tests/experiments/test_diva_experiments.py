@@ -15,7 +15,18 @@ from unbraid.data import benchmarks
 from unbraid.data.benchmarks import MALARIA_PATIENTS, DomainSet
 from unbraid.data.benchmarks.digits import ANGLES
 from unbraid.experiments import protocol
-from unbraid.experiments.diva import EXPERIMENTS, baselines, fits, methods, reporting, runs, splits, tuning
+from unbraid.experiments.diva import (
+    EXPERIMENTS,
+    baselines,
+    defaults,
+    fits,
+    judge,
+    methods,
+    reporting,
+    runs,
+    splits,
+    tuning,
+)
 from unbraid.experiments.protocol import Bench
 from unbraid.guides.smoothing import roughness
 from unbraid.inference import Objective
@@ -70,7 +81,7 @@ def parts_of(rows):
 def test_plain_loss_is_the_cross_entropy_of_the_labelled_rows():
     plain, batch = fitted("plain"), small_batch()
     loss, _ = Objective(plain.model_, plain.guide_)(**batch, alpha_y=2.0)
-    logits = plain.model_.classifier(plain.model_.encoder(batch["x"]).mean).logits
+    logits = plain.model_.classifier_y(plain.model_.encoder_y(batch["x"]).mean).logits
     torch.testing.assert_close(loss, F.cross_entropy(logits[:2], batch["y"][:2]))
 
 
@@ -79,13 +90,13 @@ def test_da_reverses_and_scales_only_the_encoders_domain_gradient(number):
     da, batch = fitted("DA"), small_batch()
     model = da.model_
     loss, _ = Objective(model, da.guide_)(**batch, alpha_y=number(2.0), reversal=number(0.3))
-    z = model.encoder(batch["x"]).mean
-    of_class = F.cross_entropy(model.classifier(z).logits[:2], batch["y"][:2])
+    z = model.encoder_y(batch["x"]).mean
+    of_class = F.cross_entropy(model.classifier_y(z).logits[:2], batch["y"][:2])
     of_domain = F.cross_entropy(model.adversary(z).logits, batch["d"])
     torch.testing.assert_close(loss, of_class + of_domain)
     torch.testing.assert_close(gradient(loss, model.adversary), gradient(of_domain, model.adversary))
     torch.testing.assert_close(
-        gradient(loss, model.encoder), gradient(of_class - 0.3 * of_domain, model.encoder)
+        gradient(loss, model.encoder_y), gradient(of_class - 0.3 * of_domain, model.encoder_y)
     )
 
 
@@ -129,7 +140,7 @@ def test_baselines_get_divas_encoder_and_schedule():
 
     diva = fitted("DIVA")
     for baseline in (fitted("plain"), fitted("DA")):
-        assert shapes(baseline.model_.encoder) == shapes(diva.guide_.encoder_y)
+        assert shapes(baseline.model_.encoder_y) == shapes(diva.guide_.encoder_y)
         assert (baseline.settings_, baseline.batch_size) == (diva.settings_, diva.batch_size)
 
 
@@ -184,8 +195,8 @@ def test_experiments_share_their_identical_fits():
     def keys(name):
         return {run.key for run in BY_NAME[name].runs("quick", [0])}
 
-    assert len(keys("diva-latents") & keys("rotated-mnist")) == 6
-    assert len(keys("mnist-unlabelled") & keys("rotated-mnist")) == 6
+    assert len(keys("diva-latents") & keys("mnist-unlabelled")) == 6
+    assert len(keys("diva-defaults") & keys("malaria")) == 10
     assert len(keys("diva-latents") & keys("malaria")) == 10
 
 
@@ -200,7 +211,7 @@ def test_the_recorded_best_reaches_the_quick_runs_only(tmp_path):
     assert tuning.chosen("DIVA", "few-labels", "quick") == tuning.chosen("DIVA", "labelled", "paper") == {}
     for case in ("without-60", "unlabelled-60"):
         assert tuning.chosen("smoothed DIVA", case, "quick") == {"gamma_factor": 4.0, "smoothing": 0.05}
-    assert "| gamma × 4 | 91.00 | yes |" in tuning.EXPERIMENT.report(results)
+    assert "gamma × 4 for DIVA (labelled)" in tuning.EXPERIMENT.report(results)
 
 
 def test_the_papers_budget_resumes_from_its_checkpoint(monkeypatch, tmp_path):
@@ -220,7 +231,8 @@ def test_every_kind_of_run_reaches_its_report_and_pictures(monkeypatch, tmp_path
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, dpi: Path(path).touch())
     listed = [
         runs.mnist("DIVA", 75, "quick", 0),
-        runs.mnist("DIVA", 75, "quick", 0, "few-labels"),
+        runs.mnist("DIVA", 75, "quick", 0, augment=False),
+        runs.mnist("DIVA", 75, "quick", 0, "without-60"),
         runs.malaria("DIVA", "C116P77", "quick", 0),
         runs.malaria("DA", "C116P77", "quick", 0, "unlabelled-C59P20"),
         *(runs.mnist_picture(picture, "quick", 0) for picture in fits.PICTURE_FITS),
@@ -230,11 +242,35 @@ def test_every_kind_of_run_reaches_its_report_and_pictures(monkeypatch, tmp_path
     rows = {run.key: run.settings | run.function(bench, **run.settings) for run in listed}
     assert {row["steps"] for row in rows.values()} == {2}
     assert len(list(tmp_path.glob("mnist-*.png"))) == len(list(tmp_path.glob("malaria-*.png"))) == 7
-    for experiment in EXPERIMENTS:
+    for experiment in EXPERIMENTS[1:]:
         results = pd.DataFrame([rows[run.key] for run in experiment.runs("quick", [0]) if run.key in rows])
         report = experiment.report(results)
-        assert "| --- |" in report and "nan" not in report
+        assert "nan" not in report
         assert report == experiment.report(pd.read_csv(io.StringIO(results.to_csv(index=False))))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_runs_of_the_defaults_reach_their_report(monkeypatch, tmp_path):
+    table = made_up_digits(defaults.TABLES["heart"], 0)
+    monkeypatch.setattr(benchmarks, "heart", lambda: replace(table, x=table.x[:, 0, 1].astype(float)))
+    bench, wanted = Bench(tmp_path, step_limit=2), {75, *defaults.TABLES["heart"]}
+    listed = [run for run in defaults.EXPERIMENT.runs("quick", [1]) if run.settings["held_out"] in wanted]
+    listed = [run for run in listed if run.settings.get("case", "labelled") == "labelled"]
+    results = pd.DataFrame([run.settings | run.function(bench, **run.settings) for run in listed])
+    report = defaults.EXPERIMENT.report(results)
+    assert "| logistic regression | 100.0 |" in report and "of class swaps" in report and "nan" not in report
+
+
+def test_the_judge_counts_swaps_that_it_reads_as_asked():
+    class Perfect:
+        classes_, domains_ = np.array([0, 1]), np.array([0, 15])
+
+        def swap(self, x, y=None, domain=None):
+            return (x / 255) if y is None else np.broadcast_to(0.2 + 0.6 * y[:, None, None, None], x.shape)
+
+    rows = made_up_digits([0, 15], 0)
+    found = judge.swaps(Perfect(), judge.Judge(rows, 60), rows, 0)
+    assert found["class_swap"] == found["class_kept"] == 100 and found["domain_swap"] < 100
 
 
 # Reports
@@ -248,38 +284,15 @@ def invented(name, score):
 
 
 @pytest.mark.parametrize("name", ["rotated-mnist", "malaria"])
-def test_reports_say_who_wins_and_whether_the_aim_is_met(name):
+def test_reports_say_who_wins_and_give_no_mean_of_some_domains(name):
     report = BY_NAME[name].report
-    results = invented(name, lambda run: {"DIVA": 98.5, "plain": 99.0, "DA": 98.5}[run["method"]])
-    for expected in (
-        "**met**, with 98.50",
-        "plain beats DIVA by 0.50",
-        "DA is as good as DIVA",
-        "*DA, quoted*",
-    ):
-        assert expected in report(results)
-    assert "**missed**, with 97.00" in report(invented(name, lambda run: 97.0))
-    assert "not judged, with 1 of" in report(results.head(1))
-    assert "not judged, with 0 of" in report(results.tail(1))
-
-
-def test_the_unlabelled_aims_are_gains():
-    scores = {
-        "DIVA": {"unlabelled-60": 87.0, "few-labels": 84.0},
-        "smoothed DIVA": {"without-60": 85.0, "unlabelled-60": 90.0, "few-labels": 86.0},
-        "smoothed plain": {"few-labels": 88.0},
-    }
-    results = invented("mnist-unlabelled", lambda run: scores.get(run["method"], {}).get(run["case"], 80))
-    report = BY_NAME["mnist-unlabelled"].report(results)
-    assert "6.8: **met**, with 7.00" in report and "5.0: **missed**, with 4.00" in report
-    assert "6.8: **missed**, with 5.00" in report and "5.0: **met**, with 6.00" in report
-    assert "smoothed plain beats smoothed DIVA by 2.00" in report
+    results = invented(name, lambda run: {"plain": 99.0}.get(run["method"], 98.5))
+    assert "Plain leads DIVA by 0.5" in report(results) and "DIVA ties with DA" in report(results)
+    assert "98.5" not in report(results.head(2))
 
 
 def test_a_lead_within_two_standard_errors_is_a_tie():
     index = pd.MultiIndex.from_product([["0", "15", "30"], [0]], names=["held_out", "seed"])
     rival = pd.Series(90.0, index)
-    noisy = reporting.comparison("A", rival + np.array([3, -1, 1]), "B", rival)
-    assert noisy == "- B is as good as A (A leads by 1.00 ± 1.15 points); B is level or ahead at 15°."
-    clear = reporting.comparison("A", rival + np.array([3, 2, 1]), "B", rival)
-    assert clear == "- A beats B by 2.00 ± 0.58 points."
+    assert reporting.lead("A", rival + np.array([3, -1, 1]), "B", rival) == "A ties with B."
+    assert reporting.lead("A", rival + np.array([3, 2, 1]), "B", rival) == "A leads B by 2.0 ± 0.6."

@@ -37,6 +37,17 @@ def test_both_estimators_learn_from_features_and_open_again(toy, rovae, diva, fo
         np.testing.assert_array_equal(loaded.transform(toy.images[:5]), estimator.transform(toy.images[:5]))
 
 
+def test_a_painter_draws_the_features_of_a_swap(toy, diva, folder):
+    classifier = diva(backbone=folder, backbone_size=32, max_steps=60).fit(toy.images, toy.y)
+    painter = unbraid.Painter(classifier, max_steps=60).fit(toy.images)
+    dark, bright = (painter.paint(classifier.swap(toy.images, y=y)) for y in (0, 2))
+    assert dark.shape == (60, 1, 8, 8) and dark.mean() < bright.mean()
+    drawn = painter.paint(classifier.decode(classifier.encode(toy.images)))
+    assert np.corrcoef(drawn.mean((1, 2, 3)), toy.t)[0, 1] > 0.8
+    with pytest.raises(InputError, match="with a backbone"):
+        unbraid.Painter(diva())
+
+
 def test_features_are_computed_once_and_follow_the_pixels(toy, rovae, folder, monkeypatch):
     ranker = rovae(backbone=folder, backbone_size=32).fit(toy.images, toy.pairs)
     seen, forward = [], Backbone.forward

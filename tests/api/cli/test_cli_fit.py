@@ -103,6 +103,21 @@ def test_diva_on_images_keeps_a_held_out_domain_from_training():
     assert re.search(r"10 +no labels to test on", out) and "As each domain" in report()
 
 
+def test_diva_leaves_each_domain_out_or_says_that_its_figure_is_for_seen_ones():
+    out = succeeds(f"fit diva everything.csv everything.csv --leave-domains-out {QUICK} 3").out
+    found = pd.read_csv("run/domains.csv")
+    assert found["domain"].tolist() == ["north", "south"] and found["rows"].sum() == 40
+    assert f"in an unseen domain: {found['accuracy_diva'].mean():.1%}, and" in out
+    assert "right in an unseen domain" in report() and "Results per class" in report()
+
+    out = succeeds(f"fit diva everything.csv everything.csv --overwrite {QUICK} 3").out
+    assert (
+        "seen domains only" in out and "of seen domains" in report() and not Path("run/domains.csv").exists()
+    )
+    one_left = f"fit diva images labels.csv --hold-out-domain north --leave-domains-out --overwrite {QUICK} 3"
+    assert "at least two training domains" in refused(one_left)
+
+
 def test_diva_reads_classes_and_domains_from_folders():
     for name, label, site in pd.read_csv("labels.csv").fillna("unlabelled").to_numpy():
         Path("tree", site, label).mkdir(parents=True, exist_ok=True)
