@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score, mutual_info_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -79,6 +80,30 @@ def calibration_error(p: ArrayLike, happened: ArrayLike, bins: int = 10) -> floa
     """The expected calibration error: the gap between probability and frequency, averaged over rows."""
     predicted, observed, counts = calibration_curve(p, happened, bins)
     return float(np.average(np.abs(predicted - observed), weights=counts))
+
+
+def interval_coverage(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, level: float = 0.9) -> float:
+    """The share of items whose Gaussian interval holds the truth, which may be on any monotone scale.
+
+    The truth is brought to the scores' scale by its rank: an item's true score is that quantile of all
+    the items' posteriors pooled. Very wide intervals also cover this way, so look at `pair_error` too.
+    """
+    mean, std, truth = (np.asarray(values, dtype=float).ravel() for values in (mean, std, truth))
+    _check_lengths(mean=mean, std=std, truth=truth)
+    pool = mean + std * special.ndtri((np.arange(200)[:, None] + 0.5) / 200)
+    true_score = np.quantile(pool, (stats.rankdata(truth) - 0.5) / len(truth))
+    return float(np.mean(np.abs(true_score - mean) <= special.ndtri((1 + level) / 2) * std))
+
+
+def pair_error(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, pairs: int = 100_000) -> float:
+    """The calibration error of P(one score is above another), on random pairs whose truths differ."""
+    mean, std, truth = (np.asarray(values, dtype=float).ravel() for values in (mean, std, truth))
+    _check_lengths(mean=mean, std=std, truth=truth)
+    drawn = np.random.default_rng(0).integers(len(truth), size=(2, pairs))
+    i, j = drawn[:, truth[drawn[0]] != truth[drawn[1]]]
+    return calibration_error(
+        special.ndtr((mean[i] - mean[j]) / np.hypot(std[i], std[j])), truth[i] > truth[j]
+    )
 
 
 def agreement(scores: ArrayLike, pairs: ArrayLike) -> float:

@@ -59,7 +59,9 @@ class Head:
             components = pca.components_[kept].T / np.sqrt(eigenvalues)
         h = np.column_stack([honest, (table - means) @ components]).astype(np.float32)
         discord = np.array(standard[:, 1:].var(1, ddof=1).mean())
-        return cls(h, standard @ blend, centre, scale, blend, discord, means, components, eigenvalues, signatures)
+        return cls(
+            h, standard @ blend, centre, scale, blend, discord, means, components, eigenvalues, signatures
+        )
 
     def read(self, scores: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of new items, and how much more than usual the networks differ on each."""

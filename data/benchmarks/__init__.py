@@ -1,6 +1,7 @@
 """The papers' data sets and a few more, read from `UNBRAID_DATA` or downloaded to the cache."""
 
 from unbraid.data.benchmarks.cells import MALARIA_PATIENTS, malaria
+from unbraid.data.benchmarks.crowds import Reviews, knees, llmfao, reviews
 from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated_mnist
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
@@ -15,15 +16,19 @@ __all__ = [
     "DomainSet",
     "FactorSet",
     "GradedVotes",
+    "Reviews",
     "cars",
     "chairs",
     "digit_angles",
     "fgnet",
     "gas_drift",
     "heart",
+    "knees",
+    "llmfao",
     "malaria",
     "pbc",
     "readability",
+    "reviews",
     "rotated_digits",
     "rotated_mnist",
     "utkface",
