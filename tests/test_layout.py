@@ -1,6 +1,8 @@
-"""Each folder imports only what its job allows, and each story stays short."""
+"""Each folder imports only what its job allows, and each module keeps to what the others make public."""
 
 import ast
+import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -42,3 +44,55 @@ def test_only_the_command_line_reaches_the_experiments():
     assert {path.parent.name for path, name in imports("api") if name.startswith("unbraid.experiments")} <= {
         "cli"
     }
+
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["unbraid", *parts[parts[0] == "api" :]]).removesuffix(".__init__")
+
+
+FOLDERS = [*MAY_IMPORT, "api", "experiments"]
+SOURCES = {path: path.read_text(encoding="utf-8") for f in FOLDERS for path in (ROOT / f).rglob("*.py")}
+
+
+def test_there_is_no_import_cycle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    needs = {module_name(path): set() for path in SOURCES}
+    for path, name in (found for folder in FOLDERS for found in imports(folder)):
+        needs[module_name(path)] |= {name if name in needs else name.rpartition(".")[0]} & needs.keys()
+    assert "unbraid.inference.objective" in needs["unbraid.inference.loop"]
+    graphlib.TopologicalSorter(needs).prepare()
+
+
+def foreign_private_names(source):
+    """The `_names` that a module imports, or reads from an object other than itself without defining them."""
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    inner = [node for node in attributes if ast.unparse(node.value) in ("self", "cls", "super()")]
+    own |= {node.attr for node in inner if isinstance(node.ctx, ast.Store)}
+    used = [node.attr for node in attributes if node not in inner and node.attr not in own]
+    used += [alias.name for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names]
+    return [name for name in used if re.match("_(?!_|(fields|replace|asdict)$)", name)]  # but a named tuple's
+
+
+def test_no_module_uses_anothers_private_members():
+    assert foreign_private_names("from a import _b; c._d; self._e; _f = g._f") == ["_d", "_b"]
+    found = {module_name(path): foreign_private_names(source) for path, source in SOURCES.items()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+def test_no_line_is_exempt_from_the_formatter():
+    assert [module_name(path) for path, source in SOURCES.items() if "# fmt:" in source] == []
+
+
+def test_any_is_rare():
+    nodes = (node for source in SOURCES.values() for node in ast.walk(ast.parse(source)))
+    uses = sum(isinstance(node, ast.Name) and node.id == "Any" for node in nodes)
+    assert 1000 * uses / sum(source.count("\n") for source in SOURCES.values()) < 5
+
+
+def test_every_package_is_listed_for_installation():
+    listed = (ROOT / "setup.cfg").read_text(encoding="utf-8").split()
+    assert [p for p in SOURCES if p.name == "__init__.py" and module_name(p) not in listed] == []

@@ -16,9 +16,17 @@ MALARIA = Source(
     "sha256:0a949556b2414159b5100192609805376654c4266d8d187be9b1922fad43c668",
 )
 MALARIA_PATIENTS = (
-    "C116P77", "C132P93", "C137P98", "C180P141", "C182P143",
-    "C184P145", "C39P4", "C59P20", "C68P29", "C99P60",
-)  # fmt: skip
+    "C116P77",
+    "C132P93",
+    "C137P98",
+    "C180P141",
+    "C182P143",
+    "C184P145",
+    "C39P4",
+    "C59P20",
+    "C68P29",
+    "C99P60",
+)
 
 
 def malaria(size: int = 64) -> DomainSet:

@@ -11,6 +11,15 @@ from unbraid.experiments.rovae.scanners import SCANNERS
 __all__ = ["EXPERIMENTS", "clinical_protocol"]
 
 EXPERIMENTS = (
-    NOISE, PRIOR, CLINICAL, CALIBRATION, HARD_FACTOR, READABILITY, FGNET, POSTERIOR, SUGGESTIONS,
-    SCANNERS, TUNING,
-)  # fmt: skip
+    NOISE,
+    PRIOR,
+    CLINICAL,
+    CALIBRATION,
+    HARD_FACTOR,
+    READABILITY,
+    FGNET,
+    POSTERIOR,
+    SUGGESTIONS,
+    SCANNERS,
+    TUNING,
+)

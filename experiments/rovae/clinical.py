@@ -24,9 +24,15 @@ _WITHHELD = {"bili": "log bilirubin", "albumin": "albumin", "protime": "prothrom
 
 
 def clinical_protocol(
-    X: Any, grades: Any, measures: pd.DataFrame, method: str = "ROVAE", *, n_pairs: int = 5000, seed: int = 0,
+    X: Any,
+    grades: Any,
+    measures: pd.DataFrame,
+    method: str = "ROVAE",
+    *,
+    n_pairs: int = 5000,
+    seed: int = 0,
     bench: Bench | None = None,
-) -> Measures:  # fmt: skip
+) -> Measures:
     """Learn a score from comparisons of `grades`, then predict the grade and each of `measures` from it.
 
     `X` is a DataFrame or an array, `grades` are whole numbers, and `measures` has one row per item and

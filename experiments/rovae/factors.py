@@ -37,9 +37,17 @@ def split_of(dataset: str, split: str = "test", size: int = 32) -> tuple[FactorS
 
 
 def factor_fit(
-    bench: Bench, dataset: str, method: str, weight: float, kind: str, level: float, seed: int, split: str,
-    budget: str, **arguments: Any,
-) -> Measures:  # fmt: skip
+    bench: Bench,
+    dataset: str,
+    method: str,
+    weight: float,
+    kind: str,
+    level: float,
+    seed: int,
+    split: str,
+    budget: str,
+    **arguments: Any,
+) -> Measures:
     size, schedule = _BUDGETS[budget]
     train, held_out = split_of(dataset, split, size)
     pairs, wrong = (noise.flip_noise if kind == "flip" else noise.gaussian_noise)(train.t, PAIRS, level, seed)
@@ -72,9 +80,16 @@ def _vote_measures(ranker: ROVAE, wrong: np.ndarray) -> Measures:
 
 
 def run(
-    dataset: str, method: str, weight: float, seed: int, budget: str = "quick", kind: str = "flip",
-    level: float = 0.2, split: str = "test", **arguments: Any,
-) -> Run:  # fmt: skip
+    dataset: str,
+    method: str,
+    weight: float,
+    seed: int,
+    budget: str = "quick",
+    kind: str = "flip",
+    level: float = 0.2,
+    split: str = "test",
+    **arguments: Any,
+) -> Run:
     settings = {"dataset": dataset, "method": method, "weight": weight, "kind": kind, "level": level}
     settings |= {"seed": seed, "split": split, "budget": budget, **arguments}
     cost = (1500, 0.08) if budget == "quick" else (20_000, 0.2)

@@ -176,12 +176,22 @@ def test_bad_data_is_refused_before_training(toy, message, no_training):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("trust", "vovae"), ("architecture", "huge"), ("alpha", 0), ("beta", float("nan")), ("sigma_w", -1),
-        ("max_steps", 2.5), ("batch_size", 0), ("device", "gpu"), ("random_state", "x"), ("patience", 3),
-        ("validation_fraction", 1), ("reliability_prior", 0.9), ("class_prior", [0.5, 0.5]),
+        ("trust", "vovae"),
+        ("architecture", "huge"),
+        ("alpha", 0),
+        ("beta", float("nan")),
+        ("sigma_w", -1),
+        ("max_steps", 2.5),
+        ("batch_size", 0),
+        ("device", "gpu"),
+        ("random_state", "x"),
+        ("patience", 3),
+        ("validation_fraction", 1),
+        ("reliability_prior", 0.9),
+        ("class_prior", [0.5, 0.5]),
         ("class_prior", [0.5, 0.5, 0.5]),
     ],
-)  # fmt: skip
+)
 def test_a_bad_argument_is_named(toy, rovae, diva, name, value, no_training):
     make, target = (diva, toy.y) if name == "class_prior" else (rovae, toy.pairs)
     with pytest.raises(InputError, match=name):
