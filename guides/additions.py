@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from unbraid.guides.base import Posterior
 
 CONFIDENT = 0.9
+FREE = 3.0
 
 Population = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -63,6 +64,7 @@ def class_losses(
     - `consistent_y`: the same for an unlabelled row, which is also disturbed. Its label is the likeliest
       class under `q_y`, and it counts only if that has a probability over 0.9 (Sohn et al. 2020).
     - `weights_y`: half the sum of the squared weights on the way from `x` to `y`, a Gaussian prior.
+      The first 3 for each class are free, because a deep network that is pulled to zero never leaves it.
     """
     losses = {}
     if "imagined_y" in wanted or "consistent_y" in wanted:
@@ -78,5 +80,5 @@ def class_losses(
     if "weights_y" in wanted:
         path = nn.ModuleList(p for p in (parts.encoder_y, parts.classifier_y) if isinstance(p, nn.Module))
         squares = (weight.square().sum() for weight in path.parameters() if weight.dim() > 1)
-        losses["weights_y"] = sum(squares, x.new_zeros(len(x))) / 2
+        losses["weights_y"] = (sum(squares, x.new_zeros(len(x))) / 2 - FREE * q_y.probs.shape[-1]).relu()
     return {name: loss for name, loss in losses.items() if name in wanted}

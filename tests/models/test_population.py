@@ -58,7 +58,7 @@ def test_a_table_shift_is_told_from_a_change_in_the_mix_of_groups_and_from_noise
     last = torch.full((20_000,), 2)
     moved = population(torch.tensor([[1.0, 0, np.nan]]).expand(20_000, -1), last, last - 1)
     assert moved[:, 2].isnan().all() and moved[:, 0].mean() == pytest.approx(0, abs=0.1)
-    spread = population.effects[:, 1, 0].std() * (1 + 1 / 3) ** 0.5
+    spread = population.effects[:, 1, 0].std().item() * (1 + 1 / 3) ** 0.5
     assert moved[:, 0].std() == pytest.approx(spread, rel=0.03)
 
 

@@ -61,7 +61,7 @@ def test_each_class_term_in_value_and_gradient(toy, diva, name):
             return -log_q(-x)[sure, guess[sure]].sum()
         layers = [guide.encoder_y.features.layers[i] for i in (0, 3)]
         layers += [guide.encoder_y.head.linear, guide.classifier_y.linear]
-        return len(x) * sum(layer.weight.square().sum() for layer in layers) / 2
+        return len(x) * (sum(layer.weight.square().sum() for layer in layers) / 2 - 3 * 3)
 
     assert_adds(fitted, batch, name, by_hand)
 
@@ -135,6 +135,14 @@ def test_a_small_noisy_table_is_not_overfitted(diva):
     linear = LogisticRegression().fit(X[:300], y[:300])
     ours, theirs = (log_loss(y[300:], model.predict_proba(X[300:])) for model in (fitted, linear))
     assert ours < theirs + 0.03
+
+
+def test_the_prior_does_not_silence_a_classifier_with_few_noisy_labels(diva):
+    X, y = make_classification(600, 25, n_clusters_per_class=1, flip_y=0.25, class_sep=0.7, random_state=1)
+    fitted = diva(max_steps=100, batch_size=None).fit(X[:40], y[:40])
+    assert (
+        fitted.score(X[40:], y[40:]) > LogisticRegression().fit(X[:40], y[:40]).score(X[40:], y[40:]) - 0.05
+    )
 
 
 def test_a_tables_effects_are_named(toy, diva):
