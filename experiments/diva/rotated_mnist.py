@@ -21,13 +21,9 @@ QUOTED = {
 
 
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
-    methods = (*METHODS, *RIVALS)
-    return [
-        runs.mnist(m, angle, budget, seed, augment=False)
-        for seed in seeds
-        for m in methods
-        for angle in ANGLES
-    ]
+    fits = [(method, angle) for method in METHODS for angle in ANGLES]
+    fits += [(method, angle) for method in RIVALS for angle in ((75,) if budget == "quick" else ANGLES)]
+    return [runs.mnist(*fit, budget, seed, augment=False) for seed in seeds for fit in fits]
 
 
 def _report(results: pd.DataFrame) -> str:
@@ -48,8 +44,8 @@ def _report(results: pd.DataFrame) -> str:
 EXPERIMENT = Experiment(
     "rotated-mnist",
     "DIVA's Table 1: rotated MNIST with the paper's loss",
-    "All methods share one encoder and, as in the paper, have no augmentation. LG and ADV are "
-    "reconstructions from descriptions. They, CrossGrad and HEX are not tuned.",
+    "All methods share one encoder and, as in the paper, have no augmentation. DIVA has the weights of "
+    "`diva-tuning`. LG and ADV are reconstructions from descriptions. They, CrossGrad and HEX are not tuned.",
     _runs,
     _report,
     seeds={"quick": 1, "paper": 10},
