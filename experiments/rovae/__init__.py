@@ -1,9 +1,10 @@
 """The experiments of the ROVAE paper, and the benchmarks of what this library adds to it."""
 
 from unbraid.experiments.rovae.asking import SUGGESTIONS
-from unbraid.experiments.rovae.calibration import CALIBRATION, HARD_FACTOR
+from unbraid.experiments.rovae.calibration import CALIBRATION, HARD_FACTOR, TABLE
 from unbraid.experiments.rovae.clinical import CLINICAL, clinical_protocol
-from unbraid.experiments.rovae.crowds import FGNET, READABILITY
+from unbraid.experiments.rovae.crowds import FGNET, LLMFAO, READABILITY, REVIEWS
+from unbraid.experiments.rovae.knees import KNEES
 from unbraid.experiments.rovae.posterior import POSTERIOR
 from unbraid.experiments.rovae.robustness import NOISE, PRIOR, TUNING
 from unbraid.experiments.rovae.scanners import SCANNERS
@@ -11,15 +12,19 @@ from unbraid.experiments.rovae.scanners import SCANNERS
 __all__ = ["EXPERIMENTS", "clinical_protocol"]
 
 EXPERIMENTS = (
-    NOISE,
-    PRIOR,
-    CLINICAL,
-    CALIBRATION,
     HARD_FACTOR,
+    CALIBRATION,
+    TABLE,
+    REVIEWS,
     READABILITY,
-    FGNET,
+    LLMFAO,
     POSTERIOR,
+    FGNET,
     SUGGESTIONS,
     SCANNERS,
+    NOISE,
+    PRIOR,
+    KNEES,
+    CLINICAL,
     TUNING,
 )

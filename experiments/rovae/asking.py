@@ -53,7 +53,7 @@ SUGGESTIONS = Experiment(
     "Comparisons chosen by suggest against random ones, on Yale",
     "The mixture's r² on the test subjects. Half of the comparisons are random, and the other half are "
     "random too or come from `suggest` after a fit of 300 steps. A simulated annotator answers, with 10% "
-    "flipped. The aim is that 700 suggested comparisons do as well as 1,000 random ones.",
+    "flipped.",
     _runs,
     lambda results: markdown(pivot(results, "comparisons", "pairs", "r2", 3)),
 )

@@ -5,7 +5,6 @@ Each goes to `ROVAE(model=..., guide=...)`, and so gets the same encoder, batche
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -23,11 +22,11 @@ from unbraid.models import ROVAEModel
 class RankerModel(ROVAEModel):
     """A ranking network (Burges et al. 2005): the votes alone, with no decoder and no prior."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, *parts: nn.Module) -> None:
+        super().__init__(*parts)  # type: ignore[arg-type]
         del self.decoder, self.likelihood
 
-    def latents(self, **context: Any) -> dict[str, Tensor]:
+    def latents(self, **context: Tensor) -> dict[str, Tensor]:
         return {"u": pyro.sample("u", self.prior_u().mask(False))}
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
@@ -37,8 +36,8 @@ class RankerModel(ROVAEModel):
 class RankerGuide(ROVAEGuide):
     """The score as a plain function of `x`."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, *parts: nn.Module) -> None:
+        super().__init__(*parts)  # type: ignore[arg-type]
         del self.encoder_v
 
     def latents(self, h: Tensor) -> dict[str, Tensor]:
@@ -48,11 +47,11 @@ class RankerGuide(ROVAEGuide):
 class UnsupervisedModel(ROVAEModel):
     """beta-VAE (Higgins et al. 2017). It never reads the votes, so `u` is one more coordinate of `v`."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, *parts: nn.Module) -> None:
+        super().__init__(*parts)  # type: ignore[arg-type]
         self.rescale_u = nn.Identity()
 
-    def forward(self, x: Tensor, share: Tensor, beta: float, **unused: Any) -> None:  # type: ignore[override]
+    def forward(self, x: Tensor, share: Tensor, beta: float, **unused: object) -> None:  # type: ignore[override]
         with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share):
             with poutine.scale(scale=beta):
                 z = self.latents()
@@ -62,11 +61,11 @@ class UnsupervisedModel(ROVAEModel):
 class PenalisedGuide(ROVAEGuide):
     """The guide of `UnsupervisedModel`, plus `weight` times a penalty on dependence between coordinates."""
 
-    def __init__(self, *parts: Any, penalty: Callable[[], nn.Module], weight: float) -> None:
-        super().__init__(*parts)
+    def __init__(self, *parts: nn.Module, penalty: Callable[[], nn.Module], weight: float) -> None:
+        super().__init__(*parts)  # type: ignore[arg-type]
         self.penalty, self.weight = penalty(), weight
 
-    def forward(self, x: Tensor, share: Tensor, beta: float, **unused: Any) -> None:  # type: ignore[override]
+    def forward(self, x: Tensor, share: Tensor, beta: float, **unused: object) -> None:  # type: ignore[override]
         h = self.features(x)
         q_u, q_v = self.encoder_u(h), self.encoder_v(h)
         with pyro.plate("items", len(share), device=share.device), poutine.scale(scale=share * beta):

@@ -1,62 +1,136 @@
-"""How well the trust models, with default settings, find wrong votes and cope with a hard factor."""
+"""With default settings: the scores, the coverage of their intervals, and the finding of wrong votes."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
 
-from unbraid.experiments.protocol import Experiment, Run
-from unbraid.experiments.rovae.factors import SPLITS, run, tuned
+from unbraid.analysis.metrics import agreement, knn_r2
+from unbraid.base.inputs import Inputs
+from unbraid.data.items import as_items
+from unbraid.data.noise import flip_noise, sample_pairs
+from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
+from unbraid.experiments.rovae import figures
+from unbraid.experiments.rovae.crowds import TRUST
+from unbraid.experiments.rovae.factors import PAIRS, SPLITS, interval_measures, run, split_of, vote_measures
 from unbraid.experiments.tables import by_measure, markdown
+from unbraid.inference import choose_device
+from unbraid.rovae.estimator import ROVAE
 
-_MEASURES = {
-    "r2": "r²",
-    "auc": "AUC of p_wrong",
-    "ece": "Calibration error",
-    "estimated_rate": "Estimated flip rate",
-    "ignored": "P(s < 1)",
-}
+LINEAR, DINO, DINO_SIZE = "linear ranker", "facebook/dinov2-small", 112
+_INTERVALS = {"coverage": "Coverage", "pair_error": "Pair error"}
+_MEASURES = {"r2": "r²", **_INTERVALS, "ece": "Error of `p_wrong`", "estimated_rate": "Flip rate found"}
 
 
-def _yale_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
-    return [
-        run("Yale", method, 1.0, seed, level=rate)
-        for rate in (0.1, 0.2, 0.3, 0.4)
-        for method in ("ROVAE", "mixture")
-        for seed in seeds
-    ]
-
-
-def _yale_report(results: pd.DataFrame) -> str:
-    return markdown(
-        by_measure(results.rename(columns={"level": "flipped"}), ["flipped", "method"], _MEASURES, 3)
+def linear_scores(x: np.ndarray, pairs: np.ndarray, *sets: np.ndarray) -> list[np.ndarray]:
+    """The scores of `sets` by logistic regression on differences, with its penalty from cross-validation."""
+    scaler, won = StandardScaler().fit(x), np.arange(len(pairs)) % 2
+    differences = (2 * won[:, None] - 1) * (x[pairs[:, 0]] - x[pairs[:, 1]]) / scaler.scale_
+    ranker = LogisticRegressionCV(
+        Cs=np.logspace(-5, 1, 13), fit_intercept=False, scoring="neg_log_loss", max_iter=200
     )
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # the weakest penalties converge slowly, and are never chosen
+        ranker.fit(differences, won)
+    return [scaler.transform(rows) @ ranker.coef_[0] for rows in sets]
 
 
-CALIBRATION = Experiment(
-    "trust-calibration",
-    "Finding flipped votes on Yale, and the calibration of p_wrong",
-    f"{SPLITS} Settings are the defaults. The other columns judge `p_wrong` on the training votes, whose "
-    "flips the models are not told. The calibration error is the expected one, over ten bins.",
-    _yale_runs,
-    _yale_report,
-)
+def _report(results: pd.DataFrame, *rows: str) -> str:
+    results = results.rename(columns={"level": "flipped"}).sort_values(list(rows[:-1]), kind="stable")
+    return markdown(by_measure(results, rows, _MEASURES, 3))
 
 
-def _age_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
-    weights = {
-        "ROVAE": 1.0,
-        "ROVAE without the schedule": 1.0,
-        "mixture": 1.0,
-        "VOVAE": tuned("UTKFace", "VOVAE"),
-    }
-    return [run("UTKFace", method, weight, seed) for method, weight in weights.items() for seed in seeds]
+def pretrained_fit(bench: Bench, method: str, level: float, encoder: str, seed: int) -> Measures:
+    train, test = split_of("UTKFace", size=64)
+    pairs, wrong = flip_noise(train.t, PAIRS, level, seed)
+    if method == LINEAR:
+        device = choose_device(bench.device)
+        inputs = Inputs.fit(as_items(train.x), encoder, DINO_SIZE, device, False)
+        x, new = (inputs.rows(part.x, device)[:] for part in (train, test))
+        seen, unseen = linear_scores(x, pairs, x, new)
+        return {"r2": knn_r2(seen, train.t, unseen, test.t)}
+    arguments = bench.estimator_arguments(
+        seed, trust=TRUST[method], backbone=encoder, backbone_size=DINO_SIZE
+    )
+    ranker = ROVAE(**arguments).fit(train.x, pairs)
+    new = ranker.scores(test.x)
+    measures = {"r2": knn_r2(ranker.scores()["score"], train.t, new["score"], test.t)}
+    return measures | vote_measures(ranker, wrong) | interval_measures(new["score"], new["std"], test.t)
 
 
 HARD_FACTOR = Experiment(
     "hard-factor",
-    "The trust models on UTKFace ages, with and without the schedule on the KL of w",
-    f"{SPLITS} 20% are flipped. VOVAE has its tuned `alpha`, and the others the defaults. "
-    "Without the schedule, `beta_w` is 1 throughout.",
-    _age_runs,
-    lambda results: markdown(by_measure(results, "method", _MEASURES, 3)),
+    "Ages through a pretrained encoder, beside a linear ranker",
+    f"UTKFace through `{DINO}` at {DINO_SIZE} pixels. {SPLITS} The linear ranker is a logistic regression "
+    "on the same features, with its penalty from cross-validation. The error of `p_wrong` is its expected "
+    "calibration error.",
+    lambda budget, seeds: [
+        Run(pretrained_fit, {"method": method, "level": level, "encoder": DINO, "seed": seed}, 500, 0.05)
+        for seed in seeds
+        for level in (0.2, 0.4)
+        for method in ("mixture", "ROVAE", LINEAR)
+    ],
+    lambda results: _report(results, "flipped", "method"),
+)
+
+
+def _pixel_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
+    runs = [run("Yale", method, 1.0, seed) for seed in seeds for method in ("mixture", "ROVAE")]
+    return runs + [
+        run(dataset, method, 1.0, seeds[0], level=level)
+        for level in (0.2, 0.4, 0.0)
+        for dataset in ("Yale", "cars", "UTKFace")
+        for method in ("mixture", "VOVAE")
+    ]
+
+
+def _coverage_plot(results: pd.DataFrame, folder: Path) -> None:
+    figures.coverage(results[results["method"] == "mixture"].query("level == 0.2"), folder / "coverage.png")
+
+
+CALIBRATION = Experiment(
+    "trust-calibration",
+    "Scores and intervals from pixels",
+    "The same protocol on 32x32 pixels: the light's direction on Yale's faces, the angle of cars, and age. "
+    'VOVAE is `trust="none"`. Yale at 20% has several seeds, and the rest have one.',
+    _pixel_runs,
+    lambda results: _report(results, "dataset", "flipped", "method"),
+    _coverage_plot,
+)
+
+
+def table_fit(bench: Bench, method: str, seed: int) -> Measures:
+    x, t = load_diabetes(return_X_y=True)
+    mean, std, right = np.empty(len(t)), np.empty(len(t)), []
+    for train, test in KFold(4, shuffle=True, random_state=seed).split(x):
+        pairs = flip_noise(t[train], 1500, 0.2, seed).pairs
+        if method == LINEAR:
+            mean[test] = linear_scores(x[train], pairs, x[test])[0]
+        else:
+            ranker = ROVAE(**bench.estimator_arguments(seed, trust=TRUST[method])).fit(x[train], pairs)
+            mean[test], std[test] = ranker.predict(x[test], return_std=True)
+        right.append(agreement(mean[test], sample_pairs(t[test], 20_000, 0)))
+    return {"agreement": np.mean(right)} | ({} if method == LINEAR else interval_measures(mean, std, t))
+
+
+TABLE = Experiment(
+    "table",
+    "Scores and intervals from a small table",
+    "The progress of 442 diabetes patients (Efron et al. 2004) from ten columns, with each quarter of them "
+    "left out in turn. The rest get 1,500 simulated votes, a fifth of them flipped.",
+    lambda budget, seeds: [
+        Run(table_fit, {"method": method, "seed": seed}, 800, 0.02)
+        for seed in seeds
+        for method in ("mixture", "ROVAE", LINEAR)
+    ],
+    lambda results: markdown(
+        by_measure(results, "method", {"agreement": "Pairs in the right order"} | _INTERVALS, 3)
+    ),
 )

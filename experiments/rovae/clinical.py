@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
@@ -24,8 +24,8 @@ _WITHHELD = {"bili": "log bilirubin", "albumin": "albumin", "protime": "prothrom
 
 
 def clinical_protocol(
-    X: Any,
-    grades: Any,
+    X: pd.DataFrame | np.ndarray,
+    grades: ArrayLike,
     measures: pd.DataFrame,
     method: str = "ROVAE",
     *,

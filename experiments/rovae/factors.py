@@ -1,12 +1,13 @@
 """One fit on an image set with a known factor, from simulated comparisons."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import roc_auc_score
 
-from unbraid.analysis.metrics import calibration_error, knn_r2, mig
+from unbraid.analysis.metrics import calibration_error, interval_coverage, knn_r2, mig, pair_error
+from unbraid.base.storage import Json
 from unbraid.data import benchmarks, noise
 from unbraid.data.benchmarks import FactorSet
 from unbraid.experiments.protocol import Bench, Measures, Run, recorded
@@ -15,14 +16,14 @@ from unbraid.rovae.estimator import ROVAE
 
 LOADERS = {"Yale": "yale", "cars": "cars", "UTKFace": "utkface", "chairs": "chairs"}
 PAIRS = 5000
+LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)
 
 #: The paper states no architecture or schedule. Its budget here is full-size images and a long fit.
-_BUDGETS: dict[str, tuple[int, dict[str, Any]]] = {"quick": (32, {}), "paper": (64, {"max_steps": 20_000})}
+_BUDGETS: dict[str, tuple[int, dict[str, Json]]] = {"quick": (32, {}), "paper": (64, {"max_steps": 20_000})}
 
 SPLITS = (
-    "A fixed fifth of the subjects, cars or faces is the test split. Each seed draws 5,000 simulated "
-    "comparisons among the rest. r² is that of 5-NN from `u` to the true factor, and like MIG is measured "
-    "on the test split."
+    "A fixed fifth of the subjects, cars or faces is the test split, and each seed draws 5,000 simulated "
+    "votes among the rest. r² is that of 5-NN from `u` to the true factor, on the test split."
 )
 
 
@@ -46,7 +47,7 @@ def factor_fit(
     seed: int,
     split: str,
     budget: str,
-    **arguments: Any,
+    **arguments: Json,
 ) -> Measures:
     size, schedule = _BUDGETS[budget]
     train, held_out = split_of(dataset, split, size)
@@ -58,9 +59,11 @@ def factor_fit(
     if method != "ranker":
         measures["mig"] = mig(unseen[:, 0], unseen[:, 1:], held_out.t)
     if method not in (*methods.UNSUPERVISED, "ranker"):
-        measures |= _vote_measures(ranker, wrong)
-    if (split, seed, kind) == ("test", 0, "flip") and "augment" in arguments:
-        name = f"{dataset}-{method}-{level:g}"
+        measures |= vote_measures(ranker, wrong) | interval_measures(
+            *ranker.predict(held_out.x, True), held_out.t
+        )
+    if (split, seed, kind) == ("test", 0, "flip"):
+        name = f"{dataset}-{method}-{ranker.spec_.objective}-{level:g}"
         if method in ("ROVAE", "mixture", "VOVAE", "beta-VAE") and level == 0.2:
             figures.embedding(ranker, best, held_out, bench.folder / f"embedding-{name}.png")
         if method == "ROVAE":
@@ -68,7 +71,13 @@ def factor_fit(
     return measures
 
 
-def _vote_measures(ranker: ROVAE, wrong: np.ndarray) -> Measures:
+def interval_measures(mean: ArrayLike, std: ArrayLike, truth: ArrayLike) -> Measures:
+    """With the frequencies behind a calibration plot: how often intervals of each level hold the truth."""
+    by_level = {f"coverage {level:g}": interval_coverage(mean, std, truth, level) for level in LEVELS}
+    return by_level | {"coverage": by_level["coverage 0.9"], "pair_error": pair_error(mean, std, truth)}
+
+
+def vote_measures(ranker: ROVAE, wrong: np.ndarray) -> Measures:
     trust = ranker.trust()
     return {
         "wrong": wrong.mean(),
@@ -88,7 +97,7 @@ def run(
     kind: str = "flip",
     level: float = 0.2,
     split: str = "test",
-    **arguments: Any,
+    **arguments: Json,
 ) -> Run:
     settings = {"dataset": dataset, "method": method, "weight": weight, "kind": kind, "level": level}
     settings |= {"seed": seed, "split": split, "budget": budget, **arguments}
@@ -96,19 +105,16 @@ def run(
     return Run(factor_fit, settings, *cost)
 
 
-def augmented(dataset: str, *args: Any, **settings: Any) -> Run:
-    """A run with the stronger augmentation that these factors allow. Only age survives mirroring."""
-    mirror = ["mirror"] if dataset == "UTKFace" else []
-    return run(dataset, *args, augment=["zoom", "jitter", *mirror], **settings)
+def as_in_paper(dataset: str, method: str, weight: float, seed: int, **settings: Json) -> Run:
+    """A run under the paper's conditions: Eq. 6 alone, and no augmentation."""
+    return run(dataset, method, weight, seed, objective="paper", augment=False, **settings)
 
 
 @cache
 def tuned(dataset: str, method: str) -> float:
-    """The weight with the best validation r² in the recorded `rovae-tuning`, or else the untuned one."""
+    """The weight with the best validation r² in `rovae-tuning`: on this set, or else on all that it has."""
     tried = recorded("rovae-tuning")
-    tried = tried[(tried["dataset"] == dataset) & (tried["method"] == method)] if len(tried) else tried
-    return (
-        float(tried.groupby("weight")["r2"].mean().idxmax())
-        if len(tried)
-        else methods.METHODS[method].grid[0]
-    )
+    if not len(tried) or not len(tried := tried[tried["method"] == method]):
+        return methods.METHODS[method].grid[0]
+    own = tried[tried["dataset"] == dataset]
+    return float((own if len(own) else tried).groupby("weight")["r2"].mean().idxmax())

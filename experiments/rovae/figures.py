@@ -57,3 +57,21 @@ def curves(
             ax.set(title=dataset, xlabel=label, ylabel=heading, xscale="log" if log else "linear")
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=90)
+
+
+def coverage(results: pd.DataFrame, path: Path) -> None:
+    """For each data set, how often intervals of each level hold the true score of an unseen item."""
+    figure = Figure((4.6, 3.8), layout="constrained")
+    ax, columns = figure.subplots(), [name for name in results if name.startswith("coverage ")]
+    ax.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    for dataset, own in results.groupby("dataset", sort=False):
+        ax.plot([float(name.split()[1]) for name in columns], own[columns].mean(), marker="o", label=dataset)
+    ax.set(
+        xlabel="Level of the interval",
+        ylabel="Share of unseen items that it covers",
+        xlim=(0, 1),
+        ylim=(0, 1),
+    )
+    if len(results):
+        ax.legend(frameon=False)
+    figure.savefig(path, dpi=90)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from torch import nn
 
 from unbraid.analysis.metrics import mutual_information
+from unbraid.base.storage import Json
+from unbraid.base.types import ItemsLike
 from unbraid.data.items import as_items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.experiments.protocol import Bench
@@ -23,17 +25,17 @@ class Method:
     `grid` holds the weights to try, and starts with the one to use untuned.
     """
 
-    arguments: Callable[[float, float, int], dict[str, Any]]
+    arguments: Callable[[float, float, int], dict[str, Json]]
     grid: tuple[float, ...]
     uses_votes: bool = True
 
 
-def _with_trust(trust: str, grid: tuple[float, ...], **fixed: Any) -> Method:
+def _with_trust(trust: str, grid: tuple[float, ...], **fixed: Json) -> Method:
     return Method(lambda weight, alpha, n: {"trust": trust, "alpha": weight * alpha, **fixed}, grid)
 
 
-def _penalised(penalty: Callable[[int], Any], grid: tuple[float, ...]) -> Method:
-    def arguments(weight: float, alpha: float, n: int) -> dict[str, Any]:
+def _penalised(penalty: Callable[[int], nn.Module], grid: tuple[float, ...]) -> Method:
+    def arguments(weight: float, alpha: float, n: int) -> dict[str, Json]:
         return _UNSUPERVISED | {
             "guide": partial(baselines.PenalisedGuide, penalty=partial(penalty, n), weight=weight)
         }
@@ -41,8 +43,18 @@ def _penalised(penalty: Callable[[int], Any], grid: tuple[float, ...]) -> Method
     return Method(arguments, grid, uses_votes=False)
 
 
-_UNSUPERVISED: dict[str, Any] = {"trust": "none", "model": baselines.UnsupervisedModel, "beta": 1.0}
-_RANKER: dict[str, Any] = {"trust": "none", "model": baselines.RankerModel, "guide": baselines.RankerGuide}
+_UNSUPERVISED: dict[str, Json] = {
+    "trust": "none",
+    "objective": "paper",
+    "model": baselines.UnsupervisedModel,
+    "beta": 1.0,
+}
+_RANKER: dict[str, Json] = {
+    "trust": "none",
+    "objective": "paper",
+    "model": baselines.RankerModel,
+    "guide": baselines.RankerGuide,
+}
 
 METHODS = {
     "ROVAE": _with_trust("gaussian", (1.0, 0.1, 10.0)),
@@ -53,13 +65,15 @@ METHODS = {
     "FactorVAE": _penalised(lambda n: baselines.DiscriminatorTC(), (10.0, 3.0, 30.0)),
     "beta-TCVAE": _penalised(baselines.MinibatchTC, (5.0, 1.0, 20.0)),
     "HCV": _penalised(lambda n: baselines.JointHSIC(), (1e4, 1e3, 1e5)),
-    "ROVAE without the schedule": _with_trust("gaussian", (1.0,), beta_w=1.0),
+    "ROVAE without the schedule": _with_trust("gaussian", (1.0,), objective="paper"),
 }
 SUPERVISED = ("ROVAE", "mixture", "VOVAE", "ranker")
 UNSUPERVISED = ("beta-VAE", "FactorVAE", "beta-TCVAE", "HCV")
 
 
-def fit(bench: Bench, method: str, weight: float, seed: int, X: Any, votes: Any, **arguments: Any) -> ROVAE:
+def fit(
+    bench: Bench, method: str, weight: float, seed: int, X: ItemsLike, votes: np.ndarray, **arguments: Json
+) -> ROVAE:
     items = as_items(X)
     alpha = rovae_defaults(ROVAESpec().for_x(Preprocessor.fit(items)))["alpha"]
     arguments = METHODS[method].arguments(weight, alpha, len(items)) | arguments
@@ -68,7 +82,7 @@ def fit(bench: Bench, method: str, weight: float, seed: int, X: Any, votes: Any,
     return ranker.fit(items, votes, checkpoint=bench.checkpoint if long else None, checkpoint_every=1000)
 
 
-def scores_first(ranker: ROVAE, method: str, t: np.ndarray, *sets: Any) -> tuple[int, list[np.ndarray]]:
+def scores_first(ranker: ROVAE, method: str, t: np.ndarray, *sets: ItemsLike) -> tuple[int, list[np.ndarray]]:
     """Which latent is the score, and the latents of each of `sets` with that one in the first column.
 
     As in the paper, an unsupervised method's score is the coordinate that tells most about `t`, the

@@ -45,7 +45,7 @@ def scanner_fit(bench: Bench, model: str, correlation: float, seed: int) -> Meas
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     return [
         Run(scanner_fit, {"correlation": correlation, "model": model, "seed": seed})
-        for correlation in (0.0, 0.9)
+        for correlation in (0.9, 0.0)
         for model in ("plain", "joined")
         for seed in seeds
     ]
