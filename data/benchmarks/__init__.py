@@ -4,6 +4,7 @@ from unbraid.data.benchmarks.cells import MALARIA_PATIENTS, malaria
 from unbraid.data.benchmarks.crowds import Reviews, knees, llmfao, reviews
 from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated_mnist
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
+from unbraid.data.benchmarks.glyphs import rotated_glyphs, slanted_glyphs
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
 from unbraid.data.benchmarks.tables import HEART_COLUMNS, gas_drift, heart
 from unbraid.data.benchmarks.votes import AgePairs, ClinicalTable, GradedVotes, fgnet, pbc, readability
@@ -30,7 +31,9 @@ __all__ = [
     "readability",
     "reviews",
     "rotated_digits",
+    "rotated_glyphs",
     "rotated_mnist",
+    "slanted_glyphs",
     "utkface",
     "yale",
 ]
