@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyro
+from pyro.distributions import Normal
+from pyro.infer.inspect import generate_graph_specification, get_model_relations, render_graph
+from torch import Tensor
 
 from unbraid.inference.programs import own_parameters
 from unbraid.inference.types import Program
@@ -44,21 +47,41 @@ def source(*definitions: Callable[..., object]) -> Shown:
 
 
 def plates(program: Program, **batch: object) -> Shown:
-    """`pyro.render_model` of a model or guide on one batch. Without Graphviz, a hint and the arrows.
+    """Pyro's plate diagram of a model or guide on one batch. Without Graphviz, a hint and the arrows.
 
+    The domain `d` and the class `y` are drawn as observed, although they are arguments and no sample sites.
     A module in training mode would learn BatchNorm statistics from the batch. `fit` leaves none so.
     """
     with own_parameters(program):
-        parents = pyro.infer.inspect.get_model_relations(program, model_kwargs=batch)["sample_sample"]
-        arrows = "\n".join(
-            f"{', '.join(found)} -> {site}" if found else site for site, found in parents.items()
-        )
-        try:
-            import graphviz
-        except ImportError:
-            return Shown(f"{GRAPHVIZ_HINT}\n\n{arrows}")
-        graph = pyro.render_model(program, model_kwargs=batch, render_distributions=True)
+        relations = _relations(program, batch)
+    arrows = "\n".join(
+        f"{', '.join(found)} -> {site}" if found else site
+        for site, found in relations["sample_sample"].items()
+    )
+    try:
+        import graphviz
+    except ImportError:
+        return Shown(f"{GRAPHVIZ_HINT}\n\n{arrows}")
+    graph = render_graph(generate_graph_specification(relations), render_distributions=True)
     try:
         return Shown(arrows, png=graph.pipe(format="png"))
     except graphviz.ExecutableNotFound:
         return Shown(f"{GRAPHVIZ_HINT}\n\n{arrows}")
+
+
+def _relations(program: Program, batch: dict[str, object]) -> dict:
+    """Which site depends on which, with `d` and `y` as sites in the plate of those that read them."""
+    sites = get_model_relations(program, model_kwargs=batch)["sample_sample"]
+    given = [name for name in ("d", "y") if isinstance(batch.get(name), Tensor) and name not in sites]
+
+    def with_given() -> None:
+        observed = {name: pyro.sample(name, Normal(0.0, 1.0), obs=batch[name]) for name in given}
+        program(**batch | observed)
+
+    relations = get_model_relations(with_given)
+    for name in given:
+        relations["sample_dist"][name] = "data"
+        for members in relations["plate_sample"].values():
+            if any(name in relations["sample_sample"][site] for site in members):
+                members.append(name)
+    return relations

@@ -6,6 +6,8 @@ import sys
 import pytest
 import torch
 
+from unbraid import DIVA
+from unbraid.data import benchmarks
 from unbraid.display import GRAPHVIZ_HINT, plates, source
 from unbraid.models import ROVAEModel
 
@@ -49,3 +51,11 @@ def test_drawing_leaves_the_model_as_it_was(story):
     before = {name: value.clone() for name, value in model.state_dict().items()}
     plates(model, **batch)
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_diagram_of_diva_shows_the_domain_and_the_class(labelled):
+    digits = benchmarks.rotated_glyphs((0, 30), per_class=1)
+    classifier = DIVA(objective="paper", max_steps=0, device="cpu").fit(digits.x, digits.y, digits.d)
+    batch = classifier.batch(digits.x, digits.y if labelled else None, digits.d)
+    assert {"d -> z_d", "y -> z_y"} <= set(repr(plates(classifier.model_, **batch)).splitlines())
