@@ -71,11 +71,24 @@ class Trust(Assembly):
         with torch.random.fork_rng([]):
             found = self.sites(vote.new_ones(1, 1), vote[:1], _take(annotator, slice(1)), {})
         plates = {name: {frame.name for frame in site["cond_indep_stack"]} for name, site in found.items()}
-        own = [name for name in found if plates[name] & plates["vote"] - {"draws"}]
+        votes = set().union(*(plates[name] for name in _observed(found))) - {"draws"}
+        own = [name for name in found if plates[name] & votes]
         return (
             {name: site for name, site in found.items() if name not in own and not site["is_observed"]},
             {name: found[name] for name in own if _is_drawn(found[name])},
         )
+
+    def can_answer(self, vote: Tensor, annotator: Tensor | None) -> bool:
+        """Whether the story scores each vote apart, on rows of margins, and has no discrete shared latent."""
+        who = None if annotator is None else annotator[:1].repeat(3)
+        try:
+            shared = self.latent_sites(vote, annotator)[0]
+            with torch.random.fork_rng([]), torch.no_grad():
+                found = self.sites(vote.new_ones(2, 3), vote.new_ones(3), who, {})
+                shapes = {found[name]["fn"].log_prob(found[name]["value"]).shape for name in _observed(found)}
+        except (RuntimeError, ValueError, IndexError):
+            return False
+        return shapes == {(2, 3)} and not any(site["fn"].support.is_discrete for site in shared.values())
 
     def log_prior(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
         """The log density of each of the `shared` latents."""
@@ -86,7 +99,7 @@ class Trust(Assembly):
     def likelihood(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, given: Latents) -> Tensor:
         """p(vote | margin, given), with any enumerated latent summed out."""
         found = poutine.enum(self.sites, first_available_dim=-3)(margin, vote, annotator, given)
-        terms = [s for name, s in found.items() if name == "vote" or "_enumerate_dim" in s["infer"]]
+        terms = [s for name, s in found.items() if name in _observed(found) or "_enumerate_dim" in s["infer"]]
         joint = sum(site["fn"].log_prob(site["value"]) for site in terms)
         return (joint + torch.zeros_like(margin)).reshape(-1, *margin.shape).exp().sum(0)
 
@@ -237,6 +250,11 @@ def quantiles(distribution: Distribution, levels: Tensor, order: int = 0) -> Ten
 
 def _take(annotator: Tensor | None, rows: Tensor | slice) -> Tensor | None:
     return None if annotator is None else annotator[rows]
+
+
+def _observed(sites: dict) -> list[str]:
+    """The site "vote", or else whatever is observed in its place."""
+    return ["vote"] if "vote" in sites else [name for name, site in sites.items() if site["is_observed"]]
 
 
 def _is_drawn(site: dict) -> bool:

@@ -46,6 +46,14 @@ class Toy:
         self.some_y = np.where(np.arange(60) % 3 == 0, -1, self.y)
         self.domains = np.array(["north", "south"])[np.arange(60) % 2]
 
+    def sided_votes(self):
+        """The votes with a left and a right item. Close pairs are ties."""
+        winner, loser = self.votes["winner"], self.votes["loser"]
+        turned, tie = np.arange(600) % 2 == 0, np.abs(self.t[winner] - self.t[loser]) < 0.05
+        sides = {"left": np.where(turned, loser, winner), "right": np.where(turned, winner, loser)}
+        outcome = np.where(tie, "tie", np.where(turned, "right", "left"))
+        return pd.DataFrame({"annotator": self.annotator, **sides, "winner": outcome})
+
 
 @pytest.fixture(scope="session")
 def toy():

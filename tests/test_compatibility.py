@@ -11,7 +11,6 @@ import pyro
 import pytest
 import release_survey as survey
 
-from unbraid import networks
 from unbraid.base.estimator import Estimator
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-0.1.0"
@@ -52,9 +51,7 @@ def test_every_released_flag_is_still_there():
 
 
 @pytest.mark.parametrize("case", survey.FITS)
-def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case, monkeypatch):
-    """The release drew images with a dense decoder, where a new ROVAE has a convolutional one."""
-    monkeypatch.setattr(networks, "ConvolutionalDecoder", networks.DenseDecoder)
+def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
     old, new = released("fits")[case], survey.short_fit(case, objective="paper")
     histories = (pd.DataFrame(fit["history"]) for fit in (new, old))
     pd.testing.assert_frame_equal(*histories, check_like=True, rtol=2e-3, atol=2e-3)

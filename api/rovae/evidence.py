@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from unbraid.data.batches import to_device
+from unbraid.data.errors import InputError
 from unbraid.data.votes.resolved import Votes
 from unbraid.inference.quadrature import gaussian_points
 from unbraid.models.trust import expected_log_odds
 from unbraid.rovae.ballots import has_sides, positions_among, usable
-from unbraid.rovae.posterior import Posterior, chunks
+from unbraid.rovae.posterior import UNANSWERABLE, Posterior, chunks
 
 _PANEL = 32  # annotators who stand in for an unknown one
 
@@ -23,10 +25,11 @@ def vote_chances(
 
     A trust component without ties leaves them out, which is to say that they come at random.
     """
-    outcomes = range(3 if posterior.ties else 2)
-    found = [
-        posterior.trust.chance(margin, torch.full_like(margin[0], k), annotator, shared) for k in outcomes
-    ]
+    if not posterior.can_answer:
+        raise InputError(UNANSWERABLE)
+    trust, won = posterior.trust, torch.ones_like(margin[0])
+    asked = [(margin, 0 * won) if trust.sided else (-margin, won), (margin, won), (margin, 2 * won)]
+    found = [trust.chance(*each, annotator, shared) for each in asked[: 2 + posterior.ties]]
     if posterior.ties:
         return torch.stack(found)
     counted = usable(posterior.votes, ties=True) & ~posterior.held_out
@@ -74,6 +77,8 @@ def chance_to_win(posterior: Posterior, mean: np.ndarray, std: np.ndarray) -> np
     if posterior.spec.objective == "format 1" and (sharpness := posterior.trust.sharpness()):
         # The approximation with which such a model's predictions were made before it was saved.
         return expected_log_odds(sharpness, torch.from_numpy(mean), torch.from_numpy(std)).sigmoid().numpy()
+    if not posterior.can_answer:
+        return special.ndtr(mean / std)
     loss, win, _ = outcome_chances(posterior, mean, std, careful=True).T
     return (win + 1e-30) / (win + loss + 2e-30)
 

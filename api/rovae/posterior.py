@@ -25,6 +25,12 @@ from unbraid.rovae.spec import ROVAESpec
 
 _VOTES_AT_ONCE, _PARTICLES = 2048, 64
 
+UNANSWERABLE = (
+    "The trust component cannot be asked for a vote's probability. It must observe the votes in a plate of "
+    "the size margin.shape[-1], take margins with a leading axis, and have no discrete latent outside that "
+    "plate."
+)
+
 #: What the networks say about some items, by name, with a row for each.
 Readings = dict[str, np.ndarray]
 
@@ -66,6 +72,10 @@ class Posterior:
     def latent_sites(self) -> tuple[dict, dict]:
         """The trust component's shared sites, and those of each vote."""
         return self.trust.latent_sites(*self.tensors(np.flatnonzero(self.trained)[:1])[1:])
+
+    @cached_property
+    def can_answer(self) -> bool:
+        return self.trust.can_answer(*self.tensors(np.flatnonzero(self.trained)[:1])[1:])
 
     # Items
 

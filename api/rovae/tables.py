@@ -17,7 +17,7 @@ def own_columns(posterior: Posterior, rows: np.ndarray) -> pd.DataFrame:
     """The trust component's columns for these votes. It has none if a vote has no latents of its own."""
     tables = []
     with posterior.reading():
-        for part in chunks(rows) if posterior.latent_sites()[1] else ():
+        for part in chunks(rows) if posterior.can_answer and posterior.latent_sites()[1] else ():
             own, annotator = posterior.own_latents(part), posterior.tensors(part)[2]
             columns = posterior.trust.columns(own, annotator, posterior.shared)
             tables.append(pd.DataFrame({k: v.cpu().numpy().astype(float) for k, v in columns.items()}, part))

@@ -19,7 +19,7 @@ from unbraid.base.types import Columns, ComparisonsLike, Folder, ItemsLike, Labe
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
-from unbraid.data.errors import InputError, naming
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
@@ -34,7 +34,7 @@ from unbraid.models.trust_base import Trust, as_trust
 from unbraid.rovae import ballots, plan, tallies
 from unbraid.rovae.diagnostics import warn_if_disconnected
 from unbraid.rovae.head import Head, signature_matrix
-from unbraid.rovae.posterior import ChainPosterior, Posterior, Readings, ScorePosterior
+from unbraid.rovae.posterior import UNANSWERABLE, ChainPosterior, Posterior, Readings, ScorePosterior
 from unbraid.rovae.regression import Regression
 from unbraid.rovae.rehearsal import folds_of, rehearse, scorers_like
 from unbraid.rovae.spec import (
@@ -243,6 +243,12 @@ class Training(Estimator):
                 self.model_, self.guide_ = programs = copy.deepcopy(nn.ModuleList([self.model_, self.guide_]))
                 tallies.reorder(programs, spec, annotators, items)
         self._assemble(spec, keep)
+        probe = {k: to_device(v[:1], self.device_) for k, v in ballots.arguments_of(votes, training).items()}
+        if not as_trust(self.model_.trust).can_answer(probe["vote"], probe.get("annotator")):
+            if given["inference"] in ("ep", "nuts"):
+                raise InputError(UNANSWERABLE)
+            warn(UNANSWERABLE, "So the intervals are the guide's narrow ones, and compare gives p_better.")
+            self.spec_ = replace(spec, inference="svi")
         return chosen
 
     def _item_table(self) -> np.ndarray:
@@ -287,7 +293,10 @@ class Training(Estimator):
         trust = (
             copy.deepcopy(as_trust(self.model_.trust)).for_scores(SHARPNESS, False, False).to(self.device_)
         )
-        settings = replace(self.settings_, max_steps=max(len(self.history_) // 2, 1))
+        steps, rate = max(len(self.history_), 1), self.settings_.learning_rate
+        # A table's steps are cheap, and its rehearsals stop when they no longer gain.
+        steps, rate = (-(-steps // 2), rate) if self.spec_.images else (steps, 3 * rate)
+        settings = replace(self.settings_, max_steps=steps, learning_rate=rate)
         given = ballots.arguments_of(votes, training, trust.sided)
         rehearse(scorers, trust, store, d, folds, given, max(size // 2, 1), settings)
         found = self._readings(store.rows, scorers)

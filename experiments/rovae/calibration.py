@@ -53,7 +53,7 @@ def pretrained_fit(bench: Bench, method: str, level: float, encoder: str, seed: 
     if method == LINEAR:
         device = choose_device(bench.device)
         inputs = Inputs.fit(as_items(train.x), encoder, DINO_SIZE, device, False)
-        x, new = (inputs.rows(part.x, device)[:] for part in (train, test))
+        x, new = (inputs.rows(part.x, device)[:].reshape(len(part), -1) for part in (train, test))
         seen, unseen = linear_scores(x, pairs, x, new)
         return {"r2": knn_r2(seen, train.t, unseen, test.t)}
     arguments = bench.estimator_arguments(

@@ -148,9 +148,9 @@ def reviews_fit(bench: Bench, method: str, votes: int, seed: int) -> Measures:
     among = every[every["winner"].isin(seen) & every["loser"].isin(seen)].sample(frac=1, random_state=seed)
     arguments = bench.estimator_arguments(seed, trust=TRUST[method])
     alone = ROVAE(**arguments).fit(None, among[:votes]).scores()["score"].reindex(seen, fill_value=0)
-    ranker = ROVAE(backbone=MINILM, **arguments).fit(texts[seen], among[:votes])
+    ranker = ROVAE(backbone=MINILM, **arguments).fit(texts.loc[seen], among[:votes])
     new, truth = (
-        ranker.scores(texts[unseen]),
+        ranker.scores(texts.loc[unseen]),
         ROVAE(**arguments | {"trust": "mixture"}).fit(None, every).scores(),
     )
     found = {"alone": alone, "fitted": ranker.scores()["score"], "unseen": new["score"]}

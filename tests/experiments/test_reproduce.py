@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from unbraid import InputError
-from unbraid.data import benchmarks
+from unbraid.data import benchmarks, read_comparisons
 from unbraid.experiments import catalogue, protocol, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run
-from unbraid.experiments.rovae import asking, clinical, factors, scanners
+from unbraid.experiments.rovae import asking, clinical, crowds, factors, scanners
 from unbraid.experiments.tables import by_measure, markdown
 
 
@@ -78,17 +78,24 @@ def made_up_sets(monkeypatch, toy):
     monkeypatch.setattr(benchmarks, "pbc", lambda: (table, pd.Series(toy.y), None))
     ages = benchmarks.AgePairs(faces.x, np.arange(60), toy.t, *np.split(toy.pairs, 3))
     monkeypatch.setattr(benchmarks, "fgnet", lambda size: ages)
+    knees = replace(faces, t=toy.y)
+    monkeypatch.setattr(benchmarks, "knees", lambda: {"train": knees, "test": knees})
+    monkeypatch.setattr(benchmarks, "llmfao", lambda: read_comparisons(toy.sided_votes()))
+    texts = pd.DataFrame(toy.features).rename(index=str)
+    monkeypatch.setattr(benchmarks, "reviews", lambda: (texts, votes, pd.Series(toy.t, texts.index)))
+    monkeypatch.setattr(crowds, "MINILM", None)
 
 
 @pytest.mark.parametrize("experiment", rovae.EXPERIMENTS, ids=lambda experiment: experiment.name)
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_each_experiment_runs_and_reports(experiment, made_up_sets, tmp_path):
     offline = [
-        run
+        replace(run, settings=run.settings | {"encoder": None}) if experiment is rovae.HARD_FACTOR else run
         for run in experiment.runs("quick", [0])
-        if run.settings.get("encoder", "compact") == "compact"
-        and not run.settings.get("method", "").startswith(("choix", "crowd-kit"))
+        if run.settings.get("encoder", "compact") == "compact" or experiment is rovae.HARD_FACTOR
+        if not run.settings.get("method", "").startswith(("choix", "crowd-kit"))
     ]
-    runs = offline[:: max(len(offline) // 5, 1)]
+    runs = offline[:: max(len(offline) // 3, 1)]
     runner.execute(runs, tmp_path, "cpu", step_limit=6)
     results = runner.results_of(runs, tmp_path)
     assert len(results) == len(runs)
@@ -109,15 +116,14 @@ def test_tuning_never_sees_the_test_split(made_up_sets):
 
 def test_the_noise_report_says_who_wins_and_where_the_papers_claim_fails():
     results = pd.DataFrame([run.settings for run in rovae.NOISE.runs("quick", [0])]).query(
-        "dataset == 'cars'"
+        "dataset == 'Yale'"
     )
-    results["r2"] = np.where(results["method"].isin(["ROVAE", "mixture"]), 0.6, 0.5)
-    results["mig"] = np.where(results["method"] == "VOVAE", 0.3, 0.2) * (results["method"] != "HCV")
-    rising, falling = (rovae.NOISE.report(results.assign(ignored=k * results["level"])) for k in (1, -1))
-    assert "0.60, which misses the aim of 0.70. It leads every method without a trust model in r²." in rising
-    assert "As good or better in MIG: FactorVAE, VOVAE," in rising
-    assert "ROVAE does not beat VOVAE in MIG." in rising
-    assert "does not hold on cars" in falling and "does not hold" not in rising
+    results["r2"] = np.where((results["method"] == "ROVAE") & (results["level"] != 0.3), 0.6, 0.5)
+    rising, falling = (
+        rovae.NOISE.report(results.assign(mig=0.2, ignored=k * results["level"])) for k in (1, -1)
+    )
+    assert "holds in 7 of 8 cases, and fails on Yale at share flipped 0.3." in rising
+    assert "flipped holds on Yale" in rising and "flipped fails on Yale" in falling
 
 
 def test_the_grade_as_a_predictor_has_a_known_r2(toy):

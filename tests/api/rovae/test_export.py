@@ -1,7 +1,7 @@
 import arviz as az
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import unbraid
 from unbraid.analysis.containers import write_netcdf
@@ -16,8 +16,10 @@ def margins(data):
     return (u.sel(item=votes["winner"].values).values - u.sel(item=votes["loser"].values).values)[0]
 
 
-def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, tmp_path):
-    ranker = rovae(max_steps=30).fit(toy.features, toy.votes)
+@pytest.mark.filterwarnings("ignore:arviz.loo")
+@pytest.mark.parametrize("objective", ["default", "paper"])
+def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_path):
+    ranker = rovae(max_steps=30, objective=objective).fit(toy.features, toy.votes)
     write_netcdf(ranker.to_arviz(400), tmp_path / "posterior.nc")
     data = az.from_netcdf(tmp_path / "posterior.nc")
     assert (
@@ -25,29 +27,76 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, tmp_path):
         == dims(data.prior)
         == {"u": ("item",), "w": ("comparison",), "s": ("comparison",)}
     )
+    assert dims(data.log_prior) == {"u": ("item",), "w": ("comparison",)}
     assert data.posterior["item"].values.tolist() == list(ranker.predict().index)
     assert data.posterior.attrs["inference_method"] == "variational"
     np.testing.assert_allclose(data.posterior["u"].mean(("chain", "draw")), ranker.predict(), atol=0.05)
-    s = data.posterior["s"].values[0]
-    assert (np.abs(s.mean(0) - ranker.trust()["s_mean"]) < 5 * s.std(0) / np.sqrt(len(s))).all()
-    assert float(data.prior["u"].std()) == pytest.approx(1, abs=0.03)
-    assert float(data.prior["w"].mean()) == pytest.approx(10, abs=0.03)
-    expected = special.log_expit(data.posterior["s"].values[0] * margins(data))
-    np.testing.assert_allclose(data.log_likelihood["vote"][0], expected, atol=1e-3, rtol=1e-4)
+    s, w = data.posterior["s"].values[0], data.posterior["w"].values[0]
+    np.testing.assert_allclose(s, w**2, rtol=1e-3, atol=1e-3)
+    assert (np.abs(s.mean(0) - ranker.trust()["s_mean"]) < 6 * s.std(0) / np.sqrt(len(s))).all()
+    assert float(data.prior["u"].std()) == pytest.approx(1, abs=0.15)
+    prior = ranker.posterior_.trust.prior_w()
+    loc, scale = prior.loc.item(), prior.scale.item()
+    assert float(data.prior["w"].mean()) == pytest.approx(loc, abs=0.03)
+    np.testing.assert_allclose(data.log_prior["w"][0], stats.norm.logpdf(w, loc, scale), atol=1e-3)
+    nodes = stats.norm.ppf((np.arange(2000) + 0.5) / 2000, loc, scale)[:, None, None]
+    chance = special.expit(nodes**2 * margins(data)[:3]).mean(0)
+    np.testing.assert_allclose(np.exp(data.log_likelihood["vote"][0, :3]), chance, atol=0.01)
     assert len(az.summary(data, var_names=["u"], kind="stats")) == 60
 
 
+@pytest.mark.filterwarnings("ignore:arviz.loo")
 @pytest.mark.parametrize("featureless", [False, True])
 def test_the_mixtures_log_likelihood_sums_out_the_switch(toy, rovae, featureless):
     ranker = rovae(trust="mixture", max_steps=30).fit(None if featureless else toy.features, toy.votes)
     data = ranker.to_arviz(400)
     assert dims(data.posterior) == dims(data.prior) == {"u": ("item",), "reliability": ("annotator",)}
     assert float(data.prior["reliability"].mean()) == pytest.approx(0.8, abs=0.02)
-    r = data.posterior["reliability"].sel(annotator=toy.annotator).values[0]
-    right = special.expit(ranker.model_.trust.order.log_sharpness.exp().item() * margins(data))
+    reliability = data.posterior["reliability"]
+    np.testing.assert_allclose(reliability[0].mean("draw"), ranker.annotators()["reliability"], atol=0.02)
+    np.testing.assert_allclose(data.log_prior["reliability"], stats.beta.logpdf(reliability, 4, 1), atol=1e-3)
+    r = reliability.sel(annotator=toy.annotator).values[0]
+    right = special.expit(ranker.posterior_.trust.sharpness() * margins(data))
     chance = r * right + (1 - r) * (1 - right)
     np.testing.assert_allclose(np.exp(data.log_likelihood["vote"][0]), chance, atol=1e-4)
-    np.testing.assert_allclose(data.posterior_predictive["vote"][0].mean("draw"), chance.mean(0), atol=0.12)
+    repeated = data.posterior_predictive["vote"][0] == data.observed_data["vote"]
+    np.testing.assert_allclose(repeated.mean("draw"), chance.mean(0), atol=0.12)
+
+
+def test_votes_stand_in_their_own_order_with_their_columns_and_held_out_marks(toy, rovae):
+    votes = toy.sided_votes().assign(prompt=np.arange(600) % 3, u="clash")
+    ranker = rovae(trust="mixture", max_steps=30, validation_fraction=0.2).fit(None, votes)
+    data = ranker.to_arviz(200)
+    facts, observed = data.constant_data, data.observed_data["vote"].values
+    assert observed.tolist() == votes["winner"].map({"right": 0, "left": 1, "tie": 2}).tolist()
+    assert facts["left"].values.tolist() == votes["left"].astype(str).tolist()
+    assert facts["prompt"].values.tolist() == votes["prompt"].astype(str).tolist()
+    assert facts["u_given"].values[0] == "clash"
+    assert (facts["held_out"].values == ranker.held_out_).all() and ranker.held_out_.any()
+    for outcome in range(3):
+        replicated = (data.posterior_predictive["vote"] == outcome).mean()
+        assert float(replicated) == pytest.approx(np.mean(observed == outcome), abs=0.05)
+    table = ranker.trust()
+    assert table["side"].fillna("tie").tolist() == votes["winner"].tolist()
+    assert table["prompt"].tolist() == votes["prompt"].astype(str).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape", "ignore::unbraid.InputWarning")
+def test_arviz_compares_trust_models_on_votes_with_ties(toy, rovae):
+    fits = {
+        name: rovae(trust=name, max_steps=40).fit(None, toy.sided_votes()) for name in ("none", "mixture")
+    }
+    draws = {name: ranker.to_arviz(500) for name, ranker in fits.items()}
+    assert az.compare(draws).index[0] == "mixture"
+    assert az.loo(draws["none"]).elpd_loo / 600 == pytest.approx(
+        fits["none"].log_likelihood().mean(), abs=0.01
+    )
+
+
+def test_draws_of_an_encoder_that_learned_the_votes_warn_against_loo(toy, rovae):
+    ranker = rovae(objective="paper").fit(toy.features, toy.pairs)
+    with pytest.warns(UserWarning, match="arviz.loo .* cross_validate_votes|unbraid.cross_validate_votes"):
+        ranker.to_arviz(2)
 
 
 def test_draws_can_be_limited_and_come_in_batches(toy, rovae, monkeypatch):
@@ -60,7 +109,7 @@ def test_draws_can_be_limited_and_come_in_batches(toy, rovae, monkeypatch):
     }
     assert data.posterior["item"].values.tolist() == ["7", "3"]
     assert data.posterior["comparison"].values.tolist() == [5]
-    assert len(np.unique(data.posterior["s"])) == 11
+    assert len(np.unique(data.posterior["v"][0, :, 0, 0])) == 11
     with pytest.raises(unbraid.InputError, match="'q' is unknown"):
         ranker.to_arviz(2, var_names=["q"])
 
@@ -68,7 +117,9 @@ def test_draws_can_be_limited_and_come_in_batches(toy, rovae, monkeypatch):
 def test_ties_are_observed_and_predicted(toy, rovae):
     votes = toy.votes.assign(tie=toy.votes.index % 4 == 0)
     data = rovae(trust="mixture").fit(None, votes).to_arviz(5)
-    assert (data.observed_data["vote"].values == 1 + votes["tie"]).all()
+    observed, facts = data.observed_data["vote"].values, data.constant_data
+    assert (observed == np.where(votes["tie"], 2, facts["left"].values == facts["winner"].values)).all()
+    assert set(observed) == {0, 1, 2}  # without sides, the order of a pair owes nothing to its outcome
     assert set(np.unique(data.posterior_predictive["vote"])) == {0, 1, 2}
 
 

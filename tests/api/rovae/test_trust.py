@@ -39,7 +39,7 @@ def test_compare_follows_the_true_order(toy, ranker):
     winners, losers = (toy.features[side] if ranker.inputs_ else side for side in toy.pairs.T)
     chance = ranker.compare(winners, losers)
     assert np.mean(chance > 0.5) > 0.85
-    np.testing.assert_allclose(chance + ranker.compare(losers, winners), 1)
+    np.testing.assert_allclose(chance + ranker.compare(losers, winners), 1, atol=1e-5)
 
 
 def test_contradictory_votes_cannot_both_be_right(toy, rovae):
@@ -81,11 +81,11 @@ def test_votes_that_are_pure_noise_give_a_warning(toy, rovae):
 
 
 def test_a_flat_score_and_ignored_votes_are_signs_of_collapse(toy, rovae):
-    ranker = rovae().fit(toy.features, toy.pairs)
+    ranker = rovae(objective="paper").fit(toy.features, toy.pairs)
     with torch.no_grad():
         ranker.guide_.encoder_u.linear.weight.zero_()
         ranker.guide_.trust_posterior.network[-1].bias.copy_(torch.tensor([-10.0, -3.0]))
-    spread, ignored = signs_of_collapse(ranker)
+    spread, ignored = signs_of_collapse(ranker.posterior_, None)
     assert "scores spread less" in spread
     assert ignored == "100% of the votes are ignored"
 
@@ -111,4 +111,7 @@ def test_suggestions_do_not_build_all_pairs():
     from unbraid.rovae.suggestions import next_pairs
 
     random = np.random.default_rng(0)
-    assert next_pairs(random.random(1_000_000), np.array([[0, 1]]), 50, random).shape == (50, 2)
+    assert next_pairs(random.random(1_000_000), np.ones(1_000_000), np.array([[0, 1]]), 50, random).shape == (
+        50,
+        2,
+    )

@@ -1,0 +1,232 @@
+"""The default posterior: its intervals cover, and it answers the questions that analysts ask."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+from scipy import special, stats
+
+import unbraid
+from unbraid import InputError, InputWarning
+from unbraid.analysis import interval_coverage, pair_error
+from unbraid.data import benchmarks, noise
+from unbraid.experiments.rovae.posterior import simulate
+
+FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
+
+
+@pytest.fixture(scope="module")
+def full(rovae):
+    """Makes a ROVAE with the default length of training."""
+    return lambda **params: rovae(**{"trust": "mixture", "max_steps": None} | params)
+
+
+def test_simulation_based_calibration(full):
+    """Scores and votes are drawn from the model, so the truth's place in its posterior must be uniform."""
+    places, pairs = [], np.arange(100).reshape(-1, 2)  # differences, since all scores share one shift
+    for seed in range(10):
+        u, votes = simulate(100, 1000, 1, seed)
+        mean, std = full().fit(None, votes).posterior_.fitted.margins(pairs)
+        places.append(special.ndtr((u[0::2] - u[1::2] - mean) / std))
+    places = np.concatenate(places)
+    assert np.mean(np.abs(places - 0.5) < 0.45) == pytest.approx(0.9, abs=0.04)
+    assert stats.kstest(places, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("curved", [False, True])
+def test_intervals_cover_fitted_and_new_rows_of_a_table(full, curved):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1600, 6))
+    t = (np.abs(x[:, 0]) * 2 if curved else x[:, :3].sum(1) * 0.7) + 0.6 * random.normal(size=1600)
+    pairs, wrong = noise.flip_noise(t[:600], 2500, 0.2, 0)
+    ranker = full().fit(x[:600], pairs)
+    for table, truth in ((ranker.scores(), t[:600]), (ranker.scores(x[600:]), t[600:])):
+        assert 0.84 < interval_coverage(table["score"], table["std"], truth) < 0.96
+        assert pair_error(table["score"], table["std"], truth) < 0.04
+        assert stats.spearmanr(table["score"], truth).statistic > 0.78
+    assert 1 - ranker.annotators()["reliability"].item() == pytest.approx(wrong.mean(), abs=0.03)
+    assert unbraid.analysis.calibration_error(ranker.trust()["p_wrong"], wrong) < 0.04
+
+
+def test_the_measures_of_coverage_know_narrow_and_wide_intervals():
+    random = np.random.default_rng(0)
+    mean = random.normal(size=4000)
+    truth, std = np.exp(mean + 0.5 * random.normal(size=4000)), np.full(4000, 0.5)
+    assert interval_coverage(mean, std, truth) == pytest.approx(0.9, abs=0.02)
+    assert interval_coverage(mean, std / 5, truth) < 0.35
+    assert pair_error(mean, std, truth) < 0.01 < 0.1 < pair_error(mean, 5 * std, truth)
+
+
+def test_stock_rovae_learns_from_pixels(rovae):
+    train, test = benchmarks.digit_angles(classes=(1, 7), copies=2).split(0.3)
+    ranker = rovae(max_steps=120).fit(train.x, noise.flip_noise(train.t, 2000, 0.1, 0).pairs)
+    assert stats.spearmanr(ranker.predict(test.x), test.t).statistic > 0.8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ladder_and_many_ties_come_out_right(full, seed):
+    ladder = full(random_state=seed).fit(None, FAULTS / "ladder.csv")
+    assert ladder.predict().is_monotonic_decreasing and ladder.trust()["p_wrong"].max() < 0.05
+    u = full(random_state=seed, max_steps=300).fit(None, FAULTS / "many_ties.csv").predict()
+    assert u["a"] == pytest.approx(u["z"], abs=0.1) and u["z"] > u["b"] + 0.3 > u["c"] + 0.6
+
+
+def test_an_item_with_many_votes_follows_them_and_is_known_again(toy, full):
+    lowest = int(toy.t.argmin())
+    others = toy.pairs[(toy.pairs != lowest).all(1)]
+    wins = np.column_stack([np.full(118, lowest), np.tile(np.delete(np.arange(60), lowest), 2)])
+    ranker = full(max_steps=60).fit(toy.features, np.concatenate([others, wins]))
+    assert ranker.ranks()["rank"].iloc[lowest] <= 10
+    np.testing.assert_allclose(ranker.predict(toy.features[::-1])[::-1], ranker.predict())
+    np.testing.assert_allclose(ranker.encode(toy.features)["u"], ranker.predict(), atol=1e-5)
+    alike = toy.features[[lowest]] + 0.5
+    assert ranker.predict(alike)[0] < 0 and ranker.p_better(toy.features[[lowest]], alike)[0] > 0.9
+    assert ranker.p_better(toy.features[:1], toy.features[:1])[0] == 0.5
+
+
+def test_equal_rows_are_told_apart_by_id_alone(full):
+    X = pd.DataFrame({"size": np.arange(40) % 4}, [f"i{k}" for k in range(40)])
+    pairs = noise.sample_pairs(np.arange(40), 400, 0)
+    ranker = full(max_steps=10).fit(X, pairs)
+    pd.testing.assert_frame_equal(ranker.scores(X), ranker.scores())
+    assert ranker.scores(X.add_prefix("new ", axis=0))["score"].round(5).nunique() == 4
+
+
+def test_ranks_and_the_chances_of_a_pair(full):
+    votes = np.array(600 * [[0, 1]] + 400 * [[1, 0]] + 20 * [[1, 2]] + 10 * [[3, 2], [3, 1], [0, 3], [3, 0]])
+    ranker = full(trust="none").fit(None, votes)
+    assert ranker.compare([0], [1])[0] == pytest.approx(0.6, abs=0.02)
+    assert ranker.p_better([0], [1])[0] > 0.999
+    ranks = ranker.ranks()
+    assert ranks.loc["2"].tolist() == [4, 4, 4, 0] and ranks["p_best"].sum() == pytest.approx(1)
+    assert ranks.loc["3", "p_best"] == pytest.approx(ranker.p_better([3], [0])[0], abs=0.03)
+    np.testing.assert_allclose(ranker.outcomes([0], [1]).iloc[0], [0.6, 0, 0.4], atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.InputWarning")
+@pytest.mark.parametrize("trust", ["mixture", "gaussian", "none"])
+def test_habits_of_annotators_are_found_and_count_as_guesses(toy, full, trust):
+    votes = toy.sided_votes().query("annotator in ('careful', 'careful too')")
+    habits = [votes[:60].assign(annotator=f"always {word}", winner=word) for word in ("tie", "left")]
+    ranker = full(trust=trust).fit(None, pd.concat([votes, *habits]))
+    table = ranker.annotators()
+    assert table.loc[["careful", "careful too"], "reliability"].min() > 0.88
+    np.testing.assert_allclose(table.loc[["always tie", "always left"], "reliability"], 0.5, atol=0.07)
+    assert table.loc["always tie", "tie_tendency"] > 0.85 > 0.1 > table.loc["careful", "tie_tendency"]
+    assert table.loc["always left", "side_bias"] > 0.75 > 0.1 > abs(table.loc["careful", "side_bias"])
+    if trust == "mixture":
+        worst, best = [toy.t.argmin()], [toy.t.argmax()]
+        assert ranker.outcomes(worst, best, "always left")["win"][0] > 0.8
+        assert ranker.outcomes(worst, best, "always tie")["tie"][0] > 0.8
+        assert ranker.outcomes(worst, best, "careful")["loss"][0] > 0.85
+
+
+def test_the_log_likelihood_of_a_fitted_vote_is_that_of_a_fit_without_it(toy, full):
+    ranker = full(trust="none").fit(None, toy.votes)
+    without = full(trust="none").fit(None, toy.votes[6:]).log_likelihood(None, toy.votes[:6])
+    np.testing.assert_allclose(ranker.log_likelihood()[:6], without, atol=0.06)
+    assert ranker.log_likelihood(None, toy.votes).mean() > ranker.log_likelihood().mean() + 0.03
+
+
+def test_cross_validation_prefers_the_true_trust_model(toy, full):
+    rankers = {name: full(trust=name, max_steps=25) for name in ("none", "mixture")}
+    for X, by in ((None, "votes"), (toy.features, "items")):
+        table = unbraid.cross_validate_votes(rankers, X, toy.votes, by=by, folds=2)
+        assert table.index[0] == "mixture" and table.loc["none", "difference"] < -3 * table.loc["none", "se"]
+        assert table["votes"].iloc[0] == pytest.approx(600 if by == "votes" else 300, rel=0.15)
+    with pytest.raises(InputError, match="needs features"):
+        unbraid.cross_validate_votes(rankers, None, toy.votes, by="items")
+
+
+@pytest.mark.parametrize("trust", ["none", "gaussian", "mixture"])
+def test_a_featureless_batch_is_the_joint_density(toy, full, trust):
+    ranker = full(trust=trust).fit(None, toy.votes)
+    trace = pyro.poutine.trace(ranker.model_).get_trace(**ranker.batch(None, toy.votes))
+    scales = [torch.as_tensor(site["scale"]) for site in trace.nodes.values() if site["type"] == "sample"]
+    assert all(torch.allclose(scale.float(), torch.ones(())) for scale in scales)
+    assert ranker.model_.prior_u().scale == ranker.posterior_.model.prior()[1]
+
+
+def test_the_score_guide_is_a_pyro_guide_of_the_score_model(toy, full):
+    posterior = full(max_steps=20).fit(toy.features, toy.votes).posterior_
+    batch = posterior.batch()
+    draws = pyro.infer.Predictive(posterior.guide, num_samples=2000, parallel=True)(**batch)["u"].reshape(
+        2000, -1
+    )
+    np.testing.assert_allclose(draws.std(0), posterior.fitted.std, rtol=0.1)
+    elbo = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1, num_particles=5)
+    assert 0.2 < elbo.loss(posterior.model, posterior.guide, **batch) / 600 < np.log(2)
+
+
+@pytest.mark.filterwarnings("ignore:The chains may not")
+def test_nuts_gives_chains_that_agree_with_the_fast_fit(full, tmp_path):
+    votes = np.array(6 * [[0, 1]] + 3 * [[1, 0]] + 4 * [[1, 2]] + 2 * [[2, 1]])
+    fast = full(trust="none").fit(None, votes).scores()
+    full(trust="none", inference="nuts", chains=2, draws=200).fit(None, votes).save(tmp_path)
+    ranker = unbraid.load(tmp_path)
+    np.testing.assert_allclose(ranker.scores(), fast, atol=0.3)
+    data = ranker.to_arviz()
+    assert data.posterior["u"].shape == (2, 200, 3) and data.posterior.attrs["inference_method"] == "NUTS"
+    assert data.sample_stats["diverging"].shape == (2, 200)
+    u = data.posterior["u"].values.reshape(-1, 3)
+    np.testing.assert_allclose(u.mean(0), ranker.predict(), atol=1e-5)
+    assert ranker.trust()["p_wrong"][0] == pytest.approx(np.mean(u[:, 0] < u[:, 1]), abs=0.04)
+
+
+def test_short_chains_get_a_warning_and_score_new_items(toy, full):
+    with pytest.warns(UserWarning, match="R-hat"):
+        ranker = full(inference="nuts", chains=2, draws=4, max_steps=10).fit(
+            toy.features[:10], [[0, 1], [2, 3]] * 5
+        )
+    assert ranker.scores(toy.features[5:20])["std"].gt(0).all()
+
+
+@pytest.mark.parametrize(("features", "inference"), [(True, "ep"), (False, "ep"), (False, "svi")])
+def test_a_warm_start_takes_reordered_votes_new_annotators_and_new_items(
+    toy, full, features, inference, tmp_path
+):
+    early = toy.votes.query("annotator != 'reversed' and winner < 50 and loser < 50")
+    ranker = full(warm_start=True, inference=inference, max_steps=80)
+    ranker.fit(toy.features[:50] if features else None, early)
+    known = list(ranker.annotators().index)
+    ranker.fit(toy.features if features else None, toy.votes[::-1]).save(tmp_path)
+    table = unbraid.load(tmp_path).annotators()
+    assert list(table.index) == [*known, "reversed"]
+    assert table["reliability"]["reversed"] < 0.4 < 0.8 < table["reliability"]["careful"]
+    assert stats.spearmanr(ranker.predict()[[str(i) for i in range(60)]], toy.t).statistic > 0.9
+
+
+def test_the_papers_objective_has_no_schedule_and_no_second_stage(toy, rovae):
+    paper = rovae(objective="paper").fit(toy.features, toy.pairs)
+    unscheduled = rovae(beta_w=1.0, inference="svi").fit(toy.features, toy.pairs)
+    pd.testing.assert_frame_equal(paper.history_, unscheduled.history_)
+    with torch.no_grad():
+        q = paper.guide_.encoder_u(torch.from_numpy(paper.features_))
+    np.testing.assert_allclose(paper.scores()[["score", "std"]].T, [q.mean, q.stddev], atol=1e-6)
+    with pytest.raises(InputError, match="SVI alone"):
+        rovae(objective="paper", inference="nuts").fit(None, toy.pairs)
+
+
+def test_a_featureless_prior_of_ones_own_is_honoured(toy, rovae):
+    parts = {"prior_u": lambda: pyro.distributions.Normal(5.0, 0.1)}
+    assert rovae(parts=parts, max_steps=300).fit(None, toy.pairs).predict().mean() > 3
+    with pytest.raises(InputError, match="prior_u"):
+        rovae(parts=parts, inference="ep").fit(None, toy.pairs)
+
+
+@pytest.mark.parametrize(
+    "idle", [{"mu_w": 3.0}, {"alpha_d": 1.0}, {"learning_rate": 0.1}, {"draws": 9}, {"augment": "zoom"}]
+)
+def test_an_argument_without_effect_is_named(toy, rovae, idle):
+    with pytest.warns(InputWarning, match=f"{next(iter(idle))} has no effect"):
+        rovae(trust="mixture", **idle).fit(None, toy.pairs)
+
+
+def test_a_hold_out_leaves_every_item_linked(rovae):
+    chain = [[i, i + 1] for i in range(9)]
+    with pytest.warns(InputWarning, match="Only 1 of 5 pairs"):
+        ranker = rovae(validation_fraction=0.5).fit(None, [*chain, [0, 2]])
+    assert ranker.held_out_.sum() == 1 and not ranker.held_out_[2:9].any()

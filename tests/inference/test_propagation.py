@@ -1,0 +1,74 @@
+"""The pieces of expectation propagation, against exact answers."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+from unbraid import models
+from unbraid.inference import propagation
+from unbraid.inference.gaussian import Graph
+from unbraid.inference.quadrature import gaussian_points
+
+
+def test_the_points_integrate_moments_and_a_step_at_zero():
+    mean, std = torch.linspace(-3, 3, 13, dtype=torch.float64), torch.full((13,), 0.7, dtype=torch.float64)
+    z, weight = gaussian_points(mean, std)
+    for power, moment in enumerate([1, 0, 1, 0, 3]):
+        np.testing.assert_allclose((weight * z**power).sum(0), moment, atol=1e-3)
+    np.testing.assert_allclose((weight * (mean + std * z < 0)).sum(0), stats.norm.cdf(-mean / 0.7), atol=2e-3)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_gaussian_is_that_of_dense_algebra(exact):
+    """On a tree, with repeated and reversed pairs, the way for many items is exact too."""
+    random, n = np.random.default_rng(0), 30
+    tree = np.column_stack([np.arange(1, n), random.integers(np.arange(1, n))])
+    pairs = np.concatenate([tree, tree[:9, ::-1]])
+    h, prior, residual = random.normal(size=(n, 3)), np.array([[0.3, 0, 0], [0.5, 0.2, 0.1]]), 0.4
+    precision, shift = random.uniform(-0.1, 2, len(pairs)), random.normal(size=len(pairs))
+    graph = Graph(h, pairs)
+    for _ in range(8):
+        found = graph.solve(prior, residual, precision, shift, exact)
+
+    differences = np.eye(n)[pairs[:, 0]] - np.eye(n)[pairs[:, 1]]
+    before = np.linalg.inv(h * prior[1] @ h.T + residual * np.eye(n))
+    covariance = np.linalg.inv(before + differences.T * precision @ differences)
+    mean = covariance @ (before @ h @ prior[0] + differences.T @ shift)
+    tolerance = 1e-8 if exact else 0.02
+    np.testing.assert_allclose(found.mean, mean, atol=tolerance)
+    np.testing.assert_allclose(
+        found.margin_variance, np.diag(differences @ covariance @ differences.T), rtol=tolerance
+    )
+    variance = ((found.slope @ found.weights_root) ** 2).sum(1) + (
+        found.own.diagonal() if exact else found.own
+    )
+    np.testing.assert_allclose(variance, covariance.diagonal(), rtol=tolerance)
+
+
+def test_differences_have_their_exact_spread_also_between_groups_that_hardly_meet():
+    pairs = np.array(6 * [[0, 1]] + 4 * [[1, 0]] + 7 * [[2, 3]] + 5 * [[3, 2]] + [[1, 2]])
+    prior = models.ScorePrior(False, torch.zeros(0), learn_spread=False)
+    judges = propagation.Judges(models.FullTrust(), torch.ones(len(pairs)), None)
+    found = propagation.propagate(prior, judges, np.zeros((4, 0)), pairs, 30).gaussian
+
+    u = np.random.default_rng(0).normal(size=(200_000, 4))
+    weights = special.softmax(special.log_expit(u[:, pairs[:, 0]] - u[:, pairs[:, 1]]).sum(1))
+    np.testing.assert_allclose(found.mean, weights @ u, atol=0.02)
+    np.testing.assert_allclose(found.own, np.cov(u.T, aweights=weights), atol=0.015)
+
+
+def test_many_items_get_nearly_the_posterior_of_few(toy, monkeypatch):
+    def fit():
+        trust = models.MixtureTrust(600)
+        judges = propagation.Judges(trust, torch.ones(600), None)
+        prior = models.ScorePrior(False, torch.zeros(0), learn_spread=False)
+        return propagation.propagate(prior, judges, np.zeros((60, 0)), toy.pairs, 40).gaussian
+
+    exact = fit()
+    monkeypatch.setattr(propagation, "EXACT_ITEMS", 0)
+    monkeypatch.setattr(propagation, "_EXACT_ROUNDS", 0)
+    local = fit()
+    assert local.own.ndim == 1
+    assert np.corrcoef(local.mean, exact.mean)[0, 1] > 0.995
+    assert np.median(local.margin_variance / exact.margin_variance) == pytest.approx(1, abs=0.2)
