@@ -23,7 +23,6 @@ from unbraid.inference.quadrature import gaussian_points
 #: Up to this many items, the posterior has every correlation. The rounds use it up to the second number.
 EXACT_ITEMS, _EXACT_ROUNDS = 2500, 700
 _VOTES_AT_ONCE = 8192
-_DAMPING = 0.85
 
 
 class Component(Protocol):
@@ -175,22 +174,24 @@ def propagate(
     """
     graph, n = Graph(h, pairs), len(h)
     climber = _Climber([*prior.parameters(), *judges.trust.parameters()], [*judges.loc.values()])
-    precision, shift, mean, margin = np.zeros((4, len(pairs)))
+    precision, shift, mean, margin, move = np.zeros((5, len(pairs)))
+    damping = 0.85
     variance, losses, settled = np.full(len(pairs), 2.0), [], False
     while True:
         log_evidence, z, ratio = judges.tilt(mean, variance, prior.log_spread)
         losses.append(-log_evidence.mean())
         ratio = ratio.clip(0.05, 2.5)
         wanted = (1 / ratio - 1) / variance
-        shift += _DAMPING * (wanted * mean + z / (ratio * np.sqrt(variance)) - shift)
-        precision += _DAMPING * (wanted - precision)
+        shift += damping * (wanted * mean + z / (ratio * np.sqrt(variance)) - shift)
+        precision += damping * (wanted - precision)
 
         last = settled or len(losses) >= rounds
         centres, weights, residual = prior.shares()
         weight_prior = torch.stack([centres, weights]).detach().cpu().double().numpy()
         exact = n <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
         found = _solve(graph, weight_prior, residual.item(), precision, shift, margin, exact)
-        moved = np.sqrt(np.mean((found.margin_mean - margin) ** 2 / found.margin_variance))
+        move, before = (found.margin_mean - margin) / np.sqrt(found.margin_variance), move
+        moved, swung = np.sqrt(np.mean(move**2)), move @ before < -0.3 * (before @ before)
         margin = found.margin_mean
         variance = found.margin_variance / (1 - precision * found.margin_variance).clip(0.05)
         mean = margin + variance * (precision * margin - shift)
@@ -207,7 +208,10 @@ def propagate(
             found.residual_square / residual + residual.log()
         )
         (-expected / 2).backward()
-        settled = (not learn or climber.step() < 0.015) and moved < 0.03
+        steady = not learn or climber.step() < 0.015
+        settled = steady and moved < 0.03
+        if swung and (steady or moved > 1):  # all votes move at once, and can overshoot together
+            damping = max(0.7 * damping, 0.1)
 
 
 def _solve(
