@@ -37,7 +37,7 @@ class Graph:
         keys, self.pair = np.unique(pairs.min(1) * self.n + pairs.max(1), return_inverse=True)
         self.sign = np.sign(pairs[:, 1] - pairs[:, 0])
         self.ends = np.stack(np.divmod(keys, self.n))
-        signs = np.tile(np.float32([1, -1]), len(keys))
+        signs = np.tile(np.array([1, -1], np.float32), len(keys))
         self.differences = sparse.csr_array(
             (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2)), shape=(len(keys), self.n)
         )

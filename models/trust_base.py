@@ -188,7 +188,7 @@ class Trust(Assembly):
 
     def columns(self, own: VoteLatents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
         """The columns of `ROVAE.trust()`: each variable's mean and 90% interval, and P(s < 1)."""
-        columns = {}
+        columns: dict[str, Tensor] = {}
         for name, draws in self.variables(own.draw(200), annotator, shared).items():
             ordered = draws.sort(0).values
             low, high = (ordered[round(q * len(draws)) - 1 :][:2].mean(0) for q in INTERVAL)

@@ -1,16 +1,13 @@
 """The ROVAE estimator."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import Literal, Self, overload
 
 import numpy as np
 import pandas as pd
-import pyro
-import torch
 from numpy.typing import ArrayLike
 from pyro.infer import ELBO
 from scipy import special
-from torch import Tensor
 
 from unbraid.analysis.containers import Container
 from unbraid.analysis.metrics import agreement
@@ -21,29 +18,24 @@ from unbraid.base.types import (
     ComparisonsLike,
     Device,
     Folder,
-    Generated,
     ItemsLike,
     LabelsLike,
     Parts,
     RandomState,
     Selection,
 )
-from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import match_ids
-from unbraid.data.items import as_items
-from unbraid.data.labels.codes import encode_domains
 from unbraid.data.votes.resolved import Votes, resolve_votes
 from unbraid.guides import ROVAEGuide
-from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
-from unbraid.models.trust_base import as_trust
 from unbraid.rovae import ballots, diagnostics, evidence, export, plan, suggestions, tables
+from unbraid.rovae.drawing import Drawing
 from unbraid.rovae.scores import Scores
 from unbraid.rovae.training import Training
 
 
-class ROVAE(Training):
+class ROVAE(Training, Drawing):
     """A score from noisy pairwise comparisons, and how far to trust each (Chen and Batmanghelich 2019).
 
     Each item has a score `u` and other traits `v`, which together make `x`. A vote depends on the margin
@@ -175,14 +167,10 @@ class ROVAE(Training):
 
     # Items
 
-    def _scores(self, X: ItemsLike | None) -> tuple[Scores, list[str]]:
-        """The joint posterior of the scores of `X` or of the fitted items, and their ids."""
-        posterior = self.posterior_
-        if X is None:
-            return posterior.fitted, self.votes_.item_ids
-        items, scorers = as_items(X), self._regression.scorers if self._regression else None
-        return posterior.scores(self._readings(self._rows(items), scorers), list(items.ids)), list(items.ids)
-
+    @overload
+    def predict(self, X: ItemsLike | None = None, return_std: Literal[False] = False) -> np.ndarray: ...
+    @overload
+    def predict(self, X: ItemsLike | None, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
     def predict(self, X: ItemsLike | None = None, return_std: bool = False) -> np.ndarray | pd.Series | tuple:
         """The posterior mean of the score `u`, where higher wins.
 
@@ -213,15 +201,6 @@ class ROVAE(Training):
         """
         scores, ids = self._scores(X)
         return scores.ranks(ids, np.random.default_rng(arguments.seed_from(random_state)))
-
-    def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
-        """The posterior mean of each latent, by name, with one row per item. `u` is as from `predict`."""
-        latents = super().encode(X)
-        return (
-            latents | {"u": self._scores(X)[0].mean.astype(latents["u"].dtype)}
-            if self._regression
-            else latents
-        )
 
     # Pairs
 
@@ -356,103 +335,6 @@ class ROVAE(Training):
             scores.mean, scores.std, self.votes_.pairs, arguments.whole("n", n), random
         )
         return pd.DataFrame(np.array(ids, dtype=object)[pairs], columns=["left", "right"])
-
-    # Generating
-
-    def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
-        if self._regression and self._regression.head:
-            latents = {
-                **latents,
-                "u": self._regression.head.for_decoder(latents["u"], self._regression.numbers["mean"]),
-            }
-        return super()._generate(latents, read, seed)
-
-    def sample(
-        self,
-        n: int = 1,
-        *,
-        u: ArrayLike | None = None,
-        domain: object = None,
-        noise: bool = False,
-        random_state: RandomState = None,
-    ) -> Generated:
-        """Generate `n` items from the priors, at the score `u` (one, or one each) if given.
-
-        The result is the likelihood's mean, or with `noise` a draw from it. Without `u`, scores
-        are drawn from those of the fitted items, whose spread can differ from the prior's.
-        """
-        self._check_fitted()
-        n = arguments.whole("n", n)
-        if u is not None and np.shape(u) not in ((), (n,)):
-            raise InputError(f"u has shape {np.shape(u)}. Give one score, or {n}.")
-        if domain is not None and not self.domains_:
-            raise InputError("This model was fitted without domains. Leave domain out.")
-        scores = to_device(self._scores(None)[0].mean if u is None else np.full(n, u, float), self.device_)
-
-        def prior() -> dict[str, Tensor]:
-            chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
-            d = torch.randint(len(self.domains_) or 1, (n,), device=self.device_)
-            if domain is not None:
-                d = to_device(arguments.positions_in("domain", [domain] * n, self.domains_), self.device_)
-            return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
-
-        return self._sample(n, prior, noise, random_state)
-
-    def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
-        """Redraw each image of `X` at `steps` scores, from low to high: an array `(n, steps, ...)`."""
-        latents = self.encode(X)
-        scores = np.quantile(
-            self._scores(None)[0].mean, np.linspace(0.02, 0.98, arguments.whole("steps", steps))
-        )
-        return np.stack([self.decode(latents | {"u": np.full_like(latents["u"], u)}) for u in scores], 1)
-
-    # Pyro and ArviZ
-
-    def batch(
-        self,
-        X: ItemsLike | None,
-        comparisons: ComparisonsLike,
-        domains: LabelsLike | None = None,
-        *,
-        extra: Columns | None = None,
-        vote_extra: Columns | Sequence[str] | None = None,
-    ) -> Batch:
-        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`.
-
-        Without features, `model_(**batch)` is the joint density, so NUTS and autoguides give the true
-        posterior. With features it is Eq. 6, whose weights are for training networks; the joint density
-        of the scores is then `posterior_.model(**posterior_.batch())`.
-        """
-        self._check_fitted()
-        items, fitted = None if X is None else as_items(X), self.votes_
-        if items is None and self.inputs_:
-            raise InputError("This model was fitted on features. Give X.")
-        votes = ballots.resolve(
-            comparisons, fitted.item_ids if items is None else items.ids, vote_extra is not None
-        )
-        used, n = ballots.usable(votes, self.spec_.ties), len(votes.item_ids)
-        arrays = ballots.arguments_of(votes, used, as_trust(self.model_.trust).sided) | {
-            "share": np.full(n, 1 / n)
-        }
-        if fitted.annotators is None:
-            arrays.pop("annotator", None)
-        elif votes.annotators is not None:
-            arrays["annotator"] = arguments.positions_in("annotator", votes.annotators, fitted.annotators)[
-                arrays["annotator"]
-            ]
-        elif self.posterior_.latent_sites()[0]:
-            raise InputError("This model was fitted with annotators. Give comparisons that name them.")
-        if bool(self.domains_) != (domains is not None):
-            raise InputError("Give domains if, and only if, the model was fitted with them.")
-        if domains is not None:
-            codes, names = encode_domains(arguments.by_id(domains, X, votes.item_ids, "domains"), n)
-            arrays["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
-        per_vote = self._vote_extras.arrays(ballots.columns_of(votes, vote_extra), len(votes))
-        arrays |= self._extra(extra, X, votes.item_ids) | {name: a[used] for name, a in per_vote.items()}
-        tensors = {name: to_device(array, self.device_) for name, array in arrays.items()}
-        if items is None:
-            return {"x": None} | tensors | self._joint_weights(n, int(used.sum()))
-        return {"x": to_device(self._rows(items)[:], self.device_)} | tensors | self.weights_
 
     def to_arviz(
         self,

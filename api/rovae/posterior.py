@@ -12,11 +12,12 @@ from torch.distributions import Distribution, Normal
 
 from unbraid.data.batches import to_device
 from unbraid.data.votes.resolved import Votes
-from unbraid.guides import ScoreGuide
+from unbraid.guides import ROVAEGuide, ScoreGuide
 from unbraid.guides.trust import infer_trust
 from unbraid.inference import draws
 from unbraid.inference.quadrature import gaussian_points
 from unbraid.inference.types import Batch
+from unbraid.models import ROVAEModel
 from unbraid.models.trust_base import Latents, Trust, VoteLatents, as_trust, even_levels, quantiles
 from unbraid.rovae.ballots import arguments_of, positions_among, usable
 from unbraid.rovae.regression import Regression
@@ -42,18 +43,21 @@ class Posterior:
     `vae` and `encoder` are the model and guide of Eq. 6, and `features` the encoder's output for each item.
     """
 
-    vae: nn.Module
-    encoder: nn.Module
+    vae: ROVAEModel
+    encoder: ROVAEGuide
     spec: ROVAESpec
     features: np.ndarray
     votes: Votes
     held_out: np.ndarray
-    ties: bool
     device: torch.device
 
     @property
     def trust(self) -> Trust:
         return as_trust(self.vae.trust)
+
+    @property
+    def ties(self) -> bool:
+        return self.spec.ties
 
     @property
     def trained(self) -> np.ndarray:
@@ -286,7 +290,7 @@ class ChainPosterior(ScorePosterior):
     def _as_scores(self, name: str) -> Scores:
         values = self._flat(name)
         mean = values.mean(0, dtype=float)
-        loadings = np.float32((values - mean).T / np.sqrt(len(values)))
+        loadings = ((values - mean).T / np.sqrt(len(values))).astype(np.float32)
         return Scores(mean, loadings, np.zeros(len(mean)), np.arange(len(mean)), sampled=True)
 
     @property
@@ -310,8 +314,8 @@ class ChainPosterior(ScorePosterior):
     def points(self, rows: np.ndarray, per_side: int = 6) -> tuple[Tensor, Tensor]:
         """Draws, with weights that take each vote's own likelihood out again."""
         pairs, vote, annotator = self.tensors(rows)
-        u = self._flat("u")
-        u = to_device(u[:: -(-len(u) // (25 * per_side**2 // 3))], self.device)
+        every = -(-self.chains["diverging"].size // (8 * per_side**2))
+        u = to_device(self._flat("u")[::every], self.device)
         margin = u[:, pairs[:, 0]] - u[:, pairs[:, 1]]
         chance = self.trust.chance(margin, vote, annotator, self.shared).clamp(min=1e-30)
         return margin, torch.where(to_device(self.trained[rows], self.device), -chance.log(), 0).softmax(0)

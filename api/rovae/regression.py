@@ -62,7 +62,9 @@ class Regression:
         q, spread = found.gaussian, model.prior.log_spread.exp().item()
         own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
         scaled = q.weights_mean, q.weights_root, q.mean, q.slope / spread, own_root
-        numbers = {name: np.float32(spread * value) for name, value in zip(_GAUSSIAN, scaled, strict=True)}
+        numbers = {
+            name: (spread * value).astype(np.float32) for name, value in zip(_GAUSSIAN, scaled, strict=True)
+        }
         for name in judges.loc:
             numbers[f"loc.{name}"] = judges.loc[name].detach().cpu().numpy()
             numbers[f"scale.{name}"] = judges.scale[name].cpu().numpy()
@@ -101,7 +103,7 @@ class Regression:
             name: unconstrained_normal(prior, tensors[f"loc.{name}"][0], tensors[f"scale.{name}"][0])
             for name, prior in priors.items()
         }
-        return ScoreGuide(*(tensors[name] for name in _GAUSSIAN), shared=shared)
+        return ScoreGuide(**{name: tensors[name] for name in _GAUSSIAN}, shared=shared)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Everything, for saving."""

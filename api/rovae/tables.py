@@ -74,8 +74,8 @@ def _mixture_on_scores(posterior: ScorePosterior) -> tuple[Trust, Latents]:
     rows = np.flatnonzero(usable(votes, ties=True) & ~posterior.held_out)
     n, ties = len(votes.annotators or "1"), bool(votes.tie[rows].any())
     sharpness = SHARPNESS_WITH_FEATURES if spec.shape else SHARPNESS
-    trust = MixtureTrust(len(rows), n, spec.reliability_prior, ties)
-    trust = trust.for_scores(sharpness, n > 1, n > 1 and has_sides(votes)).to(posterior.device)
+    mixture = MixtureTrust(len(rows), n, spec.reliability_prior, ties)
+    trust = mixture.for_scores(sharpness, n > 1, n > 1 and has_sides(votes)).to(posterior.device)
 
     given = arguments_of(votes, rows, trust.sided)
     unit = np.sqrt(np.mean(posterior.fitted.mean**2 + posterior.fitted.std**2))

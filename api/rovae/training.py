@@ -1,4 +1,4 @@
-"""How a ROVAE is fitted, and what of the fit is saved."""
+"""How a ROVAE is fitted."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -6,15 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from unbraid.analysis.metrics import agreement
-from unbraid.base import arguments, storage
-from unbraid.base.estimator import Estimator
+from unbraid.base import arguments
 from unbraid.base.extras import Extras
 from unbraid.base.parts import part_types, replaced_parts
-from unbraid.base.storage import Json
 from unbraid.base.types import Columns, ComparisonsLike, Folder, ItemsLike, LabelsLike
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.augment import augmentations
@@ -25,91 +22,27 @@ from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.resolved import Votes
 from unbraid.inference import draws
-from unbraid.inference.checkpoints import section
-from unbraid.inference.evidence import log_prior
 from unbraid.inference.nuts import run_chains
 from unbraid.inference.propagation import rounds_for
 from unbraid.inference.types import Batch
-from unbraid.models.trust_base import Trust, as_trust
+from unbraid.models.trust_base import as_trust
 from unbraid.rovae import ballots, plan, tallies
 from unbraid.rovae.diagnostics import warn_if_disconnected
-from unbraid.rovae.head import Head, signature_matrix
-from unbraid.rovae.posterior import UNANSWERABLE, ChainPosterior, Posterior, Readings, ScorePosterior
+from unbraid.rovae.fitted import Fitted
+from unbraid.rovae.head import Head
+from unbraid.rovae.posterior import UNANSWERABLE, ScorePosterior
 from unbraid.rovae.regression import Regression
 from unbraid.rovae.rehearsal import folds_of, rehearse, scorers_like
 from unbraid.rovae.spec import (
     SHARPNESS,
-    SHARPNESS_WITH_FEATURES,
     TRUST,
     ROVAESpec,
-    build_rovae,
     rovae_defaults,
 )
 
 
-class Training(Estimator):
-    """The half of `ROVAE` that fits. SVI trains Eq. 6; then the scores get a posterior of their own."""
-
-    _spec_type = ROVAESpec
-    spec_: ROVAESpec
-    votes_: Votes
-    held_out_: np.ndarray
-    validation_score_: float | None
-    domains_: list[object]
-    features_: np.ndarray
-    _regression: Regression | None = None
-    _chains: dict[str, np.ndarray] | None = None
-
-    @property
-    def posterior_(self) -> Posterior:
-        """The posterior that every table and prediction reads."""
-        self._check_fitted()
-        ties = self.spec_.ties and plan.uses_ties(self.spec_.trust)
-        facts = (
-            self.model_,
-            self.guide_,
-            self.spec_,
-            self.features_,
-            self.votes_,
-            self.held_out_,
-            ties,
-            self.device_,
-        )
-        if self._chains is not None:
-            return ChainPosterior(*facts, self._regression, self._chains)  # type: ignore[arg-type]
-        return Posterior(*facts) if self._regression is None else ScorePosterior(*facts, self._regression)
-
-    def _build(self, spec: ROVAESpec) -> tuple[nn.Module, nn.Module]:
-        return build_rovae(spec, self.model, self.guide)
-
-    def _posteriors(self, x: Tensor) -> dict:
-        return draws.sites(self.guide_.latents, self.guide_.features(x))
-
-    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
-        """The fitted domains are weighted equally."""
-        domains = torch.arange(len(self.domains_) or 1, device=self.device_)[:, None].expand(
-            -1, z["u"].shape[1]
-        )
-        by_domain = [log_prior(self.model_.latents, z, d=d, **columns) for d in domains]
-        return torch.stack(by_domain).logsumexp(0) - np.log(len(domains))
-
-    def _readings(self, rows: Rows, scorers: nn.ModuleList | None, at: np.ndarray | None = None) -> Readings:
-        """The encoder's features and q(u); with `scorers`, also all that a `Head` reads."""
-        directions = (
-            to_device(signature_matrix(int(np.prod(rows.shape[1:]))), self.device_) if scorers else None
-        )
-
-        def read(x: Tensor) -> dict[str, Tensor]:
-            h = self.guide_.features(x)
-            mean, std = draws.mean_and_std(draws.sites(self.guide_.latents, h)["u"]["fn"])
-            found = {"h": h, "mean": mean, "std": std}
-            if scorers and directions is not None:
-                flat = x.flatten(1).nan_to_num()
-                found["scores"] = torch.stack([mean, *(scorer(x) for scorer in scorers)], 1)
-                found |= {"signature": flat @ directions, "table": flat[:, :0] if self.spec_.images else flat}
-            return found
-
-        return self._map(read, rows, at)
+class Training(Fitted):
+    """The part of `ROVAE` that fits. SVI trains Eq. 6; then the scores get a posterior of their own."""
 
     def _fit(
         self,
@@ -132,7 +65,8 @@ class Training(Estimator):
             )
         items = None if X is None else as_items(X)
         votes = ballots.resolve(comparisons, None if items is None else items.ids, vote_extra is not None)
-        d, names = None, []
+        d: np.ndarray | None = None
+        names: list[object] = []
         if domains is not None:
             domains = arguments.by_id(domains, X, votes.item_ids, "domains")
             d, names = encode_domains(domains, len(votes.item_ids))
@@ -280,12 +214,6 @@ class Training(Estimator):
             return copy.deepcopy(earlier)
         return scorers_like(self.guide_.features)
 
-    def _trust_for_scores(self) -> Trust:
-        trust, spec = as_trust(self.model_.trust), self.spec_
-        if not spec.shape:
-            return trust
-        return copy.deepcopy(trust).for_scores(SHARPNESS_WITH_FEATURES, spec.tie_habit, spec.side_habit)
-
     def _regress(
         self, store: Store, d: np.ndarray | None, scorers: nn.ModuleList, training: np.ndarray, size: int
     ) -> None:
@@ -307,6 +235,7 @@ class Training(Estimator):
         self._regression = Regression.fit(
             self._trust_for_scores(), votes, training, head, scorers, rounds, self.device_
         )[0]
+        self._regression.numbers["encoder"] = self._encoder_sum()
 
     def _propagate(self, training: np.ndarray, most: int) -> None:
         rounds = min(rounds_for(training.sum()), most)
@@ -346,63 +275,3 @@ class Training(Estimator):
         self._chains = {
             name: value for name, value in found.items() if name in ("diverging", *starts, *shapes)
         }
-
-    def _joint_weights(self, n_items: int, n_votes: int) -> Batch:
-        """The keywords that undo a featureless model's means over items and votes."""
-        scaled = {"alpha": self.weights_["alpha"] * n_votes, "beta_w": float(n_votes)}
-        return self.weights_ | scaled | {"share": torch.ones(n_items, device=self.device_)}
-
-    # Saving
-
-    @classmethod
-    def _family(cls) -> str:
-        return "ROVAE"
-
-    def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
-        votes = self.votes_
-        values = {
-            "item_ids": votes.item_ids,
-            "annotators": votes.annotators,
-            "domains": storage.labels_to_json(self.domains_),
-            "validation_score": self.validation_score_,
-        }
-        arrays = {
-            "pairs": votes.pairs,
-            "tie": votes.tie,
-            "annotator": votes.annotator,
-            "right_won": votes.right_won,
-        }
-        arrays |= {"held_out": self.held_out_, "features": self.features_}
-        if votes.extra is not None:
-            coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
-            values["extra"] = [
-                [name, texts.tolist()] for name, (_, texts) in zip(votes.extra, coded, strict=True)
-            ]
-            arrays["extra"] = np.array([codes for codes, _ in coded], np.int32)
-        arrays |= {
-            f"regression.{k}": v for k, v in (self._regression.arrays() if self._regression else {}).items()
-        }
-        arrays |= {f"chains.{name}": value for name, value in (self._chains or {}).items()}
-        return values, {name: array for name, array in arrays.items() if array is not None}
-
-    def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
-        coded = zip(values.get("extra", ()), arrays.get("extra", ()), strict=True)
-        extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
-        self.votes_ = Votes(
-            arrays["pairs"],
-            arrays["tie"],
-            arrays.get("annotator"),
-            values["annotators"],
-            values["item_ids"],
-            arrays.get("right_won"),
-            pd.DataFrame(extra, dtype=object) if extra else None,
-        )
-        self.domains_, self.validation_score_ = (
-            storage.from_json(values["domains"]),
-            values["validation_score"],
-        )
-        self.held_out_, self.features_ = arrays["held_out"], arrays["features"]
-        self._chains = section(arrays, "chains.") or None
-        if saved := section(arrays, "regression."):
-            scorers = scorers_like(self.guide_.features) if self.spec_.shape else None
-            self._regression = Regression.from_arrays(saved, self._trust_for_scores(), scorers, self.device_)

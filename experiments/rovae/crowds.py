@@ -151,7 +151,7 @@ def reviews_fit(bench: Bench, method: str, votes: int, seed: int) -> Measures:
     ranker = ROVAE(backbone=MINILM, **arguments).fit(texts.loc[seen], among[:votes])
     new, truth = (
         ranker.scores(texts.loc[unseen]),
-        ROVAE(**arguments | {"trust": "mixture"}).fit(None, every).scores(),
+        ROVAE(**arguments).set_params(trust="mixture").fit(None, every).scores(),
     )
     found = {"alone": alone, "fitted": ranker.scores()["score"], "unseen": new["score"]}
     measures = {name: stats.spearmanr(u, stars[u.index]).statistic for name, u in found.items()}

@@ -60,7 +60,7 @@ def factor_fit(
         measures["mig"] = mig(unseen[:, 0], unseen[:, 1:], held_out.t)
     if method not in (*methods.UNSUPERVISED, "ranker"):
         measures |= vote_measures(ranker, wrong) | interval_measures(
-            *ranker.predict(held_out.x, True), held_out.t
+            *ranker.predict(held_out.x, return_std=True), truth=held_out.t
         )
     if (split, seed, kind) == ("test", 0, "flip"):
         name = f"{dataset}-{method}-{ranker.spec_.objective}-{level:g}"

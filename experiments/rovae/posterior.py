@@ -31,7 +31,7 @@ def against_nuts(bench: Bench, groups: int, seed: int) -> Measures:
     arguments = replace(bench, device="cpu").estimator_arguments(seed, trust="mixture")
     votes, pairs = simulate(16, 320, groups, seed)[1], np.column_stack(np.triu_indices(16, 1))
     fast, exact = (
-        ROVAE(**arguments, **more).fit(None, votes).posterior_.fitted.margins(pairs)
+        ROVAE(**arguments).set_params(**more).fit(None, votes).posterior_.fitted.margins(pairs)
         for more in ({}, {"inference": "nuts", "chains": 2, "draws": bench.step_limit or 500})
     )
     u, votes = simulate(300, 3000, groups, seed)

@@ -210,6 +210,14 @@ def test_the_papers_objective_has_no_schedule_and_no_second_stage(toy, rovae):
         rovae(objective="paper", inference="nuts").fit(None, toy.pairs)
 
 
+def test_a_guide_that_was_trained_further_speaks_for_itself(toy, rovae):
+    ranker = rovae().fit(toy.features, toy.pairs)
+    with torch.no_grad():
+        ranker.guide_.encoder_u.linear.bias.add_(100)
+    with pytest.warns(InputWarning, match="has changed since fit"):
+        assert ranker.predict(toy.features).min() > 90
+
+
 def test_a_featureless_prior_of_ones_own_is_honoured(toy, rovae):
     parts = {"prior_u": lambda: pyro.distributions.Normal(5.0, 0.1)}
     assert rovae(parts=parts, max_steps=300).fit(None, toy.pairs).predict().mean() > 3
