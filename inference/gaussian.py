@@ -35,18 +35,19 @@ class Graph:
     def __init__(self, h: np.ndarray, pairs: np.ndarray) -> None:
         self.h, self.n = h, len(h)
         keys, self.pair = np.unique(pairs.min(1) * self.n + pairs.max(1), return_inverse=True)
-        self.sign = np.sign(pairs[:, 1] - pairs[:, 0])
-        self.ends = np.stack(np.divmod(keys, self.n))
+        self.sign = np.sign(pairs[:, 1] - pairs[:, 0]).astype(np.int8)
+        self.ends = np.stack(np.divmod(keys, self.n)).astype(np.int32)
         signs = np.tile(np.array([1, -1], np.float32), len(keys))
         self.differences = sparse.csr_array(
-            (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2)), shape=(len(keys), self.n)
+            (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2, np.int32)), shape=(len(keys), self.n)
         )
-        self.messages = np.zeros(self.ends.shape)
+        self.messages = np.zeros(self.ends.shape, np.float32)
         self.last = np.zeros((self.n, 1)), h.copy()
 
     def per_item(self, per_end: np.ndarray) -> np.ndarray:
         """Sums over each item's pairs, of one value for a pair or of one for each of its ends."""
-        return np.bincount(self.ends.ravel(), np.broadcast_to(per_end, self.ends.shape).ravel(), self.n)
+        first, second = np.broadcast_to(per_end, self.ends.shape)
+        return np.bincount(self.ends[0], first, self.n) + np.bincount(self.ends[1], second, self.n)
 
     def solve(
         self,
@@ -86,8 +87,8 @@ class Graph:
             mean=mean,
             slope=slope,
             own=own,
-            margin_mean=self.sign * (self.differences @ mean)[self.pair],
-            margin_variance=(pair_variance + variance(steps))[self.pair],
+            margin_mean=self.sign * (self.differences @ mean).astype(precision.dtype)[self.pair],
+            margin_variance=(pair_variance + variance(steps)).astype(precision.dtype)[self.pair],
             residual_square=float(np.mean(residuals + (own.diagonal() if exact else own))),
         )
 
@@ -103,9 +104,10 @@ class Graph:
 
     def _locally(self, residual: float, links: np.ndarray, pull: np.ndarray) -> tuple[np.ndarray, ...]:
         messages = self.messages  # the precision that each pair lends to each of its ends
+        links = links.astype(messages.dtype)
         for sweep in range(3):
             total = 1 / residual + self.per_item(messages)
-            without = 1 / (total[self.ends] - messages)
+            without = 1 / (total.astype(messages.dtype)[self.ends] - messages)
             if sweep < 2:
                 messages = links / (1 + links * without[::-1])
         apart = without.sum(0)

@@ -95,7 +95,7 @@ class Judges:
                 found.append(torch.stack([evidence.log(), shift, square - shift**2]))
         if self.loc:
             self.log_prior().backward()
-        return torch.cat(found, 1).cpu().numpy().astype(float)
+        return torch.cat(found, 1).cpu().numpy().astype(np.float32, copy=False)
 
     def spread_out(self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor) -> None:
         """Fit the Gaussians, from the slopes of the log posterior one deviation to either side."""
@@ -162,7 +162,7 @@ class Propagated:
 
 def rounds_for(n_votes: int) -> int:
     """The most rounds. Many votes make each round dear, and settle the parameters sooner."""
-    return int(np.clip(3e6 / n_votes, 20, 60))
+    return int(np.clip(3e6 / n_votes, 15, 60))
 
 
 def propagate(
@@ -174,12 +174,12 @@ def propagate(
     """
     graph, n = Graph(h, pairs), len(h)
     climber = _Climber([*prior.parameters(), *judges.trust.parameters()], [*judges.loc.values()])
-    precision, shift, mean, margin, move = np.zeros((5, len(pairs)))
+    precision, shift, mean, margin, move = (np.zeros(len(pairs), np.float32) for _ in range(5))
     damping = 0.85
-    variance, losses, settled = np.full(len(pairs), 2.0), [], False
+    variance, losses, settled = np.full_like(mean, 2.0), [], False
     while True:
         log_evidence, z, ratio = judges.tilt(mean, variance, prior.log_spread)
-        losses.append(-log_evidence.mean())
+        losses.append(-log_evidence.mean(dtype=float))
         ratio = ratio.clip(0.05, 2.5)
         wanted = (1 / ratio - 1) / variance
         shift += damping * (wanted * mean + z / (ratio * np.sqrt(variance)) - shift)
@@ -227,11 +227,16 @@ def _solve(
 
     A doubtful vote widens the posterior, which a Gaussian can follow only so far. Its pull stays as it is.
     """
-    links = np.bincount(graph.pair, precision)
+    links = np.bincount(graph.pair, precision).astype(np.float32)
     room = 0.35 / residual + 0.5 * graph.per_item(links.clip(0))
-    keep = (room / graph.per_item(-links.clip(None, 0)).clip(1e-12))[graph.ends].min(0).clip(0, 1)
+    keep = (
+        (room / graph.per_item(-links.clip(None, 0)).clip(1e-12))
+        .clip(0, 1)
+        .astype(np.float32)[graph.ends]
+        .min(0)
+    )
     while True:
-        added = (-(1 - keep) * links.clip(None, 0) / np.bincount(graph.pair))[graph.pair]
+        added = (-(1 - keep) * links.clip(None, 0) / np.bincount(graph.pair)).astype(np.float32)[graph.pair]
         try:
             found = graph.solve(weights, residual, precision + added, shift + added * margin, exact)
         except np.linalg.LinAlgError:

@@ -177,7 +177,8 @@ class Training(Fitted):
                 self.model_, self.guide_ = programs = copy.deepcopy(nn.ModuleList([self.model_, self.guide_]))
                 tallies.reorder(programs, spec, annotators, items)
         self._assemble(spec, keep)
-        probe = {k: to_device(v[:1], self.device_) for k, v in ballots.arguments_of(votes, training).items()}
+        first = ballots.arguments_of(votes, training.argmax(keepdims=True))
+        probe = {name: to_device(array, self.device_) for name, array in first.items()}
         if not as_trust(self.model_.trust).can_answer(probe["vote"], probe.get("annotator")):
             if given["inference"] in ("ep", "nuts"):
                 raise InputError(UNANSWERABLE)
