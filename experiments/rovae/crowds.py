@@ -144,7 +144,9 @@ LLMFAO = Experiment(
 
 def reviews_fit(bench: Bench, method: str, votes: int, seed: int) -> Measures:
     texts, every, stars = benchmarks.reviews()
-    seen, unseen = np.split(np.random.default_rng(seed).permutation(texts.index), [len(texts) * 400 // 497])
+    seen, unseen = np.split(
+        np.random.default_rng([seed, 1]).permutation(texts.index), [len(texts) * 400 // 497]
+    )
     among = every[every["winner"].isin(seen) & every["loser"].isin(seen)].sample(frac=1, random_state=seed)
     arguments = bench.estimator_arguments(seed, trust=TRUST[method])
     alone = ROVAE(**arguments).fit(None, among[:votes]).scores()["score"].reindex(seen, fill_value=0)
