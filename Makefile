@@ -36,7 +36,7 @@ notebooks: install
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 results: install
-	$(BIN)/python -m unbraid.experiments.results_page > docs/results.md
+	$(BIN)/python -m unbraid.experiments.results_page docs
 
 # ArviZ 1.x needs Python 3.12 or newer, so it gets an environment of its own.
 test-arviz1:

@@ -1,7 +1,10 @@
-"""Makes docs/results.md from the recorded results: `python -m unbraid.experiments.results_page`."""
+"""Makes docs/results.md and its plots from the recorded results: `make results`."""
 
 import re
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 from unbraid.experiments.catalogue import EXPERIMENTS, describe
 from unbraid.experiments.protocol import recorded
@@ -9,26 +12,71 @@ from unbraid.experiments.protocol import recorded
 _INTRODUCTION = """\
 # Results
 
-Every figure here comes from the command above it, on the data of [Data sets](datasets.md). A ± is a
-standard error. Methods in one table share their encoder, augmentation and steps, and nothing is chosen on a
-test split. This page is generated from `experiments/results/`; [Reproducing](reproducing.md) says how."""
+First come the defaults beside simple baselines, and then the papers' claims under the papers' own
+conditions. `unbraid reproduce NAME` reruns a section; see [Reproducing](reproducing.md). A ± is a
+standard error over seeds. "Coverage" is the share of unseen items whose 90% interval holds the truth, and
+"pair error" is the calibration error of "a is better than b"; [both are explained
+here](posterior.md#checking-coverage-yourself).
+
+**Which data was looked at.** Weights and settings were chosen on validation splits. But the designs of
+both defaults go back to prototypes that were tried on the test splits of UTKFace, the reviews, rotated
+MNIST, the heart and gas tables and two malaria patients. The reviews, readability and LLMFAO votes were
+also used while the posterior was developed. So expect a little less on your own data."""
+
+_PARTS = {
+    "DIVA's defaults": ("diva-defaults",),
+    "ROVAE's defaults": (
+        "hard-factor",
+        "trust-calibration",
+        "table",
+        "reviews",
+        "readability",
+        "llmfao",
+        "posterior-quality",
+        "fgnet",
+        "suggestions",
+        "scanners",
+    ),
+    "The ROVAE paper": ("rovae-noise", "rovae-prior", "knees"),
+    "The DIVA paper": ("rotated-mnist", "mnist-unlabelled", "malaria", "diva-latents"),
+}
+_PICTURES = {
+    "trust-calibration": {"coverage.png": "The share of unseen items that intervals of each level cover"},
+    "rovae-noise": {"flip-noise.png": "ROVAE and VOVAE on Yale, by the share of votes flipped"},
+}
 
 
 def page() -> str:
-    index, sections = [], []
-    for name, experiment in EXPERIMENTS.items():
-        index.append(f"| [{name}](#{name}) | {experiment.summary} |")
-        sections += [f"## {name}", f"`unbraid reproduce {name}`"]
-        results = recorded(name)
-        planned = len({run.key for run in experiment.runs("quick", range(experiment.seeds["quick"]))})
-        sections.append(describe(experiment, results) if len(results) else experiment.method)
-        if len(results) < planned:
-            sections.append(f"**{planned - len(results)} of the {planned} runs have not been made.**")
-        if len(paper := recorded(f"{name}-paper")):
-            sections += [f"### {name}, paper budget", describe(experiment, paper, with_method=False)]
-    table = "\n".join(["| Experiment | What it shows |", "| --- | --- |", *index])
-    return re.sub(r"\n{3,}", "\n\n", "\n\n".join([_INTRODUCTION, table, *sections])) + "\n"
+    sections = [_INTRODUCTION]
+    for title, names in _PARTS.items():
+        sections.append(f"## {title}")
+        for name in names:
+            experiment, results = EXPERIMENTS[name], recorded(name)
+            if not len(results):
+                continue
+            sections += [f"### {name}", f"**{experiment.summary}.** {describe(experiment, results)}"]
+            planned = len({run.key for run in experiment.runs("quick", range(experiment.seeds["quick"]))})
+            if len(results) < planned:
+                sections[-1] += f" These are {len(results)} of the experiment's {planned} runs."
+            sections += [f"![{caption}]({file})" for file, caption in _PICTURES.get(name, {}).items()]
+            if len(paper := recorded(f"{name}-paper")):
+                sections += ["With the paper's own networks:", describe(experiment, paper, with_method=False)]
+        if missing := [f"`{name}`" for name in names if not len(recorded(name))]:
+            sections.append(f"These experiments have no recorded results: {', '.join(missing)}.")
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(sections)) + "\n"
+
+
+def write(folder: Path) -> None:
+    """Write the page and its plots into `folder`."""
+    (folder / "results.md").write_bytes(page().encode())
+    with tempfile.TemporaryDirectory() as drawn:
+        for name, pictures in _PICTURES.items():
+            plot, results = EXPERIMENTS[name].plot, recorded(name)
+            if plot and len(results):
+                plot(results, Path(drawn))
+                for file in pictures:
+                    shutil.copyfile(Path(drawn, file), folder / file)
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(page().encode())
+    write(Path(sys.argv[1]))

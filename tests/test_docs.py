@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 from PIL import Image
 
@@ -35,6 +36,14 @@ def test_the_python_examples_run(name, few_steps):
     names = {}
     exec("\n".join(blocks(ROOT / name, "python")), names)
     assert len(names["ranker"].trust()) == 3000
+
+
+def test_stock_nuts_gets_the_posterior_of_the_documented_batch():
+    names = {}
+    pyro.set_rng_seed(0)
+    exec(blocks(ROOT / "docs/posterior.md", "python")[0], names)
+    spread = names["sampler"].get_samples()["u"].std(0).mean().item()
+    assert spread == pytest.approx(names["ranker"].scores()["std"].mean(), rel=0.4)
 
 
 def test_the_readmes_commands_run_on_the_files_that_it_describes(toy, few_steps):

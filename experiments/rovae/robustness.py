@@ -103,6 +103,8 @@ def _verdicts(results: pd.DataFrame) -> list[str]:
 
 def _noise_plots(results: pd.DataFrame, folder: Path) -> None:
     """Figures 5 and 6. No flips is also no Gaussian noise, and unsupervised methods see no votes."""
+    swept = results.groupby("dataset")["level"].transform("nunique") > 1
+    results = results[swept] if swept.any() else results
     shared = results["method"].isin(UNSUPERVISED) | (results["level"] == 0)
     measures = {name: heading for name, heading in _MEASURES.items() if name in results}
     for kind, label in _KINDS.items():
