@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from unbraid.analysis.metrics import probe
 from unbraid.analysis.report import About, chart, render, thumbnail
 from unbraid.analysis.training_plots import plot_latents
 
-Drawn = np.ndarray | pd.DataFrame
+Drawn: TypeAlias = np.ndarray | pd.DataFrame
 
 _SPACES = {"z_y": "Class part", "z_d": "Domain part", "z_x": "Remainder"}
 _MOST_DOMAINS, _MOST_CLASSES, _MOST_FEATURES, _LEAST_FOR_PROBES = 50, 12, 12, 20

@@ -29,10 +29,11 @@ class Disturbance(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == 2:
             return x + self.noise * torch.randn_like(x)
-        like = {"dtype": x.dtype, "device": x.device}
-        matrices = torch.eye(2, 3, **like) + self.warp * torch.randn(len(x), 2, 3, **like)
+        matrices = (
+            torch.eye(2, 3, dtype=x.dtype, device=x.device) + self.warp * x.new_empty(len(x), 2, 3).normal_()
+        )
         grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
-        kept = (grid - (2 * torch.rand(len(x), 1, 1, 2, **like) - 1)).abs().amax(-1) > self.patch
+        kept = (grid - (2 * x.new_empty(len(x), 1, 1, 2).uniform_() - 1)).abs().amax(-1) > self.patch
         warped = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
         return torch.where(kept[:, None], warped, x.mean((-1, -2), keepdim=True))
 

@@ -39,7 +39,8 @@ class Graph:
         self.ends = np.stack(np.divmod(keys, self.n)).astype(np.int32)
         signs = np.tile(np.array([1, -1], np.float32), len(keys))
         self.differences = sparse.csr_array(
-            (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2, np.int32)), shape=(len(keys), self.n)
+            (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2, dtype=np.int32)),
+            shape=(len(keys), self.n),
         )
         self.messages = np.zeros(self.ends.shape, np.float32)
         self.last = np.zeros((self.n, 1)), h.copy()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import MaskedDistribution
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -79,16 +80,37 @@ class Trust(Assembly):
         )
 
     def can_answer(self, vote: Tensor, annotator: Tensor | None) -> bool:
-        """Whether the story scores each vote apart, on rows of margins, and has no discrete shared latent."""
+        """Whether the story scores each vote apart, on rows of margins, and can integrate its latents out.
+
+        That rules out a discrete shared latent, and a continuous one whose prior reads the margin.
+        """
         who = None if annotator is None else annotator[:1].repeat(3)
         try:
-            shared = self.latent_sites(vote, annotator)[0]
+            shared, own = self.latent_sites(vote, annotator)
             with torch.random.fork_rng([]), torch.no_grad():
-                found = self.sites(vote.new_ones(2, 3), vote.new_ones(3), who, {})
-                shapes = {found[name]["fn"].log_prob(found[name]["value"]).shape for name in _observed(found)}
+                near = self.sites(vote.new_ones(2, 3), vote.new_ones(3), who, {})
+                drawn = {name: near[name]["value"] for name in (*shared, *own)}
+                far = self.sites(-2 * vote.new_ones(2, 3), vote.new_ones(3), who, drawn)
+                shapes = {near[name]["fn"].log_prob(near[name]["value"]).shape for name in _observed(near)}
+                blind = all(
+                    near[k]["fn"].log_prob(v).equal(far[k]["fn"].log_prob(v)) for k, v in drawn.items()
+                )
         except (RuntimeError, ValueError, IndexError):
             return False
-        return shapes == {(2, 3)} and not any(site["fn"].support.is_discrete for site in shared.values())
+        return shapes == {(2, 3)} and blind and not any(s["fn"].support.is_discrete for s in shared.values())
+
+    def reweighs(self, vote: Tensor, annotator: Tensor | None) -> bool:
+        """Whether the story scales or masks its votes, or has a further term. `chance` knows of none."""
+        with torch.random.fork_rng([]), torch.no_grad():
+            found = self.sites(vote.new_ones(1, 1), vote[:1], _take(annotator, slice(1)), {})
+        terms = [s for s in found.values() if s["is_observed"] and not s["infer"].get("_deterministic")]
+        return len(terms) > 1 or any(
+            site["mask"] is not None
+            or isinstance(site["fn"], MaskedDistribution)
+            or isinstance(site["scale"], Tensor)
+            or site["scale"] != 1
+            for site in terms
+        )
 
     def log_prior(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
         """The log density of each of the `shared` latents."""

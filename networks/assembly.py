@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from torch import Tensor, nn
 
+Value = TypeVar("Value")
 
-def named_by(function: Callable[..., object], keywords: Mapping[str, object]) -> dict[str, object]:
+
+def named_by(function: Callable[..., object], keywords: Mapping[str, Value]) -> dict[str, Value]:
     """Those of `keywords` that `function` has a parameter for."""
     return {name: keywords[name] for name in inspect.signature(function).parameters if name in keywords}
 

@@ -203,7 +203,8 @@ class Trainable(TransformerMixin, Saveable):
         for name in self.weights_.keys() & {*self._extras.categories, *self._vote_extras.categories}:
             raise InputError(f"The column {name!r} has the name of a loss weight. Give it another.")
         patience = chosen.get("patience")
-        if validate is None and self.get_params(False).get("patience") is not None:
+        given = self.get_params(False)
+        if validate is None and given.get("patience") is not None and not given.get("validation_fraction"):
             raise InputError(
                 naming("{patience} stops on held-out data. Set {validation_fraction} too, such as 0.1.")
             )

@@ -104,8 +104,9 @@ class FittedDIVA(ClassifierMixin, Estimator):
 
     def _indices(self, name: str, values: Label, vocabulary: np.ndarray, n: int) -> Tensor:
         """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
-        several = isinstance(values, list | np.ndarray | pd.Series | Tensor | range)
-        values = (values.tolist() if hasattr(values, "tolist") else list(values)) if several else [values] * n
+        if isinstance(values, np.ndarray | pd.Series | Tensor):
+            values = values.tolist()
+        values = list(values) if isinstance(values, list | range) else [values] * n
         if len(values) != n:
             raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
         return to_device(arguments.positions_in(name, values, vocabulary.tolist()), self.device_)

@@ -59,16 +59,14 @@ def class_probs(prior: ClassPrior, names: list[Hashable], classes: np.ndarray) -
         counts = np.bincount(classes[classes >= 0], minlength=len(names))
         uniform = arguments.one_of("class_prior", prior, ("labelled", "uniform")) == "uniform"
         return [1 / len(names)] * len(names) if uniform else (counts / counts.sum()).tolist()
-    by_name = isinstance(prior, Mapping | pd.Series)
-    if (
-        not hasattr(prior, "__len__")
-        or len(prior) != len(names)
-        or (by_name and set(prior.keys()) != set(names))
-    ):
+    values: Sequence[float] = []
+    if isinstance(prior, Mapping | pd.Series):
+        values = [prior[name] for name in names] if set(prior.keys()) == set(names) else []
+    elif hasattr(prior, "__len__"):
+        values = prior
+    if len(values) != len(names):
         raise InputError(f"class_prior must give one probability for each of the classes {names}.")
-    probs = [
-        arguments.positive("class_prior", p) for p in ([prior[name] for name in names] if by_name else prior)
-    ]
+    probs = [arguments.positive("class_prior", p) for p in values]
     if abs(sum(probs) - 1) > 0.01:
         raise InputError(f"class_prior adds up to {sum(probs):g}. Give probabilities that add up to 1.")
     return [p / sum(probs) for p in probs]

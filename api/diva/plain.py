@@ -1,6 +1,7 @@
 """DIVA's classifier without the generative model: the baseline that says what DIVA adds."""
 
 from collections.abc import Callable
+from typing import cast
 
 import pyro
 from pyro import poutine
@@ -66,7 +67,7 @@ class PlainClassifier(DIVA):
     _switched_off = ("imagined_y", "consistent_y", "swapped_x", "z_d", "z_x", "z_y")
 
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
-        return type(self)._program(super()._build(spec)[1], spec), EmptyGuide()
+        return type(self)._program(cast(DIVAGuide, super()._build(spec)[1]), spec), EmptyGuide()
 
     def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
         return {"y": self.model_.classify(x).probs}

@@ -62,7 +62,7 @@ class Domains:
         rows, device = self.preprocessor.transform(X), self.population.effects.device
 
         def codes(name: str, values: LabelsLike, names: Sequence[object]) -> torch.Tensor:
-            if np.shape(values) != (len(rows),):
+            if np.asarray(values).shape != (len(rows),):
                 raise InputError(f"{name} needs one value for each of the {len(rows):,} items of X.")
             return to_device(arguments.positions_in(name, pd.Series(values), list(names)), device)
 

@@ -32,7 +32,7 @@ class Drawing(Fitted):
         )
 
     def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
-        if self._regression and self._regression.head:
+        if self._regression and self._regression.head and not self._guide_has_changed():
             latents = {
                 **latents,
                 "u": self._regression.head.for_decoder(latents["u"], self._regression.numbers["mean"]),

@@ -295,7 +295,7 @@ class ROVAE(Training, Drawing):
         if comparisons is None:
             if X is not None:
                 raise InputError("X was given without comparisons. Give both, or neither.")
-            return evidence.log_likelihood(posterior, self.votes_, *posterior.predictions())
+            return evidence.leave_one_out(posterior)
         scores, votes = self._with_votes(X, comparisons)
         return evidence.log_likelihood(posterior, votes, *scores.margins(votes.pairs))
 

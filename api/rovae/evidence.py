@@ -12,10 +12,12 @@ from unbraid.data.errors import InputError
 from unbraid.data.votes.resolved import Votes
 from unbraid.inference.quadrature import gaussian_points
 from unbraid.models.trust import expected_log_odds
+from unbraid.models.trust_base import Latents
 from unbraid.rovae.ballots import has_sides, positions_among, usable
 from unbraid.rovae.posterior import UNANSWERABLE, Posterior, chunks
 
 _PANEL = 32  # annotators who stand in for an unknown one
+_MANY_VOTES = 500  # of an annotator, among which a single one no longer counts
 
 
 def vote_chances(
@@ -42,16 +44,17 @@ def outcome_chances(
     mean: np.ndarray,
     std: np.ndarray,
     who: np.ndarray | None = None,
-    careful: bool = False,
+    shared: Latents | None = None,
 ) -> np.ndarray:
     """`(pairs, 3)` probabilities of a loss, a win and a tie, for Gaussian margins.
 
     `who` has positions among the fitted annotators. For -1 or None, it is one drawn as the votes were.
+    `shared` stands in for the posterior means of the annotators' latents.
     """
     fitted, found = posterior.votes.annotator, np.empty((len(mean), 3))
     who = np.full(len(mean), -1) if who is None else who
     with posterior.reading():
-        shared = posterior.trust.careful(posterior.shared) if careful else posterior.shared
+        shared = shared or posterior.shared
         panel = np.zeros(1, int) if fitted is None else np.sort(fitted)[_middles(len(fitted))]
         for rows in chunks(np.arange(len(mean))):
             centre, width = to_device(mean[rows], posterior.device), to_device(std[rows], posterior.device)
@@ -79,11 +82,13 @@ def chance_to_win(posterior: Posterior, mean: np.ndarray, std: np.ndarray) -> np
         return expected_log_odds(sharpness, torch.from_numpy(mean), torch.from_numpy(std)).sigmoid().numpy()
     if not posterior.can_answer:
         return special.ndtr(mean / std)
-    loss, win, _ = outcome_chances(posterior, mean, std, careful=True).T
+    loss, win, _ = outcome_chances(posterior, mean, std, shared=posterior.trust.careful(posterior.shared)).T
     return (win + 1e-30) / (win + loss + 2e-30)
 
 
-def log_likelihood(posterior: Posterior, votes: Votes, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+def log_likelihood(
+    posterior: Posterior, votes: Votes, mean: np.ndarray, std: np.ndarray, shared: Latents | None = None
+) -> np.ndarray:
     """Each vote's log probability, from the belief about its margin, winner minus loser. NaN without one."""
     rows = np.flatnonzero((votes.pairs[:, 0] != votes.pairs[:, 1]) & np.isfinite(mean))
     who = None
@@ -92,7 +97,7 @@ def log_likelihood(posterior: Posterior, votes: Votes, mean: np.ndarray, std: np
     tie = votes.tie[rows].astype(int)
 
     def chance(right_won: np.ndarray) -> np.ndarray:
-        chances = outcome_chances(posterior, np.where(right_won, -1, 1) * mean[rows], std[rows], who)
+        chances = outcome_chances(posterior, np.where(right_won, -1, 1) * mean[rows], std[rows], who, shared)
         return chances[np.arange(len(rows)), np.where(tie, 2, 1 - right_won)]
 
     left = np.zeros(len(rows), bool)
@@ -102,6 +107,25 @@ def log_likelihood(posterior: Posterior, votes: Votes, mean: np.ndarray, std: np
         found = (
             (chance(left) + chance(~left)) / 2 if votes.right_won is None else chance(votes.right_won[rows])
         )
+    if not (posterior.votes.tie & ~posterior.held_out).any():  # as if half a vote of `fit` had been a tie
+        found = np.where(tie, np.maximum(found, 0.5 / len(posterior.votes)), found)
     result = np.full(len(votes), np.nan)
     result[rows] = np.log(found.clip(1e-30))
     return result
+
+
+def leave_one_out(posterior: Posterior) -> np.ndarray:
+    """The log probability of each vote of `fit`, given all the others.
+
+    A vote has shaped its annotator's latents too. The harmonic mean over their draws takes it out again.
+    """
+    votes, (mean, std) = posterior.votes, posterior.predictions()
+    found = log_likelihood(posterior, votes, mean, std)
+    if posterior.shared and votes.annotator is not None:
+        counts = np.bincount(votes.annotator)[votes.annotator]
+        mean = np.where(posterior.trained & (counts < _MANY_VOTES), mean, np.nan)
+        count = int(np.clip(2e5 / max(np.isfinite(mean).sum(), 1), 8, 64))
+        draws = [{k: v[[i]] for k, v in posterior.shared_sample.items()} for i in range(count)]
+        each = np.array([log_likelihood(posterior, votes, mean, std, shared) for shared in draws])
+        found = np.where(np.isfinite(mean), np.log(count) - special.logsumexp(-each, 0), found)
+    return found

@@ -58,6 +58,9 @@ class Fitted(Estimator):
     def posterior_(self) -> Posterior:
         """The posterior that every table and prediction reads."""
         facts = vars(self._guide_posterior())
+        if self._guide_has_changed():
+            warn("guide_ has changed since fit, so these scores and their narrow intervals are its own.")
+            return Posterior(**facts)
         if self._chains is not None:
             return ChainPosterior(**facts, regression=self._regression, chains=self._chains)  # type: ignore[arg-type]
         return (
@@ -74,6 +77,10 @@ class Fitted(Estimator):
         """Enough to notice that the guide was trained further or given another part, outside `fit`."""
         sums = [p.detach().double().abs().sum().item() for p in self.guide_.parameters() if self.spec_.shape]
         return np.array(sum(sums), float)
+
+    def _guide_has_changed(self) -> bool:
+        then = self._regression.numbers.get("encoder") if self._regression else None
+        return then is not None and not np.isclose(then, self._encoder_sum(), rtol=1e-9)
 
     def _build(self, spec: ROVAESpec) -> tuple[nn.Module, nn.Module]:
         return build_rovae(spec, self.model, self.guide)
@@ -118,14 +125,10 @@ class Fitted(Estimator):
         posterior = self.posterior_
         if X is None:
             return posterior.fitted, self.votes_.item_ids
-        items, scorers = as_items(X), self._regression.scorers if self._regression else None
-        if (
-            scorers
-            and self._regression
-            and not np.isclose(self._regression.numbers["encoder"], self._encoder_sum(), rtol=1e-9)
-        ):
-            warn("guide_ has changed since fit, so these scores and their narrow intervals are its own.")
-            posterior, scorers = self._guide_posterior(), None
+        items = as_items(X)
+        scorers = (
+            posterior.regression.scorers if isinstance(posterior, ScorePosterior) and self.inputs_ else None
+        )
         return posterior.scores(self._readings(self._rows(items), scorers), list(items.ids)), list(items.ids)
 
     def batch(

@@ -4,11 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 from torch import Tensor
 
+from unbraid.rovae.ballots import positions_among
+
 _MOST_COMPONENTS = 300
+_CLOSE = 1e-4  # between the signatures of equal rows
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Head:
     components: np.ndarray
     eigenvalues: np.ndarray
     signatures: np.ndarray
+    folds: np.ndarray
+    coarse: np.ndarray
+    """Whether the columns take so few values that different items often have equal rows."""
 
     @classmethod
     def fit(
@@ -59,9 +66,9 @@ class Head:
             components = pca.components_[kept].T / np.sqrt(eigenvalues)
         h = np.column_stack([honest, (table - means) @ components]).astype(np.float32)
         discord = np.array(standard[:, 1:].var(1, ddof=1).mean())
-        return cls(
-            h, standard @ blend, centre, scale, blend, discord, means, components, eigenvalues, signatures
-        )
+        of_networks = standard @ blend, centre, scale, blend, discord
+        coarse = np.array(_is_coarse(table))
+        return cls(h, *of_networks, means, components, eigenvalues, signatures, folds, coarse)
 
     def read(self, scores: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of new items, and how much more than usual the networks differ on each."""
@@ -80,18 +87,35 @@ class Head:
         slope = self.scale[0] / (fitted.std() + 1e-9)
         return float(self.centre[0]) + float(slope) * (u - float(fitted.mean()))
 
-    def recognise(self, signatures: np.ndarray, namesakes: np.ndarray) -> np.ndarray:
-        """Which fitted item each row is, or -1. `namesakes` has the fitted item with the same id, or -1.
+    def equal_items(self, signatures: np.ndarray) -> np.ndarray:
+        """For each row, two fitted items with its content, or -1 in the place of each that is missing."""
+        distance, nearest = KDTree(self.signatures).query(
+            signatures, 2, p=np.inf, distance_upper_bound=_CLOSE
+        )
+        return np.where(distance < _CLOSE, nearest, -1)
+
+    def recognise(self, signatures: np.ndarray, ids: list[str], fitted_ids: list[str]) -> np.ndarray:
+        """Which fitted item each row is, or -1.
 
         A row is a fitted item if it has its content and its id. The content alone is enough where no other
-        fitted item has it, unless equal rows are so common that they mean nothing.
+        fitted item has it, unless the table is coarse. Ids that are only the rows' positions say nothing,
+        unless all the rows are those of `fit`.
         """
-        tree, close = KDTree(self.signatures), 1e-4
-        twins = tree.query(self.signatures[:: -(-len(self.h) // 1000)], 2, p=np.inf)[0][:, 1] < close
-        distance, nearest = tree.query(signatures, 2, p=np.inf, distance_upper_bound=close)
-        alone = (distance[:, 0] < close) & (distance[:, 1] >= close) & (twins.mean() < 0.1)
-        same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < close)
-        return np.where(same, namesakes, np.where(alone, nearest[:, 0], -1))
+        namesakes = positions_among(ids, fitted_ids)
+        same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < _CLOSE)
+        if all(name == str(position) for position, name in enumerate(ids)):
+            same &= same.all() and len(ids) == len(fitted_ids)
+        first, second = self.equal_items(signatures).T
+        return np.where(same, namesakes, np.where((second < 0) & ~self.coarse, first, -1))
+
+
+def _is_coarse(table: np.ndarray) -> bool:
+    """Whether a tenth of the rows have a twin, and no column comes near to telling the others apart."""
+    if not table.size:
+        return False
+    counts = pd.util.hash_pandas_object(pd.DataFrame(table), index=False).value_counts()
+    many_twins = (counts == 1).sum() < 0.9 * len(table)
+    return bool(many_twins) and all(len(np.unique(column)) < len(counts) / 2 for column in table.T)
 
 
 def signature_matrix(size: int) -> np.ndarray:

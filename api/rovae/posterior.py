@@ -19,7 +19,7 @@ from unbraid.inference.quadrature import gaussian_points
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
 from unbraid.models.trust_base import Latents, Trust, VoteLatents, as_trust, even_levels, quantiles
-from unbraid.rovae.ballots import arguments_of, positions_among, usable
+from unbraid.rovae.ballots import arguments_of, usable
 from unbraid.rovae.regression import Regression
 from unbraid.rovae.scores import Scores
 from unbraid.rovae.spec import ROVAESpec
@@ -28,8 +28,8 @@ _VOTES_AT_ONCE, _PARTICLES = 2048, 64
 
 UNANSWERABLE = (
     "The trust component cannot be asked for a vote's probability. It must observe the votes in a plate of "
-    "the size margin.shape[-1], take margins with a leading axis, and have no discrete latent outside that "
-    "plate."
+    "the size margin.shape[-1], take margins with a leading axis, have no discrete latent outside that "
+    "plate, and no continuous one whose prior reads the margin."
 )
 
 #: What the networks say about some items, by name, with a row for each.
@@ -215,7 +215,7 @@ class ScorePosterior(Posterior):
         """A row that is one of the fitted items gets that item's score, which has learned from its votes."""
         head, weights = self.regression.head, self.weights()
         assert head and weights
-        known = head.recognise(readings["signature"], positions_among(ids, self.votes.item_ids))
+        known = head.recognise(readings["signature"], ids, self.votes.item_ids)
         new = np.flatnonzero(known < 0)
         h, discord = head.read(readings["scores"][new], readings["table"][new])
         found = self.regression.of_new(h, discord, weights[0])

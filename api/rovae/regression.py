@@ -81,7 +81,8 @@ class Regression:
         mean, root = self.numbers["mean"].astype(float), self.numbers["own_root"]
         loadings = self.numbers["slope"] @ self.numbers["weights_root"]
         if root.ndim == 2:
-            return Scores(mean, np.hstack([loadings, root]), np.zeros(len(mean)), np.arange(len(mean)))
+            root = np.pad(root, ((0, 1), (0, 0)))
+            return Scores(mean, loadings, np.zeros(len(mean)), np.arange(len(mean)), root=root)
         return Scores(mean, loadings, root.astype(float), np.arange(len(mean)))
 
     def of_new(self, h: np.ndarray, discord: np.ndarray, weights: Scores) -> Scores:

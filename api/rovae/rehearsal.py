@@ -8,6 +8,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyro
@@ -38,12 +39,28 @@ class Scorer(Assembly):
         return self.linear(self.features(x))[:, 0]
 
 
+class Cast(NamedTuple):
+    """The scorers to train, each item's fold, and how many steps the encoder is ahead of them."""
+
+    scorers: nn.ModuleList
+    folds: np.ndarray
+    behind: int = 0
+
+
 def scorers_like(features: Callable[[Tensor], Tensor]) -> nn.ModuleList:
     return nn.ModuleList(Scorer(features) for _ in range(FOLDS))
 
 
+def forget(scorers: nn.ModuleList) -> nn.ModuleList:
+    """Start each trainable layer afresh."""
+    for module in scorers.modules():
+        if hasattr(module, "reset_parameters") and any(p.requires_grad for p in module.parameters(False)):
+            module.reset_parameters()  # type: ignore[operator]
+    return scorers
+
+
 def folds_of(ids: Sequence[str]) -> np.ndarray:
-    """Each item's fold. It depends on the id alone, so a warm start with more items keeps it."""
+    """Each item's fold, from its id alone."""
     return np.array([hashlib.sha256(name.encode(errors="replace")).digest()[0] % FOLDS for name in ids])
 
 

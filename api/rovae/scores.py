@@ -1,7 +1,7 @@
 """A joint belief about the scores of some items, and the tables that follow from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,12 +11,14 @@ from scipy import special
 from unbraid.models.trust_base import INTERVAL
 
 _NUMBERS_AT_ONCE = 4_000_000
+_PER_ITEM = ("mean", "loadings", "own", "item")
 
 
 @dataclass(frozen=True)
 class Scores:
-    """u = mean + loadings @ z + own * e. All items share the standard normal `z`, and each has its own `e`.
+    """u = mean + loadings @ z + root[item] @ y + own * e, for standard normal `z`, `y` and `e`.
 
+    All items share `z`, the fitted ones share `y`, and each has its own `e`.
     Where `sampled`, the columns of `loadings` are a sampler's centred draws, over the root of their count.
     """
 
@@ -26,33 +28,40 @@ class Scores:
     item: np.ndarray
     """The position of a fitted item, or -1 for a new one."""
     sampled: bool = False
+    root: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.float32))
+    """A row for each fitted item, and a last one of zeros. It has no columns where there is no `y`."""
 
     def __len__(self) -> int:
         return len(self.mean)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.mean[rows], self.loadings[rows], self.own[rows], self.item[rows], self.sampled)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_ITEM})
 
     def joined(self, other: Self) -> Self:
-        """These items, and then the others. Loadings that only one side has are 0 on the other."""
-        width = max(self.loadings.shape[1], other.loadings.shape[1])
-        padded = [np.pad(s.loadings, ((0, 0), (0, width - s.loadings.shape[1]))) for s in (self, other)]
-        mean, own, item = (np.r_[getattr(self, k), getattr(other, k)] for k in ("mean", "own", "item"))
-        return type(self)(mean, np.concatenate(padded), own, item, self.sampled)
+        """These items, and then the others."""
+        mean, loadings, own, item = (np.concatenate([getattr(self, k), getattr(other, k)]) for k in _PER_ITEM)
+        return type(self)(
+            mean, loadings, own, item, self.sampled, self.root if self.root.size else other.root
+        )
+
+    @property
+    def _root_rows(self) -> np.ndarray:
+        return self.item if self.root.size else np.zeros_like(self.item)
 
     @property
     def std(self) -> np.ndarray:
-        return np.sqrt(self.own**2 + np.einsum("ij,ij->i", self.loadings, self.loadings))
+        return np.sqrt(self.own**2 + _squares(self.loadings) + _squares(self.root)[self._root_rows])
 
     def margins(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the first score minus the second, for `(m, 2)` positions."""
         i, j = pairs.T
         same = (self.item[i] == self.item[j]) & (self.item[i] >= 0)
         variance = (self.own[i] ** 2 + self.own[j] ** 2) * ~same
-        size = max(_NUMBERS_AT_ONCE // max(self.loadings.shape[1], 1), 1)
-        for start in range(0, len(pairs), size):
-            apart = self.loadings[i[start : start + size]] - self.loadings[j[start : start + size]]
-            variance[start : start + size] += np.einsum("ij,ij->i", apart, apart)
+        for matrix, rows in ((self.loadings, pairs), (self.root, self._root_rows[pairs])):
+            size = max(_NUMBERS_AT_ONCE // max(matrix.shape[1], 1), 1)
+            for start in range(0, len(pairs), size):
+                first, second = rows[start : start + size].T
+                variance[start : start + size] += _squares(matrix[first] - matrix[second])
         return self.mean[i] - self.mean[j], np.sqrt(variance).clip(1e-12)
 
     def draws(self, numbers: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -62,6 +71,9 @@ class Scores:
             shared = np.sqrt(width) * self.loadings[:, numbers % width].T
         else:
             shared = random.standard_normal((len(numbers), width), np.float32) @ self.loadings.T
+        if self.root.size:
+            noise = random.standard_normal((len(numbers), self.root.shape[1]), np.float32)
+            shared += (noise @ self.root.T)[:, self.item]
         return self.mean + shared + self.own * random.standard_normal(shared.shape, np.float32)
 
     def table(self, ids: Sequence[str]) -> pd.DataFrame:
@@ -76,7 +88,7 @@ class Scores:
     def ranks(self, ids: Sequence[str], random: np.random.Generator) -> pd.DataFrame:
         """Ranks from 1, the best. They come from 4,000 draws, or from as few as 200 where items are many."""
         n = len(self)
-        count, size = int(np.clip(1e7 / n, 200, 4000)), max(_NUMBERS_AT_ONCE // n, 1)
+        count, size = int(np.clip(1e7 / n, 200, 4000)), max(_NUMBERS_AT_ONCE // max(n, len(self.root)), 1)
         ranks = np.empty((count, n), np.int32)
         for start in range(0, count, size):
             order = np.argsort(-self.draws(np.arange(start, min(start + size, count)), random), axis=1)
@@ -86,3 +98,7 @@ class Scores:
         rank = np.argsort(np.argsort(-self.mean, kind="stable")) + 1
         columns = {"rank_low": np.minimum(low, rank), "rank_high": np.maximum(high, rank), "p_best": p_best}
         return pd.DataFrame({"rank": rank} | columns, pd.Index(ids, name="item"))
+
+
+def _squares(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", matrix, matrix)

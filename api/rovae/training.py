@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.resolved import Votes
 from unbraid.inference import draws
+from unbraid.inference.devices import seeded
 from unbraid.inference.nuts import run_chains
 from unbraid.inference.propagation import rounds_for
 from unbraid.inference.types import Batch
@@ -32,7 +34,7 @@ from unbraid.rovae.fitted import Fitted
 from unbraid.rovae.head import Head
 from unbraid.rovae.posterior import UNANSWERABLE, ScorePosterior
 from unbraid.rovae.regression import Regression
-from unbraid.rovae.rehearsal import folds_of, rehearse, scorers_like
+from unbraid.rovae.rehearsal import Cast, folds_of, forget, rehearse, scorers_like
 from unbraid.rovae.spec import (
     SHARPNESS,
     TRUST,
@@ -89,7 +91,7 @@ class Training(Fitted):
         used = ballots.usable(votes, ties)
         ballots.report_unused(votes, used)
         fraction = arguments.fraction("validation_fraction", given["validation_fraction"] or 0.0)
-        if self._continuing and fraction:
+        if self._continuing and fraction and (items is not None or self.held_out_.any()):
             held_out = still_held_out(used & ballots.on_pairs_of(votes, self.votes_, self.held_out_))
         else:
             held_out = ballots.hold_out(votes, used, fraction, self.seed_, keep_linked=items is None)
@@ -103,7 +105,7 @@ class Training(Fitted):
             rows = self._learn_inputs(items, X, domains=domains)
             spec = spec.for_x(self._known_inputs().preprocessor)
         chosen = self._prepare(spec, given, votes, training)
-        scorers = self._scorers() if rows is not None and self.spec_.inference == "ep" else None
+        cast = self._cast(rows, votes.item_ids) if rows is not None and self.spec_.inference == "ep" else None
         self.votes_, self.held_out_, self.domains_ = votes, held_out, names
         self._regression = self._chains = None
 
@@ -132,8 +134,8 @@ class Training(Fitted):
         no_svi = {"max_steps": 0} if rows is None and self.spec_.inference == "ep" else {}
         self._train({**chosen, **no_svi}, batches, weights, validate, checkpoint, every, data)
 
-        if store is not None and scorers is not None:
-            self._regress(store, d, scorers, training, size)
+        if store is not None and cast is not None:
+            self._regress(store, d, cast, training, size)
         else:
             self.features_ = self._item_table() if rows is None else self._readings(rows, None)["h"]
             if no_svi:
@@ -141,6 +143,8 @@ class Training(Fitted):
         if given["inference"] == "nuts":
             self._sample_chains(given["chains"], given["draws"])
         self.validation_score_ = agreement(self.posterior_.fitted.mean, checked) if len(checked) else None
+        if no_svi and len(checked):
+            self.history_.loc[len(self.history_), "validation"] = self.validation_score_
 
     def _prepare(
         self, spec: ROVAESpec, given: plan.Chosen, votes: Votes, training: np.ndarray
@@ -177,12 +181,19 @@ class Training(Fitted):
                 self.model_, self.guide_ = programs = copy.deepcopy(nn.ModuleList([self.model_, self.guide_]))
                 tallies.reorder(programs, spec, annotators, items)
         self._assemble(spec, keep)
-        first = ballots.arguments_of(votes, training.argmax(keepdims=True))
+        first = ballots.arguments_of(votes, np.flatnonzero(training)[:1])
         probe = {name: to_device(array, self.device_) for name, array in first.items()}
-        if not as_trust(self.model_.trust).can_answer(probe["vote"], probe.get("annotator")):
+        trust, asked = as_trust(self.model_.trust), (probe["vote"], probe.get("annotator"))
+        if not trust.can_answer(*asked):
             if given["inference"] in ("ep", "nuts"):
                 raise InputError(UNANSWERABLE)
             warn(UNANSWERABLE, "So the intervals are the guide's narrow ones, and compare gives p_better.")
+            self.spec_ = replace(spec, inference="svi")
+        elif inference == "ep" and trust.reweighs(*asked):
+            if given["inference"] != "auto":
+                raise InputError(
+                    naming("Only SVI can use a trust that weights its votes. Leave {inference} out.")
+                )
             self.spec_ = replace(spec, inference="svi")
         return chosen
 
@@ -208,21 +219,29 @@ class Training(Fitted):
 
         return validate
 
-    def _scorers(self) -> nn.ModuleList:
-        """The last fit's rehearsals for a warm start, or else copies of the feature network as it is now."""
-        earlier = self._regression.scorers if self._continuing and self._regression else None
-        if earlier and repr(earlier[0].features) == repr(self.guide_.features):
-            return copy.deepcopy(earlier)
-        return scorers_like(self.guide_.features)
+    def _cast(self, rows: Rows, ids: list[str]) -> Cast:
+        """The rehearsals to train. In a warm start, none of them may know the votes of its own fold."""
+        folds, earlier = folds_of(ids), self._regression if self._continuing else None
+        if earlier and earlier.head and earlier.scorers and self._as_rehearsed(earlier.scorers):
+            known = earlier.head.equal_items(self._readings(rows, earlier.scorers)["signature"])[:, 0]
+            return Cast(copy.deepcopy(earlier.scorers), np.where(known < 0, folds, earlier.head.folds[known]))
+        scorers, steps = scorers_like(self.guide_.features), len(self.history_) if self._continuing else 0
+        if steps:  # the encoder has learned the votes, so its copies start again and catch up
+            with seeded(self.device_, self.seed_):
+                forget(scorers)
+        return Cast(scorers, folds, steps)
+
+    def _as_rehearsed(self, scorers: nn.ModuleList) -> bool:
+        return repr(scorers[0].features) == repr(self.guide_.features)
 
     def _regress(
-        self, store: Store, d: np.ndarray | None, scorers: nn.ModuleList, training: np.ndarray, size: int
+        self, store: Store, d: np.ndarray | None, cast: Cast, training: np.ndarray, size: int
     ) -> None:
-        votes, folds = self.votes_, folds_of(self.votes_.item_ids)
+        votes, (scorers, folds, behind) = self.votes_, cast
         trust = (
             copy.deepcopy(as_trust(self.model_.trust)).for_scores(SHARPNESS, False, False).to(self.device_)
         )
-        steps, rate = max(len(self.history_), 1), self.settings_.learning_rate
+        steps, rate = max(len(self.history_) + behind, 1), self.settings_.learning_rate
         # A table's steps are cheap, and its rehearsals stop when they no longer gain.
         steps, rate = (-(-steps // 2), rate) if self.spec_.images else (steps, 3 * rate)
         settings = replace(self.settings_, max_steps=steps, learning_rate=rate)
@@ -245,9 +264,10 @@ class Training(Fitted):
         )
         tallies.adopt(self.model_, self.guide_, found)
         self._regression, self.features_ = found, self._item_table()
-        self.history_ = pd.DataFrame(
-            {"loss": losses, "vote": losses}, pd.RangeIndex(1, len(losses) + 1, name="step")
-        )
+        # Each latent is integrated out, so the whole loss lies with the votes.
+        latents = dict.fromkeys(["u", *chain(*self.posterior_.latent_sites())], 0.0)
+        steps = pd.RangeIndex(1, len(losses) + 1, name="step")
+        self.history_ = pd.DataFrame({"loss": losses, **latents, "vote": losses}, steps)
 
     def _sample_chains(self, chains: int | None, length: int | None) -> None:
         """NUTS, from draws of the posterior so far."""
@@ -271,7 +291,7 @@ class Training(Fitted):
             model = self.model_
             batch = {"x": None, "pairs": pairs, "vote": vote, "annotator": annotator}
             batch |= self._joint_weights(len(self.features_), len(pairs))
-        each = [{name: value[chain] for name, value in starts.items()} for chain in numbers]
+        each = [{name: value[number] for name, value in starts.items()} for number in numbers]
         found = run_chains(model, batch, each, length, self.device_, self.seed_, self.progress)
         self._chains = {
             name: value for name, value in found.items() if name in ("diverging", *starts, *shapes)

@@ -127,7 +127,8 @@ def _fgnet(path: Path, size: int) -> Arrays:
 def _votes(path: Path, name: str, **columns: int) -> pd.DataFrame:
     from unbraid.data.votes.reader import read_comparisons
 
-    return read_comparisons(_find(path, name), header=False, **columns).to_frame().drop(columns="tie")
+    votes = read_comparisons(_find(path, name), header=False, **columns)  # type: ignore[arg-type]
+    return votes.to_frame().drop(columns="tie")
 
 
 def _find(path: Path, name: str) -> Path:

@@ -42,12 +42,13 @@ def rotate(x: Tensor) -> Tensor:
 
 
 def _fit(bench: Bench, method: str, training: DomainSet, seed: int, **arguments: object) -> DIVA:
-    kind, own = {
+    methods: dict[str, tuple[type[DIVA], dict]] = {
         OURS: (DIVA, {}),
         "plain": (PlainClassifier, {}),
         TURNED: (PlainClassifier, {"augment": [rotate, "shift"]}),
         SAME_TERMS: (PlainClassifier, {"site_weights": {"imagined_y": 1.0, "consistent_y": 1.0}}),
-    }[method]
+    }
+    kind, own = methods[method]
     return kind(**bench.estimator_arguments(seed, **own, **arguments)).fit(training.x, training.y, training.d)
 
 

@@ -64,7 +64,7 @@ def _save_grid(rows: dict, stem: Path, name: str, title: str, columns: list | No
 def save(axes: Axes | np.ndarray, stem: Path, name: str, title: str) -> None:
     from matplotlib import pyplot
 
-    figure = np.ravel(axes)[0].figure
+    figure = np.asarray(axes).flat[0].figure
     figure.suptitle(title)
     stem.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(f"{stem}-{name}.png", dpi=90)

@@ -14,6 +14,7 @@ from unbraid import InputError, InputWarning
 from unbraid.analysis import interval_coverage, pair_error
 from unbraid.data import benchmarks, noise
 from unbraid.experiments.rovae.posterior import simulate
+from unbraid.models.trust_base import as_trust
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
 
@@ -95,6 +96,29 @@ def test_equal_rows_are_told_apart_by_id_alone(full):
     assert ranker.scores(X.add_prefix("new ", axis=0))["score"].round(5).nunique() == 4
 
 
+def test_a_new_row_is_not_taken_for_the_equal_one_at_its_position(full):
+    random = np.random.default_rng(0)
+    fitted, new = random.integers(2, size=(2, 80, 3)).astype(float)
+    ranker = full(max_steps=10).fit(fitted, noise.sample_pairs(random.normal(size=80), 1500, 0))
+    assert (fitted == new).all(1).any() and ranker.scores(new)["score"].round(5).nunique() == 8
+    np.testing.assert_allclose(ranker.predict(fitted), ranker.predict())
+
+
+def test_duplicates_do_not_hide_the_other_fitted_rows(toy, full):
+    ranker = full(max_steps=10).fit(np.concatenate([toy.features, toy.features[:20]]), toy.pairs)
+    np.testing.assert_allclose(ranker.predict(toy.features[20:]), ranker.predict()[20:60])
+
+
+def test_one_fitted_row_does_not_widen_all_the_new_ones(toy, full):
+    ranker = full(max_steps=3).fit(toy.features, toy.pairs)
+    rows = np.concatenate([toy.features[:2], toy.features + 1])
+    scores, alone = ranker._scores(rows)[0], ranker.posterior_.fitted
+    assert scores.loadings.shape == (62, 4)
+    np.testing.assert_allclose(scores.margins(np.array([[0, 1]])), alone.margins(np.array([[0, 1]])))
+    draws = scores.draws(np.arange(20_000), np.random.default_rng(0))
+    np.testing.assert_allclose(draws.std(0), scores.std, rtol=0.03)
+
+
 def test_ranks_and_the_chances_of_a_pair(full):
     votes = np.array(600 * [[0, 1]] + 400 * [[1, 0]] + 20 * [[1, 2]] + 10 * [[3, 2], [3, 1], [0, 3], [3, 0]])
     ranker = full(trust="none").fit(None, votes)
@@ -129,6 +153,19 @@ def test_the_log_likelihood_of_a_fitted_vote_is_that_of_a_fit_without_it(toy, fu
     without = full(trust="none").fit(None, toy.votes[6:]).log_likelihood(None, toy.votes[:6])
     np.testing.assert_allclose(ranker.log_likelihood()[:6], without, atol=0.06)
     assert ranker.log_likelihood(None, toy.votes).mean() > ranker.log_likelihood().mean() + 0.03
+
+
+def test_a_vote_is_not_predicted_by_what_it_says_of_its_own_annotator(toy, full):
+    lone = pd.DataFrame({"annotator": [f"lone {k}" for k in range(40)]}).assign(
+        winner=np.argsort(toy.t)[:40], loser=np.argsort(toy.t)[20:]
+    )  # each gives one vote, and a wrong one
+    found = full().fit(None, pd.concat([toy.votes, lone])).log_likelihood()[600:]
+    assert 0.17 < np.exp(found).mean() < 0.28  # the prior gives a wrong vote 1/5, and the posterior 1/3
+
+
+def test_a_first_tie_is_a_surprise_and_not_an_impossibility(toy, full):
+    tie = pd.DataFrame({"left": ["0"], "right": ["1"], "winner": ["tie"]})
+    assert full().fit(None, toy.pairs).log_likelihood(None, tie)[0] == pytest.approx(np.log(0.5 / 600))
 
 
 def test_cross_validation_prefers_the_true_trust_model(toy, full):
@@ -216,6 +253,62 @@ def test_a_guide_that_was_trained_further_speaks_for_itself(toy, rovae):
         ranker.guide_.encoder_u.linear.bias.add_(100)
     with pytest.warns(InputWarning, match="has changed since fit"):
         assert ranker.predict(toy.features).min() > 90
+        latents = ranker.encode(toy.features)
+        drawn = ranker.decode(latents)
+    ranker._regression = None
+    np.testing.assert_array_equal(drawn, ranker.decode(latents))
+
+
+@pytest.mark.parametrize("how", ["scale", "mask", "factor"])
+def test_a_trust_component_that_weights_its_votes_is_honoured(toy, rovae, how):
+    reversed_one = rovae().fit(None, toy.votes).votes_.annotators.index("reversed")
+
+    def trust(margin, vote, annotator, alpha):
+        counts = annotator == reversed_one
+        weigh = {"scale": pyro.poutine.scale(scale=1e-6 + counts), "mask": pyro.poutine.mask(mask=counts)}
+        with pyro.plate("votes", margin.shape[-1]), pyro.poutine.scale(scale=alpha):
+            with weigh.get(how, pyro.poutine.scale(scale=1.0)):
+                pyro.sample("vote", pyro.distributions.Bernoulli(logits=margin), obs=vote)
+            if how == "factor":
+                pyro.factor("turn", -2 * margin.tanh())
+
+    ranker = rovae(trust="none", parts={"trust": trust}, max_steps=150).fit(None, toy.votes)
+    assert stats.spearmanr(ranker.predict()[[str(i) for i in range(60)]], toy.t).statistic < -0.3
+    with pytest.raises(InputError, match="weights its votes"):
+        rovae(trust="none", parts={"trust": trust}, inference="ep").fit(None, toy.votes)
+
+
+def test_a_latent_whose_prior_reads_the_margin_cannot_be_integrated_out():
+    def story(margin, vote, annotator, alpha):
+        with pyro.plate("votes", margin.shape[-1]):
+            seen = pyro.sample("seen", pyro.distributions.Normal(margin, 1.0))
+            pyro.sample("vote", pyro.distributions.Bernoulli(logits=seen), obs=vote)
+
+    assert not as_trust(story).can_answer(torch.ones(1), None)
+    assert unbraid.models.GaussianTrust().can_answer(torch.ones(1), None)
+
+
+@pytest.mark.parametrize("first", ["ep", "svi"])
+def test_a_warm_start_on_shuffled_rows_stays_honest(rovae, first):
+    """The features are noise, so any share of the scores that they get was learned by heart."""
+    random = np.random.default_rng(0)
+    x, t, order = random.normal(size=(120, 40)), random.normal(size=120), random.permutation(120)
+    pairs = noise.sample_pairs(t, 1500, 0)
+    ranker = rovae(trust="mixture", warm_start=True, inference=first, max_steps=200).fit(x, pairs)
+    ranker.set_params(inference="ep", max_steps=20).fit(x[order], np.argsort(order)[pairs])
+    assert (
+        ranker.predict(random.normal(size=(50, 40)), return_std=True)[1].min() > 0.8 * ranker.predict().std()
+    )
+
+
+def test_a_featureless_history_has_the_columns_of_svi(toy, rovae):
+    for trust in ("gaussian", "mixture"):
+        fast, slow = (
+            rovae(trust=trust, inference=inference, validation_fraction=0.1).fit(None, toy.votes)
+            for inference in ("ep", "svi")
+        )
+        assert list(fast.history_) == list(slow.history_)
+        assert fast.history_["validation"].iloc[-1] == fast.validation_score_
 
 
 def test_a_featureless_prior_of_ones_own_is_honoured(toy, rovae):
@@ -238,3 +331,10 @@ def test_a_hold_out_leaves_every_item_linked(rovae):
     with pytest.warns(InputWarning, match="Only 1 of 5 pairs"):
         ranker = rovae(validation_fraction=0.5).fit(None, [*chain, [0, 2]])
     assert ranker.held_out_.sum() == 1 and not ranker.held_out_[2:9].any()
+
+
+def test_a_hold_out_that_must_stay_empty_stops_nothing(rovae):
+    ranker = rovae(validation_fraction=0.3, patience=2, warm_start=True, inference="svi")
+    for _ in range(2):
+        with pytest.warns(InputWarning, match="Only 0 of"):
+            assert ranker.fit(None, [[i, i + 1] for i in range(9)]).validation_score_ is None
