@@ -173,14 +173,15 @@ def _probes(latents: Mapping[str, np.ndarray], y: np.ndarray) -> list[float]:
 def _swap(originals: Drawn | None, swap: Swap) -> dict:
     """Rows to show: each image redrawn, or the features whose typical value changes most."""
     if not isinstance(originals, pd.DataFrame):
-        rows = [list(map(thumbnail, images)) for images in zip(originals, *swap.redrawn, strict=True)]
+        columns = [np.asarray(images) for images in (originals, *swap.redrawn)]
+        rows = [list(map(thumbnail, images)) for images in zip(*columns, strict=True)]
         return {"names": swap.names, "images": rows}
-    means = pd.concat([table.mean(numeric_only=True) for table in swap.redrawn], axis=1)
+    tables = list(map(pd.DataFrame, swap.redrawn))
+    means = pd.concat([table.mean(numeric_only=True) for table in tables], axis=1)
     change = (means.max(axis=1) - means.min(axis=1)) / originals.std(numeric_only=True)
     order = change.sort_values(ascending=False).index
     rows = [[name, *(f"{mean:.4g}" for mean in means.loc[name])] for name in order]
     rows += [
-        [name, *(table[name].mode().iloc[0] for table in swap.redrawn)]
-        for name in originals.columns.drop(order)
+        [name, *(table[name].mode().iloc[0] for table in tables)] for name in originals.columns.drop(order)
     ]
     return {"names": swap.names, "features": rows[:_MOST_FEATURES]}

@@ -1,72 +1,152 @@
-"""`unbraid demo`: both models on scikit-learn's handwritten digits, beside their baselines."""
+"""`unbraid demo`: both models on printed digits, beside their baselines."""
 
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 
 from unbraid import analysis
+from unbraid.analysis.canvas import BLUE, GREY, ORANGE
 from unbraid.data import benchmarks
+from unbraid.data.benchmarks import DomainSet, FactorSet
 from unbraid.data.noise import flip_noise
 from unbraid.diva.estimator import DIVA
+from unbraid.diva.plain import PlainClassifier
 from unbraid.experiments.diva import figures
-from unbraid.experiments.diva.baselines import PlainClassifier
 from unbraid.rovae.estimator import ROVAE
 
-STEPS, VOTES, FLIPPED, UNSEEN_ANGLE = 500, 3000, 0.3, 75
+STEPS, VOTES, FLIPPED = 500, 3000, 0.25
+SEEN, UNSEEN = (0, 15, 30, 45), (60, 75)
 
 
 def run(output: str | Path, *, steps: int | None = None, device: str = "auto", seed: int = 0) -> None:
-    """Fit, print the held-out results, and write pictures to `output`."""
-    folder = Path(output)
+    """Fit, print the held-out results, and write pictures to `output`.
+
+    `rovae.png` and `diva.png` each sum up one model, and the other pictures give details.
+    """
+    folder, steps = Path(output), steps or STEPS
     folder.mkdir(parents=True, exist_ok=True)
-    shared = {"max_steps": steps or STEPS, "device": device, "random_state": seed}
-    _rank_by_angle(folder, shared)
-    _classify_at_a_new_angle(folder, shared)
-    print(f"\nPictures are in {folder}")
+    ranker = ROVAE(trust="mixture", max_steps=steps, device=device, random_state=seed)
+    # The defaults put the ranking first, and in so short a fit would draw every digit as the same blur.
+    ranker.set_params(augment=False, alpha=100.0, beta=0.5, learning_rate=6e-3)
+    _rank_by_slant(folder / "rovae", ranker, seed)
+    _classify_at_new_angles(folder / "diva", DIVA(max_steps=steps, device=device, random_state=seed))
+    print(f"\nPictures are in {folder}. Start with rovae.png and diva.png.")
 
 
-def _rank_by_angle(folder: Path, shared: dict[str, Any]) -> None:
-    train, test = benchmarks.digit_angles(copies=6, classes=[7]).split(0.2)
-    pairs, wrong = flip_noise(train.t, VOTES, FLIPPED, shared["random_state"])
-    print(
-        f"Which of two sevens is turned further? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong."
+def _rank_by_slant(stem: Path, ranker: ROVAE, seed: int) -> None:
+    train, test = benchmarks.slanted_glyphs(1500).split(0.2)
+    pairs, wrong = flip_noise(train.t, VOTES, FLIPPED, seed)
+    print(f"Which digit leans further right? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong.")
+    u, std = ranker.fit(train.x, pairs).predict(test.x, return_std=True)
+    p_wrong = ranker.trust()["p_wrong"].to_numpy()
+
+    pixels, new_pixels = (part.x.reshape(len(part), -1) / 255 for part in (train, test))
+    side = np.resize([1, -1], len(pairs))  # every other winner stands second, which makes two classes
+    penalties = {"C": [0.001, 0.003, 0.01, 0.03, 0.1]}
+    search = GridSearchCV(LogisticRegression(fit_intercept=False), penalties, scoring="neg_log_loss", cv=3)
+    search.fit(side[:, None] * (pixels[pairs[:, 0]] - pixels[pairs[:, 1]]), side)
+    weights = search.best_estimator_.coef_[0]
+    found = {
+        "ROVAE": (u, p_wrong),
+        "Logistic regression": (new_pixels @ weights, np.diff((pixels @ weights)[pairs])[:, 0]),
+    }
+    for name, (score, doubt) in found.items():
+        rho, auc = pd.Series(score).corr(pd.Series(test.t), "spearman"), roc_auc_score(wrong, doubt)
+        print(f"  {name}: rank correlation {rho:.2f} on new digits; AUC {auc:.2f} for finding wrong votes")
+    print(f"  ROVAE's 90% intervals hold for {analysis.interval_coverage(u, std, test.t):.0%} of new digits.")
+
+    figure, panels = pyplot.subplot_mosaic(
+        "ac;bc;dc", figsize=(11, 5.3), layout="constrained", height_ratios=(2, 1, 3), width_ratios=(1.25, 1)
     )
-    rankers = {"ROVAE": "gaussian", "VOVAE": "none"}
-    fitted = {
-        name: ROVAE(trust=trust, augment=False, **shared).fit(train.x, pairs)
-        for name, trust in rankers.items()
+    shown = np.r_[np.flatnonzero(~wrong)[:7], np.flatnonzero(wrong)[:3]]
+    doubts = [f"{p:.0%}" for p in p_wrong[shown]]
+    analysis.plot_image_grid(train.x[pairs[shown].T], ["Voted winner", "Voted loser"], doubts, panels["a"])
+    _title(panels["a"], "Which leans more to the right? Doubt in 7 right votes, then 3 wrong")
+    evenly = np.argsort(u)[np.linspace(0, len(u) - 1, 10).astype(int)]
+    analysis.plot_image_grid(test.x[evenly], ["New digits"], ax=panels["b"])
+    _title(panels["b"], "Digits without votes, sorted by their score")
+    chosen = benchmarks.rotated_glyphs([0], per_class=1).x[[0, 2, 9]]
+    redrawn = np.concatenate([chosen[:, None] / 255, ranker.traverse(chosen, 9)], 1)
+    analysis.plot_image_grid(redrawn, None, ["Input", "Low", *[""] * 7, "High"], panels["d"])
+    _title(panels["d"], "New digits, redrawn from a low score to a high one")
+    _plot_scores(ranker.scores(test.x), test, panels["c"])
+    _save(
+        figure, stem, f"ROVAE learns slant from {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong"
+    )
+
+    ax = analysis.plot_factor(u, test.t, name="True slant in degrees")
+    figures.save(ax, stem, "scores", "The score of new digits")
+    grid = analysis.plot_image_grid(ranker.traverse(test.x[:8]))
+    figures.save(grid, stem, "traversal", "New digits, redrawn from low to high u")
+    figures.save(analysis.plot_p_wrong(p_wrong, wrong), stem, "trust", "How far ROVAE doubts each vote")
+
+
+def _plot_scores(scores: pd.DataFrame, test: FactorSet, ax: Axes) -> None:
+    ax.vlines(test.t, scores["low"], scores["high"], color=BLUE, alpha=0.25, linewidth=1)
+    ax.plot(test.t, scores["score"], ".", color=BLUE, markersize=4)
+    ax.set(xlabel="True slant in degrees, which the model never saw", ylabel="Score, with 90% interval")
+    _title(ax, f"The scores of {len(test)} new digits")
+
+
+def _classify_at_new_angles(stem: Path, diva: DIVA) -> None:
+    train, test = benchmarks.rotated_glyphs(SEEN), benchmarks.rotated_glyphs(SEEN + UNSEEN, random_state=1)
+    print(f"\nWhich digit is it? Training sees angles from {SEEN[0]}° to {SEEN[-1]}°.")
+    plain = PlainClassifier(**diva.get_params())
+    classifiers = {
+        "DIVA": diva,
+        "Its encoder alone": plain,
+        "Its encoder, with DIVA's imagined domains": clone(plain).set_params(site_weights={"imagined_y": 1}),
     }
-    _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
-    for (name, ranker), ax in zip(fitted.items(), panels, strict=True):
-        u = ranker.predict(test.x)
-        r2 = analysis.knn_r2(ranker.predict(train.x), train.t, u, test.t)
-        auc = roc_auc_score(wrong, ranker.trust()["p_wrong"])
-        print(
-            f"  {name}: r² {r2:.2f} for the angle of held-out digits; AUC {auc:.2f} for finding wrong votes"
-        )
-        analysis.plot_factor(u, test.t, ax, "True angle in degrees").set_title(name)
-    figures.save(panels, folder / "rovae", "scores", "The score of held-out digits")
+    accuracy = pd.DataFrame()
+    for name, classifier in classifiers.items():
+        right = classifier.fit(train.x, train.y, train.d).predict(test.x) == test.y
+        accuracy[name] = pd.Series(100.0 * right).groupby(test.d).mean()
+        print(f"  {name}: " + ", ".join(f"{accuracy[name][angle]:.1f}% at {angle}°" for angle in UNSEEN))
 
-    ranker = fitted["ROVAE"]
-    grid = analysis.plot_image_grid(ranker.traverse(test.x[:4]))
-    figures.save(grid, folder / "rovae", "traversal", "Held-out digits, redrawn from low to high u")
-    _, panels = pyplot.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
-    analysis.plot_trust(ranker.to_arviz(20, var_names=["s"]).posterior["s"], panels[0])
-    analysis.plot_p_wrong(ranker.trust()["p_wrong"], wrong, panels[1])
-    figures.save(panels, folder / "rovae", "trust", "How far ROVAE trusts each vote")
+    figure, panels = pyplot.subplot_mosaic(
+        "ac;bc", figsize=(11, 5.3), layout="constrained", height_ratios=(4, 3), width_ratios=(1.25, 1)
+    )
+    _plot_swaps(diva, test, panels["a"], panels["b"])
+    _plot_accuracy(accuracy, panels["c"])
+    _save(figure, stem, "DIVA separates a digit from its angle, and reads digits at angles it has not seen")
+    figures.embeddings(stem, diva, train, test.take(test.d == UNSEEN[-1]))
+    figures.swaps(stem, diva, train)
 
 
-def _classify_at_a_new_angle(folder: Path, shared: dict[str, Any]) -> None:
-    digits = benchmarks.rotated_digits()
-    train, test = digits.take(digits.d != UNSEEN_ANGLE), benchmarks.rotated_digits([UNSEEN_ANGLE], part=1)
-    print(f"\nWhich digit is it? Training sees angles from 0° to {train.d.max()}°.")
-    fitted = {
-        "DIVA": DIVA(**shared).fit(train.x, train.y, train.d),
-        "The same encoder alone": PlainClassifier(**shared).fit(train.x, train.y, train.d),
-    }
-    for name, classifier in fitted.items():
-        print(f"  {name}: {classifier.score(test.x, test.y):.1%} of other digits at {UNSEEN_ANGLE}°")
-    figures.embeddings(folder / "diva", fitted["DIVA"], train, test)
-    figures.swaps(folder / "diva", fitted["DIVA"], train)
+def _plot_swaps(diva: DIVA, test: DomainSet, by_domain: Axes, by_class: Axes) -> None:
+    upright = test.x[:10]
+    rows = {"Input": upright / 255} | {f"At {angle}°": diva.swap(upright, domain=angle) for angle in SEEN[1:]}
+    analysis.plot_image_grid(np.stack(list(rows.values())), list(rows), ax=by_domain)
+    _title(by_domain, "New digits, redrawn in another domain")
+    mixed = test.x[[np.flatnonzero(test.d == SEEN[k % len(SEEN)])[10 + k] for k in range(10)]]
+    rows = {"Input": mixed / 255} | {f"As a {digit}": diva.swap(mixed, y=digit) for digit in (2, 5)}
+    analysis.plot_image_grid(np.stack(list(rows.values())), list(rows), ax=by_class)
+    _title(by_class, "New digits, redrawn as another class")
+
+
+def _plot_accuracy(accuracy: pd.DataFrame, ax: Axes) -> None:
+    accuracy.plot(ax=ax, color=[BLUE, GREY, ORANGE], style=["o-", "s-", "^--"], xticks=accuracy.index)
+    start, end = (SEEN[-1] + UNSEEN[0]) / 2, UNSEEN[-1] + 5
+    ax.axvspan(start, end, color=GREY, alpha=0.12, linewidth=0)
+    ax.text((start + end) / 2, 105, "Unseen angles", ha="center")
+    ax.set(xlabel="Angle in degrees", ylabel="Accuracy, %", xlim=(-5, end), ylim=(0, 112))
+    ax.legend(frameon=False, loc="lower left")
+    _title(ax, "Accuracy on new digits")
+
+
+def _title(ax: Axes, text: str) -> None:
+    ax.set_title(text, loc="left", fontsize="medium")
+
+
+def _save(figure: Figure, stem: Path, title: str) -> None:
+    figure.suptitle(title, fontweight="bold")
+    figure.savefig(stem.with_suffix(".png"), dpi=100, bbox_inches="tight")
+    pyplot.close(figure)

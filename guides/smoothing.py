@@ -48,6 +48,7 @@ class SmoothedDIVAGuide(DIVAGuide):
         share: Tensor | float = 1.0,
         **weights: float,
     ) -> None:
-        classify = partial(self.classify, **named_by(self.latents, weights))
+        columns: dict = named_by(self.latents, weights)
+        classify = partial(self.classify, **columns)
         auxiliary_loss("smooth_y", self.weight * (share * roughness(classify, x, self.radius)).sum())
         super().forward(x, d, y, labelled, share, **weights)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -69,6 +68,8 @@ def _draw(
 @cache
 def _upright(digit: int, font: int, weight: int) -> Image.Image:
     """A digit of the standard height, in the middle of the canvas."""
+    import matplotlib
+
     face = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{FONTS[font]}.ttf"), 160)
     page, canvas = Image.new("L", (240, 240)), Image.new("L", (_CANVAS, _CANVAS))
     ImageDraw.Draw(page).text((120, 120), str(digit), 255, face, anchor="mm", stroke_width=1 + weight)

@@ -100,9 +100,11 @@ def test_predictive_check_follows_the_sign_of_the_margin_and_leaves_out_ties(ax)
 def test_predictive_check_reads_the_votes_of_a_real_export(toy, rovae, ax):
     ranker = rovae(max_steps=100).fit(None, toy.pairs)
     export = ranker.to_arviz(50, var_names=["vote"])
-    winner, loser = ranker.predict().to_numpy()[toy.pairs.T]
+    left, right = (
+        ranker.predict()[export["constant_data"][side].values].to_numpy() for side in ("left", "right")
+    )
     observed, replicated = export["observed_data"]["vote"], export["posterior_predictive"]["vote"][0]
-    analysis.plot_predictive_check(observed, replicated, winner - loser, ax)
+    analysis.plot_predictive_check(observed, replicated, left - right, ax)
     widest_band = ax.collections[1].get_segments()[-1][:, 1]
     assert ax.lines[0].get_ydata()[-1] == 1 and widest_band.min() > 0.8  # these votes have no noise
 

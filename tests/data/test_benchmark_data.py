@@ -239,7 +239,7 @@ def test_the_cache_is_used_until_it_is_damaged_or_the_files_change(root, monkeyp
     ("loader", "files", "message"),
     [
         ("yale", {"CroppedYale/yaleB01_P00A+025E+00.pgm": b"junk"}, "Cannot read yaleB01"),
-        ("yale", {"CroppedYale/notes.txt": b""}, "holds no image"),
+        ("yale", {"CroppedYale/notes.txt": b""}, "holds no file of this data set"),
         ("yale", {"CroppedYale.zip": b"junk"}, "CroppedYale.zip"),
         ("cars", {"cars/car_001_mesh.mat": b"junk"}, "Cannot read car_001"),
         ("chairs", {"rendered_chairs.tar": b"junk"}, "Cannot read"),

@@ -5,10 +5,18 @@ from PIL import Image
 from unbraid.experiments import demo
 
 
-def test_the_demo_prints_four_results_and_draws_its_pictures(tmp_path, capsys):
-    demo.run(tmp_path, steps=3, device="cpu")
-    printed = re.findall(r"^  (.+?): .*\d", capsys.readouterr().out, re.MULTILINE)
-    assert printed == ["ROVAE", "VOVAE", "DIVA", "The same encoder alone"]
-    for name in ("rovae-scores", "rovae-traversal", "rovae-trust", "diva-embeddings", "diva-class-swaps"):
+def test_a_short_demo_beats_chance_by_far_and_draws_its_pictures(tmp_path, capsys):
+    demo.run(tmp_path, steps=60, device="cpu")
+    lines = dict(re.findall(r"^  (.+?): (.*)", capsys.readouterr().out, re.MULTILINE))
+    found = {name: [float(number) for number in re.findall(r"-?\d+\.\d+", lines[name])] for name in lines}
+    assert len(found) == 5
+    for name in ("ROVAE", "Logistic regression"):
+        correlation, auc = found[name]
+        assert correlation > 0.6  # chance is 0
+        assert auc > 0.8  # chance is 0.5
+    assert found["DIVA"][0] > 40  # at an unseen angle, where chance is 10
+    assert found["Its encoder alone"][0] > 25
+    details = ("rovae-scores", "rovae-traversal", "rovae-trust", "diva-embeddings", "diva-class-swaps")
+    for name in ("rovae", "diva", *details):
         with Image.open(tmp_path / f"{name}.png") as picture:
             assert picture.convert("L").getextrema()[0] < 50

@@ -115,7 +115,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(toy, rovae, diva, kind, tmp_path)
         make(**params, augment=["shift", Interrupt(10)], random_state=None).fit(*data, **options)
     allowed = 14 if kind == "rovae" else 5  # too few for a fresh start; ROVAE also trains its second stage
     resumed = make(**params, augment=["shift", Interrupt(allowed)], random_state=None).fit(*data, **options)
-    unbroken = make(**params, random_state=resumed.seed_).fit(*data)
+    unbroken = make(**params, augment="shift", random_state=resumed.seed_).fit(*data)
     torch.testing.assert_close(weights_of(resumed), weights_of(unbroken), rtol=0, atol=0)
     pd.testing.assert_frame_equal(resumed.history_, unbroken.history_)
     np.testing.assert_array_equal(resumed.transform(toy.images), unbroken.transform(toy.images))

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import unbraid
 from unbraid import networks
+from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.speed.baseline import PlainDIVA
 from unbraid.experiments.speed.steps import PAPER, diva_case, made_up_images
 from unbraid.networks import upsampling
@@ -117,7 +118,7 @@ def test_a_lone_row_trains_and_follows_the_device_of_its_data(untrained, name):
     [("paper-mnist", 50, 2000, 3500), ("paper-malaria", 40, 100_000, 75_000)],
 )
 def test_presets_are_the_papers(diva, name, epoch, alpha_d, gamma):
-    preset = unbraid.diva.estimator.ARCHITECTURES[name].defaults({"shape": PAPER[name][0]}, 5000, 100)
+    preset = unbraid.diva.estimator.ARCHITECTURES[name].defaults(DIVASpec(shape=PAPER[name][0]), 5000, 100)
     assert (preset["max_steps"], preset["warmup_steps"]) == (500 * epoch, 100 * epoch)
     X, y, d = data(name, 12)
     fitted = diva(architecture=name, max_steps=0, batch_size=2).fit(X, y, d)
