@@ -32,7 +32,7 @@ def against_nuts(bench: Bench, groups: int, seed: int) -> Measures:
     votes, pairs = simulate(16, 320, groups, seed)[1], np.column_stack(np.triu_indices(16, 1))
     fast, exact = (
         ROVAE(**arguments).set_params(**more).fit(None, votes).posterior_.fitted.margins(pairs)
-        for more in ({}, {"inference": "nuts", "chains": 2, "draws": bench.step_limit or 500})
+        for more in ({}, {"inference": "nuts", "chains": 2, "draws": bench.step_limit or 1000})
     )
     u, votes = simulate(300, 3000, groups, seed)
     table = ROVAE(**arguments).fit(None, votes).scores()
@@ -41,7 +41,6 @@ def against_nuts(bench: Bench, groups: int, seed: int) -> Measures:
         "least": ratio.min(),
         "median": np.median(ratio),
         "most": ratio.max(),
-        "within": np.mean(np.abs(ratio - 1) <= 0.15),
         "coverage": ((table["low"] <= truth) & (truth <= table["high"])).mean(),
     }
 
@@ -50,7 +49,6 @@ _MEASURES = {
     "least": "Least ratio",
     "median": "Median",
     "most": "Largest",
-    "within": "Within 15%",
     "coverage": "Coverage",
 }
 
@@ -58,10 +56,10 @@ POSTERIOR = Experiment(
     "posterior-quality",
     "The posterior without features, against NUTS and against the truth",
     "Votes are simulated from the mixture; with two groups of items, only three votes cross. The ratio is "
-    "the spread of a difference of two scores, over that of 1,000 NUTS draws, for all pairs of 16 items "
+    "the spread of a difference of two scores, over that of 2,000 NUTS draws, for all pairs of 16 items "
     "with 320 votes. Coverage is that of 90% intervals, for 300 items with 3,000 votes.",
     lambda budget, seeds: [
-        Run(against_nuts, {"groups": groups, "seed": seed}, 10_000, 0.006)
+        Run(against_nuts, {"groups": groups, "seed": seed}, 20_000, 0.006)
         for seed in seeds
         for groups in (1, 2)
     ],
