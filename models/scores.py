@@ -5,6 +5,8 @@ about how wrong a score may be. This model supplies what is missing: a prior on 
 residual for each item.
 """
 
+import math
+
 import pyro
 import pyro.distributions as dist
 import torch
@@ -64,6 +66,13 @@ class ScorePrior(nn.Module):
         components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
+
+    @torch.no_grad()
+    def set_residual(self, share: float) -> None:
+        """Give the residual this share of the variance. The features divide the rest as before."""
+        self.share_logits[-1] = (
+            (2 * self.share_logits[:-1]).logsumexp(0) + math.log(share / (1 - share))
+        ) / 2
 
     def forward(self) -> tuple[dist.Normal, Tensor]:
         """The prior of the weights, and the standard deviation of the residual."""

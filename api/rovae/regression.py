@@ -57,6 +57,10 @@ class Regression:
         explained = 0.0 if head is None else model.prior.shares()[0][0].item() ** 2
         if head is not None and explained > 1 / 3:
             head = head.towards_blend(explained)
+            # The rehearsals err by at least as much as they differ, though the votes may have passed that
+            # off as their own noise. The blend averages a part of it away.
+            discord, residual = explained * float(head.usual_discord), model.prior.shares()[2].item()
+            model.prior.set_residual(max(residual, discord) - discord / 4)
             found = propagate(model.prior, judges, head.h, given["pairs"], 15, learn=False)
 
         q, spread = found.gaussian, model.prior.log_spread.exp().item()

@@ -52,6 +52,18 @@ def test_intervals_cover_fitted_and_new_rows_of_a_table(full, curved):
     assert unbraid.analysis.calibration_error(ranker.trust()["p_wrong"], wrong) < 0.04
 
 
+def test_the_residual_is_no_smaller_than_the_rehearsals_differ(full):
+    """The Gaussian model would put nearly all of it down to noise in the votes."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1200, 8))
+    t = 2 * np.abs(x[:, 0]) + x[:, 1] * x[:, 2]
+    ranker = full(trust="gaussian").fit(x[:800], noise.flip_noise(t[:800], 3000, 0.2, 0).pairs)
+    regression = ranker.posterior_.regression
+    means, _, residual = regression.model.prior.shares()
+    assert residual > 0.7 * means[0] ** 2 * float(regression.head.usual_discord)
+    assert interval_coverage(*ranker.predict(x[800:], return_std=True), t[800:]) > 0.8
+
+
 def test_the_measures_of_coverage_know_narrow_and_wide_intervals():
     random = np.random.default_rng(0)
     mean = random.normal(size=4000)
