@@ -50,6 +50,13 @@ class Regression:
         given = arguments_of(votes, trained, trust.sided)
         judges = judges_of(trust, given, device)
         found = honest = propagate(model.prior, judges, h, given["pairs"], rounds)
+        for _ in range(2):
+            # Until the trust component has found its scale, the scores can shrink in its place, and leave
+            # the rest of their variance to principal components that do not use it. Start again from there.
+            if head is None or found.gaussian.mean.var() + found.gaussian.residual_square > 0.5:
+                break
+            model.prior.share_logits.data.zero_()
+            found = honest = propagate(model.prior, judges, h, given["pairs"], rounds)
 
         # The honest scores have shown how good the networks are, but each comes from a single one that saw
         # half the votes. The more the networks explain, the less they can have learned by heart, and the
