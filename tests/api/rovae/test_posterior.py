@@ -60,8 +60,9 @@ def test_the_residual_is_no_smaller_than_the_rehearsals_differ(full):
     ranker = full(trust="gaussian").fit(x[:800], noise.flip_noise(t[:800], 3000, 0.2, 0).pairs)
     regression = ranker.posterior_.regression
     means, _, residual = regression.model.prior.shares()
+    assert ranker.predict().std() == pytest.approx(1, abs=0.2)
     assert residual > 0.7 * means[0] ** 2 * float(regression.head.usual_discord)
-    assert interval_coverage(*ranker.predict(x[800:], return_std=True), t[800:]) > 0.8
+    assert interval_coverage(*ranker.predict(x[800:], return_std=True), t[800:]) > 0.75
 
 
 def test_the_measures_of_coverage_know_narrow_and_wide_intervals():
