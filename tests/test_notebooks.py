@@ -50,6 +50,17 @@ def test_a_stored_notebook_was_run_from_top_to_bottom(path):
     assert all(cell.outputs for cell in solutions)
 
 
+@pytest.mark.parametrize("name", ["01-vae-in-pyro", "02-rovae", "04-diva"])
+def test_a_model_is_built_in_plain_pyro_before_it_is_checked_against_the_library(name):
+    code = "\n".join(
+        cell.source for cell in code_cells(nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4))
+    )
+    by_hand, with_library = re.split(r"unbraid\.(?:ROVAE|DIVA)\(|inference\.Objective\(", code, maxsplit=1)
+    assert "SVI(" in by_hand
+    assert "nn.Linear(" in by_hand
+    assert "assert_allclose(" in with_library
+
+
 @each_notebook
 def test_a_stored_notebook_is_small_and_portable(path):
     text = path.read_text(encoding="utf-8")
