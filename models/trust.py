@@ -213,6 +213,11 @@ class NoisyOrder(nn.Module):
         tie = first + second + torch.expm1(2 * width).log()
         return dist.Categorical(logits=torch.stack([second, first, tie], -1))
 
+    def never_tie(self) -> None:
+        """Hold the width at next to nothing."""
+        if self.raw_tie_width is not None:
+            self.raw_tie_width.requires_grad_(False).fill_(-9.0)
+
     def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
         """The probability of `vote` at `margin` and at `-margin`, without building the distributions."""
         logits = self.log_sharpness.exp() * torch.where(vote == 0, -1, 1) * margin

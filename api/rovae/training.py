@@ -27,8 +27,8 @@ from unbraid.inference.devices import seeded
 from unbraid.inference.nuts import run_chains
 from unbraid.inference.propagation import rounds_for
 from unbraid.inference.types import Batch
-from unbraid.models.trust_base import as_trust
-from unbraid.rovae import ballots, plan, tallies
+from unbraid.models.trust_base import Trust, as_trust
+from unbraid.rovae import ballots, plan, tallies, ties
 from unbraid.rovae.diagnostics import warn_if_disconnected
 from unbraid.rovae.fitted import Fitted
 from unbraid.rovae.head import Head
@@ -58,7 +58,7 @@ class Training(Fitted):
     ) -> None:
         given = self.get_params(False)
         arguments.one_of("architecture", given["architecture"], ("compact",))
-        ties = plan.uses_ties(arguments.one_of("trust", given["trust"], TRUST))
+        with_ties = plan.uses_ties(arguments.one_of("trust", given["trust"], TRUST))
         if X is None and (domains is not None or self.backbone is not None):
             raise InputError(
                 naming(
@@ -88,7 +88,7 @@ class Training(Fitted):
         per_vote = self._vote_extras.arrays(vote_extra, len(votes))
         self._check_columns(per_item, per_vote)
 
-        used = ballots.usable(votes, ties)
+        used = ballots.usable(votes, with_ties)
         ballots.report_unused(votes, used)
         fraction = arguments.fraction("validation_fraction", given["validation_fraction"] or 0.0)
         if self._continuing and fraction and (items is not None or self.held_out_.any()):
@@ -252,16 +252,20 @@ class Training(Fitted):
         decided = votes.pairs[training & ~votes.tie]
         head = Head.fit(found["scores"], folds, found["signature"], found["table"], decided)
         rounds = rounds_for(len(given["vote"]))
-        self._regression = Regression.fit(
-            self._trust_for_scores(), votes, training, head, scorers, rounds, self.device_
-        )[0]
+        self._regression = self._fit_scores(training, head, scorers, rounds)[0]
         self._regression.numbers["encoder"] = self._encoder_sum()
+
+    def _fit_scores(
+        self, training: np.ndarray, head: Head | None, scorers: nn.ModuleList | None, rounds: int
+    ) -> ties.Fit:
+        def fit(trust: Trust) -> ties.Fit:
+            return Regression.fit(trust, self.votes_, training, head, scorers, rounds, self.device_)
+
+        return ties.better_reading(fit, self._trust_for_scores(), self.votes_, training)
 
     def _propagate(self, training: np.ndarray, most: int) -> None:
         rounds = min(rounds_for(training.sum()), most)
-        found, losses = Regression.fit(
-            self._trust_for_scores(), self.votes_, training, None, None, rounds, self.device_
-        )
+        found, losses = self._fit_scores(training, None, None, rounds)
         tallies.adopt(self.model_, self.guide_, found)
         self._regression, self.features_ = found, self._item_table()
         # Each latent is integrated out, so the whole loss lies with the votes.

@@ -12,7 +12,7 @@ import pytest
 import unbraid
 from unbraid import InputError
 
-FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "format-1.zip"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.mark.parametrize("features", [True, False])
@@ -133,9 +133,10 @@ def test_other_line_endings_and_indentation_do_no_harm(toy, diva, tmp_path):
 @pytest.mark.parametrize(
     "name", ["rovae-images", "rovae-table", "rovae-featureless", "diva-images", "diva-table"]
 )
-def test_models_of_format_1_open_with_the_same_predictions(name, tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_models_of_each_format_open_with_the_same_predictions(number, name, tmp_path):
     """The fixture stands for what users have saved. Never write it again: add one for each new format."""
-    with zipfile.ZipFile(FORMAT_1) as archive:
+    with zipfile.ZipFile(FIXTURES / f"format-{number}.zip") as archive:
         archive.extractall(tmp_path)
     estimator = unbraid.load(tmp_path / name, device="cpu")
     kind = name.split("-")[1]
@@ -143,6 +144,9 @@ def test_models_of_format_1_open_with_the_same_predictions(name, tmp_path):
     found = {} if X is None else {"x": estimator.decode(estimator.encode(X))}
     if name.startswith("rovae"):
         found |= {"score": estimator.predict(X), "p_wrong": estimator.trust()["p_wrong"]}
+        found |= (
+            {"std": estimator.scores(X)["std"], "annotators": estimator.annotators()} if number > 1 else {}
+        )
     else:
         found["chances"] = estimator.predict_proba(X)
     with np.load(tmp_path / f"{name}.npz") as expected:

@@ -161,6 +161,23 @@ def test_habits_of_annotators_are_found_and_count_as_guesses(toy, full, trust):
         assert ranker.outcomes(worst, best, "careful")["loss"][0] > 0.85
 
 
+@pytest.mark.parametrize("cause", ["closeness", "dull items"])
+def test_ties_move_the_scores_only_if_they_help_to_predict_winners(full, cause, tmp_path):
+    random = np.random.default_rng(0)
+    u, dull = random.normal(size=30), np.arange(30) % 3 > 0
+    left, right = np.array([random.choice(30, 2, replace=False) for _ in range(3000)]).T
+    seen = 1.5 * (u[left] - u[right]) + random.logistic(size=3000)
+    tie = np.abs(seen) < 1 if cause == "closeness" else dull[left] & dull[right] & (random.random(3000) < 0.8)
+    winner = np.where(tie, "tie", np.where(seen > 0, "left", "right"))
+    votes = pd.DataFrame({"annotator": np.arange(3000) % 5, "left": left, "right": right, "winner": winner})
+    full().fit(None, votes).save(tmp_path)
+    ranker = unbraid.load(tmp_path)
+    assert stats.spearmanr(ranker.predict()[[str(i) for i in range(30)]], u).statistic > 0.95
+    worst, best = str(u.argmin()), str(u.argmax())
+    alike, apart = ranker.outcomes([best, best], [best, worst])["tie"]
+    assert (alike > 1.5 * apart) == (cause == "closeness")
+
+
 def test_the_log_likelihood_of_a_fitted_vote_is_that_of_a_fit_without_it(toy, full):
     ranker = full(trust="none").fit(None, toy.votes)
     without = full(trust="none").fit(None, toy.votes[6:]).log_likelihood(None, toy.votes[:6])
