@@ -207,7 +207,8 @@ def propagate(
         expected = (squares / weights + weights.log()).sum() + n * (
             found.residual_square / residual + residual.log()
         )
-        (-expected / 2).backward()
+        if expected.requires_grad:
+            (-expected / 2).backward()
         steady = not learn or climber.step() < 0.015
         settled = steady and moved < 0.03
         if swung and (steady or moved > 1):  # all votes move at once, and can overshoot together

@@ -67,6 +67,10 @@ class GaussianTrust(Trust):
             self.prior_w = LearnedPrior(math.sqrt(sharpness), math.sqrt(sharpness) / 2)
         return self
 
+    def stand_in(self, n_votes: int) -> Trust | None:
+        """To explain flipped votes, `w` must spread so widely that it explains the residual away too."""
+        return MixtureTrust(n_votes) if self.has_scale() else None
+
     def has_scale(self) -> bool:
         return isinstance(self.prior_w, LearnedPrior)
 

@@ -19,6 +19,7 @@ Latents = Mapping[str, Tensor]
 INTERVAL = (0.05, 0.95)
 _QUANTILES = 64  # at which a vote's own latents are integrated out
 _GRID, _FINEST, _WIDEST = 1025, 0.003, 300.0  # of the margins at which that integral is tabulated
+_CLOSED_FORMS = ("chance", "columns", "for_scores", "has_scale", "p_wrong_after", "sharpness", "stand_in")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Trust(Assembly):
 
     def __init_subclass__(cls) -> None:
         if "forward" in vars(cls):
-            for name in ("chance", "columns", "for_scores", "has_scale", "p_wrong_after", "sharpness"):
+            for name in _CLOSED_FORMS:
                 if name not in vars(cls):
                     setattr(cls, name, getattr(Trust, name))
 
@@ -225,6 +226,10 @@ class Trust(Assembly):
         say whether annotators can be told apart by how they use these.
         """
         return self
+
+    def stand_in(self, n_votes: int) -> "Trust | None":
+        """Another component under which to learn how much of the scores the features leave unexplained."""
+        return None
 
     def has_scale(self) -> bool:
         """Whether it learns how sharply votes follow margins. If not, the scores' spread is learned."""

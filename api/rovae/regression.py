@@ -1,6 +1,6 @@
 """The second stage of a default fit: `ScoreModel`, its guide, and what they read."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -12,11 +12,12 @@ from unbraid.data.batches import to_device
 from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ScoreGuide
 from unbraid.inference.checkpoints import section, snapshot
-from unbraid.inference.propagation import Judges, propagate
+from unbraid.inference.propagation import Judges, Propagated, propagate
 from unbraid.models import ScoreModel, ScorePrior, Trust
 from unbraid.rovae.ballots import arguments_of
 from unbraid.rovae.head import Head
 from unbraid.rovae.scores import Scores
+from unbraid.rovae.spec import SHARPNESS_WITH_FEATURES
 
 _GAUSSIAN = ("weights_mean", "weights_root", "mean", "slope", "own_root")
 
@@ -49,14 +50,12 @@ class Regression:
         h = np.zeros((len(votes.item_ids), 0), np.float32) if head is None else head.h
         given = arguments_of(votes, trained, trust.sided)
         judges = judges_of(trust, given, device)
-        found = honest = propagate(model.prior, judges, h, given["pairs"], rounds)
-        for _ in range(2):
-            # Until the trust component has found its scale, the scores can shrink in its place, and leave
-            # the rest of their variance to principal components that do not use it. Start again from there.
-            if head is None or found.gaussian.mean.var() + found.gaussian.residual_square > 0.5:
-                break
-            model.prior.share_logits.data.zero_()
-            found = honest = propagate(model.prior, judges, h, given["pairs"], rounds)
+        if head is not None and (stand_in := trust.stand_in(len(given["vote"]))):
+            stand_in = stand_in.for_scores(SHARPNESS_WITH_FEATURES, False, False).to(device)
+            pooled = arguments_of(replace(votes, annotator=None), trained, stand_in.sided)
+            _learn(model.prior, judges_of(stand_in, pooled, device), h, pooled["pairs"], rounds)
+            model.prior.requires_grad_(False)
+        found = honest = _learn(model.prior, judges, h, given["pairs"], rounds)
 
         # The honest scores have shown how good the networks are, but each comes from a single one that saw
         # half the votes. The more the networks explain, the less they can have learned by heart, and the
@@ -135,6 +134,21 @@ class Regression:
         for name, module in (("model", model), ("scorers", scorers or nn.ModuleList())):
             module.to(device).eval().load_state_dict(section(tensors, f"{name}."))
         return cls(model, {k: v.numpy() for k, v in section(tensors, "numbers.").items()}, head, scorers)
+
+
+def _learn(prior: ScorePrior, judges: Judges, h: np.ndarray, pairs: np.ndarray, rounds: int) -> Propagated:
+    """`propagate`, started again if the scores have shrunk.
+
+    Until the trust component has found its scale, the scores can shrink in its place, and leave the rest of
+    their variance to principal components that do not use it.
+    """
+    for again in (True, True, False):
+        found = propagate(prior, judges, h, pairs, rounds)
+        shrunk = h.shape[1] > 1 and found.gaussian.mean.var() + found.gaussian.residual_square < 0.5
+        if not (again and shrunk and prior.share_logits.requires_grad):
+            break
+        prior.share_logits.data.zero_()
+    return found
 
 
 def _model(trust: Trust, head: Head | None) -> ScoreModel:

@@ -52,8 +52,15 @@ def test_intervals_cover_fitted_and_new_rows_of_a_table(full, curved):
     assert unbraid.analysis.calibration_error(ranker.trust()["p_wrong"], wrong) < 0.04
 
 
+def test_the_gaussian_model_finds_the_true_share_of_the_residual(full):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(800, 8))
+    t = x[:, :3].sum(1) + 1.2 * random.normal(size=800)
+    ranker = full(trust="gaussian").fit(x, noise.flip_noise(t, 3000, 0.2, 1).pairs)
+    assert ranker.posterior_.model.prior.shares()[2].item() == pytest.approx(1.44 / 4.44, abs=0.08)
+
+
 def test_the_residual_is_no_smaller_than_the_rehearsals_differ(full):
-    """The Gaussian model would put nearly all of it down to noise in the votes."""
     random = np.random.default_rng(0)
     x = random.normal(size=(1200, 8))
     t = 2 * np.abs(x[:, 0]) + x[:, 1] * x[:, 2]
