@@ -1,6 +1,6 @@
 """The second stage of a default fit: `ScoreModel`, its guide, and what they read."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -52,8 +52,9 @@ class Regression:
         judges = judges_of(trust, given, device)
         if head is not None and (stand_in := trust.stand_in(len(given["vote"]))):
             stand_in = stand_in.for_scores(SHARPNESS_WITH_FEATURES, False, False).to(device)
-            pooled = arguments_of(replace(votes, annotator=None), trained, stand_in.sided)
-            _learn(model.prior, judges_of(stand_in, pooled, device), h, pooled["pairs"], rounds)
+            pooled = judges_of(stand_in, {"vote": given["vote"]}, device)
+            first = _learn(model.prior, pooled, h, given["pairs"], rounds)
+            judges.fit_to(first.cavity_mean, first.cavity_variance)
             model.prior.requires_grad_(False)
         found = honest = _learn(model.prior, judges, h, given["pairs"], rounds)
 
