@@ -65,12 +65,12 @@ def reproduce(
     return results
 
 
-def describe(experiment: Experiment, results: pd.DataFrame, with_method: bool = True) -> str:
+def describe(experiment: Experiment, results: pd.DataFrame) -> str:
     """An experiment's method, its tables and what they were made on, as Markdown."""
     hardware = "; ".join(f"{count} on {name}" for name, count in results["hardware"].value_counts().items())
     seeds = results["seed"].nunique()
     made = f"Runs: {hardware}. {'One seed' if seeds == 1 else f'Up to {seeds} seeds'}."
-    return "\n\n".join([experiment.method * with_method, experiment.report(results), made]).strip()
+    return "\n\n".join([experiment.method, experiment.report(results), made]).strip()
 
 
 def _matching(runs: list[Run], filters: Sequence[str]) -> list[Run]:

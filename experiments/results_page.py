@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from unbraid.experiments.catalogue import EXPERIMENTS, describe
+from unbraid.experiments.catalogue import EXPERIMENTS
 from unbraid.experiments.protocol import recorded
 
 _INTRODUCTION = """\
@@ -14,14 +14,16 @@ _INTRODUCTION = """\
 
 First come the defaults beside simple baselines, and then the papers' claims under the papers' own
 conditions. `unbraid reproduce NAME` reruns a section; see [Reproducing](reproducing.md). A ± is a
-standard error over seeds. "Coverage" is the share of unseen items whose 90% interval holds the truth, and
+standard error over three seeds. The papers' experiments have one seed. `experiments/results/` holds each
+run's hardware and commit. "Coverage" is the share of unseen items whose 90% interval holds the truth, and
 "pair error" is the calibration error of "a is better than b"; [both are explained
 here](posterior.md#checking-coverage-yourself).
 
 **Which data was looked at.** Weights and settings were chosen on validation splits. But the designs of
 both defaults go back to prototypes that were tried on the test splits of UTKFace, the reviews, rotated
 MNIST, the heart and gas tables and two malaria patients. The reviews, readability and LLMFAO votes were
-also used while the posterior was developed. So expect a little less on your own data."""
+also used while the posterior was developed, and Yale's test subjects were scored more than once.
+So expect a little less on your own data."""
 
 _PARTS = {
     "DIVA's defaults": ("diva-defaults",),
@@ -54,13 +56,14 @@ def page() -> str:
             experiment, results = EXPERIMENTS[name], recorded(name)
             if not len(results):
                 continue
-            sections += [f"### {name}", f"**{experiment.summary}.** {describe(experiment, results)}"]
+            sections += [f"### {name}", f"**{experiment.summary}.** {experiment.method}"]
             planned = len({run.key for run in experiment.runs("quick", range(experiment.seeds["quick"]))})
             if len(results) < planned:
-                sections[-1] += f" These are {len(results)} of the experiment's {planned} runs."
+                sections[-1] += f" Recorded are {len(results)} of {planned} runs."
+            sections.append(experiment.report(results))
             sections += [f"![{caption}]({file})" for file, caption in _PICTURES.get(name, {}).items()]
             if len(paper := recorded(f"{name}-paper")):
-                sections += ["With the paper's own networks:", describe(experiment, paper, with_method=False)]
+                sections += ["With the paper's own networks:", experiment.report(paper)]
         if missing := [f"`{name}`" for name in names if not len(recorded(name))]:
             sections.append(f"These experiments have no recorded results: {', '.join(missing)}.")
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(sections)) + "\n"

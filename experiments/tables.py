@@ -6,11 +6,11 @@ import pandas as pd
 
 
 def mean_and_error(values: pd.Series, digits: int = 2) -> str:
-    """The mean, and its standard error where there are several values."""
+    """The mean, and its standard error where there are several values that differ."""
     values = values.dropna()
     if values.empty:
         return ""
-    return f"{values.mean():.{digits}f}" + (f" ± {values.sem():.{digits}f}" if len(values) > 1 else "")
+    return f"{values.mean():.{digits}f}" + (f" ± {values.sem():.{digits}f}" if values.nunique() > 1 else "")
 
 
 def pivot(

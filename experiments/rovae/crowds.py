@@ -128,7 +128,7 @@ LLMFAO = Experiment(
     "Predicting crowd workers' votes between language models",
     "Votes on 59 models (Ustalov 2023), of which each seed holds out a fifth. The measure is the log loss of "
     "the winner, on the held-out votes that are no ties. choix gets its penalty from a validation fifth, and "
-    "cannot use the worker or the side.",
+    "cannot use the worker or the side. The mixture's lead comes from knowing those, and choix wins without.",
     lambda budget, seeds: [
         Run(llmfao_fit, {"method": name, "seed": seed}, 1000, 0.005)
         for name in (*TRUST, "choix")

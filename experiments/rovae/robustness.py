@@ -9,7 +9,7 @@ from unbraid.experiments.protocol import Experiment, Run
 from unbraid.experiments.rovae import figures
 from unbraid.experiments.rovae.factors import as_in_paper, datasets, tuned
 from unbraid.experiments.rovae.methods import METHODS, UNSUPERVISED
-from unbraid.experiments.tables import by_measure, markdown, pivot
+from unbraid.experiments.tables import markdown, pivot
 
 _COMPARED = ("ROVAE", "VOVAE")
 _LEVELS = {
@@ -75,7 +75,8 @@ def _noise_report(results: pd.DataFrame) -> str:
             table = table.join(pivot(gaussian, ["dataset", "noise"], "method", "ignored")).fillna("")
         parts += [markdown(table), *_verdicts(compared)]
     if len(others := results[results["method"].isin(UNSUPERVISED)]):
-        parts.append(markdown(by_measure(others, ["dataset", "method"], _MEASURES)))
+        tables = (pivot(others, "method", "dataset", measure) for measure in _MEASURES)
+        parts += ["Without votes, r² / MIG:", markdown(next(tables) + " / " + next(tables))]
     return "\n\n".join(parts)
 
 

@@ -56,6 +56,7 @@ def many_comparisons(
             rovae = ROVAE(max_steps=steps, augment=timer, device=device, random_state=0, progress=False)
             with warnings.catch_warnings(action="ignore"):  # that random votes teach nothing
                 fitted[size] = rovae.fit(images, made_up_pairs(size, n_items))
+            del timer.times[steps + 1 :]  # the rest are the second stage's
             per_step[size].append(timer.milliseconds())
     few, many = sizes
     short, long = 1e6 * in_turns([fitted[size].trust for size in sizes], repeats, 1, device, clock)
