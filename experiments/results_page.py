@@ -14,8 +14,9 @@ _INTRODUCTION = """\
 
 First come the defaults beside simple baselines, and then the papers' claims under the papers' own
 conditions. `unbraid reproduce NAME` reruns a section; see [Reproducing](reproducing.md). A ± is a
-standard error over three seeds. The papers' experiments have one seed. `experiments/results/` holds each
-run's hardware and commit. "Coverage" is the share of unseen items whose 90% interval holds the truth, and
+standard error over up to three seeds. The papers' experiments have one seed. `experiments/results/`
+holds each run's hardware and commit.
+"Coverage" is the share of unseen items whose 90% interval holds the truth, and
 "pair error" is the calibration error of "a is better than b"; [both are explained
 here](posterior.md#checking-coverage-yourself).
 
@@ -66,7 +67,8 @@ def page() -> str:
                 sections += ["With the paper's own networks:", experiment.report(paper)]
         if missing := [f"`{name}`" for name in names if not len(recorded(name))]:
             sections.append(f"These experiments have no recorded results: {', '.join(missing)}.")
-    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(sections)) + "\n"
+    text = re.sub(r"(?<=\d) ± ", "±", "\n\n".join(sections))  # so that no cell wraps between the two
+    return re.sub(r"\n{3,}", "\n\n", text).replace(" --- ", "---") + "\n"
 
 
 def write(folder: Path) -> None:

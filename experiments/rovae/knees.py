@@ -1,6 +1,7 @@
 """The clinical protocol of ROVAE's Table 2 on real images: knee X-rays with a severity grade."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -33,6 +34,14 @@ def knee_fit(bench: Bench, method: str, level: float, seed: int) -> Measures:
     }
 
 
+def _report(results: pd.DataFrame) -> str:
+    measures = {"kappa": "Kappa", "spearman": "Spearman"}
+    table = by_measure(results.rename(columns={"level": "flipped"}), ["flipped", "method"], measures)
+    kappa = results.groupby("method")["kappa"].mean()
+    verdict = f"The paper's lead of ROVAE {'holds' if kappa.idxmax() == 'ROVAE' else 'does not hold'} here."
+    return markdown(table) + f"\n\n{verdict}" * (len(kappa) > 1)
+
+
 KNEES = Experiment(
     "knees",
     "ROVAE's Table 2, with knee X-rays as a stand-in for the COPD study",
@@ -46,12 +55,6 @@ KNEES = Experiment(
         for level in (0.0, 0.2)
         for method in ("ROVAE", "VOVAE")
     ],
-    lambda results: markdown(
-        by_measure(
-            results.rename(columns={"level": "flipped"}),
-            ["flipped", "method"],
-            {"kappa": "Kappa", "spearman": "Spearman"},
-        )
-    ),
+    _report,
     seeds={"quick": 1},
 )
