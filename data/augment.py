@@ -35,6 +35,11 @@ def _half_of(x: Tensor, changed: Tensor) -> Tensor:
     return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, changed, x)
 
 
+def shift_half(x: Tensor) -> Tensor:
+    """`shift` half of the images. The others let a network learn where things are in aligned images."""
+    return _half_of(x, shift(x))
+
+
 def mirror(x: Tensor) -> Tensor:
     """Swap left and right in half of the images."""
     return _half_of(x, x.flip(-1))

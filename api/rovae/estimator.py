@@ -63,7 +63,7 @@ class ROVAE(Training, Drawing):
         latent_dim: Size of `v`, and of `z_d` with domains.
         batch_size: Votes in a step.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
-            batch, or a list of these.
+            batch, or a list of these. True shifts half of the images, or all with `objective="paper"`.
         validation_fraction: Share of the compared pairs to hold out, marked in `held_out_`.
         patience: Stop after this many validation checks without a gain, and keep the best weights.
         backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of

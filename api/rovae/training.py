@@ -15,7 +15,7 @@ from unbraid.base.extras import Extras
 from unbraid.base.parts import part_types, replaced_parts
 from unbraid.base.types import Columns, ComparisonsLike, Folder, ItemsLike, LabelsLike
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.augment import augmentations
+from unbraid.data.augment import augmentations, shift_half
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import as_items
@@ -113,7 +113,8 @@ class Training(Fitted):
         arrays |= {name: column[training] for name, column in per_vote.items()}
         per_item |= {} if d is None else {"d": d}
         pairs, size = arrays.pop("pairs"), arguments.whole("batch_size", chosen["batch_size"])
-        augment = augmentations(self.augment) if self.spec_.images else ()
+        by_default = self.augment is True and self.spec_.objective == "default"
+        augment = augmentations(shift_half if by_default else self.augment) if self.spec_.images else ()
         store = None if rows is None else Store(rows, self.device_, augment)
         batches: Callable[[int], Batch] = (
             FeaturelessBatches(len(votes.item_ids), pairs, arrays, size, self.seed_, self.device_, per_item)

@@ -87,6 +87,26 @@ def test_stock_rovae_learns_from_pixels(rovae):
     assert stats.spearmanr(ranker.predict(test.x), test.t).statistic > 0.8
 
 
+@pytest.mark.parametrize(
+    ("params", "untouched"),
+    [({}, 0.5 + 0.5 / 9), ({"augment": "shift"}, 1 / 9), ({"objective": "paper"}, 1 / 9)],
+)
+def test_the_default_leaves_half_of_the_images_in_place(rovae, params, untouched):
+    """At 16 pixels a side, one of the nine shifts moves nothing."""
+    images, seen = np.random.default_rng(0).random((200, 16, 16), dtype=np.float32), []
+    originals = torch.from_numpy(images).flatten(1)
+
+    class Features(torch.nn.Sequential):
+        def forward(self, x):
+            if self.training:
+                seen.append((x.flatten(1)[:, None] == originals).all(2).any(1))
+            return super().forward(x)
+
+    parts = {"features": Features(torch.nn.Flatten(), torch.nn.Linear(256, 4))}
+    rovae(max_steps=10, parts=parts, **params).fit(images, np.arange(200).reshape(-1, 2))
+    assert torch.cat(seen).float().mean() == pytest.approx(untouched, abs=0.06)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_ladder_and_many_ties_come_out_right(full, seed):
     ladder = full(random_state=seed).fit(None, FAULTS / "ladder.csv")
