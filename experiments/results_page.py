@@ -23,8 +23,8 @@ here](posterior.md#checking-coverage-yourself).
 **Which data was looked at.** Weights and settings were chosen on validation splits. But the designs of
 both defaults go back to prototypes that were tried on the test splits of UTKFace, the reviews, rotated
 MNIST, the heart and gas tables and two malaria patients. The reviews, readability and LLMFAO votes were
-also used while the posterior was developed, and Yale's test subjects were scored more than once.
-So expect a little less on your own data."""
+also used while the posterior was developed, and the test splits of all three pixel sets were scored
+more than once. So expect a little less on your own data."""
 
 _PARTS = {
     "DIVA's defaults": ("diva-defaults",),

@@ -83,9 +83,6 @@ HARD_FACTOR = Experiment(
 
 def _pixel_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     runs = [run("Yale", method, 1.0, seed) for seed in seeds for method in ("mixture", "ROVAE")]
-    runs += [
-        run("cars", method, 1.0, seeds[0], augment=["zoom", "jitter"]) for method in ("mixture", "VOVAE")
-    ]
     return runs + [
         run(dataset, method, 1.0, seeds[0], level=level)
         for level in (0.2, 0.4, 0.0)
@@ -94,25 +91,17 @@ def _pixel_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     ]
 
 
-def _named(results: pd.DataFrame) -> pd.DataFrame:
-    augmented = results.reindex(columns=["augment"])["augment"].notna()
-    return results.assign(
-        dataset=results["dataset"].mask(augmented, results["dataset"] + ", zoom and jitter")
-    )
-
-
 def _coverage_plot(results: pd.DataFrame, folder: Path) -> None:
-    figures.coverage(_named(results).query("method == 'mixture' and level == 0.2"), folder / "coverage.png")
+    figures.coverage(results.query("method == 'mixture' and level == 0.2"), folder / "coverage.png")
 
 
 CALIBRATION = Experiment(
     "trust-calibration",
     "Scores and intervals from pixels",
     "The same protocol on 32x32 pixels: the light's direction on Yale's faces, the angle of cars, and age. "
-    'VOVAE is `trust="none"`. Yale at 20% has several seeds, and the rest have one. "Zoom and jitter" '
-    "is the one departure from the defaults.",
+    'VOVAE is `trust="none"`. Yale at 20% has several seeds, and the rest have one.',
     _pixel_runs,
-    lambda results: _report(_named(results), "dataset", "flipped", "method"),
+    lambda results: _report(results, "dataset", "flipped", "method"),
     _coverage_plot,
 )
 
