@@ -44,10 +44,27 @@ def reseed(device: torch.device, *key: int) -> None:
 
 
 @contextmanager
-def seeded(device: torch.device, *key: int) -> Iterator[None]:
-    """Draw from the stream of `key`, and leave the caller's random state as it was."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        reseed(device, *key)
+def seeded(device: torch.device | int, *key: int) -> Iterator[None]:
+    """Make the draws inside the block repeatable, and leave the caller's random state as it was.
+
+    Args:
+        device: A seed, which seeds the CPU and every GPU in use. Or a device, which seeds the CPU and
+            that device from `key`.
+        key: Further whole numbers. Each combination has a random stream of its own.
+
+    Example:
+        with seeded(0):
+            noise = torch.randn(3)
+    """
+    if isinstance(device, torch.device):
+        gpus = [device] if device.type == "cuda" else []
+    else:
+        key = (device, *key)
+        # PyTorch lists no generators until CUDA is first used, so work on a CPU does not start it.
+        gpus = [torch.device("cuda", index) for index in range(len(torch.cuda.default_generators))]
+    with torch.random.fork_rng(gpus):
+        for place in (torch.device("cpu"), *gpus):
+            reseed(place, *key)
         yield
 
 
