@@ -90,7 +90,7 @@ if __name__ == "__main__":
     for name, content in (
         ("names", interface),
         ("flags", commands),
-        ("fits", {c: short_fit(c) for c in FITS}),
+        ("fits", {c: short_fit(c, objective="paper") for c in FITS}),
     ):
         lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
         Path(sys.argv[1], f"{name}.json").write_text(f"{{\n{lines}\n}}\n")

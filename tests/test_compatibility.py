@@ -1,7 +1,11 @@
-"""A program written against release 0.1.0 keeps working. Never change that release's fixtures."""
+"""A program written against a release keeps working, and so do its saved models.
+
+Never change a release's fixtures. Both releases called themselves 0.1.0, so the second goes by its commit.
+"""
 
 import builtins
 import json
+import zipfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -9,15 +13,19 @@ import numpy as np
 import pandas as pd
 import pyro
 import pytest
+import release_models
 import release_survey as survey
 
+import unbraid
 from unbraid.base.estimator import Estimator
 
-RELEASE = Path(__file__).parent / "fixtures" / "release-0.1.0"
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASES = ["release-0.1.0", "release-c2a9cbc"]
+each_release = pytest.mark.parametrize("release", RELEASES)
 
 
-def released(name):
-    return json.loads((RELEASE / f"{name}.json").read_text())
+def released(release, name):
+    return json.loads((FIXTURES / release / f"{name}.json").read_text())
 
 
 def breaks(old, new):
@@ -37,28 +45,34 @@ def test_the_check_of_signatures_sees_each_kind_of_break():
         assert breaks(["a", "b="], new)
 
 
-def test_every_released_name_takes_its_released_parameters():
+@each_release
+def test_every_released_name_takes_its_released_parameters(release):
     found = {
         path: breaks(old.split(), survey.parameters(survey.find(path)))
-        for path, old in released("names").items()
+        for path, old in released(release, "names").items()
     }
     assert {path: names for path, names in found.items() if names} == {}
 
 
-def test_every_released_flag_is_still_there():
-    now = survey.flags()
-    assert [(c, f) for c, flags in released("flags").items() for f in flags.split() if f not in now[c]] == []
+@each_release
+def test_every_released_flag_is_still_there(release):
+    now, old = survey.flags(), released(release, "flags")
+    assert [(c, f) for c, flags in old.items() for f in flags.split() if f not in now[c]] == []
 
 
 @pytest.mark.parametrize("case", survey.FITS)
 def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
-    old, new = released("fits")[case], survey.short_fit(case, objective="paper")
-    histories = (pd.DataFrame(fit["history"]) for fit in (new, old))
-    pd.testing.assert_frame_equal(*histories, check_like=True, rtol=2e-3, atol=2e-3)
-    np.testing.assert_allclose(new["predictions"], old["predictions"], atol=0.01)
+    new = survey.short_fit(case, objective="paper")
+    for release in RELEASES:
+        old = released(release, "fits")[case]
+        histories = (pd.DataFrame(fit["history"]) for fit in (new, old))
+        pd.testing.assert_frame_equal(*histories, check_like=True, rtol=2e-3, atol=2e-3)
+        np.testing.assert_allclose(new["predictions"], old["predictions"], atol=0.01)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASE.glob("*.txt")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("release-*/*.txt")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
 def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
     settings = Estimator._settings
     monkeypatch.setattr(
@@ -71,3 +85,33 @@ def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
     with pyro.get_param_store().scope(), plt.rc_context({"figure.max_open_warning": 0}):
         exec(compile(path.read_text(encoding="utf-8"), path.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    with zipfile.ZipFile(FIXTURES / "release-c2a9cbc" / "models.zip") as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def differs(key, found, expected):
+    """Whether a column of an answer has changed. Summaries of draws may move by their sampling error."""
+    if found is None or found.shape != expected.shape:
+        return True
+    if expected.dtype.kind != "f":
+        return not np.array_equal(found, expected)
+    if key.startswith(("annotators:", "trust: s_", "trust: p_ignored")):
+        return not np.allclose(found, expected, rtol=0.03, atol=0.02, equal_nan=True)
+    return not np.allclose(found, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", release_models.MODELS)
+def test_a_released_model_opens_with_the_same_answers_and_saves_again(name, saved, tmp_path):
+    data, expected = (dict(np.load(saved / f"{file}.npz")) for file in ("data", name))
+    opened = unbraid.load(saved / name, device="cpu", **release_models.own_code(name))
+    opened.save(tmp_path)
+    again = unbraid.load(tmp_path, device="cpu", **release_models.own_code(name))
+    for fitted in (opened, again):
+        found = release_models.answers(name, fitted, data)
+        assert [key for key in expected if differs(key, found.get(key), expected[key])] == []

@@ -1,0 +1,221 @@
+"""Small models of each kind that a user can save, and the answers that they give, on simulated data.
+
+Run as a script under a release, it writes that release's `models.zip` to the folder that it is given.
+"""
+
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import unbraid
+from unbraid import guides, models
+
+
+class StudentPrior(nn.Module):
+    def __init__(self, *shape):
+        super().__init__()
+        self.log_df = nn.Parameter(torch.ones(shape))
+
+    def forward(self):
+        return dist.StudentT(self.log_df.exp()).to_event(self.log_df.dim())
+
+
+def lapsing(margin, vote, annotator, alpha):
+    with pyro.plate("votes", margin.shape[-1], device=margin.device), pyro.poutine.scale(scale=alpha):
+        pyro.sample("vote", dist.Bernoulli(0.1 + 0.8 * torch.sigmoid(3 * margin)), obs=vote)
+
+
+class InkModel(models.ROVAEModel):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.prior_ink = models.NormalPrior()
+
+    def latents(self, **context):
+        return super().latents(**context) | {"ink": pyro.sample("ink", self.prior_ink())}
+
+
+class InkGuide(guides.ROVAEGuide):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.encoder_ink = guides.GaussianHead()
+
+    def latents(self, h):
+        return super().latents(h) | {"ink": pyro.sample("ink", self.encoder_ink(h))}
+
+
+CHAINS = {"inference": "nuts", "chains": 2, "draws": 12}
+
+#: A name starts with the form of `X`. With "sides", the votes have annotators, ties and sides.
+MODELS = {
+    "featureless-gaussian": {},
+    "featureless-none": {"trust": "none"},
+    "featureless-mixture": {"trust": "mixture"},
+    "featureless-mixture-sides": {"trust": "mixture"},
+    "featureless-gaussian-sides-svi": {"inference": "svi"},
+    "featureless-mixture-sides-svi": {"trust": "mixture", "inference": "svi"},
+    "featureless-gaussian-nuts": CHAINS,
+    "featureless-mixture-sides-nuts": {"trust": "mixture", **CHAINS},
+    "featureless-paper": {"objective": "paper"},
+    "featureless-own-prior": {"trust": "none"},
+    "featureless-own-trust": {"trust": "none"},
+    "table-gaussian-sides": {"validation_fraction": 0.1},
+    "table-none": {"trust": "none"},
+    "table-mixture-sides-domains": {"trust": "mixture"},
+    "table-mixture-sides-svi": {"trust": "mixture", "inference": "svi"},
+    "table-none-nuts": {"trust": "none", **CHAINS},
+    "table-paper": {"objective": "paper"},
+    "table-own-prior": {},
+    "table-own-latent": {"trust": "none"},
+    "table-diva-domains": {},
+    "table-diva-paper-domains": {"objective": "paper"},
+    "counts-diva-domains": {"likelihood": "counts"},
+    "images-mixture-sides": {"trust": "mixture"},
+}
+
+
+def own_code(name):
+    """The arguments that are code, which both the estimator and `load` need."""
+    if name.endswith("own-prior"):
+        return {"parts": {"prior_u": StudentPrior()}}
+    if name.endswith("own-trust"):
+        return {"parts": {"trust": lapsing}}
+    if name.endswith("own-latent"):
+        return {"model": InkModel, "guide": InkGuide}
+    return {}
+
+
+def simulate():
+    """40 items, of which the last 10 are new, and 260 votes on the others, of which the last 20 are new."""
+    random = np.random.default_rng(0)
+    t = random.uniform(size=40)
+    left = random.integers(30, size=260)
+    right = (left + random.integers(1, 30, size=260)) % 30
+    annotator = random.integers(3, size=260)
+    margin = t[left] - t[right] + 0.1 * random.normal(size=260)
+    outcome = np.where(abs(margin) < 0.05, "tie", np.where(margin > 0, "left", "right"))
+    outcome[(annotator == 2) & (random.random(260) < 0.6)] = "left"
+    return {
+        "table": np.outer(t, [3, -2, 0]) + 0.3 * random.normal(size=(40, 3)),
+        "counts": random.poisson(np.exp(1 + np.outer(t, [3, -1, 0, 1]))),
+        "images": np.uint8(200 * t[:, None, None] + 50 * random.random((40, 8, 8))),
+        "y": np.where(np.arange(40) % 4 == 0, -1, t > 0.5),
+        "domains": np.array(["north", "south"])[np.arange(40) % 2],
+        "annotator": np.array(["careful", "keen", "leans left"])[annotator],
+        "left": left,
+        "right": right,
+        "winner": outcome,
+    }
+
+
+def votes_for(name, data):
+    votes = pd.DataFrame({column: data[column] for column in ("annotator", "left", "right", "winner")})
+    if "sides" in name:
+        return votes
+    pairs = votes[["left", "right"]].to_numpy()
+    return np.where(votes[["winner"]] == "right", pairs[:, ::-1], pairs)
+
+
+def fit(name, data):
+    arguments = {"max_steps": 40, "random_state": 0, "progress": False, "device": "cpu"}
+    arguments |= MODELS[name] | own_code(name)
+    domains = data["domains"][:30] if "domains" in name else None
+    if name.startswith("featureless"):
+        return unbraid.ROVAE(**arguments).fit(None, votes_for(name, data)[:240])
+    X = data[name.split("-")[0]][:30]
+    if "diva" in name:
+        return unbraid.DIVA(latent_dim=2, **arguments).fit(X, data["y"][:30], domains)
+    return unbraid.ROVAE(latent_dim=2, **arguments).fit(X, votes_for(name, data)[:240], domains)
+
+
+def questions(name, fitted, data):
+    """What a user can ask of this model: functions without arguments, by name."""
+    X = data.get(name.split("-")[0])
+    asked = {"history": lambda: fitted.history_}
+    if X is not None:
+        asked["transform"] = lambda: fitted.transform(X)
+        asked["decode"] = lambda: fitted.decode(fitted.encode(X))
+    if "diva" in name:
+        asked["predict_proba"] = lambda: fitted.predict_proba(X)
+        asked["predict"] = lambda: fitted.predict(X)
+        if "paper" not in name:
+            asked["effects"] = lambda: fitted.population_.effects()
+        return asked
+
+    if X is None:
+        known = None
+        a, b = np.arange(10), np.arange(10, 20)
+    else:
+        known = X[:30]
+        a, b = X[:10], X[25:35]
+        asked["scores of fitted rows"] = lambda: fitted.scores(known)
+        asked["scores of new rows"] = lambda: fitted.scores(X[30:])
+    if "sides" in name:
+        asked["outcomes of one annotator"] = lambda: fitted.outcomes(a, b, annotator="leans left")
+    return asked | {
+        "scores": fitted.scores,
+        "compare": lambda: fitted.compare(a, b),
+        "p_better": lambda: fitted.p_better(a, b),
+        "outcomes": lambda: fitted.outcomes(a, b),
+        "trust": fitted.trust,
+        "annotators": fitted.annotators,
+        "log_likelihood": fitted.log_likelihood,
+        "log_likelihood of new votes": lambda: fitted.log_likelihood(known, votes_for(name, data)[240:]),
+    }
+
+
+def columns(answer):
+    """An answer as plain arrays by name, which need no pickle."""
+    if not isinstance(answer, pd.DataFrame):
+        return {"values": np.asarray(answer)}
+    found = {"index": np.array(list(map(str, answer.index)))}
+    for name, column in answer.items():
+        if column.dtype.kind in "fiub":
+            found[str(name)] = column.to_numpy(np.float32)
+        else:
+            found[str(name)] = np.array(column.fillna("").tolist(), str)
+    return found
+
+
+def answers(name, fitted, data):
+    """Each column of each answer, under a key such as "scores: std"."""
+    found = {}
+    for question, ask in questions(name, fitted, data).items():
+        found |= {f"{question}: {column}": values for column, values in columns(ask()).items()}
+    return found
+
+
+def round_large_matrices(optimizer, args, kwargs):
+    """Weights that take few values keep the archive small."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.numel() > 1000:
+                parameter.data.copy_((12 * parameter.data).round() / 12 + 0.0)
+
+
+def write(folder):
+    data = simulate()
+    np.savez(folder / "data.npz", **data)
+    for name in MODELS:
+        fitted = fit(name, data)
+        fitted.save(folder / name)
+        np.savez(folder / f"{name}.npz", **answers(name, fitted, data))
+
+
+if __name__ == "__main__":
+    register_optimizer_step_post_hook(round_large_matrices)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        zipfile.ZipFile(Path(sys.argv[1], "models.zip"), "x", zipfile.ZIP_BZIP2) as archive,
+    ):
+        write(Path(scratch))
+        for path in sorted(Path(scratch).rglob("*.*")):
+            archive.write(path, path.relative_to(scratch))
