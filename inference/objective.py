@@ -12,7 +12,7 @@ from pyro.poutine.runtime import effectful
 from torch import Tensor, nn
 
 from unbraid.inference.plain_sum import plain_terms
-from unbraid.inference.programs import own_parameters, plate_nesting, rehearsal, traces
+from unbraid.inference.programs import dry_run, own_parameters, plate_nesting, traces
 from unbraid.inference.types import Batch, Program, Site, Terms
 
 
@@ -63,7 +63,7 @@ class Objective(nn.Module):
 
     def _nesting(self, batch: Batch) -> int:
         if self.max_plate_nesting is None:
-            with rehearsal(self), torch.no_grad(), poutine.block():
+            with dry_run(self), torch.no_grad(), poutine.block():
                 self.max_plate_nesting = plate_nesting(*traces(self.model, self.guide, batch))
         return self.max_plate_nesting
 
@@ -103,7 +103,7 @@ class Objective(nn.Module):
 
     def _sums_agree(self, batch: Batch) -> bool:
         def run(loss_of: Callable[[Batch], tuple[Tensor, Terms]]) -> list[Tensor]:
-            with rehearsal(self), own_parameters(self), torch.enable_grad(), pyro.validation_enabled(False):
+            with dry_run(self), own_parameters(self), torch.enable_grad(), pyro.validation_enabled(False):
                 loss = loss_of(batch)[0]
                 parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
                 return [loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)]
@@ -126,7 +126,11 @@ def batch_form(batch: Batch) -> Hashable:
     def form(value: object) -> Hashable:
         if isinstance(value, Tensor):
             return value.shape
-        return value if isinstance(value, int | str | None) else type(value).__name__
+        if isinstance(value, float):  # a CUDA graph holds it as a tensor
+            return torch.Size()
+        if isinstance(value, int | str | None):
+            return value
+        return type(value).__name__
 
     return tuple((name, form(value)) for name, value in batch.items())
 

@@ -17,9 +17,12 @@ def plain_terms(model: Program, guide: Program, batch: Batch, nesting: int) -> T
     """Each site's differentiable term of the negative ELBO."""
     dim = -1 - nesting  # where the enumerated variable lies
     runs = traces(poutine.enum(model), poutine.enum(guide, first_available_dim=dim), batch)
-    runs[0].compute_log_prob()
-    runs[1].compute_score_parts()
-    p, q = (dict(sample_sites(run)) for run in runs)
+    # Pyro scores a plate's own site with a zero that it sends from the host, which a graph cannot record.
+    model_trace, guide_trace = map(poutine.util.prune_subsample_sites, runs)
+    model_trace.compute_log_prob()
+    guide_trace.compute_score_parts()
+    p = dict(sample_sites(model_trace))
+    q = dict(sample_sites(guide_trace))
     averaged = _enumerated(q)
     if any(torch.is_tensor(s["score_parts"].score_function) and s is not averaged for s in q.values()):
         raise NotImplementedError("a draw is not reparameterized")

@@ -1,7 +1,8 @@
 """Running models and guides whose parameters live in modules, and not in Pyro's global store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 
 import pyro
 import torch
@@ -19,16 +20,28 @@ def modules_of(*programs: Program) -> nn.ModuleList:
 
 @contextmanager
 def own_parameters(*programs: Program) -> Iterator[None]:
-    """Turn on Pyro's `module_local_params`, also for a `PyroModule` that was built while it was off."""
-    for module in modules_of(*programs).modules():
+    """Run `programs` on the parameters that they own, and on the device that holds those.
+
+    This turns on Pyro's `module_local_params`, also for a `PyroModule` that was built while it was off.
+    """
+    modules = modules_of(*programs)
+    for module in modules.modules():
         if isinstance(module, PyroModule):  # Pyro adds this in the constructor only, and fails without it
             vars(vars(module)["_pyro_context"]).setdefault("param_state", {"params": {}, "constraints": {}})
-    with pyro.settings.context(module_local_params=True):
+    with pyro.settings.context(module_local_params=True), own_device(modules):
         yield
 
 
+def own_device(module: nn.Module) -> AbstractContextManager:
+    """Make new tensors where `module` is, so that a part such as `dist.StudentT(3.0)` runs on a GPU."""
+    tensor = next(chain(module.parameters(), module.buffers()), None)
+    if tensor is None or tensor.is_cpu:  # a default device slows every operation down
+        return nullcontext()
+    return tensor.device
+
+
 @contextmanager
-def rehearsal(module: nn.Module) -> Iterator[None]:
+def dry_run(module: nn.Module) -> Iterator[None]:
     """Afterwards the random state and `module`'s buffers, such as BatchNorm's, are as they were."""
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers() if not nn.parameter.is_lazy(buffer)]
     with torch.random.fork_rng({p.device for p in module.parameters() if p.is_cuda}):
