@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from unbraid.data.tables.numbers import parse_numbers
     from unbraid.data.tables.table import Table, read_table
     from unbraid.data.tables.writing import write_csv
+    from unbraid.data.votes.choice_reader import read_choices
+    from unbraid.data.votes.choices import Choices
     from unbraid.data.votes.comparisons import Comparisons
     from unbraid.data.votes.grades import comparisons_from_grades
     from unbraid.data.votes.reader import read_comparisons
@@ -31,6 +33,8 @@ _EXPORTS = {
     "tables.numbers": ("parse_numbers",),
     "tables.table": ("Table", "read_table"),
     "tables.writing": ("write_csv",),
+    "votes.choice_reader": ("read_choices",),
+    "votes.choices": ("Choices",),
     "votes.comparisons": ("Comparisons",),
     "votes.grades": ("comparisons_from_grades",),
     "votes.reader": ("read_comparisons",),

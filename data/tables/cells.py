@@ -13,6 +13,10 @@ from unbraid.data.errors import warn
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", ".", "?"})
 """What stands for a missing number, in lower case."""
 
+FLAGS = dict.fromkeys(("true", "t", "yes", "y", "x", "1", "wahr", "vrai", "verdadero"), True)
+FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso"), False)
+"""What stands for true and false, in lower case. Spreadsheets write these in their own language."""
+
 FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 """Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
 

@@ -189,7 +189,7 @@ def read_table(
     if isinstance(source, Table):
         table = source
     elif isinstance(source, pd.DataFrame):
-        table = _from_frame(source, "the DataFrame", np.arange(len(source)), "row")
+        table = _filled(table_of_frame(source, "the DataFrame", np.arange(len(source)), "row"))
     elif isinstance(source, str | os.PathLike):
         table = _from_file(Path(source).expanduser(), separator, encoding, sheet, skip_lines)
         if table.skipped and not skip_bad:
@@ -221,7 +221,8 @@ def _from_file(
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*{|{\s*")', text):
         records, faults = json_records(text, name)
         unit = "record" if re.match(r"\s*\[", text) else "line"
-        table = _from_frame(pd.DataFrame(records.values(), dtype=object), name, np.array([*records]), unit)
+        frame = pd.DataFrame(records.values(), dtype=object)
+        table = _filled(table_of_frame(frame, name, np.array([*records]), unit))
         return replace(table, skipped=_messages(faults, f"{name}, {unit}"))
     return _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
 
@@ -255,7 +256,8 @@ def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table
     return table
 
 
-def _from_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -> Table:
+def table_of_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -> Table:
+    """Every row of a DataFrame as text. `name`, `lines` and `unit` are as in `Table`."""
     labels = [cell_text(label) or f"{UNNAMED}{i}" for i, label in enumerate(source.columns)]
     _check_distinct(labels, name)
     columns = {}
@@ -265,8 +267,11 @@ def _from_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -
         if label not in labels and (title is not None or not pd.api.types.is_integer_dtype(values)):
             columns[label] = _texts(values)
     columns |= {label: _texts(source.iloc[:, position]) for position, label in enumerate(labels)}
-    table = Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
-    return table.take(np.flatnonzero(table.grid.astype(bool).any(axis=1))) if columns else table
+    return Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
+
+
+def _filled(table: Table) -> Table:
+    return table.take(np.flatnonzero(table.grid.astype(bool).any(axis=1))) if table.labels else table
 
 
 def _texts(values: pd.Series | pd.Index) -> np.ndarray:

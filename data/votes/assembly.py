@@ -29,10 +29,33 @@ class Assembly:
     skip_bad: bool
     notes: list[str]
     rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
+    strengths: dict[str, np.ndarray] = field(default_factory=dict)
+    """The `weight`, `grade` or `probability` of each row."""
+    wanted: np.ndarray = field(init=False)
+    """False for the rows that hold no vote. Their faults do not count."""
+
+    def __post_init__(self) -> None:
+        self.wanted = np.ones(len(self.table), dtype=bool)
+
+    def leave_out(self, rows: np.ndarray) -> int:
+        """Pass over the rows under this mask, and return how many of them were still wanted."""
+        count = int((self.wanted & rows).sum())
+        self.wanted &= ~rows
+        return count
+
+    def leave_out_unanswered(self, rows: np.ndarray, label: str, *remedy: object) -> None:
+        """Pass over the rows whose answer, in the column `label`, is not filled in yet."""
+        count = self.leave_out(rows)
+        if count and not self.wanted.any():
+            raise InputError(f"{self.table.name} holds no votes yet: {label!r} is empty in every row.")
+        if count:
+            first = f"{self.table.unit} {self.table.lines[rows.argmax()]}"
+            self.doubt(f"Left out {count:,} row(s) where {label!r} is empty, such as {first}.", *remedy)
 
     def reject(self, bad: np.ndarray, problem: Callable[[int], str], rows: np.ndarray | None = None) -> None:
         """Mark the rows of the entries that are `bad`; entry i is in row `rows[i]`, or else in row i."""
-        if len(entries := np.flatnonzero(bad)):
+        wanted = self.wanted if rows is None else self.wanted[rows]
+        if len(entries := np.flatnonzero(bad & wanted)):
             found = entries if rows is None else rows[entries]
             self.rejected.append((found, f"{self.table.where(found[0])}: {problem(entries[0])}"))
 
@@ -53,7 +76,8 @@ class Assembly:
     def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Each cell as a number of votes."""
         counts = each_distinct(_count, cells)
-        self.reject(counts < 0, lambda i: f"the count {cells[i]!r} is not a plain whole number from 0", rows)
+        fault = "is not a plain whole number from 0. A column of fractions can be the weight"
+        self.reject(counts < 0, lambda i: f"the count {cells[i]!r} {fault}", rows)
         return np.maximum(counts, 0)
 
     def finish(
@@ -67,7 +91,7 @@ class Assembly:
         sided: bool,
     ) -> Comparisons:
         """Assemble votes, given for each its row, its left and right item and the side that won."""
-        table, keep = self.table, self._sound_rows()[rows]
+        table, keep = self.table, self.sound_rows()[rows]
         if counts is not None and keep.any():
             place = table.where(rows[(counts * keep).argmax()])
             check_vote_limit(counts[keep].sum(), f"{place} has the largest count; in all")
@@ -80,18 +104,29 @@ class Assembly:
             raise InputError(f"{table.name} holds no usable votes.")
         right_won = side == RIGHT
         pairs = np.ascontiguousarray(np.where(right_won[:, None], pairs[:, ::-1], pairs), dtype=np.int64)
-        by, names = (None, None) if annotators is None else factorize(annotators)
-        if names and "" in names:
-            self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
-            names[names.index("")] = UNKNOWN_ANNOTATOR
-        warn_of_spellings(names or [], f"{table.name}, annotators")
+        by, names = self.annotators(annotators)
         warn_of_spellings(ids, f"{table.name}, items")
         extra = table.frame[self.extra].iloc[rows].reset_index(drop=True) if self.extra else None
         source = table.name, table.unit, tuple(self.notes)
         sides = right_won if sided else None
-        return Comparisons(ids, pairs, side == TIE, table.lines[rows], by, names, *source, sides, extra)
+        strengths = {name: values[rows] for name, values in self.strengths.items()}
+        return Comparisons(
+            ids, pairs, side == TIE, table.lines[rows], by, names, *source, sides, extra, **strengths
+        )
 
-    def _sound_rows(self) -> np.ndarray:
+    def annotators(self, cells: np.ndarray | None) -> tuple[np.ndarray | None, list[str] | None]:
+        """The code of each vote's annotator, and the annotators' names."""
+        if cells is None:
+            return None, None
+        codes, names = factorize(cells)
+        if "" in names:
+            self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
+            names[names.index("")] = UNKNOWN_ANNOTATOR
+        warn_of_spellings(names, f"{self.table.name}, annotators")
+        return codes, names
+
+    def sound_rows(self) -> np.ndarray:
+        """A mask of the rows to keep. Without `skip_bad`, the first corrupt row is an error."""
         sound = np.ones(len(self.table), dtype=bool)
         for rows, _ in self.rejected:
             sound[rows] = False
@@ -104,7 +139,7 @@ class Assembly:
                 remedy = naming("Correct it, or leave such rows out with {skip_bad=True}.")
                 raise InputError(f"{first}.", more, remedy)
             self.doubt(f"Skipped {total:,} corrupt row(s). The first: {first}.")
-        return sound
+        return sound & self.wanted
 
 
 def each_distinct(function: Callable[[str], object], cells: np.ndarray) -> np.ndarray:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from unbraid.data.errors import InputError, naming
+from unbraid.data.errors import Argument, InputError, Message, naming, warn
+from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
+from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Column, Table
+from unbraid.data.votes.choice_columns import numbered
 
 _ITEM = r"(?:(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|id)_?)?"
 _SUFFIX = r"(?:_?(?:id|name|item|image|img|file|url|model))?"
@@ -18,6 +21,7 @@ _HEADERS = {
     "annotator": "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant"
     "|user)(?:_?(?:id|name))?",
     "count": "counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n",
+    "weight": "(?:(?:vote|sample|row|case)_?)?weights?",
     "tie": "(?:is_|winner_)?(?:tie|tied|draw)",
 }
 # Tried only where the headers above find nothing.
@@ -31,8 +35,13 @@ _FURTHER |= {
     f"{side}_count": rf"{_WINS}_?{_ITEM}{word}|{_ITEM}{word}_?{_WINS}" for side, word in _SIDED.items()
 }
 _FURTHER["tie_count"] = rf"(?:n_|num_|is_|{_WINS}_)?(?:ties?|tied|draws?)(?:_{_WINS})?"
+_FURTHER["probability"] = rf"(?:p|prob|probability)_?(?:that_)?{_ITEM}(?:left|first|a)(?:_?(?:wins?|better))?"
+# The columns that any layout of one row to a vote may have.
+_BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 # The columns that say who won, in each layout.
 _OUTCOMES = ({"outcome"}, {"winner"}, {"left_count", "right_count"}, {"left_score", "right_score"})
+_READ_CHOICES = Argument("choices", text="unbraid.data.read_choices")
+_CHOICES = Message("For rankings and for choices among several, use ", _READ_CHOICES, ".", separator="")
 
 
 def role_of(header: str) -> str | None:
@@ -103,31 +112,56 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
                 raise InputError(f"{table.name}: any of {found} could be the {role}.", remedy)
             roles.update((role, label) for label in found)
 
-    if not wide and not roles.keys() - {"winner", "loser", "annotator", "count"}:
+    if not wide and not roles.keys() - {"winner", "loser", *_BESIDE}:
         find("winner", "loser")
         sides = [label for label in free if plain[label] in ("left", "right")]
         if len(sides) == 2 and "winner" in roles and "loser" not in given:
             roles.pop("loser", None)  # beside left and right, the winner may be a side and not an id
+        if len(sides) == 2 and roles.keys() & {"grade", "probability"} and "winner" not in given:
+            roles.pop("winner", None)
     if wide or not {"winner", "loser"} <= roles.keys():
         find("left", "right")
+        if not wide:
+            _check_only_two(table, roles, free, named="left" in given and "right" in given)
+        saying = {"grade", "probability"}.union(*_OUTCOMES)
         for role in () if wide else ("winner", "outcome"):
-            if not roles.keys() & set().union(*_OUTCOMES):
+            if not roles.keys() & saying:
                 find(role)
-        if not roles.keys() & set().union(*_OUTCOMES):
+        if not roles.keys() & saying:
             roles |= _win_columns(table, free, wide)
+        if not wide and not roles.keys() & saying:
+            find("probability")
         _check_sides(table, roles, wide and "left_count" not in roles)
-    elif roles.keys() - {"winner", "loser", "annotator", "count"}:
+    elif roles.keys() - {"winner", "loser", *_BESIDE}:
         raise InputError(naming("Give either {winner=} and {loser=}, or {left=} and {right=}; not both."))
     if "left_count" in roles:
         find("annotator", "tie_count")
     elif not wide:
         find("annotator", "count", "tie")
+    if not wide:
+        free = [
+            label for label in free if plain[label] != "weight" or parse_numbers(table, label) is not None
+        ]
+        find("weight")
     if "count" in roles and "count" not in given and header_key(roles["count"]) == "n":
         cells = list(table.cells(roles["count"])[:1000])
         if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
             remedy = naming("Give it as {count=} or {ignore=}.")
             raise InputError(f"{table.name}: {roles['count']!r} may only number the rows.", remedy)
     return roles
+
+
+def _check_only_two(table: Table, roles: dict[str, str], free: list[str], named: bool) -> None:
+    """A third column of items, such as `item3`, means that the rows are not pairs."""
+    sides = [roles[side] for side in ("left", "right") if side in roles]
+    series = list(numbered(dict.fromkeys([*sides, *free])).values())
+    further = [label for label in series if label not in roles.values() and table.cells(label).any()]
+    if len(series) > 2 and further and set(sides) <= set(series):
+        problem = f"{table.name} shows more than two items in a row: {listed(series)}."
+        remedy = naming("For pairs, leave the others out with {ignore=}.", ignore=further[2 - len(series) :])
+        if not named:
+            raise InputError(problem, _CHOICES, remedy)
+        warn(problem, _CHOICES, remedy)
 
 
 def _further(role: str, labels: list[str]) -> list[str]:
@@ -157,13 +191,17 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             remedy = naming(
                 "If the header is the next row, give {skip_lines=}.", skip_lines=int(table.lines[0]) - 1
             )
-        raise InputError(unclear, "the two items.", remedy)
+        raise InputError(unclear, "the two items.", remedy, _CHOICES)
     said = roles.keys() & {"tie_count"}.union(*_OUTCOMES)
     if wide and len(roles) > 2:
         raise InputError(naming("{layout='wide'} takes {left=} and {right=}; the rest are annotators."))
-    if not wide and said not in (*_OUTCOMES, {"left_count", "right_count", "tie_count"}):
+    if "probability" in roles or ("grade" in roles and not said):
+        said |= roles.keys() & {"grade", "probability"}
+    ways = (*_OUTCOMES, {"left_count", "right_count", "tie_count"}, {"grade"}, {"probability"})
+    if not wide and said not in ways:
         remedy = naming(
             "Give just one of these: {outcome=}; {winner=}; {left_count=} and {right_count=} for each "
-            "side's wins; {left_score=} and {right_score=}; or {layout='wide'} for a column per annotator."
+            "side's wins; {left_score=} and {right_score=}; {grade=}; {probability=}; "
+            "or {layout='wide'} for a column per annotator."
         )
         raise InputError(unclear, "the outcome.", remedy)

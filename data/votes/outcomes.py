@@ -19,6 +19,7 @@ TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good"})
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
 _UNANSWERED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "skip", "skipped", "unsure"})
 _ASK = naming("Give {left_wins=} with the value that means the left item won.")
+_GRADES = naming("If these are grades of preference, give the column as {grade=}.")
 _LIST = re.compile(r"\s*[,;|]\s*")
 
 
@@ -36,8 +37,12 @@ class Coding:
     def __init__(
         self, left_wins: object, right_wins: object, tie: object, lists: bool, holds_ids: bool
     ) -> None:
-        left, right, self.ties = (set(map(outcome_key, several(v))) for v in (left_wins, right_wins, tie))
-        if left & right or (left | right) & self.ties:
+        left, right, ties = ([outcome_key(code) for code in several(v)] for v in (left_wins, right_wins, tie))
+        self.ties = set(ties)
+        self.typed = {
+            outcome_key(code): cell_text(code) for v in (left_wins, right_wins, tie) for code in several(v)
+        }
+        if set(left) & set(right) or self.ties.intersection(left + right):
             raise InputError(naming("{left_wins=}, {right_wins=} and {tie=} must be different values."))
         self.sides = dict.fromkeys(left, LEFT) | dict.fromkeys(right, RIGHT)
         self.lists, self.holds_ids = lists, holds_ids
@@ -75,9 +80,14 @@ def read_outcomes(
         whole = [outcome_key(cell) for cell in distinct]
         ties = np.array([key in words for key in whole], dtype=bool)[codes]
         by_id[~is_id & ties] = TIE
-        words |= _side_words(*headers)
+        words |= side_words(*headers)
         by_word = np.array([words.get(key, BAD) for key in whole], dtype=np.int8)[codes]
         id_faults, word_faults = (by_id == BAD).sum(), (by_word == BAD).sum()
+        either = np.where(by_id == BAD, by_word, by_id)
+        agree = ((by_word == BAD) | (by_word == either)).all()
+        if agree and (either == BAD).sum() < min(id_faults, word_faults) and not coding.lists:
+            meaning = "The outcome is the winner's side or its id."
+            return Outcomes(every, either, meaning, "is neither a side nor one of the row's two items")
         if is_id.any() and id_faults <= word_faults and not coding.lists:
             small = set(whole) - TIE_WORDS <= {"", "-1", "0", "0.5", "1", "2"}
             differ = (by_id != by_word) & (id_faults == word_faults)
@@ -105,7 +115,11 @@ def read_outcomes(
     if len(soft) >= min(3, len(found)):
         raise InputError(
             f"{place(soft[0])}: outcomes such as {soft[0]} are degrees of preference, but a vote is a "
-            "win or a tie. Round them first, as the pandas method Series.round() does."
+            "win or a tie.",
+            naming(
+                "If they are the probability that left wins, give the column as {probability=}. "
+                "Otherwise round them, and give it as {grade=}."
+            ),
         )
     if coding.sides:
         signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in split(cell))
@@ -116,7 +130,7 @@ def read_outcomes(
             f"{place(first)}: the outcomes {sorted(found)[:6]} name neither a side nor an item.", _ASK
         )
     used = ", ".join(
-        f"{key!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
+        f"{coding.typed.get(key, key)!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
         for key in sorted(words.keys() & found)
     )
     sides = np.array([words.get(key, BAD) for parts in keys for key in parts], dtype=np.int8)
@@ -128,7 +142,8 @@ def read_outcomes(
     return Outcomes(cell, side, f"In the outcome, {used}.", f"is not a known outcome ({used})")
 
 
-def _side_words(left: str, right: str) -> dict[str, int]:
+def side_words(left: str, right: str) -> dict[str, int]:
+    """The words that name a side, given the headers of the left and the right item."""
     words = {"left": LEFT, "right": RIGHT}
     keys = header_key(left), header_key(right)
     # `a` and `first` follow the headers, whichever of the two columns was named as left.
@@ -174,7 +189,9 @@ def _codes(
         elif given.keys().isdisjoint(found) and {key, *others} not in ({"0", "1"}, {"1", "2"}):
             raise InputError(f"{place(found[0])}: no outcome is {key!r} among {among}.", both)
         elif len(others) > 1 or (others and (negated or other.isdecimal() != key.isdecimal())):
-            raise InputError(f"{place(other)}: it is unclear what {other!r} means among {among}.", both)
+            raise InputError(
+                f"{place(other)}: it is unclear what {other!r} means among {among}.", both, _GRADES
+            )
         elif others:
             given, loser = given | {other: -side}, "right" if side == LEFT else "left"
             if not halves and other != loser:

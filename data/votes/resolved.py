@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError, warn
-from unbraid.data.ids import match_ids, natural_key
+from unbraid.data.ids import natural_key
 from unbraid.data.tables.table import Table, TableSource
-from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
+from unbraid.data.votes.comparisons import Comparisons, check_vote_limit, matched_items
 from unbraid.data.votes.reader import read_comparisons
 
 MAX_UNNAMED_ITEMS = 10_000_000
@@ -33,6 +33,12 @@ class Votes:
     """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
     extra: pd.DataFrame | None = None
     """The source's other columns as text, one row for each vote. None if it has no others."""
+    weight: np.ndarray | None = None
+    """(m,) how much each vote counts, above 0. None if all count once."""
+    grade: np.ndarray | None = None
+    """(m,) 0 for a tie, 1 for the weakest win, and more for stronger ones. None if votes have no grades."""
+    probability: np.ndarray | None = None
+    """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -64,29 +70,25 @@ def resolve_votes(
     known = sorted(comparisons.ids, key=natural_key) if item_ids is None else item_ids
     votes = on_items(comparisons, known, skip_unknown=skip_unknown)
     return Votes(
-        votes.pairs, votes.tie, votes.annotator, votes.annotators, votes.ids, votes.right_won, votes.extra
+        votes.pairs,
+        votes.tie,
+        votes.annotator,
+        votes.annotators,
+        votes.ids,
+        votes.right_won,
+        votes.extra,
+        votes.weight,
+        votes.grade,
+        votes.probability,
     )
 
 
 def on_items(votes: Comparisons, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Comparisons:
     """The same votes with `item_ids` as their ids. `skip_unknown` leaves out those on other items."""
-
-    def where(index: int) -> str:
-        return votes.where(int(np.argmax((votes.pairs == index).any(axis=1))))
-
     ids = [str(name) for name in item_ids]
-    positions = match_ids(votes.ids, ids, where=where, skip_unknown=skip_unknown)
-    matched = replace(votes, ids=ids, pairs=positions[votes.pairs])
-    if (positions >= 0).all():
-        return matched
-    keep, first = matched.pairs.min(axis=1) >= 0, int(np.argmax(positions < 0))
-    example = f"{votes.ids[first]!r} ({where(first)})"
-    if not keep.any():
-        raise InputError(
-            f"Every vote has an unknown id, such as {example}. The items have ids like {ids[:3]}."
-        )
-    warn(f"Left out {(~keep).sum():,} of {len(keep):,} votes with an unknown id, such as {example}.")
-    return matched.take(keep)
+    pairs, known = matched_items(votes.pairs, votes.ids, ids, votes.where, skip_unknown, "vote")
+    matched = replace(votes, ids=ids, pairs=pairs)
+    return matched if known.all() else matched.take(known)
 
 
 def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:

@@ -104,7 +104,6 @@ def test_outcomes(read, text, options, expected):
         ("left,right,result/x,y,1/x,y,oops", {"left_wins": 1}, "line 3"),
         ("left,right,result/x,y,L/x,y,R", {"left_wins": "links"}, "no outcome is 'links'"),
         ("left;right;result/x;y;1,0/x;y;0,0", {"left_wins": 1}, "one number or two votes"),
-        ("left,right,result/x,y,left/x,y,", {}, "line 3"),
         ("winner,loser/x,y/x,", {}, "line 3: 'loser' is empty"),
         ("winner,loser,count/x,y,1.000", {}, "line 2: the count"),
         ("winner,loser,count/x,y,1/x,y,1e+30", {}, "line 3.*limit"),

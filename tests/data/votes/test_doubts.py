@@ -98,9 +98,13 @@ def test_the_diagonal_of_a_matrix_is_left_out_and_counted():
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ("soft_preference.json", {}, "record 1.*Round"),
-        ("soft_preference.json", {"left_wins": 1, "right_wins": 2}, "Round"),
-        ("left,right,result/x,y,1/x,y,0.8/x,y,0.31/x,y,0.1", {"left_wins": 1}, "line 3.*Round"),
+        ("soft_preference.json", {}, "record 1.*probability=.*grade="),
+        ("soft_preference.json", {"left_wins": 1, "right_wins": 2}, "round them"),
+        (
+            "left,right,result/x,y,1/x,y,0.8/x,y,0.31/x,y,0.1",
+            {"left_wins": 1},
+            "line 3.*probability=.*grade=",
+        ),
         ("match_scores.csv", {}, "left_score= and right_score="),
         ("match_scores.csv", {"left_score": "home_score"}, "left_score= and right_score="),
         ("home,away,home_score,away_score/x,y,1,0/x,z,,2", SCORES, "line 3: a score is missing"),

@@ -1,0 +1,290 @@
+"""Reading choices among several items, from a row for each answer or a row for each item shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError, naming
+from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import FLAGS, as_text, several, warn_of_spellings
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.selection import select_rows
+from unbraid.data.tables.table import Column, Dialect, TableSource, read_table
+from unbraid.data.votes.assembly import Assembly, each_distinct, factorize
+from unbraid.data.votes.choice_columns import ChoiceColumns, choice_columns, numbered
+from unbraid.data.votes.choices import Choices, Kind
+from unbraid.data.votes.columns import role_of
+from unbraid.data.votes.comparisons import MAX_VOTES
+from unbraid.data.votes.outcomes import outcome_key
+
+
+@dataclass(frozen=True)
+class _Entries:
+    """One entry for each item shown: its answer, its row of the table, its column and its id."""
+
+    answer: np.ndarray
+    row: np.ndarray
+    column: np.ndarray
+    cell: np.ndarray
+
+    def per_answer(self, values: np.ndarray) -> np.ndarray:
+        """For each entry, the sum of `values` over the entries of its answer."""
+        return np.bincount(self.answer, values)[self.answer]
+
+
+def read_choices(
+    source: TableSource,
+    *,
+    items: Column | Sequence[Column] | None = None,
+    best: Column | None = None,
+    worst: Column | None = None,
+    ranks: Column | Sequence[Column] | None = None,
+    order: Sequence[Column] | None = None,
+    answer: Column | Sequence[Column] | None = None,
+    annotator: Column | None = None,
+    select: Mapping | None = None,
+    ignore: Sequence[Column] = (),
+    header: bool | None = None,
+    skip_bad: bool = False,
+    **table_options: Unpack[Dialect],
+) -> Choices:
+    """Read answers that pick the best or the worst of several items, or that rank them.
+
+    Plain headers, such as `item1,item2,item3,best,worst` or `answer,item,rank`, need no arguments.
+
+    Args:
+        source: Anything that `read_table` reads.
+        items: The columns that hold the items shown, by header or by position from 0. A smaller set
+            leaves cells empty. One column means a long table, with a row for each item shown.
+        best, worst: The column that holds the picked item's id, or the header of its column, or that
+            header's number. In a long table it may instead mark the picked row as true.
+        ranks: A column of ranks for each of `items`. The lowest rank is the best, and equal ranks are
+            ties. Without `items`, the headers of these columns are the items.
+        order: In place of `items` and `ranks`, columns that hold the items from best to worst.
+        answer: In a long table, the column or columns that the rows of one answer share. Different
+            annotators may use the same value.
+        annotator: The column that says who answered.
+        select: Keep the rows with these values, as in `read_comparisons`.
+        ignore: Columns to pass over, whatever their header.
+        header: False if the first row is an answer.
+        skip_bad: Leave out corrupt answers, with a warning, instead of refusing the file.
+        table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
+
+    Returns:
+        The answers, which `ROVAE.fit` takes in place of comparisons.
+
+    Example:
+        >>> table = pd.DataFrame({"a": ["elm"], "b": ["fir"], "c": ["oak"], "liked": ["fir"]})
+        >>> read_choices(table, items=["a", "b", "c"], best="liked").rank
+        array([[1, 0, 1]])
+    """
+    whole = read_table(source, header=header is not False, skip_bad=skip_bad, **table_options)
+    whole = whole.without_na_rows(list(whole.labels))
+    select = select or {}
+    ignored = set(map(whole.column, several(ignore)))
+    annotators = [label for label in whole.labels if role_of(label) == "annotator" and label not in ignored]
+    free = [label for label in whole.labels if label not in ignored]
+    given = {"items": items, "ranks": ranks, "order": order, "best": best, "worst": worst, "answer": answer}
+    columns = choice_columns(whole, given | {"annotator": annotator}, free, annotators)
+    if not len(whole):
+        raise InputError(f"{whole.name} has a header but no answers.")
+
+    extra = [label for label in whole.labels if label not in columns.used]
+    reading = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes))
+    if select:
+        reading.notes.append(f"Selected {len(reading.table):,} of {len(whole):,} rows by {dict(select)}.")
+    reading.notes.append(columns.describe())
+    if extra:
+        reading.notes.append(f"Columns not used: {listed(extra, 12)}.")
+    entries = _long_entries(reading, columns) if columns.answer else _wide_entries(reading, columns)
+    if not len(entries.row):
+        raise InputError(f"{whole.name} holds no usable answers.")
+    if columns.order:
+        place = entries.column.astype(float)
+    elif columns.ranks:
+        place = _ranked(reading, columns, entries)
+    else:
+        place = _picked(reading, columns, entries)
+    return _finish(reading, columns, entries, place)
+
+
+def _wide_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
+    table = reading.table
+    if labels := columns.items or columns.order:
+        grid = table.frame[labels].to_numpy()
+    else:
+        grid = np.tile(np.array(columns.ranks, dtype=object), (len(table), 1))
+    # R pads a smaller set with NA. In the first two columns, which every set fills, NA is an id.
+    padding = (grid == "") | ((grid == "NA") & ("NA" not in grid[:, :2]))
+    reading.reject(padding.all(axis=1), lambda row: "no item is shown")
+    row, column = np.nonzero(~padding)
+    return _Entries(row, row, column, grid[row, column])
+
+
+def _long_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
+    table = reading.table
+    for label in [*columns.answer, *columns.items]:
+        reading.reject(table.cells(label) == "", lambda row, label=label: f"{label!r} is empty")  # type: ignore[misc]
+    answer = table.frame.groupby([*columns.answer, *columns.annotator], sort=False).ngroup().to_numpy()
+    row = np.argsort(answer, kind="stable")
+    return _Entries(answer[row], row, np.zeros(len(row), dtype=int), table.cells(columns.items[0])[row])
+
+
+def _ranked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
+    """The rank of each entry, or NaN."""
+    table = reading.table
+    grid = np.empty((len(table), len(columns.ranks)))
+    for position, label in enumerate(columns.ranks):
+        values = parse_numbers(table, label)
+        if values is None:
+            remedy = naming("If such columns hold the items from best to worst, give them as {order=}.")
+            raise InputError(f"{table.name}: {label!r} must hold ranks, but it holds text.", remedy)
+        grid[:, position] = values
+    rank = grid[entries.row, entries.column]
+    grid[entries.row, entries.column] = np.nan
+    spare = np.count_nonzero(grid >= 0, axis=1) > 0
+    reading.reject(spare, lambda row: "there is a rank for an item that is not shown")
+    reading.reject(rank < 0, lambda i: f"the rank {rank[i]:g} is negative. Empty the cell", entries.row)
+    answered = entries.per_answer(~np.isnan(rank)) > 0
+    reading.leave_out_unanswered(_rows(reading, entries, ~answered), columns.ranks[0])
+    for entry in np.flatnonzero(answered & np.isnan(rank))[:1]:
+        reading.doubt(
+            f"Items without a rank, such as {entries.cell[entry]!r} in {table.unit} "
+            f"{table.lines[entries.row[entry]]}, were taken as not shown.",
+            "If they lost to the others, give them all the last rank.",
+        )
+    reading.notes.append("The lowest rank is the best.")
+    return rank
+
+
+def _picked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
+    """The place of each entry: 0 for the best, 2 for the worst, and 1 for the others."""
+    table = reading.table
+    labels = {role: found[0] for role, found in (("best", columns.best), ("worst", columns.worst)) if found}
+    filled = (table.frame[list(labels.values())].to_numpy() != "").any(axis=1)
+    unanswered = entries.per_answer(filled[entries.row]) == 0
+    reading.leave_out_unanswered(_rows(reading, entries, unanswered), next(iter(labels.values())))
+    marks = {role: _marks(reading, columns, entries, role, label) for role, label in labels.items()}
+    nothing = np.zeros(len(entries.row), dtype=bool)
+    best = marks.get("best", nothing)
+    worst = marks.get("worst", nothing)
+    reading.reject(best & worst, lambda i: f"{entries.cell[i]!r} is both the best and the worst", entries.row)
+    return 1.0 - best + worst
+
+
+def _marks(reading: Assembly, columns: ChoiceColumns, entries: _Entries, role: str, label: str) -> np.ndarray:
+    """Whether each entry is the one that the column `label` picks."""
+    cells = reading.table.cells(label)[entries.row]
+    keys = each_distinct(outcome_key, cells)
+    by_id = each_distinct(as_text, cells) == each_distinct(as_text, entries.cell)
+    if columns.answer:
+        words = {word for word, flag in FLAGS.items() if flag}
+        if columns.best == columns.worst:
+            words = {"1"} if role == "best" else {"-1"}
+        by_mark = np.isin(keys, [role, *words])
+    else:
+        by_mark = keys == np.array([outcome_key(header) for header in columns.items])[entries.column]
+        for number, header in numbered(columns.items).items():
+            by_mark |= (keys == number) & (entries.column == columns.items.index(header))
+    id_fits, mark_fits = ((entries.per_answer(marks) == 1).sum() for marks in (by_id, by_mark))
+    marks = by_id if id_fits >= mark_fits else by_mark
+    if id_fits == mark_fits > 0 and (by_id != by_mark).any():
+        reading.doubt(
+            f"{label!r} was read as ids, though its values could also be places in the set.",
+            "If they are places, write the headers of the items' columns instead.",
+        )
+    count = entries.per_answer(marks)
+
+    def problem(entry: int) -> str:
+        shown = listed(list(entries.cell[entries.answer == entries.answer[entry]]))
+        if count[entry] > 1:
+            return f"more than one of {shown} is marked as the {role}"
+        if not cells[entry] or (columns.answer and not (marks is by_id and id_fits)):
+            return f"{label!r} names none of {shown} as the {role}"
+        return f"the {role} item {cells[entry]!r} is not among those shown, {shown}"
+
+    # An item that is shown twice is marked twice. That fault has its own message.
+    twice = entries.per_answer(_repeats(entries.answer, entries.cell)) > 0
+    reading.reject((count != 1) & ~twice, problem, entries.row)
+    return marks
+
+
+def _repeats(answer: np.ndarray, item: np.ndarray) -> np.ndarray:
+    return pd.DataFrame({"answer": answer, "item": item}).duplicated().to_numpy()
+
+
+def _rows(reading: Assembly, entries: _Entries, chosen: np.ndarray) -> np.ndarray:
+    """A mask of the table's rows that hold these entries."""
+    return np.bincount(entries.row[chosen], minlength=len(reading.table)) > 0
+
+
+def _finish(reading: Assembly, columns: ChoiceColumns, entries: _Entries, place: np.ndarray) -> Choices:
+    table = reading.table
+    item, names = factorize(entries.cell)
+    placed = ~np.isnan(place)
+    twice = _repeats(entries.answer, item)
+    reading.reject(twice, lambda i: f"{entries.cell[i]!r} is shown twice in one answer", entries.row)
+    alone = placed & (entries.per_answer(placed) < 2)
+    reading.reject(alone, lambda i: f"{entries.cell[i]!r} is the only item of its answer", entries.row)
+    kept = placed & (entries.per_answer(~reading.sound_rows()[entries.row]) == 0)
+    if not kept.any():
+        raise InputError(f"{table.name} holds no usable answers.")
+
+    row = entries.row[kept]
+    _, starts, answer, sizes = np.unique(
+        entries.answer[kept], return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sizes) * sizes.max() > MAX_VOTES:
+        raise InputError(
+            f"{table.where(row[starts[sizes.argmax()]])}: {len(sizes):,} answers of up to {sizes.max():,} "
+            f"items need more than {MAX_VOTES:,} places, the limit. Use fewer answers or smaller sets."
+        )
+    kind = _kind(columns)
+    place = place[kept]
+    if kind != "best-worst":
+        place = pd.Series(place).groupby(answer).rank(method="dense").to_numpy() - 1
+    codes, used = pd.factorize(item[kept])
+    ids = [names[position] for position in used]
+    warn_of_spellings(ids, f"{table.name}, items")
+    slots = answer, np.arange(len(answer)) - starts[answer]
+    shown = np.full((len(sizes), sizes.max()), -1, dtype=np.int64)
+    shown[slots] = codes
+    rank = np.full_like(shown, -1)
+    rank[slots] = place
+
+    first = row[starts]
+    who = table.cells(columns.annotator[0])[first] if columns.annotator else None
+    annotator, annotators = reading.annotators(who)
+    # A column that differs within an answer describes its items, and cannot stand in the answer's row.
+    shared = [
+        name for name in reading.extra if (table.cells(name)[row] == table.cells(name)[first][answer]).all()
+    ]
+    shared = [*columns.answer, *shared]
+    extra = table.frame[shared].iloc[first].reset_index(drop=True) if shared else None
+    notes = tuple(reading.notes)
+    return Choices(
+        ids,
+        shown,
+        rank,
+        kind,
+        table.lines[first],
+        annotator,
+        annotators,
+        table.name,
+        table.unit,
+        notes,
+        extra,
+    )
+
+
+def _kind(columns: ChoiceColumns) -> Kind:
+    if columns.best and columns.worst:
+        return "best-worst"
+    if columns.best:
+        return "best"
+    if columns.worst:
+        return "worst"
+    return "ranks"

@@ -1,0 +1,111 @@
+"""Answers about several items at once: the best of them, the worst, both, or a ranking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError
+from unbraid.data.votes.comparisons import matched_items, taken_annotators
+
+Kind: TypeAlias = Literal["best", "worst", "best-worst", "ranks"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choices:
+    """One row for each answer, in input order. `read_choices` makes it."""
+
+    ids: list[str]
+    shown: np.ndarray
+    """(m, k) positions in `ids`, in the order shown. A smaller set ends in -1."""
+    rank: np.ndarray
+    """(m, k) the place of each item shown: 0 for the best, equal for ties, and -1 where `shown` is -1.
+
+    The items that were not picked share a place. So "best" has 0 and 1, "worst" has 0 and 1, and
+    "best-worst" has 0, 1 and 2, with 2 for the worst even in a set of two.
+    """
+    kind: Kind
+    lines: np.ndarray
+    """The source line of each answer."""
+    annotator: np.ndarray | None = None
+    """(m,) positions in `annotators`."""
+    annotators: list[str] | None = None
+    name: str = "choices"
+    unit: str = "line"
+    notes: tuple[str, ...] = ()
+    extra: pd.DataFrame | None = None
+    """The source's other columns as text, one row for each answer. None if it has no others."""
+
+    def __len__(self) -> int:
+        return len(self.shown)
+
+    def __repr__(self) -> str:
+        return f"<Choices {self._summary()}>"
+
+    def where(self, answer: int) -> str:
+        """The place of an answer, for messages: `answers.csv, line 7`."""
+        return f"{self.name}, {self.unit} {self.lines[answer]}"
+
+    def take(self, answers: np.ndarray) -> "Choices":
+        """The answers at these positions or under this mask, with all ids but only their own annotators."""
+        annotator, annotators = taken_annotators(self.annotator, self.annotators, answers)
+        return replace(
+            self,
+            shown=self.shown[answers],
+            rank=self.rank[answers],
+            lines=self.lines[answers],
+            annotator=annotator,
+            annotators=annotators,
+            extra=None if self.extra is None else self.extra.iloc[answers].reset_index(drop=True),
+        )
+
+    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> "Choices":
+        """Give the same answers with other ids, such as those of a table of features.
+
+        Args:
+            item_ids: The new `ids`. They are matched to the present ones by `match_ids`.
+            skip_unknown: Leave out answers that show any other item, with a warning, instead of refusing.
+
+        Returns:
+            Choices whose `shown` holds positions in `item_ids`.
+        """
+        ids = [str(name) for name in item_ids]
+        shown, known = matched_items(self.shown, self.ids, ids, self.where, skip_unknown, "answer")
+        matched = replace(self, ids=ids, shown=shown)
+        ordered = np.sort(shown, axis=1)
+        twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
+        for answer, place in np.argwhere(twice)[:1]:
+            raise InputError(
+                f"{self.where(answer)}: two of its ids are the item {ids[ordered[answer, place]]!r}."
+            )
+        return matched if known.all() else matched.take(known)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each item shown: `answer` from 0, `annotator` (if any), `item`, and `rank` from 1."""
+        answer, place = np.nonzero(self.shown >= 0)
+        columns = {"answer": answer}
+        if self.annotator is not None:
+            columns["annotator"] = np.array(self.annotators, dtype=object)[self.annotator[answer]]
+        columns["item"] = np.array(self.ids, dtype=object)[self.shown[answer, place]]
+        columns["rank"] = self.rank[answer, place] + 1
+        return pd.DataFrame(columns)
+
+    def describe(self) -> str:
+        """What was understood and what was left out, in a few lines."""
+        lines = [self._summary()]
+        if not len(self):
+            return lines[0]
+        sizes = (self.shown >= 0).sum(axis=1)
+        span = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
+        lines += [f"Each answer is about {span} items.", *self.notes]
+        groups = [self.shown[0, self.rank[0] == rank] for rank in np.unique(self.rank[0]) if rank >= 0]
+        order = " > ".join(", ".join(repr(self.ids[item]) for item in group) for group in groups)
+        lines.append(f"For example, {self.unit} {self.lines[0]} says, from best to worst: {order}.")
+        return "\n  ".join(lines)
+
+    def _summary(self) -> str:
+        by = f" by {len(self.annotators):,} annotator(s)" if self.annotators else ""
+        what = "ranking(s)" if self.kind == "ranks" else f"{self.kind} choice(s)"
+        return f"{self.name}: {len(self):,} {what} on {len(self.ids):,} item(s){by}"

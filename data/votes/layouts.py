@@ -1,0 +1,195 @@
+"""The votes in each layout of a table: a row for a vote, a column for an annotator, or a matrix."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError, naming
+from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import MISSING, header_key
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.votes.assembly import Assembly, each_distinct, factorize
+from unbraid.data.votes.columns import like_outcome, role_of
+from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
+from unbraid.data.votes.strengths import (
+    in_graded_words,
+    read_grades,
+    read_margins,
+    read_probabilities,
+    read_weights,
+)
+
+_TIE_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x"), TIE)
+_TIE_FLAGS |= dict.fromkeys(("false", "no", "n", "0", ""), LEFT)
+_COUNTS = {"left_count": LEFT, "right_count": RIGHT, "tie_count": TIE}
+_WRITTEN_COUNTS = {"": "0", "false": "0", "true": "1"}
+
+
+def read_long(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
+    """Read a table with a row for each vote, or for each pair's tally. `others` are the unused columns."""
+    table = votes.table
+    sided = "loser" not in roles
+    headers = (roles["left"], roles["right"]) if sided else (roles["winner"], roles["loser"])
+    label = roles.get("outcome", roles.get("winner")) if sided else None
+    one_side = len(set(coding.sides.values())) < 2
+    if label and "grade" not in roles and one_side and in_graded_words(table.cells(label), headers):
+        roles = {role: name for role, name in roles.items() if name != label} | {"grade": label}
+        label = None
+    is_scale = sided and "grade" in roles and not roles.keys() & {"outcome", "winner", "left_score"}
+    takes_codes = label or is_scale or ("left_count" in roles and coding.sides == {"1": LEFT})
+    if coding.sides and not takes_codes:
+        remedy = naming("so leave out {left_wins=} and {right_wins=}.")
+        raise InputError(f"{table.name}: the columns {listed([*roles.values()])} say who won,", remedy)
+
+    tied = _flagged_ties(votes, roles, others, coding)
+    rows = np.arange(len(table))
+    counts = None
+    if label is not None:
+        rows, side = _outcomes(votes, label, headers, coding, tied)
+    elif "left_count" in roles:
+        rows, side, counts = _tallies(votes, roles)
+        sided = np.bincount(rows, counts).max() <= 1  # one vote to a row has a side, a tally has none
+    elif "left_score" in roles:
+        side = _higher_score(votes, roles["left_score"], roles["right_score"])
+    elif "probability" in roles:
+        side, votes.strengths["probability"] = read_probabilities(votes, roles["probability"])
+    elif is_scale:
+        side, votes.strengths["grade"] = read_grades(votes, roles["grade"], headers, coding)
+    else:
+        side = np.full(len(table), LEFT)
+    side[tied[rows]] = TIE
+    if "grade" in roles:
+        if len(rows) != len(table):
+            raise InputError(f"{table.name}:", naming("{grade=} needs a row for each vote."))
+        grade = votes.strengths["grade"] if is_scale else read_margins(votes, roles["grade"], side)
+        side[grade == 0] = TIE
+        votes.strengths["grade"] = np.where(side == TIE, 0, grade)
+    if "weight" in roles:
+        votes.strengths["weight"] = read_weights(votes, roles["weight"])
+    pairs, ids = votes.items(*headers)
+    if "count" in roles:
+        counts = votes.counts(table.cells(roles["count"]))[rows] * (1 if counts is None else counts)
+    annotators = table.cells(roles["annotator"])[rows] if "annotator" in roles else None
+    _mention_unused(votes, others)
+    return votes.finish(rows, pairs[rows], ids, side, annotators, counts, sided)
+
+
+def _outcomes(
+    votes: Assembly, label: str, headers: tuple[str, str], coding: Coding, tied: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the winning side of each vote in a column of outcomes."""
+    table = votes.table
+    cells, left, right = map(table.cells, (label, *headers))
+    if "" not in coding.typed:
+        remedy = naming("If that means a tie, give {tie=}.", tie="")
+        votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
+    read = read_outcomes(cells, left, right, headers, coding, table.where, votes.whole.cells(label))
+    votes.notes.append(read.meaning)
+    bad = (read.side == BAD) & ~tied[read.cell]
+    votes.reject(bad, lambda vote: f"{cells[read.cell[vote]]!r} {read.expected}", read.cell)
+    return read.cell, read.side
+
+
+def _tallies(votes: Assembly, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the side and the count of each cell in the columns that count wins."""
+    columns = [role for role in _COUNTS if role in roles]
+    rows = np.arange(len(votes.table)).repeat(len(columns))
+    side = np.tile([_COUNTS[role] for role in columns], len(votes.table))
+    cells = votes.table.frame[[roles[role] for role in columns]].to_numpy().ravel()
+    cells = each_distinct(lambda cell: _WRITTEN_COUNTS.get(cell.lower(), cell), cells).astype(object)
+    return rows, side, votes.counts(cells, rows)
+
+
+def _higher_score(votes: Assembly, *labels: str) -> np.ndarray:
+    scores = [parse_numbers(votes.table, label) for label in labels]
+    if scores[0] is None or scores[1] is None:
+        raise InputError(f"{votes.table.name}: the scores in {listed(labels)} must be numbers.")
+    lead = scores[0] - scores[1]
+    votes.leave_out_unanswered(np.isnan(scores[0]) & np.isnan(scores[1]), labels[0])
+    votes.reject(np.isnan(lead), lambda row: "a score is missing")
+    votes.notes.append("The higher score wins, and equal scores are a tie.")
+    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
+
+
+def _flagged_ties(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
+    """The rows that a `tie` column marks, or the word in an outcome column beside winner and loser."""
+    tied, words = np.zeros(len(votes.table), dtype=bool), TIE_WORDS | coding.ties
+    if "tie" in roles:
+        cells, flags = votes.table.cells(roles["tie"]), _TIE_FLAGS | dict.fromkeys(words, TIE)
+        side = each_distinct(lambda cell: flags.get(outcome_key(cell), BAD), cells)
+        votes.reject(side == BAD, lambda row: f"{cells[row]!r} in {roles['tie']!r} is not true or false")
+        tied = side == TIE
+    for label in [label for label in others if "loser" in roles and role_of(label) == "outcome"]:
+        if (named := each_distinct(lambda cell: outcome_key(cell) in words, votes.table.cells(label))).any():
+            tied |= named
+            others.remove(label)
+            votes.notes.append(f"Only the ties come from {label!r}.")
+    return tied
+
+
+def _mention_unused(votes: Assembly, others: list[str]) -> None:
+    if others:
+        votes.notes.append(f"Columns not used: {listed(others, 12)}.")
+    varied = [label for label in others if len(set(votes.table.cells(label))) > 1]
+    for label in varied:
+        if header_key(label) in ("criterion", "criteria", "attribute", "aspect", "dimension"):
+            remedy = naming("Keep one with {select=}.", select={label: votes.table.cells(label)[0]})
+            votes.doubt(f"Votes on every {label!r} are pooled.", remedy)
+    if doubtful := [label for label in varied if like_outcome(label)]:
+        advice = "If so, give {left_count=}, {right_count=} and {tie_count=}; if not, {ignore=}."
+        votes.doubt(
+            f"Not used, though perhaps part of the outcome: {listed(doubtful)}.",
+            naming(advice, ignore=doubtful),
+        )
+
+
+def read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
+    """Read a table in which each of the columns `others` holds one annotator's votes."""
+    table, (pairs, ids) = votes.table, votes.items(*headers)
+    grid, (left, right) = table.frame[others].to_numpy(), map(table.cells, headers)
+    unanswered = each_distinct(lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), grid) == 1
+    rows, columns = np.nonzero(
+        ~unanswered | (grid != "") & ((grid == left[:, None]) | (grid == right[:, None]))
+    )
+    if not len(rows):
+        raise InputError(f"{table.name} holds no votes beside the two items.")
+    cells, names = grid[rows, columns], np.array(others, dtype=object)[columns]
+
+    def where(entry: int) -> str:
+        return f"{table.where(rows[entry])}, column {names[entry]!r}"
+
+    everything = votes.whole.frame[others].to_numpy().ravel()
+    read = read_outcomes(cells, left[rows], right[rows], headers, coding, where, everything)
+    at, by = rows[read.cell], names[read.cell]
+    votes.reject(read.side == BAD, lambda i: f"{cells[read.cell[i]]!r} under {by[i]!r} {read.expected}", at)
+    votes.notes += ["Every other column is one annotator.", read.meaning]
+    if len(others) in (2, 3) and len(at) == grid.size > 4 and (np.bincount(at, read.side == LEFT) == 1).all():
+        remedy = naming(
+            "If they mark the winner, give them as {left_count=}, {right_count=} and {tie_count=}."
+        )
+        votes.doubt(f"In every row, just one of the annotators {listed(others)} chooses left.", remedy)
+    return votes.finish(at, pairs[at], ids, read.side, by, None, sided=True)
+
+
+def read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
+    """Read a table whose cells count the wins of the row's item over the column's."""
+    table, down = votes.table, votes.table.cells(labels[0])
+    codes, ids = factorize(np.concatenate([np.array(labels[1:], dtype=object), down]))
+    across, row_items = codes[: len(labels) - 1], codes[len(labels) - 1 :]
+    votes.reject(~np.isin(row_items, across), lambda row: f"{down[row]!r} has a row but no column")
+    votes.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
+    if not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
+        for position in np.setdiff1d(across, row_items)[:1]:
+            remedy = naming("Add one, or give {ignore=}.")
+            raise InputError(f"{table.name}: {ids[position]!r} has a column but no row.", remedy)
+    grid, diagonal = table.frame[labels[1:]].to_numpy(), row_items[:, None] == across
+    if own := sum(bool(re.search("[1-9]", cell)) for cell in grid[diagonal]):
+        votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
+    rows, columns = np.nonzero(
+        ~diagonal & (each_distinct(lambda c: c.lower() in MISSING or c == "0", grid) == 0)
+    )
+    votes.notes.append("Each cell counts the wins of its row over its column.")
+    pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
+    return votes.finish(rows, pairs, ids, side, None, votes.counts(grid[rows, columns], rows), sided=False)
