@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 _NODES, _WEIGHTS = (part.tolist() for part in np.polynomial.hermite_e.hermegauss(7))
 
@@ -41,29 +42,40 @@ class CountRow(dist.TorchDistribution):
         return dist.NegativeBinomial(self.concentration, logits=logits).sample()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        known, x = ~value.isnan(), value.nan_to_num()
-        logits, trials = self.log_mean - self.concentration.log(), known * (x + self.concentration)
-        ways = (x + self.concentration).lgamma() - self.concentration.lgamma() - (x + 1).lgamma()
-        mode, width = self._peak(x, trials, logits)
+        """The log probability of each row of counts in `value`."""
+        x = value.nan_to_num()
+        shape = ~value.isnan() * self.concentration  # zero leaves a missing cell out
+        logits = self.log_mean - self.concentration.log()
+        ways = _log_ways(x, self.concentration)
+        mode, width = self._peak(x, shape, logits)
         heights = []
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             log_size = mode + node * width
             odds = logits + log_size
-            counts = (x * odds - trials * nn.functional.softplus(odds) + ways).sum(-1, keepdim=True)
+            counts = (ways + x * F.logsigmoid(odds) + shape * F.logsigmoid(-odds)).sum(-1, keepdim=True)
             heights.append(counts + self.log_size.log_prob(log_size) + node**2 / 2 + math.log(weight))
         return (torch.stack(heights).logsumexp(0) + width.log())[..., 0]
 
     @torch.no_grad()
-    def _peak(self, x: Tensor, trials: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    def _peak(self, x: Tensor, shape: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The mode and width of each row's posterior over its log size, by Newton's method."""
         total, prior = x.sum(-1, keepdim=True), self.log_size
-        mode = ((total + 1) / (((trials > 0) * self.mean).sum(-1, keepdim=True) + 1)).log()
+        mode = ((total + 1) / (((shape > 0) * self.mean).sum(-1, keepdim=True) + 1)).log()
         for _ in range(6):
-            chance = (logits + mode).sigmoid()
-            slope = total - (trials * chance).sum(-1, keepdim=True) - (mode - prior.loc) / prior.variance
-            curvature = (trials * chance * (1 - chance)).sum(-1, keepdim=True) + 1 / prior.variance
+            success = (logits + mode).sigmoid()
+            failure = (-logits - mode).sigmoid()
+            slope = (x * failure - shape * success).sum(-1, keepdim=True)
+            slope = slope - (mode - prior.loc) / prior.variance
+            curvature = ((x + shape) * success * failure).sum(-1, keepdim=True) + 1 / prior.variance
             mode = mode + (slope / curvature).clamp(-1, 1)
         return mode, curvature.rsqrt()
+
+
+def _log_ways(x: Tensor, shape: Tensor) -> Tensor:
+    """The log binomial coefficient. For large counts its terms nearly cancel, so they need float64."""
+    count = x.double()
+    ways = (count + shape).lgamma() - shape.double().lgamma() - (count + 1).lgamma()
+    return ways.to(shape.dtype)
 
 
 class CountLikelihood(nn.Module):

@@ -88,6 +88,20 @@ def test_rovae_ranks_counts_with_an_elbo_of_its_users(cells, rovae, tmp_path):
     assert loaded.evidence(X[:9]).name == "probability"
 
 
+@pytest.mark.parametrize("shape", [0.5, 10.0, 1000.0])
+def test_a_row_of_30_million_reads_is_scored_as_in_float64(shape):
+    torch.manual_seed(0)
+    log_mean = (2 * torch.randn(2000)).log_softmax(0) + np.log(3e7)
+    row = models.CountRow(log_mean, torch.full((2000,), shape), torch.tensor(0.3))
+    x = row.sample()
+    x[:5] = torch.nan
+    log_size = (x.nansum() / 3e7).log() + torch.linspace(-1, 1, 4001).double()
+    logits = log_mean[5:] + log_size[:, None] - np.log(shape)
+    counts = torch.distributions.NegativeBinomial(shape, logits=logits).log_prob(x[5:].double()).sum(1)
+    exact = (counts + row.log_size.log_prob(log_size)).logsumexp(0) + np.log(2 / 4000)
+    assert row.log_prob(x).item() == pytest.approx(exact.item(), abs=0.02)
+
+
 def test_count_rows_are_probabilities_that_match_their_draws():
     row = models.CountRow(torch.tensor([2.0, 6.0]).log(), torch.tensor([1.5, 8.0]), torch.tensor(0.6))
     grid = torch.cartesian_prod(torch.arange(90.0), torch.arange(200.0))
