@@ -72,14 +72,24 @@ def jitter(x: Tensor) -> Tensor:
 _BY_NAME = {"shift": shift, "zoom": zoom, "jitter": jitter, "mirror": mirror, "turn": turn}
 
 
+def _uses_torchvision(transform: Augmentation) -> bool:
+    """Whether it is one of torchvision's transforms, a subclass of one, or a module that holds one."""
+    parts = list(transform.modules()) if isinstance(transform, nn.Module) else [transform]
+    parts += [value for part in parts for value in getattr(part, "__dict__", {}).values()]  # as a Compose
+    kinds = [kind for part in parts for kind in type(part).__mro__]
+    return any(kind.__module__.startswith("torchvision.transforms") for kind in kinds)
+
+
 def _each(transform: Augmentation) -> Augmentation:
     """A torchvision transform, image by image. Given a batch, it would make one random choice for all."""
+    stock = type(transform).__module__.startswith("torchvision")
 
     def change(x: Tensor) -> Tensor:
-        images = [transform(image) for image in x]
-        if not all(isinstance(image, Tensor) and image.shape == x.shape[1:] for image in images):
+        given = x if stock else x[:, None]  # a user's own class expects a batch, so it gets batches of one
+        images = [transform(image) for image in given]
+        if not all(isinstance(image, Tensor) and image.shape == given.shape[1:] for image in images):
             raise InputError(f"augment must return a tensor of the images' own shape, {tuple(x.shape[1:])}.")
-        return torch.stack(images)
+        return torch.stack(images).reshape(x.shape)
 
     return change
 
@@ -98,6 +108,6 @@ def augmentations(
                 naming("is unknown. Use {augment=False}, or any of"),
                 f"{list(_BY_NAME)}.",
             )
-        whole_batch = not type(entry).__module__.startswith("torchvision")
-        found.append(_BY_NAME[entry] if isinstance(entry, str) else entry if whole_batch else _each(entry))
+        change = _BY_NAME[entry] if isinstance(entry, str) else entry
+        found.append(_each(change) if _uses_torchvision(change) else change)
     return found

@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.utils.data import Subset, TensorDataset
+from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -97,6 +98,35 @@ def test_a_tensor_data_set_brings_its_labels(toy, diva):
         1,
         2,
     ]
+
+
+class OwnFlip(v2.RandomHorizontalFlip):
+    pass
+
+
+class Holder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = transforms.Compose([transforms.RandomHorizontalFlip()])
+
+    def forward(self, x):
+        assert x.dim() == 4
+        return self.steps(x)
+
+
+@pytest.mark.parametrize("own", [OwnFlip(), torch.nn.Sequential(v2.RandomHorizontalFlip()), Holder()])
+def test_a_subclass_or_container_of_transforms_makes_a_choice_for_each_image(toy, own):
+    torch.manual_seed(0)
+    x = torch.tensor(toy.images[:, None])
+    changed = augmentations(own)[0](x)
+    kept = (changed == x).flatten(1).all(1)
+    assert 15 < kept.sum() < 45
+    assert torch.equal(changed[~kept], x[~kept].flip(-1))
+
+
+def test_any_other_module_gets_the_whole_batch():
+    module = torch.nn.Sequential(torch.nn.Dropout())
+    assert augmentations(module) == [module]
 
 
 def test_a_transform_makes_a_choice_for_each_image(toy, diva):
