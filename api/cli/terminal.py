@@ -17,11 +17,15 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 _FULL = "Free some space, or choose a folder on another disk."
 _FORBIDDEN = "Check its permissions, or choose another path."
-_REMEDIES = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EACCES: _FORBIDDEN, errno.EROFS: _FORBIDDEN}
+_REMEDIES = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EACCES: _FORBIDDEN,
+    errno.EROFS: _FORBIDDEN,
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or choose a folder on another disk.",
+}
 _NO_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|bad_alloc", re.IGNORECASE)
-_OUT_OF_MEMORY = (
-    "Out of memory. Close other programs, or start again with smaller batches, images or networks."
-)
+_SIZES = ("batch_size", "size", "latent_dim")
 
 
 class Terminal:
@@ -77,9 +81,7 @@ class Terminal:
             except InputError as error:
                 self._stop(BAD_INPUT, f"Error: {in_flags(error, self.flags)}")
             except FloatingPointError as error:  # NonFiniteLoss, whose module would import torch
-                resumable = "--resume" in self.way_forward()
-                again = "Add --overwrite too, to start again with the new settings." if resumable else ""
-                self._stop(FAILED, f"Error: {in_flags(error, self.flags)}", again)
+                self._stop(FAILED, f"Error: {in_flags(error, self.flags)}", self._way_to_start_again())
             except BrokenPipeError:  # as after `| head`, which typer handles
                 raise
             except OSError as error:
@@ -87,9 +89,20 @@ class Terminal:
             except (MemoryError, RuntimeError) as error:  # torch has no class for a full main memory
                 if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
                     raise
-                self._stop(FAILED, f"Error: {_OUT_OF_MEMORY}", self.way_forward())
+                self._stop(FAILED, f"Error: {self._out_of_memory()}", self._way_to_start_again())
             except KeyboardInterrupt:
                 self._stop(INTERRUPTED, "Interrupted.", self.way_forward())
+
+    def _out_of_memory(self) -> str:
+        sizes = " or ".join(self.flags[name] for name in _SIZES if name in self.flags)
+        remedy = f"give a smaller {sizes}" if sizes else "give fewer items at a time"
+        return f"Out of memory. Close other programs, or {remedy}."
+
+    def _way_to_start_again(self) -> str:
+        """For a failure that calls for other settings, which a checkpoint would refuse."""
+        if "--resume" not in self.way_forward():
+            return ""
+        return "Add --overwrite too, to start again with the new settings."
 
     def _show_warning(
         self, message: Warning | str, category: type[Warning], *_: object, **__: object

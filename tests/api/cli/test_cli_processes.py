@@ -103,6 +103,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies_and_then_swept():
 def test_a_disk_that_fills_under_the_posterior_ends_with_the_hint_to_resume():
     fit = "fit rovae features.csv votes.csv --device cpu --steps 2 -o run"
     assert status_of(fit_on_a_small_disk, fit) == 1
+    assert "posterior.nc: File too large. Raise the limit" in said()
     assert "with --resume" in said() and Path("run/trust.csv").exists()
     assert not Path("run/posterior.nc").exists() and not list(Path("run").glob(".unfinished*"))
     succeeds(f"{fit} --resume")

@@ -126,6 +126,15 @@ def test_the_report_shows_each_photo_in_its_own_proportions():
         assert Image.open(io.BytesIO(base64.b64decode(shown))).size == size
 
 
+def test_a_lack_of_memory_advises_other_settings_and_not_the_same_again(monkeypatch):
+    fit = f"fit diva features.csv labels.csv {QUICK} --steps 1 -o run"
+    with monkeypatch.context() as patch:
+        patch.setattr("unbraid.cli.training.Run._save", Mock(side_effect=MemoryError))
+        said = command(fit).err
+    assert "smaller --batch-size" in said and "Add --overwrite" in said and "--resume" not in said
+    succeeds(fit.replace("--batch-size 20", "--batch-size 10 --overwrite"))
+
+
 def test_a_lack_of_memory_gets_a_plain_message():
     result = command(f"fit diva features.csv labels.csv --latent-dim {10**15} --device cpu -o run")
     assert result.status == 1 and result.err.startswith("Error: Out of memory.") and not Path("run").exists()
