@@ -9,13 +9,22 @@ from unbraid.diva.estimator import DIVA
 from unbraid.rovae.estimator import ROVAE
 
 
-def load(folder: Folder, *, device: Device = "auto", **custom: object) -> ROVAE | DIVA:
-    """Open what `save` or `unbraid fit` wrote, on `device`, wherever it was trained.
+def load(
+    folder: Folder, *, device: Device = "auto", backbone: Folder | None = None, **custom: object
+) -> ROVAE | DIVA:
+    """Open what `save` or `unbraid fit` wrote.
 
-    A saved model holds no code, so anything of your own is handed over again under the name of
-    its argument: `load(folder, parts={"prior_v": MyPrior()}, model=MyModel, guide=MyGuide)`.
+    Args:
+        folder: The saved model, or the folder of a run.
+        device: Where it is to run, wherever it was trained.
+        backbone: The new folder of its pretrained encoder, if that has moved.
+        **custom: A saved model holds no code, so anything of your own is handed over again under the
+            name of its argument: `load(folder, parts={"prior_v": MyPrior()}, model=MyModel)`.
+
+    Returns:
+        The fitted estimator.
     """
     name = storage.read_header(Path(folder)).get("estimator")
     if name not in ("ROVAE", "DIVA"):
         raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
-    return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, **custom)
+    return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, backbone=backbone, **custom)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,7 +25,15 @@ _SETTINGS = (
         "s*piece*.model",
     ),
 )
-_TIMM_WEIGHTS = ("*.bin", "*.pth", "*.pth.tar")  # timm reads these as tensors only
+#: What only sentence-transformers reads. It keeps each further step in a folder such as `2_Dense`.
+_STEPS = ("config_sentence_transformers.json", "sentence_*_config.json", "router_config.json", "*[0-9]_*/*")
+#: The weights are the first of these that a folder has. timm reads the last kind as tensors only.
+_WEIGHTS = (
+    ("model.safetensors",),
+    ("model-*.safetensors",),
+    ("*.safetensors",),
+    ("*.bin", "*.pth", "*.pth.tar"),
+)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 
 
@@ -39,12 +47,18 @@ def loading(name: str) -> Iterator[None]:
     except ImportError as error:
         raise InputError(
             Argument("backbone", name),
-            f"needs {error.name or 'timm and transformers'}. "
+            f"needs {error.name or 'further packages'}. "
             'In a clone of unbraid, run: pip install ".[backbones]"',
         ) from error
     except MemoryError:
         raise
     except Exception as error:  # the libraries share no type of exception for a file that they cannot use
+        if _is_forbidden(error):
+            raise InputError(
+                Argument("backbone", name),
+                f"is gated, private or misspelt. If https://huggingface.co/{name} exists, accept its terms "
+                "there, and then log in with `hf auth login` or set HF_TOKEN.",
+            ) from error
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             Argument("backbone", name),
@@ -53,18 +67,33 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
+def _is_forbidden(error: BaseException | None) -> bool:
+    """Whether the hub's refusal to serve this user lies behind `error`."""
+    if error is None:
+        return False
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status in (401, 403) or _is_forbidden(error.__cause__)
+
+
 @dataclass(frozen=True)
 class ModelFiles:
-    """A timm, transformers or sentence-transformers model on disk. `revision` is its commit on the hub."""
+    """A timm, transformers or sentence-transformers model on disk.
+
+    Args:
+        folder: Where it lies.
+        revision: Its commit on the hub, if it came from there.
+        with_steps: Whether the files that only sentence-transformers reads belong to it.
+    """
 
     folder: Path
     revision: str | None = None
+    with_steps: bool = False
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> Self:
+    def find(cls, name: str, revision: str | None = None, with_steps: bool = False) -> Self:
         """The folder `name`, or else the model of that name on huggingface.co, downloaded if need be."""
         if Path(name).is_dir():
-            return cls(Path(name))
+            return cls(Path(name), None, with_steps)
         if Path(name).is_absolute():
             raise FileNotFoundError("there is no such folder")
         from huggingface_hub import snapshot_download
@@ -79,18 +108,24 @@ class ModelFiles:
 
             name = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or name
         for weights in ("model*.safetensors", "pytorch_model.bin"):
-            wanted = [*_SETTINGS, weights]
+            wanted = [*_SETTINGS, *(_STEPS if with_steps else ()), weights]
             folder = Path(
                 snapshot_download(name, revision=revision, allow_patterns=wanted, tqdm_class=Patient)
             )
-            files = cls(folder, folder.name)
+            files = cls(folder, folder.name, with_steps)
             if any(folder.glob(weights)) or not files.is_timm:
                 break
         return files
 
     @property
     def is_timm(self) -> bool:
+        """Whether timm saved it."""
         return "architecture" in self.settings("config.json")
+
+    @property
+    def steps(self) -> list[dict]:
+        """The `type` and `path` of each step of a sentence-transformers model. Other models have none."""
+        return list(self.settings("modules.json"))
 
     def settings(self, name: str) -> dict:
         """The content of a JSON file, or nothing if the model has no such file."""
@@ -99,20 +134,33 @@ class ModelFiles:
 
     def checksum(self) -> str:
         """The SHA-256 of the weights, and of the settings that decide what the network is shown."""
-        weights = ("*.safetensors",) if any(self.folder.glob("*.safetensors")) else _TIMM_WEIGHTS
-        found = {path for pattern in (*_SETTINGS, *weights) for path in self.folder.glob(pattern)}
+        return self._checksum_with(next(filter(self._files, _WEIGHTS), ()))
+
+    def matches(self, checksum: str) -> bool:
+        """Whether these files had `checksum`. Format 2 also counted safetensors files that nothing reads."""
+        if checksum == self.checksum():
+            return True
+        return any(checksum == self._checksum_with([f"{start}*.safetensors"]) for start in ("model", ""))
+
+    def _files(self, patterns: Sequence[str]) -> set[Path]:
+        found = {path for pattern in patterns for path in self.folder.glob(pattern)}
+        return {path for path in found if path.is_file()}
+
+    def _checksum_with(self, weights: Sequence[str]) -> str:
+        patterns = [*_SETTINGS, *weights]
+        if self.with_steps and self.steps:
+            patterns += [*_STEPS, *(f"{step['path']}/*" for step in self.steps if step["path"].strip("./"))]
         sums = sorted(
             _checksum(path, path.stat().st_ctime_ns, path.stat().st_mtime_ns)
-            for path in found
-            if path.is_file()
+            for path in self._files(patterns)
         )
         return hashlib.sha256("".join(sums).encode()).hexdigest()
 
-    def transformers_model(self) -> nn.Module:
-        """The network in float32, without running any code from the folder."""
-        from transformers import AutoModel
+    def transformers_model(self, kind: str = "AutoModel") -> nn.Module:
+        """The network as transformers' class `kind`, in float32, without running any code from the folder."""
+        import transformers
 
-        network, report = AutoModel.from_pretrained(
+        network, report = getattr(transformers, kind).from_pretrained(
             self.folder,
             use_safetensors=True,
             trust_remote_code=False,

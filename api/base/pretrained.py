@@ -4,17 +4,17 @@ import hashlib
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from unbraid.data.errors import InputError, warn
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import cache_dir, write_atomically
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor
@@ -22,7 +22,7 @@ from unbraid.data.texts import texts_of
 from unbraid.inference.distributed import rank_and_size
 from unbraid.networks.backbones import Backbone
 from unbraid.networks.model_files import ModelFiles, loading
-from unbraid.networks.text_backbones import TextBackbone
+from unbraid.networks.text_backbones import TextBackbone, text_backbone
 
 _CACHE_VERSION = 2  # raise it whenever the same files would give other features
 _CHUNK = 32
@@ -46,7 +46,32 @@ class Pretrained(ABC):
         files, self.checksum = self._checked_files()
         self.revision = files.revision
 
+    def move_to(self, name: str | os.PathLike[str]) -> None:
+        """Read the encoder from another folder or name on the hub, which must hold the same files."""
+        folder = Path(name).expanduser()
+        self.name = str(folder.resolve() if folder.is_dir() else name)
+        self.revision = self._found = self._network = None
+        self.revision = self._checked_files()[0].revision
+
+    def follow(self, model_folder: Path) -> None:
+        """If the encoder's folder is gone, take one that moved along with the model and has its checksum."""
+        if self.checksum is None or not self._is_gone():
+            return
+        for folder in _places(self.name, model_folder):
+            with suppress(OSError, ValueError):  # a folder of something else
+                if folder.is_dir() and self._find(str(folder)).matches(self.checksum):
+                    self.name = str(folder)
+                    return
+
+    def _is_gone(self) -> bool:
+        """Whether `name` is a missing folder, perhaps of another operating system."""
+        return bool(PureWindowsPath(self.name).root) and not Path(self.name).is_dir()
+
+    def _find(self, name: str) -> ModelFiles:
+        return ModelFiles.find(name, self.revision)
+
     def to_dict(self) -> dict[str, object]:
+        """What a saved model keeps of the encoder."""
         return {"name": self.name, "checksum": self.checksum, "revision": self.revision}
 
     @abstractmethod
@@ -60,10 +85,15 @@ class Pretrained(ABC):
         """The files and their checksum. Until the network is in memory, a folder may still change."""
         if self._found and (self._network or self._found[0].revision):
             return self._found
+        if self.checksum and self._is_gone():
+            raise InputError(
+                f"The backbone of this model was in {self.name}, which is gone.",
+                naming("Give its new folder as {backbone} when you open the model."),
+            )
         with loading(self.name):
-            files = ModelFiles.find(self.name, self.revision)
+            files = self._find(self.name)
             found = files.checksum()
-        if self.checksum not in (None, found):
+        if self.checksum and not files.matches(self.checksum):
             raise InputError(
                 f"The backbone {self.name} has other weights or settings than when this model was fitted. "
                 "Put the earlier files back, or fit again."
@@ -89,6 +119,7 @@ class Pretrained(ABC):
         for content in set(contents):
             with suppress(OSError, ValueError, EOFError):  # absent or damaged
                 found[content] = np.load(folder / f"{content}.npy")
+        writable = True
         missing = list({content: at for at, content in enumerate(contents) if content not in found}.values())
         for start in tqdm(
             range(0, len(missing), _CHUNK), "pretrained features", disable=not progress, leave=False
@@ -99,7 +130,7 @@ class Pretrained(ABC):
                 features = encode(self._network.to(device), chunk).cpu().numpy()
             for position, row in zip(chunk, features, strict=True):
                 found[contents[position]] = row
-                _keep(folder / f"{contents[position]}.npy", row)
+                writable = writable and _keep(folder / f"{contents[position]}.npy", row)
         return np.stack([found[content] for content in contents])
 
 
@@ -134,9 +165,15 @@ class PretrainedTexts(Pretrained):
     """An encoder that reads the texts in `column`, which is None if `fit` got a list or Series."""
 
     column: str | None
+    with_steps: bool = False
+    """Whether sentence-transformers runs the models that are its own. In format 2 it did not."""
+
+    def identify(self) -> None:
+        self.with_steps = True
+        super().identify()
 
     def to_dict(self) -> dict[str, object]:
-        return super().to_dict() | {"column": self.column}
+        return super().to_dict() | {"column": self.column, "with_steps": self.with_steps}
 
     def features(self, items: Items, device: torch.device, progress: bool = False) -> np.ndarray:
         given = texts_of(items, self.column)
@@ -151,22 +188,44 @@ class PretrainedTexts(Pretrained):
             cut.extend([network.max_tokens] * network.too_long(batch))
             return network(batch)
 
-        features = self._cached("texts", [_sha256(text) for text in texts], encode, device, progress)
+        form = ("texts", self.with_steps)
+        features = self._cached(form, [_sha256(text) for text in texts], encode, device, progress)
         if cut:
             warn(f"{items.name}: only the first {cut[0]} tokens of {len(cut):,} long text(s) are read.")
         return features[np.argsort(order)]
 
     def _load(self, files: ModelFiles) -> nn.Module:
-        return TextBackbone(self.name, files)
+        return text_backbone(self.name, files)
+
+    def _find(self, name: str) -> ModelFiles:
+        return ModelFiles.find(name, self.revision, self.with_steps)
+
+
+def _places(old: str, model_folder: Path) -> Iterator[Path]:
+    """Each ending of the path `old`, under the model's folder, its parents and the working folder."""
+    parts = PureWindowsPath(old).parts[1:]  # which splits at both kinds of slash
+    here = model_folder.resolve()
+    for base in (here, *here.parents, Path.cwd()):
+        for start in range(len(parts)):
+            yield base.joinpath(*parts[start:])
 
 
 def _sha256(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _keep(path: Path, features: np.ndarray) -> None:
-    """Write one entry of the cache. Of the processes that `torchrun` starts, only the first does."""
-    if rank_and_size()[0] == 0 and os.environ.get("RANK", "0") == "0":
-        content = io.BytesIO()
-        np.save(content, features)
+def _keep(path: Path, features: np.ndarray) -> bool:
+    """Write one entry of the cache, and say whether it did. Under `torchrun`, only the first process does."""
+    if rank_and_size()[0] != 0 or os.environ.get("RANK", "0") != "0":
+        return False
+    content = io.BytesIO()
+    np.save(content, features)
+    try:
         write_atomically(path, content.getvalue())
+    except OSError as error:
+        warn(
+            f"The cache {cache_dir()} cannot be written ({error.strerror}), so the backbone's features "
+            "will be computed again next time. Set UNBRAID_CACHE to another folder."
+        )
+        return False
+    return True

@@ -20,7 +20,7 @@ from unbraid.base.parts import Assembled, part_types, replaced_parts
 from unbraid.base.spec import Spec
 from unbraid.base.storage import Json
 from unbraid.base.types import Device, Folder
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming
 from unbraid.inference import Settings, choose_device
 from unbraid.inference.checkpoints import section, snapshot
 
@@ -124,24 +124,38 @@ class Saveable(BaseEstimator):
         storage.write(Path(folder), header, tensors)
 
     @classmethod
-    def load(cls, folder: Folder, *, device: Device = "auto", **custom: object) -> Self:
-        """Open what `save` wrote, on `device`. `custom` hands over again the arguments that were code."""
+    def load(
+        cls, folder: Folder, *, device: Device = "auto", backbone: Folder | None = None, **custom: object
+    ) -> Self:
+        """Open what `save` wrote.
+
+        Args:
+            folder: The saved model, or the folder of a run of `unbraid fit`.
+            device: Where it is to run, wherever it was trained.
+            backbone: The new folder of its pretrained encoder, if that has moved.
+            **custom: The arguments that were code, such as `parts` or `model`, since no code is saved.
+
+        Returns:
+            The fitted estimator.
+        """
         header, tensors = storage.read(Path(folder))
         try:
             if header["estimator"] != cls._family():
                 raise InputError(f"{folder} holds a {header['estimator']}, and no {cls._family()}.")
             _check_custom(folder, header["custom"], custom)
             params = {name: storage.from_json(value) for name, value in header["params"].items()}
-            return cls._restore(cls(**params | custom | {"device": device}), header, tensors)
+            inputs = Inputs.from_dict(header["inputs"]) if header["inputs"] else None
+            params |= _find_backbone(inputs, Path(folder), backbone)
+            return cls._restore(cls(**params | custom | {"device": device}), header, tensors, inputs)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The model in {folder} is damaged ({error!r}). Copy it again.") from error
 
-    def _restore(self, header: dict[str, Json], tensors: dict[str, Tensor]) -> Self:
+    def _restore(self, header: dict[str, Json], tensors: dict[str, Tensor], inputs: Inputs | None) -> Self:
         self.device_, self.settings_ = choose_device(self.device), Settings(**header["settings"])
         self.seed_, self.weights_ = self.settings_.seed, header["weights"]
-        self.inputs_ = header["inputs"] and Inputs.from_dict(header["inputs"])
+        self.inputs_ = inputs
         if "extra" in header:
             self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
         self._assemble(self._spec_type.from_saved(header["layout"]))
@@ -160,6 +174,23 @@ class Saveable(BaseEstimator):
                 raise InputError(
                     f"The saved {prefix} does not fit the parts it was given. {reason}"
                 ) from None
+
+
+def _find_backbone(inputs: Inputs | None, folder: Path, given: Folder | None) -> dict[str, str]:
+    """Point a saved model's encoder at its files. Returns the argument `backbone`, if they have moved."""
+    if inputs is None or inputs.pretrained is None:
+        if given is not None:
+            raise InputError(
+                f"{folder} was fitted without a pretrained encoder, so leave out", naming("{backbone}.")
+            )
+        return {}
+    pretrained = inputs.pretrained
+    saved = pretrained.name
+    if given is None:
+        pretrained.follow(folder)
+    else:
+        pretrained.move_to(given)
+    return {} if pretrained.name == saved else {"backbone": pretrained.name}
 
 
 def _check_custom(folder: Folder, needed: dict[str, list[str]], custom: Mapping[str, object]) -> None:

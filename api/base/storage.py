@@ -17,7 +17,7 @@ from torch import Tensor
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "model.json"
 
 #: What `json` reads and writes. Its shape is known only to the code that asks for it.

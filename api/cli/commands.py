@@ -157,13 +157,16 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
     device: Device = "auto",
+    backbone: Annotated[
+        str | None, Option(metavar="FOLDER", help="Where the model's pretrained encoder has moved to.")
+    ] = None,
     item_options: options.NewItemOptions,
     dialect: options.Dialect,
 ) -> None:
     """Score or classify new items with a fitted model."""
     from unbraid.cli.prediction import predict
 
-    predict(terminal, run, items, output, overwrite, device, item_options, dialect)
+    predict(terminal, run, items, output, overwrite, device, backbone, item_options, dialect)
 
 
 @command(app, "reproduce")

@@ -26,6 +26,7 @@ def predict(
     output: Path,
     overwrite: bool,
     device: str,
+    backbone: str | None,
     item_options: options.NewItemOptions,
     dialect: options.Dialect,
 ) -> None:
@@ -40,7 +41,7 @@ def predict(
         raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
     check_writable(output.parent)
 
-    estimator = unbraid.load(run, device=device)
+    estimator = unbraid.load(run, device=device, backbone=backbone)
     if estimator.inputs_ is None:
         raise InputError(
             f"{run} was fitted without ITEMS, so it cannot score new ones. Its own scores are in scores.csv."

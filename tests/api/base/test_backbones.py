@@ -1,5 +1,11 @@
 """Pretrained encoders, as tiny untrained models saved to folders, so that nothing is downloaded."""
 
+import hashlib
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +15,10 @@ from unbraid import InputError
 from unbraid.base.inputs import Inputs
 from unbraid.data import as_items
 from unbraid.networks.backbones import Backbone
+from unbraid.networks.model_files import ModelFiles
 
 timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
+huggingface_hub = pytest.importorskip("huggingface_hub")
 
 
 @pytest.fixture(scope="module", params=["timm", "transformers"])
@@ -166,6 +174,71 @@ def test_a_model_on_the_hub_is_known_by_its_files_and_keeps_its_revision(
     ranker.save(tmp_path)
     np.testing.assert_allclose(unbraid.load(tmp_path).predict(toy.images), ranker.predict(toy.images))
     assert asked == [None, folder.name]
+
+
+def test_a_backbone_is_found_after_a_move_by_its_checksum(toy, diva, tmp_path):
+    vit(tmp_path / "old/encoders/vit")
+    fitted = diva(backbone=tmp_path / "old/encoders/vit", backbone_size=32).fit(toy.images, toy.y)
+    fitted.save(tmp_path / "old/model")
+    expected = fitted.predict_proba(toy.images)
+    project = (tmp_path / "old").rename(tmp_path / "new")
+    vit(project / "model/vit", seed=1)  # of the same name, and nearer
+    loaded = unbraid.load(project / "model")
+    assert loaded.backbone == str(project / "encoders/vit")
+    np.testing.assert_allclose(loaded.predict_proba(toy.images), expected)
+
+    renamed = (project / "encoders/vit").rename(tmp_path / "renamed")
+    with pytest.raises(InputError, match=r"is gone\. Give its new folder as backbone"):
+        unbraid.load(project / "model").predict(toy.images)
+    with pytest.raises(InputError, match="other weights"):
+        unbraid.load(project / "model", backbone=project / "model/vit")
+    unbraid.load(project / "model", backbone=renamed).save(tmp_path / "again")
+    np.testing.assert_allclose(unbraid.load(tmp_path / "again").predict_proba(toy.images), expected)
+
+
+def test_a_safetensors_file_that_nothing_reads_is_no_change(toy, diva, folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "encoder")
+    fitted = diva(backbone=copy, backbone_size=32).fit(toy.images, toy.y)
+    fitted.save(tmp_path / "model")
+    (copy / "adapter.safetensors").write_bytes(b"another tool's download")
+    found = unbraid.load(tmp_path / "model").predict_proba(toy.images)
+    np.testing.assert_allclose(found, fitted.predict_proba(toy.images))
+
+    sums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in copy.iterdir()]
+    as_in_format_2 = hashlib.sha256("".join(sorted(sums)).encode()).hexdigest()
+    assert ModelFiles(copy).matches(as_in_format_2)
+
+
+class GatedHub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(401)
+        self.send_header("X-Error-Code", "GatedRepo")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_HEAD = do_GET
+
+
+def test_a_gated_model_says_how_to_get_access(monkeypatch, tmp_path):
+    with HTTPServer(("127.0.0.1", 0), GatedHub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "cache_dir": tmp_path, "token": False}
+        download = partial(huggingface_hub.snapshot_download, **settings)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        with pytest.raises(InputError, match=r"gated.*huggingface\.co/some-lab/encoder.*hf auth login"):
+            Backbone("some-lab/encoder", 32)
+        hub.shutdown()
+
+
+def test_an_unwritable_cache_only_costs_time(toy, diva, folder, monkeypatch, tmp_path):
+    fitted = diva(backbone=folder, backbone_size=32).fit(toy.images, toy.y)
+    expected = fitted.predict_proba(toy.images)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "file/cache"))
+    with pytest.warns(unbraid.InputWarning, match="Set UNBRAID_CACHE") as caught:
+        np.testing.assert_allclose(fitted.predict_proba(toy.images), expected, atol=1e-6)
+    assert len(caught) == 1
 
 
 def test_only_the_first_process_writes_the_cache(toy, folder, monkeypatch, tmp_path):

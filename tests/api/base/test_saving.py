@@ -107,7 +107,7 @@ def edit(folder, **changes):
         (lambda folder: cut(next(folder.glob("*.safetensors"))), "cut off"),
         (lambda folder: cut(folder / "model.json"), "cut off"),
         (lambda folder: (folder / "model.json").unlink(), "holds no model.json"),
-        (lambda folder: edit(folder, format=3), "format 3.*Upgrade"),
+        (lambda folder: edit(folder, format=99), "format 99.*Upgrade"),
         (lambda folder: edit(folder, format=1), "changed or damaged"),
         (lambda folder: edit(folder, sha256=None), "changed or damaged"),
         (change_a_digit, "changed or damaged"),
