@@ -24,11 +24,17 @@ def plot_image_grid(
     column_labels: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Images side by side on one brightness scale: uint8, or floats in [0, 1].
+    """Images side by side on one brightness scale.
 
-    `images` is `(rows, columns, ...)` or `(n, ...)`, where an image is `(C, H, W)`, `(H, W, C)` or
-    `(H, W)`. Four axes mean `n` images if the second or the last could be the channels, so give a grid
-    of grey images its channel axis. `n` images are wrapped to fit the labels, or else in rows of ten.
+    Args:
+        images: uint8, or floats in [0, 1], as `(rows, columns, ...)` or `(n, ...)`. An image is `(C, H, W)`,
+            `(H, W, C)` or `(H, W)`. Four axes mean `n` images if the second or the last could be the
+            channels, so give a grid of grey images its channel axis.
+        row_labels, column_labels: Their names. `n` images are wrapped to fit these, or else in rows of ten.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     images = np.asarray(images)
     if images.ndim not in (3, 4, 5) or not images.size:
@@ -74,9 +80,16 @@ def plot_doubtful(
     n: int = 6,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `n` votes most likely to be wrong, with the recorded winner beside the recorded loser.
+    """The votes most likely to be wrong, with the recorded winner beside the recorded loser.
 
-    `images` gives an item's image from its id in `trust`. A repeated vote is shown once.
+    Args:
+        trust: The table of `ROVAE.trust`.
+        images: An array, mapping or function that gives an item's image from its id in `trust`.
+        n: How many votes to show. A repeated vote is shown once.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     require_columns(trust, "trust", "winner", "loser", "p_wrong")
     if n < 1:

@@ -21,6 +21,14 @@ def mutual_information(z: ArrayLike, t: ArrayLike, bins: int | None = None) -> n
     Values are cut into bins of equal count, so that a monotone change of a column changes nothing; a
     variable with few distinct values keeps them. Counting in bins overstates small informations, so
     by default a cell of the joint table expects at least five rows, with at most 20 bins a side.
+
+    Args:
+        z: Latents, as `(n,)` or `(n, D)`.
+        t: Each row's true factor.
+        bins: The number of bins a side.
+
+    Returns:
+        One share from 0 to 1 for each column.
     """
     z, t = _columns(z), np.asarray(t, dtype=float).ravel()
     _check_lengths(latents=z, t=t)
@@ -35,14 +43,33 @@ def mutual_information(z: ArrayLike, t: ArrayLike, bins: int | None = None) -> n
 
 
 def mig(u: ArrayLike, v: ArrayLike, t: ArrayLike, bins: int | None = None) -> float:
-    """The mutual information gap `(I(u; t) - max_d I(v_d; t)) / H(t)`, ROVAE's Eq. 8, from -1 to 1."""
+    """The mutual information gap `(I(u; t) - max_d I(v_d; t)) / H(t)`, ROVAE's Eq. 8, from -1 to 1.
+
+    Args:
+        u: Each item's score.
+        v: Its other latents, as `(n, D)`.
+        t: Its true factor.
+        bins: As in `mutual_information`.
+
+    Returns:
+        The gap. It is high if the score holds the factor and no other latent does.
+    """
     if _columns(u).shape[1] != 1:
         raise InputError(f"u must hold one number per item; got the shape {np.shape(u)}.")
     return float(mutual_information(u, t, bins)[0] - mutual_information(v, t, bins).max(initial=0))
 
 
 def knn_r2(u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: ArrayLike, k: int = 5) -> float:
-    """The test r² of predicting a real `t` from the `k` training items nearest in `u`."""
+    """The test r² of predicting a real `t` from the `k` training items nearest in `u`.
+
+    Args:
+        u_train, t_train: The training items' scores and true values.
+        u_test, t_test: The same for the test items.
+        k: The number of neighbours.
+
+    Returns:
+        The share of the variance of `t_test` that is explained.
+    """
     regressor = KNeighborsRegressor(k).fit(_columns(u_train), t_train)
     return float(regressor.score(_columns(u_test), t_test))
 
@@ -50,7 +77,16 @@ def knn_r2(u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: Ar
 def knn_kappa(
     u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: ArrayLike, k: int = 5
 ) -> float:
-    """The test Cohen's kappa of predicting a discrete `t` from the `k` training items nearest in `u`."""
+    """The test Cohen's kappa of predicting a discrete `t` from the `k` training items nearest in `u`.
+
+    Args:
+        u_train, t_train: The training items' scores and true values.
+        u_test, t_test: The same for the test items.
+        k: The number of neighbours.
+
+    Returns:
+        Kappa, which is 0 at chance and 1 without errors.
+    """
     train, test = _encode(t_train, t_test)
     classifier = KNeighborsClassifier(k).fit(_columns(u_train), train)
     return float(cohen_kappa_score(test, classifier.predict(_columns(u_test))))
@@ -62,6 +98,14 @@ def calibration_curve(
     """The mean probability, the observed frequency and the count in each occupied bin of equal width.
 
     Rows whose `p` is NaN, such as ties in a trust table, are left out.
+
+    Args:
+        p: Predicted probabilities.
+        happened: Whether each predicted event happened.
+        bins: The number of bins between 0 and 1.
+
+    Returns:
+        Three arrays, each with one entry for each occupied bin.
     """
     p, happened = np.asarray(p, dtype=float), np.asarray(happened, dtype=float)
     _check_lengths(p=p, happened=happened)
@@ -77,7 +121,20 @@ def calibration_curve(
 
 
 def calibration_error(p: ArrayLike, happened: ArrayLike, bins: int = 10) -> float:
-    """The expected calibration error: the gap between probability and frequency, averaged over rows."""
+    """The expected calibration error: the gap between probability and frequency, averaged over rows.
+
+    Args:
+        p: Predicted probabilities.
+        happened: Whether each predicted event happened.
+        bins: The number of bins between 0 and 1.
+
+    Returns:
+        The gap, which is 0 for calibrated probabilities.
+
+    Example:
+        >>> unbraid.analysis.calibration_error([0.75, 0.75, 0.75, 0.75], [1, 1, 0, 0])
+        0.25
+    """
     predicted, observed, counts = calibration_curve(p, happened, bins)
     return float(np.average(np.abs(predicted - observed), weights=counts))
 
@@ -87,6 +144,14 @@ def interval_coverage(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, level: 
 
     The truth is brought to the scores' scale by its rank: an item's true score is that quantile of all
     the items' posteriors pooled. Very wide intervals also cover this way, so look at `pair_error` too.
+
+    Args:
+        mean, std: Each item's posterior mean and standard deviation.
+        truth: Each item's true value.
+        level: The probability that an interval is meant to hold.
+
+    Returns:
+        The share, which is near `level` for calibrated intervals.
     """
     mean, std, truth = (np.asarray(values, dtype=float).ravel() for values in (mean, std, truth))
     _check_lengths(mean=mean, std=std, truth=truth)
@@ -96,7 +161,16 @@ def interval_coverage(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, level: 
 
 
 def pair_error(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, pairs: int = 100_000) -> float:
-    """The calibration error of P(one score is above another), on random pairs whose truths differ."""
+    """The calibration error of P(one score is above another), on random pairs whose truths differ.
+
+    Args:
+        mean, std: Each item's posterior mean and standard deviation.
+        truth: Each item's true value.
+        pairs: How many pairs to draw.
+
+    Returns:
+        The `calibration_error` of those pairs.
+    """
     mean, std, truth = (np.asarray(values, dtype=float).ravel() for values in (mean, std, truth))
     _check_lengths(mean=mean, std=std, truth=truth)
     drawn = np.random.default_rng(0).integers(len(truth), size=(2, pairs))
@@ -107,7 +181,19 @@ def pair_error(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, pairs: int = 1
 
 
 def agreement(scores: ArrayLike, pairs: ArrayLike) -> float:
-    """The share of `(m, 2)` winner and loser positions that `scores` orders alike. A draw counts half."""
+    """The share of votes whose winner has the higher score. Equal scores count half.
+
+    Args:
+        scores: One score for each item.
+        pairs: The positions of each vote's winner and loser, as `(m, 2)`.
+
+    Returns:
+        The share, which is 0.5 at chance.
+
+    Example:
+        >>> unbraid.analysis.agreement([3.0, 2.0, 1.0], [[0, 1], [0, 2], [1, 2], [2, 1]])
+        0.75
+    """
     scores, pairs = np.asarray(scores, dtype=float).ravel(), np.asarray(pairs)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iu":
         raise InputError("pairs must be an (m, 2) array of integer winner and loser positions, with m > 0.")
@@ -124,9 +210,16 @@ def probe(
     kind: Literal["linear", "mlp"] = "linear",
     random_state: int | None = 0,
 ) -> float:
-    """The test accuracy of a classifier of labels from standardized latents: how much they reveal.
+    """How much latents reveal about labels, as the accuracy of a classifier on the standardized latents.
 
-    `kind` is "linear" (logistic regression) or "mlp" (two layers, with 64 hidden units).
+    Args:
+        z_train, labels_train: The latents and labels that the classifier learns from.
+        z_test, labels_test: Those that it is tested on.
+        kind: "linear" (logistic regression) or "mlp" (two layers, with 64 hidden units).
+        random_state: The seed of the "mlp".
+
+    Returns:
+        The test accuracy.
     """
     if kind == "linear":
         classifier = LogisticRegression(max_iter=1000)

@@ -20,7 +20,16 @@ MOST_NAMES = 40  # more rows than this cannot each carry a readable name
 
 
 def plot_ranking(scores: pd.DataFrame, top: int | None = 25, ax: Axes | None = None) -> Axes:
-    """The `top` items of a table with score, low and high, best first. `None` shows all of them."""
+    """The best items first, each with its score and interval.
+
+    Args:
+        scores: The table of `ROVAE.scores`, or any with the columns `score`, `low` and `high`.
+        top: How many items to show, or None for all.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     require_columns(scores, "scores", "score", "low", "high")
     if top is not None and top < 1:
         raise InputError(f"top must be at least 1, or None for all items; got {top}.")
@@ -33,7 +42,15 @@ def plot_ranking(scores: pd.DataFrame, top: int | None = 25, ax: Axes | None = N
 
 
 def plot_annotators(annotators: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each annotator's reliability and interval, least reliable first. Of a crowd, five are named."""
+    """Each annotator's reliability and interval, least reliable first. Of a crowd, five are named.
+
+    Args:
+        annotators: The table of `ROVAE.annotators`.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     require_columns(annotators, "annotators", "votes", "reliability", "low", "high")
     shown = annotators.sort_values("reliability", kind="stable")
     shown.index = pd.Index([f"{name} ({votes:,.0f})" for name, votes in shown["votes"].items()])
@@ -49,7 +66,17 @@ def plot_annotators(annotators: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_factor(u: ArrayLike, t: ArrayLike, ax: Axes | None = None, name: str = "True factor t") -> Axes:
-    """The score `u` against the true factor, with the least-squares line (ROVAE's Figure 2)."""
+    """The score `u` against the true factor, with the least-squares line (ROVAE's Figure 2).
+
+    Args:
+        u: Each item's score.
+        t: Its true factor. Items without one are left out.
+        ax: Where to draw. By default a new figure is made.
+        name: The label of the factor's axis.
+
+    Returns:
+        The axes.
+    """
     u, t = np.asarray(u, dtype=float).ravel(), np.asarray(t, dtype=float).ravel()
     if len(u) != len(t):
         raise InputError(f"u and t must be equally long; got {len(u)} and {len(t)}.")

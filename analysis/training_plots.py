@@ -29,9 +29,16 @@ _UNLABELLED = "#CCCCCC"
 
 
 def plot_history(history: pd.DataFrame, axes: Panels = None) -> np.ndarray:
-    """One panel for each column of a history indexed by step, `loss` first. Returns the flat array of axes.
+    """The loss and each of its terms over the steps of training.
 
-    Terms differ in size by orders of magnitude, so each has its own scale. Empty columns get no panel.
+    Terms differ in size by orders of magnitude, so each has a panel of its own. Empty columns get none.
+
+    Args:
+        history: An estimator's `history_`.
+        axes: One for each panel. By default a new figure is made.
+
+    Returns:
+        The flat array of axes.
     """
     require_columns(history, "history", "loss")
     names = ["loss", *history.drop(columns="loss").select_dtypes("number").dropna(axis=1, how="all")]
@@ -60,10 +67,18 @@ def plot_history(history: pd.DataFrame, axes: Panels = None) -> np.ndarray:
 def plot_latents(
     latents: Mapping[str, ArrayLike], colourings: Mapping[str, ArrayLike], axes: Panels = None
 ) -> np.ndarray:
-    """A scatter plot for each latent space (columns) under each colouring (rows). Returns that grid of axes.
+    """A scatter plot for each latent space (columns) under each colouring (rows).
 
     A space of more than two dimensions is shown by its first two principal components, and one of a
-    single dimension with a random height. Missing labels are grey; many distinct numbers get a colour bar.
+    single dimension with a random height.
+
+    Args:
+        latents: `(n, D)` arrays by name, as from `encode`.
+        colourings: Labels by name. Missing ones are grey, and many distinct numbers get a colour bar.
+        axes: One for each panel. By default a new figure is made.
+
+    Returns:
+        The grid of axes.
     """
     if not latents:
         raise InputError("latents must hold at least one (n, D) array.")

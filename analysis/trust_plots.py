@@ -13,7 +13,15 @@ _TIE = 2
 
 
 def plot_trust(s_draws: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The aggregated posterior `q(s)` from draws of any shape, on a log scale (ROVAE's Figure 4)."""
+    """The posterior of the trust `s` over all votes, on a log scale (ROVAE's Figure 4).
+
+    Args:
+        s_draws: Draws of `s`, of any shape.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     s = np.asarray(s_draws, dtype=float).ravel()
     s = s[np.isfinite(s)]
     ax = one_axes(ax)
@@ -33,7 +41,16 @@ def plot_trust(s_draws: ArrayLike, ax: Axes | None = None) -> Axes:
 
 
 def plot_p_wrong(p_wrong: ArrayLike, wrong: ArrayLike | None = None, ax: Axes | None = None) -> Axes:
-    """A histogram of `p_wrong`, without NaNs. Where the truth is known, `wrong` splits it in two."""
+    """A histogram of the probabilities that votes are wrong.
+
+    Args:
+        p_wrong: That column of `ROVAE.trust`. NaNs are left out.
+        wrong: Whether each vote is truly wrong, if that is known. It splits the histogram in two.
+        ax: Where to draw. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     p = np.asarray(p_wrong, dtype=float)
     if wrong is not None and np.shape(wrong) != p.shape:
         raise InputError(f"wrong must have the shape of p_wrong, {p.shape}; got {np.shape(wrong)}.")
@@ -52,7 +69,17 @@ def plot_p_wrong(p_wrong: ArrayLike, wrong: ArrayLike | None = None, ax: Axes | 
 
 
 def plot_calibration(p: ArrayLike, happened: ArrayLike, ax: Axes | None = None, bins: int = 10) -> Axes:
-    """Observed frequency against predicted probability, with a 90% interval for each bin's frequency."""
+    """Observed frequency against predicted probability, with a 90% interval for each bin's frequency.
+
+    Args:
+        p: Predicted probabilities.
+        happened: Whether each predicted event happened.
+        ax: Where to draw. By default a new figure is made.
+        bins: The number of bins between 0 and 1.
+
+    Returns:
+        The axes.
+    """
     from scipy.stats import beta
 
     predicted, observed, counts = calibration_curve(p, happened, bins)
@@ -78,6 +105,9 @@ def plot_predictive_check(
         margin: `(m,)` scores of the first item minus those of the second.
         ax: Where to draw.
         bins: The number of groups of equally many votes. Ties and margins of zero are left out.
+
+    Returns:
+        The axes.
     """
     observed, replicated, margin = np.asarray(observed), np.asarray(replicated), np.asarray(margin, float)
     if observed.ndim != 1 or margin.shape != observed.shape or replicated.shape[1:] != observed.shape:

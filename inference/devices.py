@@ -12,7 +12,14 @@ from unbraid.data.errors import Argument, InputError
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The device to use. `"auto"` is CUDA where present; under `torchrun`, each process takes its own."""
+    """Check a device's name.
+
+    Args:
+        name: "cpu", "cuda" or "cuda:1". "auto" is CUDA where present, and otherwise the CPU, also on a Mac.
+
+    Returns:
+        The device. Under `torchrun`, each process gets a GPU of its own.
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -53,8 +60,12 @@ def seeded(device: torch.device | int, *key: int) -> Iterator[None]:
         key: Further whole numbers. Each combination has a random stream of its own.
 
     Example:
-        with seeded(0):
-            noise = torch.randn(3)
+        >>> import torch
+        >>> with unbraid.inference.seeded(0):
+        ...     first = torch.randn(3)
+        >>> with unbraid.inference.seeded(0):
+        ...     torch.equal(first, torch.randn(3))
+        True
     """
     if isinstance(device, torch.device):
         gpus = [device] if device.type == "cuda" else []

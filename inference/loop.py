@@ -32,11 +32,20 @@ class NonFiniteLoss(Message, FloatingPointError):
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. `patience` counts validation checks without a new best; None never stops early.
+    """How `train` trains.
 
-    `cuda_graph` lets a GPU replay the steps of a model whose parts are all replayable.
-    `max_plate_nesting` is raised to what the first batch shows. Each step's loss is the mean over
-    `num_particles` draws from the guide.
+    Args:
+        max_steps: The number of steps.
+        learning_rate, weight_decay: AdamW's. Only weight matrices decay.
+        one_cycle: Let the rate rise to `learning_rate` and fall again. Otherwise it is constant.
+        seed: The seed of all draws.
+        progress: Show a progress bar.
+        validate_every: The steps between two validation checks.
+        patience: Stop after this many checks without a new best. None never stops early.
+        compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
+        cuda_graph: Let a GPU replay the steps of a model whose parts are all replayable.
+        max_plate_nesting: How deeply the plates nest. It is raised to what the first batch shows.
+        num_particles: The draws from the guide that each step's loss is the mean over.
     """
 
     max_steps: int = 1000
@@ -65,17 +74,24 @@ def train(
     checkpoint: Checkpoint | None = None,
     elbo: ELBO | None = None,
 ) -> pd.DataFrame:
-    """Fit `model` and `guide` in place, and return each step's loss and its named terms.
-
-    Both are called with the keywords of `batches(index)` and `weights(step)`. The index is the
-    step, unless several processes share the work. `validate()` returns a score, higher being
-    better; with `settings.patience`, training ends on the weights that scored best.
-
-    Each is a module, such as a `PyroModule` or an autoguide, or a function without parameters.
-    The loss is that of `elbo`, any of Pyro's ELBOs, and by default of `TraceEnum_ELBO`.
+    """Fit a model and a guide in place by SVI.
 
     Each step has a random stream of its own, so a resumed run repeats an unbroken one. Both
     modules are left in evaluation mode, where looking at them does not move BatchNorm's statistics.
+
+    Args:
+        model, guide: Each a module, such as a `PyroModule` or an autoguide, or a function without parameters.
+        batches: From an index to the keywords that both are called with. The index is the step, unless
+            several processes share the work.
+        settings: The number of steps, the learning rate and the like.
+        weights: From the step to further keywords, such as the weight of a KL term.
+        validate: Returns a score, higher being better. With `settings.patience`, training ends on the weights
+            that scored best.
+        checkpoint: Where to keep the progress, and to go on from.
+        elbo: Any of Pyro's ELBOs, in place of `TraceEnum_ELBO`.
+
+    Returns:
+        Each step's loss and its named terms.
     """
     _check_elbo(elbo, settings.num_particles)
     device = _device(modules_of(model, guide), batches)

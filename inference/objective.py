@@ -49,13 +49,27 @@ class Objective(nn.Module):
         self._verdicts: dict[Hashable, bool] = {}
 
     def forward(self, **batch: object) -> tuple[Tensor, Terms]:
-        """The loss on `batch`, and its terms by name."""
+        """Evaluate the negative ELBO.
+
+        Args:
+            **batch: The keywords of the model and the guide.
+
+        Returns:
+            The differentiable loss, and its detached terms by name.
+        """
         plain = self.shortcut and self.adds_up(batch)
         with own_parameters(self):
             return self._plain_loss(batch) if plain else self._pyro_loss(batch)
 
     def adds_up(self, batch: Batch) -> bool:
-        """Whether the plain sum has Pyro's value and gradient. It is tried once for each form of batch."""
+        """Whether the plain sum has Pyro's value and gradient.
+
+        Args:
+            batch: The keywords to try it on. Each form of batch is tried once.
+
+        Returns:
+            True if a CUDA graph may hold the plain sum.
+        """
         form = batch_form(batch)
         if form not in self._verdicts:
             self._verdicts[form] = self.elbo is None and self.num_particles == 1 and self._sums_agree(batch)

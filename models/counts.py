@@ -22,6 +22,11 @@ class CountRow(dist.TorchDistribution):
 
     `log_prob` integrates the size out, by Gauss-Hermite quadrature around its mode. So a row's total
     needs no latent, and the result is a true probability. A missing cell is NaN and is left out.
+
+    Args:
+        log_mean: The log of each column's mean at a size of 1, as `(..., F)`.
+        shape: Each column's shape. Large values approach a Poisson.
+        spread: The standard deviation of the log size.
     """
 
     arg_constraints: ClassVar[dict] = {}
@@ -81,8 +86,10 @@ def _log_ways(x: Tensor, shape: Tensor) -> Tensor:
 class CountLikelihood(nn.Module):
     """A `CountRow`, in which the decoder shifts each column's share of the row's total.
 
-    `means` holds the columns' mean counts, which a decoder output of zero reproduces. Each
-    column's dispersion and the spread of the size factors are learned.
+    Each column's dispersion and the spread of the size factors are learned.
+
+    Args:
+        means: The columns' mean counts, which a decoder output of zero reproduces.
     """
 
     raw_values = True
@@ -96,5 +103,6 @@ class CountLikelihood(nn.Module):
         self.log_spread = nn.Parameter(torch.tensor(-1.0))
 
     def forward(self, output: Tensor) -> dist.TorchDistribution:
+        """The distribution of a row of counts, given the decoder's `output`."""
         log_mean = (output + self.means.log()).log_softmax(-1) + self.means.sum().log()
         return CountRow(log_mean, self.log_shape.clamp(max=7).exp(), self.log_spread.exp())

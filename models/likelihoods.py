@@ -31,6 +31,7 @@ class PixelLikelihood(nn.Module):
     """Independent pixels in [0, 1], from one logit each."""
 
     def forward(self, logits: Tensor) -> dist.TorchDistribution:
+        """The distribution of an image, given `logits` of the shape `(..., C, H, W)`."""
         return GreyBernoulli(logits=logits).to_event(3)
 
 
@@ -38,6 +39,11 @@ class TableRow(dist.TorchDistribution):
     """One row of a table: Gaussian numbers, then a one-hot block for each text column.
 
     A missing cell is NaN and is left out of `log_prob`, which integrates it out exactly.
+
+    Args:
+        output: The numbers' means, and then the logits of each text column's categories.
+        scale: Each number's standard deviation.
+        category_sizes: How many categories each text column has.
     """
 
     arg_constraints: ClassVar[dict] = {}
@@ -72,6 +78,10 @@ class TableLikelihood(nn.Module):
 
     The scale stays above 0.1 standard deviations: a constant or two-valued column would
     otherwise earn an unbounded density and drown the rest of the loss.
+
+    Args:
+        n_numeric: The number of numeric columns.
+        category_sizes: How many categories each text column has.
     """
 
     def __init__(self, n_numeric: int, category_sizes: Sequence[int] = ()) -> None:
@@ -80,6 +90,7 @@ class TableLikelihood(nn.Module):
         self.category_sizes = tuple(category_sizes)
 
     def forward(self, output: Tensor) -> dist.TorchDistribution:
+        """The distribution of a row, given the decoder's `output`."""
         return TableRow(output, 0.1 + F.softplus(self.raw_scale), self.category_sizes)
 
 

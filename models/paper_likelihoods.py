@@ -55,7 +55,12 @@ def _as_batch(images: Tensor, rows: torch.Size) -> Tensor:
 
 
 class CategoricalImage(_DiscreteImage):
-    """A grey image from one logit for each level of each pixel: `(..., levels, H, W)`."""
+    """A grey image whose pixels each take one of several levels.
+
+    Args:
+        logits: One for each level of each pixel, as `(..., levels, H, W)`.
+        validate_args: Whether torch checks the arguments.
+    """
 
     def __init__(self, logits: Tensor, validate_args: bool | None = None) -> None:
         super().__init__(logits, 1, logits.shape[-3], validate_args)
@@ -82,8 +87,11 @@ class LogisticMixtureImage(_DiscreteImage):
     rounded to a level, and the first and last level take the tails. Green's location moves with
     the red that was drawn, and blue's with both.
 
-    `output` is `(..., 10 M, H, W)`: M logits, then 3 M each of locations, log scales and raw
-    couplings (green on red, blue on red, blue on green).
+    Args:
+        output: `(..., 10 M, H, W)`: M logits, then 3 M each of locations, log scales and raw
+            couplings (green on red, blue on red, blue on green).
+        levels: How many values a colour can take.
+        validate_args: Whether torch checks the arguments.
     """
 
     def __init__(self, output: Tensor, levels: int = 256, validate_args: bool | None = None) -> None:
@@ -162,6 +170,7 @@ class CategoricalLikelihood(nn.Module):
     """The likelihood of `"paper-mnist"`."""
 
     def forward(self, logits: Tensor) -> dist.TorchDistribution:
+        """The distribution of a grey image, given `logits` of the shape `(..., 256, H, W)`."""
         return CategoricalImage(logits)
 
 
@@ -169,4 +178,5 @@ class LogisticMixtureLikelihood(nn.Module):
     """The likelihood of `"paper-malaria"`."""
 
     def forward(self, output: Tensor) -> dist.TorchDistribution:
+        """The distribution of a colour image, given an `output` of the shape `(..., 100, H, W)`."""
         return LogisticMixtureImage(output)

@@ -29,6 +29,9 @@ class Assembly(nn.Module):
         """Views of the trainable parameters, each leading back to its own through `unconstrained()`.
 
         That is all an outside optimizer needs, and it leaves the parameters themselves unmarked.
+
+        Returns:
+            Each parameter's name and view, in turn.
         """
         for name, parameter in self.named_parameters(prefix=type(self).__name__):
             if parameter.requires_grad and not nn.parameter.is_lazy(parameter):

@@ -55,6 +55,7 @@ class Backbone(nn.Module):
             )  # fail here if ever
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of a batch `x`, as `(n, width)`."""
         if x.shape[-2:] != (self.size, self.size):
             x = F.interpolate(x, (self.size, self.size), mode="bilinear", antialias=True)
         if x.shape[1] == 3:  # grey images broadcast to three channels

@@ -28,6 +28,7 @@ class _Convolutional(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # `to`, unlike `contiguous`, also gives one-channel images the faster memory layout.
+        """The features of a batch `x`, as `(n, width)`."""
         return self.layers(x.to(memory_format=torch.channels_last))
 
 
@@ -46,7 +47,13 @@ def _halvings(shape: Shape, until: int, channels: dict[int, int]) -> tuple[list[
 
 
 class LayoutFeatures(_Convolutional):
-    """Strided convolutions and a dense layer, which keeps track of where things are in the image."""
+    """Strided convolutions and a dense layer, which keeps track of where things are in the image.
+
+    Args:
+        shape: Of one image, `(C, H, W)`.
+        width: The number of features.
+        dropout: The share of the dense layer's inputs that training drops.
+    """
 
     def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.3) -> None:
         super().__init__()
@@ -57,7 +64,12 @@ class LayoutFeatures(_Convolutional):
 
 
 class PatternFeatures(_Convolutional):
-    """Convolutions and global max pooling, which finds a pattern wherever it is in the image."""
+    """Convolutions and global max pooling, which finds a pattern wherever it is in the image.
+
+    Args:
+        shape: Of one image, `(C, H, W)`.
+        width: The number of features.
+    """
 
     def __init__(self, shape: Shape, width: int = 128) -> None:
         super().__init__()
@@ -68,7 +80,12 @@ class PatternFeatures(_Convolutional):
 
 
 class ThumbnailFeatures(nn.Module):
-    """A dense layer on the image at no more than 32 pixels a side."""
+    """A dense layer on the image at no more than 32 pixels a side.
+
+    Args:
+        shape: Of one image, `(C, H, W)`.
+        width: The number of features.
+    """
 
     def __init__(self, shape: Shape, width: int = 128) -> None:
         super().__init__()
@@ -77,11 +94,18 @@ class ThumbnailFeatures(nn.Module):
         self.layers = nn.Sequential(nn.Flatten(), dense, nn.LayerNorm(width), nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of a batch `x`, as `(n, width)`."""
         return self.layers(x if x.shape[-2:] == self.size else F.adaptive_avg_pool2d(x, self.size))
 
 
 class TableFeatures(nn.Module):
-    """Two dense layers on standardised columns. A missing cell counts as its column's mean."""
+    """Two dense layers on standardised columns. A missing cell counts as its column's mean.
+
+    Args:
+        shape: Of one row, `(F,)`.
+        width: The number of features.
+        dropout: The share of the hidden units that training drops.
+    """
 
     def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.2) -> None:
         super().__init__()
@@ -90,6 +114,7 @@ class TableFeatures(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of a batch `x`, as `(n, width)`."""
         return self.layers(x.nan_to_num())
 
 
@@ -98,6 +123,9 @@ class Standardize(nn.Module):
 
     The votes set the scale of ROVAE's `u`, which can be a hundredth of that of `v`. Unscaled, the
     decoder would overlook `u`, and `v` would carry the same factor.
+
+    Args:
+        spread: The standard deviation of the result.
     """
 
     def __init__(self, spread: float = 3.0) -> None:
@@ -105,6 +133,7 @@ class Standardize(nn.Module):
         self.spread, self.norm = spread, nn.BatchNorm1d(1, eps=1e-8, affine=False)
 
     def forward(self, u: Tensor) -> Tensor:
+        """The scores `u` rescaled, in the same shape."""
         return self.spread * self.norm(u.reshape(-1, 1)).view(u.shape)
 
 
@@ -113,6 +142,10 @@ class DenseDecoder(nn.Module):
 
     The first layer takes its width from its first input, so a model can gain a latent without
     a new decoder. Images over 32 pixels a side are drawn at 32 and enlarged.
+
+    Args:
+        shape: Of one `x`: `(C, H, W)` or `(F,)`.
+        width: The number of units in each hidden layer.
     """
 
     def __init__(self, shape: Shape, width: int = 256) -> None:
@@ -129,6 +162,7 @@ class DenseDecoder(nn.Module):
         )
 
     def forward(self, z: Tensor) -> Tensor:
+        """The likelihood's parameters for each row of the latents `z`."""
         output = self.layers(z).unflatten(-1, self.drawn)
         return output if self.drawn == self.shape else F.interpolate(output, self.shape[1:], mode="bilinear")
 
@@ -138,6 +172,11 @@ class ConvolutionalDecoder(nn.Module):
 
     The first layer takes its width from its first input, so a model can gain a latent without
     a new decoder. Images over 64 pixels a side are drawn at 64 and enlarged.
+
+    Args:
+        shape: Of one image, `(C, H, W)`.
+        width: The number of units in the first layer.
+        channels: The number of channels of the coarse grid.
     """
 
     def __init__(self, shape: Shape, width: int = 128, channels: int = 32) -> None:
@@ -159,6 +198,7 @@ class ConvolutionalDecoder(nn.Module):
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, z: Tensor) -> Tensor:
+        """The likelihood's parameters for each row of the latents `z`."""
         output = self.layers(self.dense(z).movedim(-1, -3))[..., : self.drawn[0], : self.drawn[1]]
         if self.drawn != self.shape[1:]:
             output = F.interpolate(output, self.shape[1:], mode="bilinear")

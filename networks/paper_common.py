@@ -37,7 +37,16 @@ class CategoryNorm(nn.Module):
 
 
 def prior_network(n_categories: int, dim: int, activation: nn.Module) -> nn.Sequential:
-    """Tables 7 and 12: from all one-hot rows to their means and raw scales, side by side."""
+    """The network of a conditional prior in the DIVA paper's Tables 7 and 12.
+
+    Args:
+        n_categories: The number of classes or domains.
+        dim: The size of the latent.
+        activation: The module between its two layers.
+
+    Returns:
+        A network from all one-hot rows to their means and raw scales, side by side.
+    """
     return nn.Sequential(
         nn.Linear(n_categories, dim, bias=False), CategoryNorm(dim), activation, nn.Linear(dim, 2 * dim)
     )

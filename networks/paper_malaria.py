@@ -20,6 +20,7 @@ class MalariaFeatures(nn.Module):
         self.layers = nn.Sequential(ChannelsLast(), *stem, *blocks, nn.Flatten())
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of a batch `x`, as `(n, width)`."""
         return self.layers(x)
 
 
@@ -33,6 +34,7 @@ class MalariaDecoder(nn.Module):
         self.layers = nn.Sequential(*decoder_stem(nn.LeakyReLU()), *blocks, MergedConvolutions(32, 100))
 
     def forward(self, z: Tensor) -> Tensor:
+        """The likelihood's parameters for each row of the latents `z`."""
         return self.layers(z)
 
 

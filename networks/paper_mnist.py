@@ -14,6 +14,7 @@ class MNISTFeatures(nn.Module):
         self.layers = nn.Sequential(ChannelsLast(), *_halving(1, 32), *_halving(32, 64), nn.Flatten())
 
     def forward(self, x: Tensor) -> Tensor:
+        """The features of a batch `x`, as `(n, width)`."""
         return self.layers(x)
 
 
@@ -27,6 +28,7 @@ class MNISTDecoder(nn.Module):
         )
 
     def forward(self, z: Tensor) -> Tensor:
+        """The likelihood's parameters for each row of the latents `z`."""
         return self.layers(z)
 
 

@@ -22,14 +22,24 @@ def compare_models(
 
     Args:
         models: The fitted estimators by name.
+        X: The rows, in any form that `fit` takes.
         draws: Importance samples for each row.
         extra: Further columns of `X`. Each model gets those that it was fitted with.
+        random_state: The seed of the draws.
 
     Returns:
         One row for each model, the best first. `log_p` is the mean log p(x) of a row in nats, and `se`
         its standard error. `difference` is the gap to the best model. Its standard error `difference_se`
         pairs the models row by row, so a gap of over twice that is unlikely to be chance. `kind` says
         what p(x) is, and a warning follows if that differs between the models.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+        >>> models = {"trained": diva, "untrained": unbraid.DIVA(max_steps=0).fit(X, y)}
+        >>> list(unbraid.compare_models(models, X[:10] + 0.05, draws=10))
+        ['log_p', 'se', 'difference', 'difference_se', 'kind']
     """
     if not isinstance(models, Mapping) or not models:
         raise InputError(

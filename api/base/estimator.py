@@ -51,19 +51,61 @@ class Estimator(Trainable):
         return observation.log_prob(x) + self._log_prior(z, **columns) - log_density(q.values()), observation
 
     def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
-        """The posterior mean of each latent, by name, with one row per item."""
+        """The posterior mean of each latent.
+
+        Args:
+            X: The items, in any form that `fit` takes.
+
+        Returns:
+            An array for each latent's name, with one row for each item.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.encode(X)["z_y"].shape
+            (150, 2)
+        """
         self._check_fitted()
         return self._map(
             lambda x: {k: draws.mean(s["fn"]) for k, s in self._posteriors(x).items()}, self._rows(X)
         )
 
     def transform(self, X: ItemsLike) -> np.ndarray:
-        """The latents of `encode` side by side, in the order of their names."""
+        """The latents of `encode` side by side, in the order of their names.
+
+        Args:
+            X: The items, in any form that `fit` takes.
+
+        Returns:
+            One row for each item. `get_feature_names_out` names the columns.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.transform(X).shape == (150, len(diva.get_feature_names_out()))
+            True
+        """
         latents = self.encode(X)
         return np.column_stack([latents[name] for name in sorted(latents)])
 
     def decode(self, latents: Mapping[str, ArrayLike]) -> Generated:
-        """The mean of p(x | latents), in the form of the `X` of `fit`. `latents` is as from `encode`."""
+        """The mean of p(x | latents).
+
+        Args:
+            latents: An array for each latent's name, as from `encode`.
+
+        Returns:
+            Items in the form of the `X` of `fit`.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.decode(diva.encode(X[:3])).shape
+            (3, 4)
+        """
         self._check_fitted()
         return self._generate(self._checked_latents(latents), draws.mean)
 
@@ -73,7 +115,14 @@ class Estimator(Trainable):
             return {name: site["value"].shape[1:] for name, site in self._posteriors(blank).items()}
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """The names of the columns of `transform`."""
+        """The names of the columns of `transform`.
+
+        Args:
+            input_features: Ignored, as in scikit-learn.
+
+        Returns:
+            The names, such as "v_0".
+        """
         self._check_fitted()
         shapes = sorted(self._latent_shapes().items())
         names = [f"{name}_{i}" if shape else name for name, shape in shapes for i in range(shape.numel())]

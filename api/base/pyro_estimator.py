@@ -38,6 +38,7 @@ class PyroEstimator(Trainable):
 
     Put what belongs to one row inside `pyro.plate("rows", len(x))` and `poutine.scale(scale=share)`,
     and observe the data at a site named "x". A latent outside that plate is shared by all rows.
+    For settings of its own, a subclass stores them in `__init__` and passes `**others` on.
 
     Args:
         max_steps, batch_size: The number of steps, and of rows in each.
@@ -45,8 +46,9 @@ class PyroEstimator(Trainable):
         elbo: Any of Pyro's ELBOs, in place of `TraceEnum_ELBO`.
         num_particles: Draws from the guide that the default ELBO averages over in a step.
         warm_start: Let `fit` go on from `model_` and `guide_`.
-
-    For settings of its own, a subclass stores them in `__init__` and passes `**others` on.
+        device: "auto", "cpu", "cuda" or "cuda:1".
+        random_state: The seed. By default a new one is drawn, and kept in `seed_`.
+        progress: Show a progress bar.
     """
 
     raw_values = False
@@ -83,7 +85,14 @@ class PyroEstimator(Trainable):
         return sorted(names)
 
     def build(self, shape: tuple[int, ...]) -> tuple[nn.Module, nn.Module]:
-        """A new model and its guide, for rows of this `shape`. `fit` and `load` both call it."""
+        """Make a new model and its guide. `fit` and `load` both call this.
+
+        Args:
+            shape: Of one row: `(C, H, W)` for images, and `(F,)` for a table.
+
+        Returns:
+            The model and the guide, each a `torch.nn.Module`.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method build(self, shape).")
 
     def fit(
@@ -95,9 +104,17 @@ class PyroEstimator(Trainable):
         checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
     ) -> Self:
-        """Learn from the rows `X` and their `extra` columns. `y` is ignored, as in scikit-learn.
+        """Train the model and the guide by SVI.
 
-        With `checkpoint`, progress is written to that file, and a fit that finds it goes on from there.
+        Args:
+            X: Images or a table, or a path to read them from.
+            y: Ignored, as in scikit-learn.
+            extra: Further columns by name, with one entry for each row.
+            checkpoint: A file to write progress to. A fit that finds it goes on from there.
+            checkpoint_every: The steps between two checkpoints.
+
+        Returns:
+            The estimator.
         """
         with self._fitting(checkpoint):
             items = as_items(X)
@@ -116,14 +133,30 @@ class PyroEstimator(Trainable):
         return self
 
     def batch(self, X: ItemsLike, extra: Columns | None = None) -> Batch:
-        """Keywords for calling `model_` and `guide_` on all of `X`, as in `svi.step(**batch)`."""
+        """All of `X` as one batch, for stock Pyro.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            extra: Their further columns, if `fit` had any.
+
+        Returns:
+            Keywords for `model_` and `guide_`, as in `svi.step(**batch)`.
+        """
         self._check_fitted()
         items = as_items(X)
         columns = self._tensors(self._extra(extra, X, items.ids), slice(None))
         return {"x": to_device(self._rows(items)[:], self.device_), "share": 1.0} | columns
 
     def encode(self, X: ItemsLike, extra: Columns | None = None) -> dict[str, np.ndarray]:
-        """The guide's mean of each latent in the plate "rows", by name; of a category, its chances."""
+        """The guide's mean of each latent in the plate "rows". A category gives its probabilities.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            extra: Their further columns, if `fit` had any.
+
+        Returns:
+            An array for each latent's name, with one row for each of `X`.
+        """
         self._check_fitted()
         items = as_items(X)
 
@@ -137,15 +170,41 @@ class PyroEstimator(Trainable):
         return self._map(means, self._rows(items), columns=self._extra(extra, X, items.ids))
 
     def transform(self, X: ItemsLike, extra: Columns | None = None) -> np.ndarray:
-        """The latents of `encode` side by side, in the order of their names."""
+        """The latents of `encode` side by side, in the order of their names.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            extra: Their further columns, if `fit` had any.
+
+        Returns:
+            One row for each of `X`.
+        """
         return np.column_stack([z.reshape(len(z), -1) for _, z in sorted(self.encode(X, extra).items())])
 
     def fit_transform(self, X: ItemsLike, y: None = None, extra: Columns | None = None) -> np.ndarray:
-        """`fit`, and then `transform` on the same rows."""
+        """`fit`, and then `transform` on the same rows.
+
+        Args:
+            X: Images or a table, or a path to read them from.
+            y: Ignored, as in scikit-learn.
+            extra: Further columns by name, with one entry for each row.
+
+        Returns:
+            The latents of each row.
+        """
         return self.fit(X, extra=extra).transform(X, extra)
 
     def score(self, X: ItemsLike, y: None = None, extra: Columns | None = None) -> float:
-        """The mean of `score_samples`."""
+        """The mean of `score_samples`.
+
+        Args:
+            X: Images or a table, or a path to read them from.
+            y: Ignored, as in scikit-learn.
+            extra: Further columns by name, with one entry for each row.
+
+        Returns:
+            The estimate of log p(x) for an average row, in nats.
+        """
         return float(self.score_samples(X, extra=extra).mean())
 
     def to_arviz(
@@ -158,9 +217,18 @@ class PyroEstimator(Trainable):
         rows: Selection = None,
         random_state: RandomState = 0,
     ) -> Container:
-        """Draws of the latents, and each observed site's log likelihood, in the installed ArviZ's container.
+        """Draws of the latents, and each observed site's log likelihood, for ArviZ.
 
-        `var_names` and `rows` (ids or positions in `X`) limit them.
+        Args:
+            X: The rows, in any form that `fit` takes.
+            extra: Their further columns, if `fit` had any.
+            draws: How many to take from the guide.
+            var_names: The sites to keep. By default all.
+            rows: The ids or positions in `X` to keep. By default all.
+            random_state: The seed of the draws.
+
+        Returns:
+            An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
         """
         self._check_fitted()
         items, out = as_items(X), Collector(draws, var_names)

@@ -38,13 +38,19 @@ class Saveable(BaseEstimator):
 
     device: Device
     seed_: int
+    """The seed that the fit used."""
     model_: Assembled
+    """The Pyro model, which owns its parameters."""
     guide_: Assembled
+    """The Pyro guide, which owns its parameters."""
     history_: pd.DataFrame
+    """The loss and each of its named terms, at each step."""
     inputs_: Inputs | None
     settings_: Settings
+    """The number of steps, the learning rate and the like, as the fit used them."""
     spec_: Spec
     weights_: dict[str, float]
+    """The weights of the loss terms that the fit used."""
 
     _spec_type: type[Spec] = Spec
     _given_parts: list[str]
@@ -96,7 +102,19 @@ class Saveable(BaseEstimator):
         return given + [p for p in assigned if not any(f"{p}.".startswith(f"{g}.") for g in given)]
 
     def save(self, folder: Folder) -> None:
-        """Write the fitted estimator to `folder` as JSON and safetensors, for `load`."""
+        """Write the fitted estimator as JSON and safetensors, for `load`.
+
+        Args:
+            folder: Where to write it. An earlier model there is replaced in one step.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.save("iris-model")
+            >>> np.array_equal(unbraid.load("iris-model").predict(X), diva.predict(X))
+            True
+        """
         self._check_fitted()
         params = self._plain_params()
         values, arrays = self._state()

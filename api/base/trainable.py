@@ -297,19 +297,44 @@ class Trainable(TransformerMixin, Saveable):
     def score_samples(
         self, X: ItemsLike, *, draws: int = 100, extra: Columns | None = None, random_state: RandomState = 0
     ) -> np.ndarray:
-        """An importance-weighted estimate of log p(x) for each row of `X`, in nats. Higher is better.
+        """An importance-weighted estimate of log p(x) for each row. Higher is better.
 
-        It averages p(x, z) / q(z | x) over `draws` from the guide, and so rises to the true value as they
+        It averages p(x, z) / q(z | x) over draws from the guide, and so rises to the true value as they
         grow. No loss weight, auxiliary term or vote counts. The class and the domain are summed out, so `X`
         needs neither and may come from an unseen domain. A table's density is in the table's own units.
-        `extra` holds the further columns that the model's priors read.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            draws: How many draws from the guide to average over for each row.
+            extra: The further columns that the model's priors read.
+            random_state: The seed of the draws.
+
+        Returns:
+            One estimate for each row, in nats.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.score_samples(X[:3], draws=10).shape
+            (3,)
         """
         return self.evidence(X, draws=draws, extra=extra, random_state=random_state).to_numpy(copy=True)
 
     def evidence(
         self, X: ItemsLike, *, draws: int = 100, extra: Columns | None = None, random_state: RandomState = 0
     ) -> pd.Series:
-        """`score_samples` by item id. The Series is named after the kind of score, such as "density"."""
+        """`score_samples` by item id.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            draws: How many draws from the guide to average over for each row.
+            extra: The further columns that the model's priors read.
+            random_state: The seed of the draws.
+
+        Returns:
+            A Series that is named after the kind of score, such as "density".
+        """
         self._check_fitted()
         items, inputs, kinds = as_items(X), self._known_inputs(), []
         draws = arguments.whole("draws", draws)
