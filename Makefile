@@ -1,11 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := dev,notebooks,backbones
+EXTRAS := dev,docs,notebooks,backbones
 ARVIZ1_PYTHON ?= python3.12
 LOWEST_PYTHON ?= python3.11
 
-.PHONY: install demo test lint typecheck notebooks results test-arviz1 test-lowest
+.PHONY: install demo test lint typecheck docs notebooks results test-arviz1 test-lowest
 
 install: $(VENV)/.installed
 
@@ -30,6 +30,12 @@ typecheck: install
 	rm -rf build/typecheck
 	$(BIN)/python -c "from setuptools import setup; setup()" --quiet build_py --build-lib build/typecheck
 	cd build/typecheck && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p unbraid
+
+# The manual as a site in build/site. Any warning fails it, such as a broken link or a page outside docs/index.rst.
+docs: install
+	rm -rf build/site
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs . build/site
+	echo '<meta http-equiv="refresh" content="0; url=docs/index.html">' > build/site/index.html
 
 # Runs every notebook in full and stores its outputs.
 notebooks: install

@@ -36,14 +36,13 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pandas", "torch", "matplotlib"} & loaded
 
 
-def test_every_flag_is_documented():
+def test_every_flag_has_help_for_the_reference():
     def flags(group):
         for member in group.commands.values():
             yield from flags(member) if hasattr(member, "commands") else ()
-            yield from (flag for p in member.params for flag in p.opts if flag.startswith("--"))
+            yield from member.params
 
-    words = set((ROOT / "docs/command-line.md").read_text(encoding="utf-8").replace("`", " ").split())
-    assert set(flags(typer.main.get_command(app))) - words == set()
+    assert [flag.name for flag in flags(typer.main.get_command(app)) if not flag.help] == []
 
 
 @pytest.mark.parametrize(("name", "group"), [("ROVAE", options.RovaeOptions), ("DIVA", options.DivaOptions)])

@@ -1,0 +1,96 @@
+"""Sphinx's settings for `make docs`. Its source is the whole clone, so links work there as on the site."""
+
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+from sphinx.application import Sphinx
+
+import unbraid
+from unbraid.cli.commands import app as commands
+
+project = "unbraid"
+release = unbraid.__version__
+root_doc = "docs/index"
+include_patterns = ["README.md", "docs/**", "notebooks/*.ipynb"]
+exclude_patterns = [".*", "**/.*", "build"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.viewcode"]
+
+html_theme = "furo"
+html_title = f"unbraid {release}"
+html_show_copyright = False
+html_copy_source = False
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+smartquotes = False  # which would turn the hyphens of a flag into a dash
+
+myst_enable_extensions = ["amsmath", "dollarmath"]
+myst_heading_anchors = 4
+nb_execution_mode = "off"  # `make notebooks` stores their outputs
+
+default_role = "literal"
+autodoc_default_options = {"members": True, "inherited-members": True}
+autodoc_typehints = "none"
+autodoc_preserve_defaults = True
+napoleon_use_param = False
+toc_object_entries_show_parents = "hide"
+
+
+def skip_libraries(app: Sphinx, what: str, name: str, member: object, skip: bool, options: object) -> bool:
+    """Leave out the methods that a class inherits from torch, Pyro or scikit-learn."""
+    member = getattr(member, "fget", member)
+    foreign = not str(getattr(member, "__module__", "")).startswith("unbraid")
+    return skip or (foreign and callable(member))
+
+
+def keep_formulas(
+    app: Sphinx, what: str, name: str, thing: object, options: object, lines: list[str]
+) -> None:
+    """Show an indented block between a docstring's paragraphs as it is written, and |x| as no markup."""
+    for at, line in enumerate(lines):
+        if not line.startswith(" "):
+            lines[at] = re.sub(r"(`[^`]*`)|\|", lambda found: found[1] or r"\|", line)
+    for at in reversed(range(2, len(lines))):
+        after_paragraph = lines[at - 2][:1].strip() and not lines[at - 1]
+        if after_paragraph and lines[at].startswith(" ") and not lines[at - 2].endswith("::"):
+            lines[at:at] = ["::", ""]
+
+
+def describe(command: Any, name: str) -> Iterator[str]:
+    """Markdown for a command and those under it, with a table for each group of its `--help`."""
+    if hasattr(command, "commands"):
+        for word, inner in command.commands.items():
+            yield from describe(inner, f"{name} {word}")
+        return
+    groups = defaultdict(list)
+    for parameter in command.params:
+        text = parameter.help or ""
+        if parameter.param_type_name == "argument":
+            group = "Arguments"
+            spelling = parameter.metavar or parameter.name.upper()
+        else:
+            group = parameter.rich_help_panel or "Options"
+            spelling = ", ".join([*parameter.opts, *parameter.secondary_opts]) + f" {parameter.metavar or ''}"
+        if parameter.required:
+            text += " Required."
+        elif parameter.default is not None and parameter.default is not False:
+            text += f" The default is `{parameter.default}`."
+        groups[group].append(f"| `{spelling.strip()}` | {text} |")
+    yield f"## {name}\n\n{inspect.cleandoc(command.help)}\n"
+    for group, rows in groups.items():
+        yield "\n".join([f"| {group} | Meaning |", "| --- | --- |", *rows, ""])
+
+
+def add_flags(app: Sphinx, page: str, source: list[str]) -> None:
+    """Fill the command line's reference page."""
+    if page == "docs/reference/commands":
+        source[0] = "\n".join([source[0], *describe(typer.main.get_command(commands), "unbraid")])
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("autodoc-skip-member", skip_libraries)
+    app.connect("autodoc-process-docstring", keep_formulas, priority=400)  # before napoleon
+    app.connect("source-read", add_flags)
