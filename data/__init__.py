@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from unbraid.data.tables.numbers import parse_numbers
     from unbraid.data.tables.table import Table, read_table
     from unbraid.data.tables.writing import write_csv
+    from unbraid.data.texts import texts_in
     from unbraid.data.votes.choice_reader import read_choices
     from unbraid.data.votes.choices import Choices
     from unbraid.data.votes.comparisons import Comparisons
+    from unbraid.data.votes.either import read_votes
     from unbraid.data.votes.grades import comparisons_from_grades
     from unbraid.data.votes.reader import read_comparisons
     from unbraid.data.votes.resolved import Votes, resolve_votes
@@ -33,9 +35,11 @@ _EXPORTS = {
     "tables.numbers": ("parse_numbers",),
     "tables.table": ("Table", "read_table"),
     "tables.writing": ("write_csv",),
+    "texts": ("texts_in",),
     "votes.choice_reader": ("read_choices",),
     "votes.choices": ("Choices",),
     "votes.comparisons": ("Comparisons",),
+    "votes.either": ("read_votes",),
     "votes.grades": ("comparisons_from_grades",),
     "votes.reader": ("read_comparisons",),
     "votes.resolved": ("Votes", "resolve_votes"),

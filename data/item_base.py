@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
@@ -25,6 +26,10 @@ class Items(ABC):
     kind: Kind
     labels: list | None = None
     """Those that came with the items, as in a torch data set."""
+    obs: pd.DataFrame | None = None
+    """An AnnData's table about its rows, whose columns can be named as labels and domains."""
+    beside: "Items | None" = None
+    """For images, a row of further features for each."""
 
     def __init__(self, ids: Sequence[str], name: str) -> None:
         self.ids = list(ids)
@@ -57,6 +62,8 @@ class Items(ABC):
         subset.ids = [self.ids[position] for position in chosen]
         subset.labels = self.labels and [self.labels[position] for position in chosen]
         subset.positions = self.positions[chosen]
+        subset.obs = None if self.obs is None else self.obs.iloc[chosen]
+        subset.beside = None if self.beside is None else self.beside.take(chosen)
         return subset
 
     @abstractmethod

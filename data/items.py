@@ -9,45 +9,64 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.array_files import read_array
-from unbraid.data.errors import Argument, InputError, warn
+from unbraid.data.containers import AnnData, as_array, as_pandas, is_anndata, read_anndata
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
-from unbraid.data.features.reader import Columns, FeatureTable, IdColumn, check_header
+from unbraid.data.features.reader import LINES_OF_TEXT, Columns, FeatureTable, IdColumn, check_header
 from unbraid.data.files import Files, enclosing_zip
+from unbraid.data.formats import check_format
+from unbraid.data.ids import match_ids
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.files import ImageFiles
 from unbraid.data.images.items import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
-from unbraid.data.tables.cells import as_text
+from unbraid.data.tables.cells import as_text, several
 from unbraid.data.tables.table import Dialect, read_table
 from unbraid.data.texts import Texts, holds_texts
 from unbraid.data.torch_datasets import is_dataset, read_dataset
 
-__all__ = ["Items", "as_items", "read_items"]
+__all__ = ["Items", "as_array", "as_items", "read_items"]
 
 _SHAPES = "features (n, F) or images (n, H, W), (n, C, H, W) or (n, H, W, C)"
 
 
-def as_items(X: object, *, layout: str | None = None) -> Items:
+def as_items(
+    X: object, *, layout: str | None = None, columns: object = None, allow_repeats: bool = False
+) -> Items:
     """Check `X` and wrap it, without changing it.
 
-    `X` is an array, tensor or nested list of images or features, a DataFrame whose index holds the ids,
-    a list or Series of texts, a torch data set, a path for `read_items`, or `Items`. `layout` ("NHW",
-    "NCHW" or "NHWC") names the axes of images whose shape leaves them in doubt.
+    Args:
+        X: An array, tensor or nested list of images or features; a data frame; a list or Series of texts;
+            an AnnData; a torch data set; a path for `read_items`; or `Items`. The ids are the index of
+            pandas, or an id column in a library without an index, such as polars.
+        layout: "NHW", "NCHW" or "NHWC", the axes of images whose shape leaves them in doubt.
+        columns: For images, a table of further features with a row for each id. It needs a `backbone`.
+        allow_repeats: Accept an id in several rows, as in `X.loc[winners]`.
+
+    Returns:
+        The items, which every estimator takes as `X`.
     """
+    if columns is not None:
+        return _with_columns(as_items(X, layout=layout), as_items(columns))
     if isinstance(X, Items):
         if len(X) == 0:
             raise InputError(f"No item of {X.name} was taken. Give at least one.")
         return X
     if isinstance(X, str | os.PathLike):
         return read_items(X, layout=layout)
-    if isinstance(X, pd.DataFrame):
-        return _from_frame(X)
+    if is_anndata(X):
+        return _from_anndata(X, "X")
     if is_dataset(X):
         array, labels = read_dataset(cast(Sequence, X))
         items = _from_array(array, "the data set", layout)
         items.labels = labels
         return items
-    return Texts(X) if holds_texts(X) else _from_array(as_array(X), "X", layout)
+    given = as_pandas(X)
+    if isinstance(given, pd.DataFrame):
+        return _from_frame(given if given is X else _indexed(given), allow_repeats)
+    if holds_texts(given):
+        return Texts(given, allow_repeats)
+    return _from_array(as_array(given), "X", layout)
 
 
 def read_items(
@@ -68,8 +87,9 @@ def read_items(
     skip_lines: int = 0,
     key: str | None = None,
     layout: str | None = None,
+    columns: str | os.PathLike[str] | None = None,
 ) -> Items:
-    """Read a folder or zip of images, one image, an .npy or .npz file, or a table of features.
+    """Read a folder or zip of images, one image, an .npy, .npz or .h5ad file, or a table of features.
 
     Args:
         path: It may lead into a zip, as in `archive.zip/images`.
@@ -86,6 +106,10 @@ def read_items(
         separator, encoding, sheet, skip_lines: As for `read_table`.
         key: The array to use from an .npz file that has several.
         layout: The axes of an array of images, as for `as_items`.
+        columns: For images, a table of further features, which the options for tables then describe.
+
+    Returns:
+        The items, which every estimator takes as `X`.
     """
     path = Path(path).expanduser()
     if not path.exists() and not enclosing_zip(path):
@@ -94,6 +118,15 @@ def read_items(
     for_arrays = {"key": key, "layout": layout}
     for_tables = {"id": id, "features": features, "decimal": decimal, "header": header}
     dialect: Dialect = {"separator": separator, "encoding": encoding, "sheet": sheet}
+    if columns is not None:
+        for_columns: dict = for_tables | dict(dialect) | {"exclude": exclude, "categorical": categorical}
+        beside = read_items(columns, skip_unreadable=skip_unreadable, skip_lines=skip_lines, **for_columns)
+        images = read_items(
+            path, size=size, channels=channels, skip_unreadable=skip_unreadable, key=key, layout=layout
+        )
+        return _with_columns(images, beside)
+    if not path.is_dir():
+        check_format(path)
     if _holds_images(path):
         _refuse_options({**for_arrays, **for_tables, **dialect}, f"the image files of {path}")
         return ImageFiles(path, size, channels, skip_unreadable)
@@ -101,9 +134,20 @@ def read_items(
         _refuse_options({**for_images, **for_tables, **dialect}, f"the array in {path}")
         array, ids = read_array(path, key)
         return _from_array(array, path.name, layout, ids)
+    if path.suffix.lower() == ".h5ad":
+        _refuse_options({**for_images, **for_arrays, **for_tables, **dialect}, f"the AnnData in {path}")
+        return _from_anndata(read_anndata(path), path.name)
     _refuse_options({**for_images, **for_arrays}, f"the table {path}")
     dialect["skip_lines"] = skip_lines
-    table = read_table(path, header=header is not False, skip_bad=skip_unreadable, **dialect)
+    fields = [id, *several(features), *several(categorical)]
+    try:
+        table = read_table(
+            path, header=header is not False, skip_bad=skip_unreadable, fields=fields, **dialect
+        )
+    except InputError as error:
+        if path.suffix.lower() == ".txt" and separator is None:
+            raise InputError(error, LINES_OF_TEXT) from None
+        raise
     if header is None:
         check_header(table)
     return FeatureTable(table, id, features, exclude, categorical, decimal)
@@ -121,26 +165,6 @@ def _holds_images(path: Path) -> bool:
 def _refuse_options(options: Mapping[str, object], source: str) -> None:
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(Argument(given[0]), f"does not apply to {source}. Leave it out.")
-
-
-def as_array(X: object) -> np.ndarray:
-    """An array, tensor, sparse matrix or nested list as an ndarray, sharing its memory where possible."""
-    if hasattr(X, "detach"):
-        tensor = X.detach().cpu()
-        X = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
-    elif hasattr(X, "toarray"):
-        X = X.toarray()
-    elif isinstance(X, np.ma.MaskedArray):
-        X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else X.data
-    elif isinstance(X, list | tuple) and X and hasattr(X[0], "detach"):
-        X = [as_array(item) for item in X]
-    try:
-        return np.asarray(X)
-    except ValueError:
-        raise InputError(
-            "The items of X differ in shape. Give them one shape, or pass a folder of image files, "
-            "which may differ in size."
-        ) from None
 
 
 def _from_array(array: np.ndarray, name: str, layout: str | None, ids: Sequence[str] | None = None) -> Items:
@@ -181,12 +205,59 @@ def _as_floats(array: np.ndarray, name: str) -> np.ndarray:
     raise InputError(f"{name} holds {problem}. Give real numbers, or a DataFrame for text columns.")
 
 
-def _from_frame(frame: pd.DataFrame) -> Items:
+def _with_columns(images: Items, table: Items) -> Items:
+    """The images, with the row of `table` that has each one's id."""
+    if images.kind != "images" or not isinstance(table, FeatureItems):
+        raise InputError(
+            naming("{columns=} is for a table of features beside images."),
+            "Beside texts or other features, put the columns in the same table.",
+        )
+    found = match_ids(table.ids, images.ids, where=table.where, skip_unknown=True)
+    rows = np.full(len(images), -1)
+    for row in np.flatnonzero(found >= 0).tolist():
+        if rows[found[row]] >= 0:
+            raise InputError(f"{table.where(row)}: {images.ids[found[row]]!r} has a row already. Keep one.")
+        rows[found[row]] = row
+    if absent := [images.ids[position] for position in np.flatnonzero(rows < 0)]:
+        raise InputError(
+            f"{table.name} has no row for {len(absent):,} image(s), such as {listed(absent, 3)}. Its ids are "
+            f"like {listed(table.ids, 3)}. Give each image a row; its cells may be empty."
+        )
+    items = images.take(slice(None))
+    items.beside = table.take(rows)
+    return items
+
+
+def _from_anndata(data: AnnData, name: str) -> Items:
+    if data.X is None:
+        raise InputError(f"{name} has no matrix X. Set it, for example to one of its layers.")
+    ids = [as_text(label) for label in data.obs.index]
+    check_unique(ids, lambda row: f"{name}, row {row}", "Call its obs_names_make_unique().")
+    columns = [as_text(label) for label in data.var_names]
+    check_unique(columns, lambda column: f"{name}, column {column}", "Call its var_names_make_unique().")
+    values = as_array(data.X)
+    if values.size == 0:
+        raise InputError(f"{name} is empty: its shape is {values.shape}.")
+    items = FeatureItems(pd.DataFrame(values, columns=columns, copy=False), ids, name, columns)
+    items.obs = data.obs
+    return items
+
+
+def _indexed(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame from a library that has no index, with its id column as the index."""
+    named = [header for header in frame.columns if is_id_header(header)]
+    found = [header for header in named if header.casefold() == "id"]
+    found = found or [header for header in named if frame[header].is_unique]
+    return frame.set_index(found[0]) if found else frame
+
+
+def _from_frame(frame: pd.DataFrame, allow_repeats: bool) -> Items:
     if frame.empty:
         raise InputError(f"X is empty: its shape is {frame.shape}. Give one row of features per item.")
     ids = [as_text(label) for label in frame.index]
     remedy = "The index holds the ids: make it unique, for example with X.reset_index(drop=True)."
-    check_unique(ids, lambda row: f"X, row {row}", remedy)
+    if not allow_repeats:
+        check_unique(ids, lambda row: f"X, row {row}", remedy)
     frame = frame.set_axis([as_text(header) for header in frame.columns], axis=1)
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]

@@ -1,5 +1,6 @@
 """Texts as items, for a pretrained text encoder: a list or Series of them, or one column of a table."""
 
+import re
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -7,20 +8,25 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.features.items import FeatureItems
+from unbraid.data.features.items import FeatureItems, is_id_header
+from unbraid.data.ids import IMAGE_EXTENSION
 from unbraid.data.item_base import Items, check_unique, listed
 from unbraid.data.tables.cells import as_text
+from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.comparisons import Comparisons
 
 _EXAMPLE = "backbone='sentence-transformers/all-MiniLM-L6-v2'"
+_CODE = re.compile(r"[!-~]*\d[!-~]*")  # one word with a digit, such as item7
 
 
 class Texts(FeatureItems):
     """A table whose one column has no name and holds free text. The index of a Series holds the ids."""
 
-    def __init__(self, texts: Sequence[str] | np.ndarray | pd.Series) -> None:
+    def __init__(self, texts: Sequence[str] | np.ndarray | pd.Series, allow_repeats: bool = False) -> None:
         cells = pd.Series(texts, dtype=object)
         ids = [as_text(label) for label in cells.index]
-        check_unique(ids, lambda row: f"X, row {row}", "The index holds the ids: make it unique.")
+        if not allow_repeats:
+            check_unique(ids, lambda row: f"X, row {row}", "The index holds the ids: make it unique.")
         super().__init__(cells.to_frame("text"), ids, "X", ["text"], named=False)
 
     def describe(self) -> str:
@@ -37,12 +43,42 @@ def holds_texts(X: object) -> TypeGuard[Sequence[str]]:
     return False
 
 
+def texts_in(votes: Comparisons | Choices) -> Texts:
+    """The items of votes that hold the texts themselves, as files of `chosen` and `rejected` answers do.
+
+    Args:
+        votes: The result of `read_comparisons` or `read_choices`.
+
+    Returns:
+        Each distinct text as an item, with the text as its id.
+    """
+    if any(re.match(r"\{'(role|content|from|value)':", text) for text in votes.ids):
+        raise InputError(
+            f"{votes.name} holds lists of messages. Name the text of the last one:",
+            naming("{winner='chosen.-1.content'} and {loser='rejected.-1.content'}."),
+        )
+    codes = [text for text in votes.ids if _CODE.fullmatch(text) or IMAGE_EXTENSION.search(text)]
+    if 2 * len(codes) > len(votes.ids):
+        raise InputError(
+            naming("{backbone} needs the items' images or texts,"),
+            f"and {votes.name} holds only ids such as {listed(codes, 2)}. Give the items too.",
+        )
+    texts = Texts(pd.Series(votes.ids, votes.ids))
+    texts.name = votes.name
+    return texts
+
+
 def text_column(items: Items) -> str | None:
     """The header of the one column that an encoder should read, or None if `items` are plain `Texts`."""
     if isinstance(items, Texts):
         return None
-    columns = items.columns if isinstance(items, FeatureItems) else []
-    found = [column for column in columns if isinstance(items, FeatureItems) and not items.is_numeric(column)]
+    found = []
+    if isinstance(items, FeatureItems):
+        found = [column for column in items.columns if not items.is_numeric(column)]
+        found = [column for column in found if not items.is_categorical(column)] or found
+    id_column = getattr(items, "id_column", None)
+    if not found and id_column and not is_id_header(id_column) and any(" " in text for text in items.ids):
+        found = [id_column]  # texts that all differ were taken for the ids
     if not found:
         raise InputError(
             naming("{backbone} needs grey or colour images or a column of texts,"),
@@ -52,10 +88,9 @@ def text_column(items: Items) -> str | None:
     if len(found) > 1:
         raise InputError(
             f"{items.name} has several columns of text ({listed(found)}), and a backbone reads one.",
-            naming("Keep only that one, or name it with {features}."),
+            naming("Leave the others out with {exclude}, or mark them as {categorical}."),
+            "In a DataFrame, drop them or give them the dtype 'category'.",
         )
-    if others := [column for column in columns if column not in found]:
-        warn(f"{items.name}: the backbone reads only {found[0]!r}, so {listed(others)} is left out.")
     return found[0]
 
 

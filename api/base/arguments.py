@@ -4,12 +4,13 @@ import math
 import os
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.types import LabelsLike
+from unbraid.data.containers import as_pandas, is_anndata, obs_column
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.ids import match_ids
 
@@ -69,8 +70,11 @@ def by_id(values: T, X: object, ids: Sequence[str], name: str) -> T:
 
     Rows match by position, as in scikit-learn. A Series with the items' own ids in another order
     would then be misread in silence. A bare array has no ids of its own.
+    If `X` is an AnnData, `values` may be the name of a column of its `obs`.
     """
-    named = isinstance(X, pd.DataFrame | pd.Series | str | os.PathLike) or hasattr(X, "ids")
+    if isinstance(values, str):
+        return cast(T, obs_column(X, values, name))
+    named = isinstance(X, pd.DataFrame | pd.Series | str | os.PathLike) or hasattr(X, "ids") or is_anndata(X)
     if named and isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(ids):
         try:
             found = match_ids(list(map(str, values.index)), ids, skip_unknown=True)
@@ -86,6 +90,7 @@ def by_id(values: T, X: object, ids: Sequence[str], name: str) -> T:
 
 def not_a_feature(values: LabelsLike | None, X: object, features: Sequence[str], name: str) -> None:
     """Refuse labels or domains that are also a column of `X`, from which the model would read them off."""
+    X = as_pandas(X)
     values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values
     title = getattr(values, "name", None)
     found = [title for f in features if isinstance(title, str) and title in (f, f.partition("=")[0])]

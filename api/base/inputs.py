@@ -1,7 +1,7 @@
 """From a user's `X` to the rows that a model reads, through a pretrained encoder if there is one."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts
 from unbraid.base.types import Generated
-from unbraid.data.errors import Argument, InputError
+from unbraid.data.errors import Argument, InputError, naming
+from unbraid.data.features.beside import ColumnType, columns_beside, joined
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.texts import text_column
@@ -26,6 +27,8 @@ class Inputs:
     pretrained: Pretrained | None = None
     units: Units | None = None
     """For a likelihood of raw values: the scaling, which `preprocessor` then leaves out."""
+    beside: dict[str, ColumnType] = field(default_factory=dict)
+    """The columns beside the images or texts. In the rows, they follow the pretrained encoder's features."""
 
     @classmethod
     def fit(
@@ -38,11 +41,18 @@ class Inputs:
     ) -> Self:
         """Learn from `items`. A `backbone` reads images at `size` pixels a side, or one column of texts."""
         if backbone is None:
+            if items.beside is not None:
+                raise InputError(
+                    naming("{columns=} beside images join the features of a pretrained encoder."),
+                    naming("Give a {backbone} too, or leave them out."),
+                )
             return cls(Preprocessor.fit(items))
         folder = Path(backbone).expanduser()
         pretrained = _encoder(str(folder.resolve() if folder.is_dir() else backbone), items, size)
         pretrained.identify()
-        return cls(Preprocessor.fit(pretrained.features(items, device, progress)), pretrained)
+        beside = columns_beside(items, getattr(pretrained, "column", None))
+        features = _features(pretrained, items, beside, device, progress)
+        return cls(Preprocessor.fit(features), pretrained, beside=beside)
 
     def raw(self, items: Items, with_units: bool) -> Self:
         """These inputs without their standardisation, and with `Units` in its place if asked for."""
@@ -61,9 +71,9 @@ class Inputs:
 
     def rows(self, X: object, device: torch.device, counts: bool = False) -> Rows:
         """Anything that `as_items` takes, as the model reads it. With `counts`, other values are refused."""
-        rows = self.preprocessor.transform(
-            self.pretrained.features(as_items(X), device) if self.pretrained else X
-        )
+        if self.pretrained:
+            X = _features(self.pretrained, as_items(X), self.beside, device)
+        rows = self.preprocessor.transform(X)
         if self.units is None:
             return rows
         values = rows[:]
@@ -91,6 +101,8 @@ class Inputs:
         saved: dict[str, object] = {"preprocessor": self.preprocessor.to_dict()}
         if self.units:
             saved["units"] = {name: values.tolist() for name, values in self.units.named_buffers()}
+        if self.beside:
+            saved["beside"] = self.beside
         return saved | {"pretrained": self.pretrained.to_dict()} if self.pretrained else saved
 
     @classmethod
@@ -98,6 +110,7 @@ class Inputs:
         """The inverse of `to_dict`."""
         inputs, found = cls(Preprocessor.from_dict(saved["preprocessor"])), saved.get("pretrained")
         inputs.units = Units(**saved["units"]) if "units" in saved else None
+        inputs.beside = dict(saved.get("beside", {}))
         if found and "images" in found:
             inputs.pretrained = PretrainedImages(
                 **found | {"images": Preprocessor.from_dict(found["images"])}
@@ -105,6 +118,17 @@ class Inputs:
         elif found:
             inputs.pretrained = PretrainedTexts(**found)
         return inputs
+
+
+def _features(
+    pretrained: Pretrained,
+    items: Items,
+    beside: dict[str, ColumnType],
+    device: torch.device,
+    progress: bool = False,
+) -> np.ndarray | Items:
+    encoded = pretrained.features(items, device, progress)
+    return joined(encoded, items, beside) if beside else encoded
 
 
 def _encoder(name: str, items: Items, size: int) -> Pretrained:

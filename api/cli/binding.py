@@ -31,28 +31,31 @@ class _EachFlagOnce(TyperCommand):
 def command(app: typer.Typer, name: str) -> Callable[[Function], Function]:
     """Register a function whose first parameter is the `Terminal`.
 
-    A parameter whose type is a dataclass stands for one option for each of its fields.
+    A parameter whose type is a dataclass stands for one option for each of its fields. Two such
+    groups may share a field.
     """
 
     def register(function: Function) -> Function:
         _, *declared = inspect.signature(function).parameters.values()
         groups: dict = {p.name: p.annotation for p in declared if is_dataclass(p.annotation)}
         members = {group: inspect.signature(kind).parameters for group, kind in groups.items()}
-        flat = [
-            member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        by_name = {
+            member.name: member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for parameter in declared
             for member in (members[parameter.name].values() if parameter.name in groups else [parameter])
-        ]
+        }
+        flat = list(by_name.values())
         options = [parameter.name for parameter in flat if parameter.default is not parameter.empty]
 
         def run(**values: object) -> None:
             terminal = Terminal(flags_for(options))
             grouped = {
-                group: kind(**{field: values.pop(field) for field in members[group]})
+                group: kind(**{field: values[field] for field in members[group]})
                 for group, kind in groups.items()
             }
+            plain = {p.name: values[p.name] for p in declared if p.name not in groups}
             with terminal.reporting():
-                function(terminal, **values, **grouped)
+                function(terminal, **plain, **grouped)
 
         run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}

@@ -37,6 +37,8 @@ def fit_rovae(
         raise InputError(f"{votes_path} is no table of votes. Give ITEMS first, and then COMPARISONS.")
     given = reader.comparisons(votes_path, vote_options)
     items, domains = _items(reader, items_path, domain_options, arguments)
+    if items is None and "backbone" in arguments:
+        items = reader.texts(given)
     votes = given if items is None else reader.votes_on(items, given)
 
     tested, ranker = run.train(unbraid.ROVAE, arguments, items, votes, domains)
@@ -49,12 +51,13 @@ def _items(
 ) -> tuple[Items | None, np.ndarray | None]:
     if path is None:
         needless = options.arguments(reader.item_options, reader.items_table, domains)
-        needless |= {name: True for name in ("backbone", "augment") if name in arguments}
+        needless |= {"augment": True} if "augment" in arguments else {}
         needless |= {"skip_unknown": True} if reader.skip_unknown else {}
         if needless:
             flag = reader.terminal.flags[next(iter(needless))]
             raise InputError(f"{flag} needs ITEMS. Give them before COMPARISONS, or leave it out.")
-        reader.terminal.understood("No ITEMS: the scores come from the votes alone.")
+        if "backbone" not in arguments:
+            reader.terminal.understood("No ITEMS: the scores come from the votes alone.")
         return None, None
     if domains.domains is not None:
         return reader.items_with_domains(path, domains.domains, domains.domain)

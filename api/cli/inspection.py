@@ -9,6 +9,8 @@ from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Table, read_labels, read_table
+from unbraid.data.item_base import listed
+from unbraid.data.votes.choice_columns import holds_choices
 from unbraid.data.votes.columns import role_of
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
@@ -58,7 +60,8 @@ def _preview(table: Table) -> str:
     text = frame.to_string(index=False, max_colwidth=_CELL_WIDTH)
     more = table.frame.shape[1] - frame.shape[1]
     rest = f", without its last {more:,} column(s)" if more else ""
-    return f"The start of {table.name}{rest}:\n{text}\n"
+    nested = f"Its nested fields can be named too: {listed(table.nested, 24)}\n" if table.nested else ""
+    return f"The start of {table.name}{rest}:\n{text}\n{nested}"
 
 
 def _guess(
@@ -67,9 +70,9 @@ def _guess(
     labels: options.LabelOptions,
     item_options: options.ItemOptions,
 ) -> str:
-    if options.arguments(votes):
+    if options.arguments(votes).keys() - {"match_case"}:
         return "comparisons"
-    if options.arguments(labels):
+    if options.arguments(labels).keys() - {"match_case"}:
         return "labels"
     if table is None or options.arguments(item_options).keys() - {"id"}:
         return "items"
@@ -77,6 +80,8 @@ def _guess(
     roles = {role_of(header) for header in headers}
     is_matrix = len(headers) > 2 and set(headers[1:]) <= set(table.frame.iloc[:, 0])
     if {"winner", "loser"} <= roles or {"left", "right"} <= roles or is_matrix or _names_pairs(table):
+        return "comparisons"
+    if holds_choices(headers):
         return "comparisons"
     with warnings.catch_warnings(action="ignore"), suppress(InputError):
         read_labels(table, id=False, match_case=True, domain=False)

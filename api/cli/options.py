@@ -12,6 +12,7 @@ from unbraid.data.errors import InputError
 
 _RUN, _VOTES, _LABELS, _DOMAINS = "Run", "Comparisons", "Labels", "Domains"
 _FORMAT, _ITEMS, _MODEL, _TRAINING = "Table format", "Items", "Model", "Training"
+_CHOICES = "Choices among several"
 _ITEMS_TABLE = "Table format of ITEMS, if it is a table of its own"
 
 
@@ -21,6 +22,11 @@ def _option(panel: str, help: str, *flags: str, metavar: str | None = None) -> o
 
 def _column(panel: str, help: str) -> object:
     return _option(panel, help, metavar="COLUMN")
+
+
+MatchCase = Annotated[
+    bool | None, _option(_FORMAT, "Whether Elm and elm differ.", "--match-case/--no-match-case")
+]
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,11 @@ class VoteOptions:
     tie_count: Annotated[str | None, _column(_VOTES, "How often they tied.")] = None
     left_score: Annotated[str | None, _column(_VOTES, "In place of an outcome, left's score.")] = None
     right_score: Annotated[str | None, _column(_VOTES, "Right's score. The higher one wins.")] = None
+    grade: Annotated[
+        str | None, _column(_VOTES, "In place of an outcome, grades such as 'A much better' or -3 to 3.")
+    ] = None
+    probability: Annotated[str | None, _column(_VOTES, "Or a judge's probability that left wins.")] = None
+    weight: Annotated[str | None, _column(_VOTES, "How much the row counts. Fractions are allowed.")] = None
     left_wins: Annotated[str | None, _option(_VOTES, "The outcomes that mean left won, as 1 or 1,2.")] = None
     right_wins: Annotated[str | None, _option(_VOTES, "The outcomes that mean right won.")] = None
     tie: Annotated[str | None, _option(_VOTES, "The outcomes that mean a tie.")] = None
@@ -89,6 +100,21 @@ class VoteOptions:
         list[str] | None, _option(_VOTES, "Keep only such rows. May be repeated.", metavar="COLUMN=VALUE")
     ] = None
     ignore: Annotated[list[str] | None, _option(_VOTES, "Columns to pass over.", metavar="A,B")] = None
+    match_case: MatchCase = None
+    shown: Annotated[
+        list[str] | None, _option(_CHOICES, "The items shown: several columns, or one.", metavar="A,B")
+    ] = None
+    best: Annotated[str | None, _column(_CHOICES, "The item picked as the best.")] = None
+    worst: Annotated[str | None, _column(_CHOICES, "The item picked as the worst.")] = None
+    ranks: Annotated[
+        list[str] | None, _option(_CHOICES, "The rank of each item shown. Lowest is best.", metavar="A,B")
+    ] = None
+    order: Annotated[
+        list[str] | None, _option(_CHOICES, "Columns that hold the items from best to worst.", metavar="A,B")
+    ] = None
+    answer: Annotated[
+        list[str] | None, _option(_CHOICES, "With a row for each item shown, the answer's id.", metavar="A,B")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -100,9 +126,7 @@ class LabelOptions:
     unlabelled: Annotated[
         list[str] | None, _option(_LABELS, "Words that mean no label; '' for none at all.", metavar="A,B")
     ] = None
-    match_case: Annotated[
-        bool | None, _option(_LABELS, "Whether Benign and benign differ.", "--match-case/--no-match-case")
-    ] = None
+    match_case: MatchCase = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +145,9 @@ class NewItemOptions:
     decimal: Annotated[str | None, _option(_ITEMS, "A point or a comma, where numbers leave doubt.")] = None
     key: Annotated[str | None, _option(_ITEMS, "The array to use from an .npz file.")] = None
     axes: Annotated[str | None, _option(_ITEMS, "NHW, NCHW or NHWC, for an array of images.")] = None
+    columns: Annotated[
+        Path | None, _option(_ITEMS, "Features beside the images, with a row for each.", metavar="TABLE")
+    ] = None
     skip_unreadable: Annotated[
         bool | None, _option(_ITEMS, "Leave out unreadable images.", "--skip-unreadable")
     ] = None
@@ -245,6 +272,7 @@ def _augmentations(values: list[str]) -> list[str] | bool:
 
 _PARSERS: dict[str, Callable] = {
     **dict.fromkeys(("features", "exclude", "categorical", "ignore", "unlabelled"), _names),
+    **dict.fromkeys(("shown", "ranks", "order", "answer"), _names),
     **dict.fromkeys(("left_wins", "right_wins", "tie"), lambda codes: _names([codes]) or [""]),
     **dict.fromkeys(("id", "domain"), lambda column: False if _is_none(column) else column),
     "separator": lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),

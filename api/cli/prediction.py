@@ -84,7 +84,8 @@ def _refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
 def _as_fitted(inputs: "Inputs", source: Path) -> dict[str, object]:
     """Keywords for `read_items`, so that images are decoded once and no feature is taken for the id."""
     if is_table(source) and (column := getattr(inputs.pretrained, "column", None)):
-        return {"features": [column], "categorical": [column]}
+        texts = [name for name, kind in inputs.beside.items() if kind == "text"]
+        return {"features": [column, *inputs.beside], "categorical": [column, *texts]}
     fitted = own_format(inputs).to_dict()
     if is_table(source):
         columns = fitted["columns"] if fitted.get("named") else []

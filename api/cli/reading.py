@@ -4,33 +4,37 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar, cast
 
 import numpy as np
 
 from unbraid.cli import options
 from unbraid.cli.terminal import Terminal
 from unbraid.data import (
+    Choices,
     Comparisons,
     InputError,
     Items,
     Labels,
-    read_comparisons,
     read_items,
     read_labels,
     read_table,
+    read_votes,
+    texts_in,
 )
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
-from unbraid.data.votes.resolved import on_items
 
 _NO_CLASS = "(no class)"
+_CHOICE_FLAGS = {"items": "--shown", "choices": "--shown with --best, --worst or --ranks"}
+AnyVotes = TypeVar("AnyVotes", bound=Comparisons | Choices)
 
 
 def is_table(path: Path) -> bool:
     """Whether `path` names a table, and not images or an array."""
-    if path.is_dir() or path.suffix.lower() in (".zip", ".npy", ".npz", *SUFFIXES):
+    if path.is_dir() or path.suffix.lower() in (".zip", ".npy", ".npz", ".h5ad", *SUFFIXES):
         return False
     return path.exists() or bool(path.suffix)
 
@@ -54,18 +58,26 @@ class Reader:
     skip_unknown: bool = False
 
     def items(self, path: Path, **keywords: object) -> Items:
-        items = self._read_items(path, (), False, **keywords)
-        self.terminal.understood(items.describe())
+        return self._announced(self._read_items(path, (), False, **keywords))
+
+    def texts(self, votes: Comparisons | Choices) -> Items:
+        """The items of votes that hold the texts themselves."""
+        items = texts_in(votes)
+        self.terminal.understood(f"No ITEMS: the {len(items):,} texts in {votes.name} are the items.")
         return items
 
-    def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons:
-        comparisons = read_comparisons(path, **options.arguments(votes, self.dialect))
-        self.terminal.understood(comparisons.describe())
-        return comparisons
+    def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons | Choices:
+        """Pairs, or choices among several if the flags or the headers are those of choices."""
+        given = options.arguments(votes, self.dialect)
+        given["items"] = given.pop("shown", None)
+        with self.terminal.renaming(_CHOICE_FLAGS):
+            found = read_votes(path, **given)
+        self.terminal.understood(found.describe())
+        return found
 
-    def votes_on(self, items: Items, comparisons: Comparisons) -> Comparisons:
+    def votes_on(self, items: Items, votes: AnyVotes) -> AnyVotes:
         """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
-        return on_items(comparisons, items.ids, skip_unknown=self.skip_unknown)
+        return cast(AnyVotes, votes.on_items(items.ids, skip_unknown=self.skip_unknown))
 
     def labels(self, path: Path, columns: options.LabelOptions, **keywords: object) -> Labels:
         given: dict = options.arguments(columns, self.dialect) | self._id() | keywords
@@ -87,7 +99,7 @@ class Reader:
         """Items and each one's domain, from a table that is read as labels with every class empty."""
         dialect = self._own_format() if same_file(items_path, path) else {}
         dialect.pop("id", None)
-        table = read_table(path, skip_bad=bool(self.dialect.skip_bad), **dialect)
+        table = read_table(path, skip_bad=bool(self.dialect.skip_bad), fields=[column], **dialect)
         table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
 
         def read(**ids: object) -> Labels:
@@ -119,8 +131,15 @@ class Reader:
             items = self._read_items(items_path, id_is_shared=True)
         if isinstance(items, FeatureItems) and items.named:
             self._keep_out(items, [*labels.columns, getattr(items, "id_column", None) or ""])
+        if isinstance(items.beside, FeatureItems):
+            self._keep_out(items.beside, labels.columns)
+        return self._announced(items), labels
+
+    def _announced(self, items: Items) -> Items:
         self.terminal.understood(items.describe())
-        return items, labels
+        if items.beside is not None:
+            self.terminal.understood(f"Beside the images: {items.beside.describe()}")
+        return items
 
     def _keep_out(self, items: FeatureItems, columns: Sequence[str]) -> None:
         keys = {header_key(column) for column in columns}
@@ -145,9 +164,10 @@ class Reader:
         flags = {"layout": "--axes"}
         if "axes" in given:
             given["layout"] = given.pop("axes")
+        has_table = is_table(path) or "columns" in given
         if dialect.pop("skip_bad", False) and is_table(path):
             given["skip_unreadable"] = True
-        if id_is_shared and not is_table(path):
+        if id_is_shared and not has_table:
             given.pop("id", None)
         if self.items_table is None:
             given |= dialect
@@ -158,7 +178,7 @@ class Reader:
                 for name in self.terminal.flags
                 if (flag := self.terminal.flags.get(f"items_{name}"))
             }
-        if not is_table(path) and (misplaced := given.keys() & {"exclude", "categorical"}):
+        if not has_table and (misplaced := given.keys() & {"exclude", "categorical"}):
             raise InputError(f"--{min(misplaced)} names columns, but {path} is no table. Leave it out.")
         if reserved and "features" not in given:
             given["exclude"] = [*given.get("exclude", ()), *(name for name in reserved if name != _NO_CLASS)]

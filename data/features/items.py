@@ -14,7 +14,7 @@ _MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories
 _LIKE_A_NUMBER = r"[<>≤≥~$€£+−-]*\s*[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
 _ID_HEADERS = re.compile(
     r"id|uid|uuid|identifier|item|name|file|path|image|(file|item|image|sample)[ _.-]?(name|path)"
-    r"|(item|image|sample|subject|patient|record|row|case)id|unnamed: 0"
+    r"|(item|image|sample|subject|patient|record|row|case)id|unnamed: 0(\.\d+)*"
 )
 
 
@@ -61,10 +61,14 @@ class FeatureItems(Items):
         """The place of an item, for messages: `items.csv, line 7 (id 'a')`."""
         return f"{self._where(self.positions[item])} (id {self.ids[item]!r})"
 
+    def is_categorical(self, column: str) -> bool:
+        """Whether the user has marked a column as one of categories."""
+        return column in self._categorical or isinstance(self._frame[column].dtype, pd.CategoricalDtype)
+
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
         cells = self._frame[column]
-        if column in self._categorical or isinstance(cells.dtype, pd.CategoricalDtype):
+        if self.is_categorical(column):
             return False
         if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
             return True

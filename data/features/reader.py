@@ -8,6 +8,7 @@ import numpy as np
 
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
+from unbraid.data.formats import suffix_of
 from unbraid.data.item_base import check_unique, listed
 from unbraid.data.tables.cells import MISSING, header_key, several
 from unbraid.data.tables.numbers import parse_numbers
@@ -19,6 +20,7 @@ IdColumn = Column | Literal[False] | None
 # These head an id column only if its cells are all different.
 _POSSIBLE_IDS = ("subject", "patient", "participant", "sample", "case", "record", "row", "index", "no", "#")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
+LINES_OF_TEXT = naming("If each line is one text, give {header=False} and {separator=}.", separator="\\t")
 
 
 class FeatureTable(FeatureItems):
@@ -65,6 +67,8 @@ class FeatureTable(FeatureItems):
             ids = table.cells(self.id_column).tolist()
             remedy = f"Give each row its own id in column {self.id_column!r},"
             check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
+        else:
+            _warn_of_gaps(table)
         super().__init__(table.frame, ids, table.name, columns, categorical=[*text])
 
     def is_numeric(self, column: str) -> bool:
@@ -146,8 +150,34 @@ def check_header(table: Table) -> None:
     )
     if 2 * sum(map(_may_be_number, labels)) >= len(labels):
         raise InputError(doubt, remedy)
-    if any(re.fullmatch(r"-?\d+[.,]\d+", label) or label in table.cells(label)[:200] for label in labels):
+    numbers = any(re.fullmatch(r"-?\d+[.,]\d+", label) for label in labels)
+    if numbers or any(label in table.cells(label)[:200] for label in labels):
         warn(doubt, "It was taken as the header.", remedy)
+    elif table.separator and not any(_holds_numbers(table.cells(label)) for label in labels):
+        is_txt = suffix_of(table.name) == ".txt"
+        words = max(len(label.split()) for label in labels)
+        if is_txt and len(labels) == 1 and words > 2:
+            raise InputError(doubt, LINES_OF_TEXT, naming("If it is the header, give {header=True}."))
+        if is_txt and table.separator != "\t" and (words > 1 or len(labels) > 1):
+            warn(doubt, "It was taken as the header.", LINES_OF_TEXT)
+        elif len(labels) == 1 and words > 2:
+            warn(doubt, "It was taken as the header.", remedy)
+
+
+def _warn_of_gaps(table: Table) -> None:
+    """Where ids are positions, an empty row that was an item would shift the ids of all later ones."""
+    for row in np.flatnonzero(np.diff(table.lines) > 1):
+        after = table.lines[row] + 1 + sum(cell.count("\n") for cell in table.grid[row])
+        if table.lines[row + 1] > after:
+            warn(
+                f"{table.name}, {table.unit} {after} holds no item, and the ids count only the rows that do.",
+                "If it stands for an item, write NA in it, or add a column of ids.",
+            )
+            return
+
+
+def _holds_numbers(cells: np.ndarray) -> bool:
+    return any(cells) and all(map(_may_be_number, cells))
 
 
 def _may_be_number(cell: str) -> bool:

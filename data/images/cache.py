@@ -17,7 +17,7 @@ from unbraid.data.errors import InputError
 from unbraid.data.files import Files, cache_dir, replacing
 from unbraid.data.images.decoding import Header, decode, read_header
 
-DECODER_VERSION = 2  # raise it whenever `decode` gives other pixels
+DECODER_VERSION = 3  # raise it whenever `decode` gives other pixels
 T = TypeVar("T")
 Problems = dict[str, str]
 
@@ -55,7 +55,7 @@ class ImageCache:
         return self._entry("headers", ["headers"], write)
 
     def pixels(self, shape: tuple[int, int, int], deep: bool) -> Entry:
-        """The arrays "pixels" and "peaks" hold the two results of `decode`."""
+        """The arrays "pixels", "floors" and "peaks" hold the three results of `decode`."""
         dtype = np.dtype(np.uint16 if deep else np.uint8)
         count = len(self._names)
 
@@ -63,18 +63,20 @@ class ImageCache:
             needed = count * math.prod(shape) * dtype.itemsize
             if needed > shutil.disk_usage(folder).free:
                 raise OSError(f"they need {needed / 2**30:,.1f} GiB at this size, which is not free")
-            peaks = np.zeros(count, dtype=np.uint16)
-            blank = (np.zeros(shape, dtype), 0)
+            floors = np.zeros(count, dtype=np.int64)
+            peaks = np.zeros(count, dtype=np.int64)
+            blank = (np.zeros(shape, dtype), 0, 0)
             with (folder / "pixels.npy").open("wb") as file:  # streamed, so that memory stays level
                 layout = {"descr": dtype.str, "fortran_order": False, "shape": (count, *shape)}
                 np.lib.format.write_array_header_1_0(file, layout)
                 results = self._each(lambda content: decode(content, shape), problems, "Decoding images")
                 for row, result in enumerate(results):
-                    pixels, peaks[row] = result or blank
+                    pixels, floors[row], peaks[row] = result or blank
                     file.write(pixels.astype(dtype).tobytes())
+            np.save(folder / "floors.npy", floors)
             np.save(folder / "peaks.npy", peaks)
 
-        return self._entry("x".join(map(str, shape)), ["pixels", "peaks"], write)
+        return self._entry("x".join(map(str, shape)), ["pixels", "floors", "peaks"], write)
 
     def _each(self, read: Callable[[bytes], T], problems: Problems, title: str) -> Iterator[T | None]:
         for name in tqdm(self._names, desc=title, unit="image", delay=3, leave=False, disable=None):

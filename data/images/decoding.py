@@ -40,10 +40,11 @@ def read_header(content: bytes) -> Header:
         return Header(height, width, 1 if _is_grey(image) else 3, _bits(image))
 
 
-def decode(content: bytes, shape: tuple[int, int, int]) -> tuple[np.ndarray, int]:
-    """Upright pixels of `shape`, and for a deep image its brightest value before resizing (else 0).
+def decode(content: bytes, shape: tuple[int, int, int]) -> tuple[np.ndarray, int, int]:
+    """Upright pixels of `shape`, and for a deep image its floor and its brightest value before resizing.
 
-    Deep images keep their raw values as uint16; floats in [0, 1] are spread over that range.
+    Deep images keep their raw values as uint16, counted from the floor, which is the lowest value if that is
+    negative and otherwise 0. Floats in [0, 1] are spread over the range of uint16.
     """
     channels, height, width = shape
     with _open(content) as image:
@@ -51,17 +52,19 @@ def decode(content: bytes, shape: tuple[int, int, int]) -> tuple[np.ndarray, int
             image.draft(None, (4 * max(height, width),) * 2)  # lets JPEG skip detail that would be lost
             flat = _on_white(ImageOps.exif_transpose(image)).convert("L" if channels == 1 else "RGB")
             pixels = np.asarray(flat.resize((width, height), Image.Resampling.BILINEAR))
-            return np.atleast_3d(pixels).transpose(2, 0, 1), 0
+            return np.atleast_3d(pixels).transpose(2, 0, 1), 0, 0
         deep = _deep_grey(image) if len(image.getbands()) == 1 else _deep_colour(image, content)
         clear = (image.info.get("transparency", -1) == deep.T).all(axis=-1).T  # one colour may be transparent
-    peak, deep = deep.max(where=~clear, initial=0), np.where(clear, np.float32(MAX_16_BIT), deep)
+    floor = deep.min(initial=0)
+    peak = deep.max(where=~clear, initial=floor)
+    deep = np.where(clear, np.float32(MAX_16_BIT), deep - floor)
     planes = [
         np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
         for plane in deep
     ]
     if len(planes) > channels:
         planes = [np.tensordot(_LUMA, planes, axes=1)]
-    return np.broadcast_to(np.rint(planes).astype(np.uint16), shape), int(peak)
+    return np.broadcast_to(np.rint(planes).astype(np.uint16), shape), int(floor), int(peak)
 
 
 def _open(content: bytes) -> Image.Image:
@@ -121,9 +124,13 @@ def _on_white(image: Image.Image) -> Image.Image:
 def _deep_grey(image: Image.Image) -> np.ndarray:
     pixels = np.asarray(ImageOps.exif_transpose(image), dtype=np.float32)[None]
     top = 1 if image.mode == "F" else MAX_16_BIT
-    if not (pixels.min() >= -ROUNDING and pixels.max() <= top + ROUNDING):
-        raise ValueError(f"its values run from {pixels.min():g} to {pixels.max():g}, outside [0, {top}]")
-    return pixels.clip(0, top) * np.float32(MAX_16_BIT / top)
+    floor = 0 if image.mode == "F" else pixels.min(initial=0)
+    if not (pixels.min() >= floor - ROUNDING and pixels.max() <= floor + top + ROUNDING):
+        raise ValueError(
+            f"its values run from {pixels.min():g} to {pixels.max():g}, and need scaling to floats in [0, 1] "
+            "or to 16-bit integers"
+        )
+    return pixels.clip(floor, top) * np.float32(MAX_16_BIT / top)
 
 
 def _deep_colour(image: Image.Image, content: bytes) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import Files
+from unbraid.data.formats import IMAGE_SUFFIXES, unread_format
 from unbraid.data.images.cache import Entry, ImageCache
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.items import (
@@ -21,7 +22,6 @@ from unbraid.data.item_base import Rows, listed
 
 DEFAULT_SIDE = 64
 MAX_SIDE = 4096
-_UNSUPPORTED = (".heic", ".heif", ".avif", ".dcm", ".nii", ".nii.gz", ".svg", ".jp2", ".dng", ".cr2", ".nef")
 
 
 class ImageFiles(ImageItems):
@@ -71,7 +71,10 @@ class ImageFiles(ImageItems):
             ordered = [f"{height}x{width}" for height, width in sorted(sizes.tolist(), key=np.prod)]
             origin = f"{len(sizes):,} sizes, {ordered[0]} to {ordered[-1]}" if ordered[1:] else ordered[0]
             lines.append(f"Scaled from {origin}.")
-        if white := self.learn_format().white:
+        fitted = self.learn_format()
+        if fitted.black:
+            lines.append(f"16-bit files hold signed values: {fitted.black} is black, {fitted.white} white.")
+        elif white := fitted.white:
             lines.append(f"16-bit files hold {white.bit_length()}-bit values: {white} is white.")
         if self.skipped:
             lines.append(f"Skipped as unreadable ({len(self.skipped):,}): {listed(list(self.skipped), 5)}")
@@ -82,7 +85,11 @@ class ImageFiles(ImageItems):
     def learn_format(self) -> ImageFormat:
         peak = self._peak()
         layout = "NHW" if self.shape[0] == 1 else "NHWC"
-        return ImageFormat(self.shape, layout, None if peak is None else white_level(peak))
+        if peak is None:
+            return ImageFormat(self.shape, layout, None)
+        if black := int(self._floors().min()):
+            return ImageFormat(self.shape, layout, max(peak, black + 1), black)
+        return ImageFormat(self.shape, layout, white_level(peak))
 
     def rows(self, fitted: ImageFormat) -> Rows:
         if fitted.shape not in self._decoded:
@@ -90,11 +97,20 @@ class ImageFiles(ImageItems):
         pixels = self._decoded[fitted.shape].arrays["pixels"]
         bits = self._headers[self.positions, 3]
         whites = np.where(bits == 8, 255, MAX_16_BIT).astype(np.float32)
+        blacks = np.zeros_like(whites)
         if (peak := self._peak()) is not None:
-            whites[bits == 16] = fitted_white(fitted, peak, self.name)
+            floors = self._floors()[bits == 16]  # the cache counts each file's values from its floor
+            whites[bits == 16] = fitted_white(fitted, peak, self.name) - floors
+            blacks[bits == 16] = fitted.black - floors
+            if floors.min() < fitted.black:
+                warn(
+                    f"{self.name} has pixel values down to {floors.min()}, but black was {fitted.black} in "
+                    "fit. They are clipped."
+                )
 
         def read(index: np.ndarray) -> np.ndarray:
-            return to_unit_range(pixels[self.positions[index]], whites[index, None, None, None])
+            each = (index, None, None, None)
+            return to_unit_range(pixels[self.positions[index]], whites[each], blacks[each])
 
         return Rows((len(self), *fitted.shape), read)
 
@@ -116,6 +132,9 @@ class ImageFiles(ImageItems):
     def _any_deep(self) -> bool:
         return bool((self._headers[:, 3] > 8).any())
 
+    def _floors(self) -> np.ndarray:
+        return self._decoded[self.shape].arrays["floors"][self.positions]
+
     def _peak(self) -> int | None:
         """The brightest value in the 16-bit files, if there are any."""
         deep = self.positions[self._headers[self.positions, 3] == 16]
@@ -133,16 +152,20 @@ class ImageFiles(ImageItems):
 
 def _image_names(files: Files) -> list[str]:
     names = [name for name in files.names if name.lower().endswith(SUFFIXES)]
+    unsupported = [name for name in files.names if name.lower().removesuffix(".gz").endswith(IMAGE_SUFFIXES)]
     if not names:
+        known = next(filter(None, map(unread_format, unsupported or files.names)), "")
         found = f"It holds {listed(files.names, 3)}" if files.names else "It is empty"
         raise InputError(
-            f"{files.path} has no PNG, JPEG, TIFF, BMP or PGM images. {found}. "
-            "Give a folder of images, or the table or array file itself."
+            f"{files.path} has no PNG, JPEG, TIFF, BMP or PGM images. {found}.",
+            "Give a folder of images, or the table or array file itself.",
+            known,
         )
-    if unsupported := [name for name in files.names if name.lower().endswith(_UNSUPPORTED)]:
+    if unsupported:
         warn(
             f"{files.path}: left out {len(unsupported):,} image(s) in a format that is not read "
-            f"({listed(unsupported, 3)}). Convert them to PNG."
+            f"({listed(unsupported, 3)}).",
+            unread_format(unsupported[0]),
         )
     return names
 

@@ -20,12 +20,14 @@ class ImageFormat:
     """What `fit` learns about images.
 
     `layout` is the user's axis order. `white` is the value that becomes 1.0 in images of more than
-    8 bits, or None if `fit` saw no such image.
+    8 bits, or None if `fit` saw no such image. `black` becomes 0.0 in them; it is below 0 for signed
+    pixels, such as those of CT.
     """
 
     shape: tuple[int, int, int]
     layout: str
     white: int | None
+    black: int = 0
 
     def inverse(self, array: np.ndarray) -> np.ndarray:
         """Bring (..., C, H, W) into the user's axis order."""
@@ -36,14 +38,18 @@ class ImageFormat:
     def to_dict(self) -> dict[str, object]:
         channels, height, width = self.shape
         size = {"channels": channels, "height": height, "width": width}
-        return {**size, "layout": self.layout, "white": self.white, "resize": "stretch-bilinear"}
+        levels = {"white": self.white}
+        if self.black:
+            levels["black"] = self.black
+        return {**size, "layout": self.layout, **levels, "resize": "stretch-bilinear"}
 
     @classmethod
     def from_dict(cls, saved: Mapping) -> Self:
         if saved["layout"] not in LAYOUTS or saved["resize"] != "stretch-bilinear":
             raise ValueError("unknown image layout or resizing")
         shape = (int(saved["channels"]), int(saved["height"]), int(saved["width"]))
-        return cls(shape, saved["layout"], None if saved["white"] is None else int(saved["white"]))
+        white = None if saved["white"] is None else int(saved["white"])
+        return cls(shape, saved["layout"], white, int(saved.get("black", 0)))
 
 
 class ImageItems(Items):
@@ -94,15 +100,17 @@ class ImageArray(ImageItems):
                 f"{in_words(fitted.shape)}. Resize the array, or pass image files, which are resized for you."
             )
         dtype = self._pixels.dtype
+        black = 0
         if dtype.kind in "bf":
             white = 1
         elif dtype.itemsize == 1 or (fitted.white is None and dtype != np.uint16 and self._peak() <= 255):
             white = 255
         else:
             white = fitted_white(fitted, self._peak(), self.name)
+            black = fitted.black
 
         def read(index: np.ndarray) -> np.ndarray:
-            return to_unit_range(self._pixels[self.positions[index]], white)
+            return to_unit_range(self._pixels[self.positions[index]], white, black)
 
         return Rows((len(self), *self.shape), read)
 
@@ -123,7 +131,7 @@ def white_level(peak: int) -> int:
 
 def fitted_white(fitted: ImageFormat, peak: int, name: str) -> int:
     """The white level for deep images whose brightest value is `peak`; warns where it suits them badly."""
-    white = fitted.white or MAX_16_BIT
+    white = MAX_16_BIT if fitted.white is None else fitted.white
     if peak > white:
         warn(f"{name} has pixel values up to {peak}, but white was {white} in fit. They are clipped.")
     elif fitted.white is None and peak < 2**14:
@@ -134,9 +142,10 @@ def fitted_white(fitted: ImageFormat, peak: int, name: str) -> int:
     return white
 
 
-def to_unit_range(pixels: np.ndarray, white: int | np.ndarray) -> np.ndarray:
+def to_unit_range(pixels: np.ndarray, white: int | np.ndarray, black: int | np.ndarray) -> np.ndarray:
     batch = np.array(pixels, dtype=np.float32, order="C")
-    batch /= white
+    batch -= black
+    batch /= white - black
     return batch.clip(0, 1, out=batch)
 
 

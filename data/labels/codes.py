@@ -3,12 +3,13 @@
 import contextlib
 import re
 from collections.abc import Collection, Hashable, Mapping, Set
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from unbraid.data.containers import as_pandas, check_container
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import cell_text, several, warn_of_spellings
@@ -40,6 +41,7 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
     Args:
         unlabelled: A further value that means no label, or several. With `[]`, every word is a class.
     """
+    y = cast(Values, as_pandas(y))
     codes, values = factorize_values(y, n, name)
     words = no_label_words(unlabelled)
     dropped = [value for value in values if cell_text(value).casefold() in words]
@@ -60,6 +62,7 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
 
 def encode_domains(domains: Values, n: int) -> tuple[np.ndarray, list]:
     """Codes, and the domain that each stands for. Every row needs a domain, and -1 is one like any other."""
+    domains = cast(Values, as_pandas(domains))
     codes, values = factorize_values(domains, n, "domains")
     missing = np.flatnonzero(codes < 0)
     if len(missing):
@@ -90,7 +93,7 @@ def _check_categories(given: Values, values: list, n: int, kind: str) -> None:
 
 def is_ordered(values: Values) -> bool:
     """Whether these are an ordered pandas category."""
-    return bool(getattr(getattr(values, "dtype", None), "ordered", False))
+    return bool(getattr(getattr(as_pandas(values), "dtype", None), "ordered", False))
 
 
 def factorize_values(values: Values, n: int, name: str) -> tuple[np.ndarray, list]:
@@ -119,12 +122,15 @@ def _recode(codes: np.ndarray, values: list, kept: list) -> tuple[np.ndarray, li
 
 
 def _column(values: object, name: str) -> pd.Series:
+    values = as_pandas(values)
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
     if hasattr(values, "__array__") and not hasattr(values, "shape"):
         values = np.asarray(values)
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
         raise InputError(f"{name} must be a list, array or Series, not {type(values).__name__}.")
+    if hasattr(values, "shape"):
+        check_container(values, name)
     if hasattr(values, "detach"):
         values = values.detach().cpu().numpy()
     if not hasattr(values, "shape"):  # a list, in which a tuple is one label and tensors are numbers

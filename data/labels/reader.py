@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack, cast
 
 import numpy as np
 import pandas as pd
 
+from unbraid.data.array_files import read_vectors
+from unbraid.data.containers import as_pandas, is_anndata, read_anndata
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.files import Files, enclosing_zip
-from unbraid.data.ids import IMAGE_EXTENSION, match_ids
+from unbraid.data.ids import match_ids
 from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
+from unbraid.data.labels.folders import Choice, tree_table
 from unbraid.data.tables.cells import as_text, header_key
-from unbraid.data.tables.table import UNNAMED, Column, Dialect, Table, TableSource, read_table
-
-Choice = Column | Literal[False] | None
+from unbraid.data.tables.table import UNNAMED, Column, Dialect, Table, TableSource, read_table, table_of_frame
 
 # For each role, the plainest headers first.
 _HEADERS = {
@@ -117,18 +117,23 @@ def read_labels(
     Empty cells, N/A and folders named `unlabelled` are unlabelled. Whole numbers become integers.
 
     Args:
-        source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip.
+        source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip. The `obs` of
+            an AnnData or .h5ad file is a table, and so are the arrays of an .npz file.
         id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
             In a tree, a level of folders from 0. `id=False` goes by row order; `domain=False` reads none.
         unlabelled: A further word that means no label, or several. With `[]`, every word is a class.
         match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
         header: Whether the first row names the columns, where columns given by position leave doubt.
         skip_bad, table_options: Passed to `read_table`.
+
+    Returns:
+        The labels, which `align` brings into the order of the items.
     """
-    tree = _tree_table(source, label, domain)
+    source, id = _label_source(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
+    tree = tree_table(source, label, domain)
     if tree is None:
         given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
-        table = read_table(source, header=False, skip_bad=skip_bad, **table_options)
+        table = read_table(source, header=False, skip_bad=skip_bad, fields=given.values(), **table_options)
         if header or (header is None and (table.has_header or _first_row_is_header(table, given))):
             table = table.with_header()
         roles = _roles(table, given, isinstance(source, pd.DataFrame))
@@ -174,6 +179,23 @@ def read_labels(
         table=table.take(rows),
         notes=(*notes, f"Rows that repeat an earlier one count once: {len(ids) - len(rows):,}."),
     )
+
+
+def _label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:
+    """An AnnData or a file of arrays as a table, with the column of its ids. Other sources stay."""
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path()
+    if path.suffix.lower() == ".h5ad":
+        source = read_anndata(path)
+    if is_anndata(source):
+        frame = source.obs.rename_axis("obs_names")
+        own_ids: Choice = "obs_names"
+    elif path.suffix.lower() in (".npy", ".npz"):
+        frame = pd.DataFrame(read_vectors(path, names))
+        own_ids = "ids" if "ids" in frame else False
+    else:
+        return cast(TableSource, as_pandas(source)), id
+    table = table_of_frame(frame, path.name or "obs", np.arange(len(frame)), "row")
+    return table, own_ids if id is None else id
 
 
 def _first_row_is_header(table: Table, given: dict[str, Choice]) -> bool:
@@ -272,58 +294,6 @@ def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarr
                 f"{values[earlier]!r} at {labels.table.where(earlier)}. Keep one row for each item."
             )
     return first
-
-
-def _tree_table(source: TableSource, label: Choice, domain: Choice) -> Table | None:
-    """The images under a folder or zip as a table of id, label and domain; None for any other source."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = Path(source).expanduser()
-    if not path.is_dir() and not enclosing_zip(path):
-        return None
-    with Files(path) as files:
-        if files.root != files.path:
-            return None
-        names = [name for name in files.names if IMAGE_EXTENSION.search(name)]
-    folders = [name.split("/")[:-1] for name in names]
-    if not any(folders):
-        raise InputError(
-            f"{path} has no images in folders. Sort them as domain/class/image, or give a table."
-        )
-    depth = Counter(map(len, folders)).most_common(1)[0][0]
-    for name, parts in zip(names, folders, strict=True):
-        if len(parts) != depth:
-            raise InputError(
-                f"{path}: {name!r} is {len(parts)} folder(s) deep, most images {depth}. "
-                "Move it into a class folder, or into one named 'unlabelled'."
-            )
-    if label is None:
-        wrappers = next((i for i in range(depth) if len({parts[i] for parts in folders}) > 1), depth - 1)
-        if depth - wrappers > 2 or (domain is not None and domain is not False):
-            raise InputError(
-                f"{path} has paths like {names[0]!r}.",
-                naming("Give {label=} and {domain=} as levels from 0."),
-            )
-        label, domain = depth - 1, depth - 2 if depth - wrappers == 2 and domain is None else None
-    levels = {
-        role: at for role, at in (("label", label), ("domain", domain)) if at is not None and at is not False
-    }
-    valid = {str(level) for level in levels.values()} & {str(level) for level in range(depth)}
-    if len(valid) < len(levels):
-        raise InputError(
-            naming("In a tree, {label=} and {domain=} are different folder levels,"),
-            f"from 0 to {depth - 1}.",
-        )
-    columns = {"id": names} | {role: [parts[int(at)] for parts in folders] for role, at in levels.items()}
-    example = " and ".join(f"the {role} {columns[role][0]!r}" for role in levels)
-    return Table(
-        pd.DataFrame(columns, dtype=object),
-        path.absolute().name,
-        np.array(names, dtype=object),
-        tuple(columns),
-        unit="file",
-        notes=(f"From the folders: {names[0]!r} has {example}.",),
-    )
 
 
 def _tally(title: str, values: np.ndarray) -> str:

@@ -70,13 +70,25 @@ def read_numbers(cells: Iterable[str], point: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def warn_of_spellings(names: Iterable[str], where: str, match_case: bool = False) -> None:
-    """Warn if two names differ only in invisible characters, a closing full stop, letter width or case."""
+def warn_of_spellings(
+    names: Iterable[str], where: str, match_case: bool = False, remedy: object = ""
+) -> None:
+    """Warn of names that differ only in invisible characters, a closing full stop, letter width or case.
+
+    `remedy` is offered where letter case is the only difference.
+    """
     first: dict[str, str] = {}
+    twins = []
     for name in names:
         key = unicodedata.normalize("NFKC", name)
         key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
         key = " ".join(key.split()).rstrip(".")
         if (other := first.setdefault(key if match_case else key.casefold(), name)) != name:
-            warn(f"{where}: {other!r} and {name!r} count as two. If they are one, spell them alike.")
-            return
+            twins.append((other, name))
+    if not twins:
+        return
+    other, name = twins[0]
+    more = f"There are {len(twins):,} such pairs." if len(twins) > 1 else ""
+    by_case = any(one.casefold() == another.casefold() for one, another in twins)
+    advice = "If they are one, spell them alike."
+    warn(f"{where}: {other!r} and {name!r} count as two.", more, advice, remedy if by_case else "")

@@ -1,5 +1,6 @@
-"""The one place that reads tables: CSV, TSV, whitespace-separated text, xlsx, JSON Lines and DataFrames."""
+"""The one place that reads tables: CSV and other text, xlsx, JSON, parquet and data frames."""
 
+import io
 import os
 import re
 from collections import Counter
@@ -12,15 +13,20 @@ from typing import TypeAlias, TypedDict
 import numpy as np
 import pandas as pd
 
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import read_bytes
+from unbraid.data.formats import check_format
 from unbraid.data.ids import near_matches
 from unbraid.data.tables.cells import NUMBER, cell_text, header_key, read_numbers
-from unbraid.data.tables.grid import Faults, Grid, to_grid
+from unbraid.data.tables.grid import MAX_CELLS, Faults, Grid, to_grid
+from unbraid.data.tables.nested import nested_paths, unnest
 from unbraid.data.tables.text import decode, json_records, split_text
 
 UNNAMED = "Unnamed: "
 """Begins the label of a column that has no header, as in pandas."""
+
+_SURVEY_FIELDS = {("ResponseId", "Response ID"), ("StartDate", "Start Date")}
 
 Column: TypeAlias = str | int
 """A header, or a position from 0."""
@@ -53,6 +59,8 @@ class Table:
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     """One message for each corrupt line that `skip_bad` left out."""
+    nested: tuple[str, ...] = ()
+    """The paths of fields inside the cells, which become columns when they are named."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -99,7 +107,10 @@ class Table:
             if found:
                 raise InputError(f"{self.name}: {wanted!r} could be any of {found}. Spell it exactly.")
             if not wanted.strip().isdecimal():
-                hint = near_matches(wanted, self.labels) or f" Its columns are {self.listing()}."
+                hint = (
+                    near_matches(wanted, [*self.labels, *self.nested])
+                    or f" Its columns are {self.listing()}."
+                )
                 raise InputError(f"{self.name} has no column {wanted!r}.{hint}")
             wanted = int(wanted)
         if isinstance(wanted, bool) or not isinstance(wanted, int | np.integer):
@@ -118,8 +129,10 @@ class Table:
 
     def listing(self) -> str:
         """The first labels, for messages."""
-        labels = [repr(label[:40]) for label in self.frame.columns[:12]]
-        return ", ".join(labels) + (", ..." if self.frame.shape[1] > 12 else "")
+        holders = {path.partition(".")[0] for path in self.nested}
+        plain = [label[:40] for label in self.frame.columns if label not in holders]
+        names = [*plain[:12], *(path for path in self.nested[:24] if path not in self.labels)]
+        return ", ".join(map(repr, names)) + (", ..." if len(plain) > 12 or len(self.nested) > 24 else "")
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         """The table with only these rows."""
@@ -139,7 +152,7 @@ class Table:
         """The table with its first row as the header, unless it has one already."""
         if self.has_header:
             return self
-        names = {old: cell or f"{UNNAMED}{old}" for old, cell in zip(self.labels, self.grid[0], strict=True)}
+        names = dict(zip(self.labels, _named(self.grid[0], self.labels), strict=True))
         _check_distinct(names.values(), self.where(0))
         again = np.flatnonzero(self.grid[:, -1] == self.grid[0, -1])  # files that were joined repeat it
         again = again[(self.grid[again] == self.grid[0]).all(axis=1)]
@@ -150,7 +163,34 @@ class Table:
             notes = (*self.notes, f"Passed over {len(again) - 1:,} repeats of the header.")
         body.frame.columns = pd.Index(list(names.values()), dtype=object)
         positions = tuple(names.get(label or "") for label in self.positions)
-        return replace(body, positions=positions, has_header=True, notes=notes)
+        return _without_survey_headers(replace(body, positions=positions, has_header=True, notes=notes))
+
+
+def _named(headers: Collection[str], positions: Iterable[object]) -> list[str]:
+    """Labels as pandas makes them: an empty header is `Unnamed: 0`, or `Unnamed: 0.1` if that is taken."""
+    taken = set(headers)
+    labels = []
+    for header, position in zip(headers, positions, strict=True):
+        label = header or f"{UNNAMED}{position}"
+        repeats = 0
+        while not header and label in taken:
+            repeats += 1
+            label = f"{UNNAMED}{position}.{repeats}"
+        labels.append(label)
+    return labels
+
+
+def _without_survey_headers(table: Table) -> Table:
+    """Leave out the questions and the import ids that Qualtrics puts in the two rows below the header."""
+    count = 0
+    for number, row in enumerate(table.grid[:2], start=1):
+        questions = number == 1 and not _SURVEY_FIELDS.isdisjoint(zip(table.labels, row, strict=True))
+        if questions or any(cell.startswith(('{"ImportId":', "{'ImportId':")) for cell in row):
+            count = number
+    if not count:
+        return table
+    note = f"Passed over {count} further header row(s) of a survey's export."
+    return replace(table.take(slice(count, None)), notes=(*table.notes, note))
 
 
 def by_header_key(labels: Iterable[str]) -> dict[str, list[str]]:
@@ -173,25 +213,32 @@ def read_table(
     sheet: str | None = None,
     skip_lines: int = 0,
     skip_bad: bool = False,
+    fields: Iterable[object] = (),
 ) -> Table:
     """Read a table with every cell as text, so that ids such as `007` and `NA` stay what they are.
 
     Args:
-        source: A file, a member of a zip written `archive.zip/inner/file.csv`, or a DataFrame. A DataFrame's
-            index becomes its first column if it is named or is not made of integers.
+        source: A file, a member of a zip written `archive.zip/inner/file.csv`, or a data frame of pandas,
+            polars or the like. An index becomes the first column if it is named or not made of integers.
         header: False if the first row is data; the labels are then "0", "1", ...
         separator: One character, " " for any whitespace. Found from the text by default.
         encoding: UTF-8, UTF-16 and Windows-1252 are recognised without it, the last with a warning.
         sheet: The worksheet, where a workbook has several tables.
         skip_lines: Lines to pass over first, for a title that is not recognised as one.
         skip_bad: Leave out corrupt lines, with a warning, instead of refusing the file.
+        fields: Nested fields to make columns of, such as `"annotations.result.value"`. A list on the way
+            gives a row for each entry, unless a number picks one, as in `"messages.-1.content"`.
+
+    Returns:
+        The cells, with the line that each row came from.
     """
+    frame = as_pandas(source)
     if isinstance(source, Table):
         table = source
-    elif isinstance(source, pd.DataFrame):
-        table = _filled(table_of_frame(source, "the DataFrame", np.arange(len(source)), "row"))
+    elif isinstance(frame, pd.DataFrame):
+        table = _from_records(frame, "the DataFrame", np.arange(len(frame)), "row", fields)
     elif isinstance(source, str | os.PathLike):
-        table = _from_file(Path(source).expanduser(), separator, encoding, sheet, skip_lines)
+        table = _from_file(Path(source).expanduser(), separator, encoding, sheet, skip_lines, fields)
         if table.skipped and not skip_bad:
             raise InputError(f"{table.skipped[0]}.")
         if table.skipped:
@@ -204,9 +251,23 @@ def read_table(
 
 
 def _from_file(
-    path: Path, separator: str | None, encoding: str | None, sheet: str | None, skip_lines: int
+    path: Path,
+    separator: str | None,
+    encoding: str | None,
+    sheet: str | None,
+    skip_lines: int,
+    fields: Iterable[object],
 ) -> Table:
-    content, name = read_bytes(path), path.name
+    name = path.name
+    check_format(name)
+    if path.suffix.lower() in (".npy", ".npz", ".h5ad"):
+        raise InputError(
+            f"{name} holds arrays, which can be items or labels. Here, give a table such as CSV."
+        )
+    content = read_bytes(path)
+    if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or name.lower().endswith(".parquet")):
+        frame = _parquet(content, name)
+        return _from_records(frame, name, np.arange(len(frame)), "row", fields)
     if content.startswith(b"PK\x03\x04"):
         from unbraid.data.tables.workbooks import workbook_rows  # openpyxl is slow to import
 
@@ -222,9 +283,21 @@ def _from_file(
         records, faults = json_records(text, name)
         unit = "record" if re.match(r"\s*\[", text) else "line"
         frame = pd.DataFrame(records.values(), dtype=object)
-        table = _filled(table_of_frame(frame, name, np.array([*records]), unit))
+        table = _from_records(frame, name, np.array([*records]), unit, fields)
         return replace(table, skipped=_messages(faults, f"{name}, {unit}"))
     return _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
+
+
+def _parquet(content: bytes, name: str) -> pd.DataFrame:
+    import pyarrow.parquet  # slow to import
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        if file.metadata.num_rows * file.metadata.num_columns <= MAX_CELLS:
+            return file.read().to_pandas(integer_object_nulls=True)  # floats would round long ids
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{name} is a damaged parquet file ({error}). Save it again.") from None
+    raise InputError(f"{name} has more than {MAX_CELLS:,} cells, the limit for a table. Split it.")
 
 
 def _messages(faults: Faults, place: str) -> tuple[str, ...]:
@@ -234,6 +307,8 @@ def _messages(faults: Faults, place: str) -> tuple[str, ...]:
 def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table:
     filled = grid.cells.astype(bool)
     rows, used = (np.asarray(filled.any(axis)) for axis in (1, 0))
+    if separator and len(used) == 1:  # see `split_text`
+        rows = np.ones_like(rows)
     positions = tuple(str(position) if has_cells else None for position, has_cells in enumerate(used))
     cells = grid.cells if rows.all() and used.all() else grid.cells[np.ix_(rows, used)]
     table = Table(
@@ -258,7 +333,7 @@ def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table
 
 def table_of_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -> Table:
     """Every row of a DataFrame as text. `name`, `lines` and `unit` are as in `Table`."""
-    labels = [cell_text(label) or f"{UNNAMED}{i}" for i, label in enumerate(source.columns)]
+    labels = _named([cell_text(label) for label in source.columns], range(source.shape[1]))
     _check_distinct(labels, name)
     columns = {}
     for level, title in enumerate(source.index.names):
@@ -270,8 +345,16 @@ def table_of_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str
     return Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
 
 
-def _filled(table: Table) -> Table:
-    return table.take(np.flatnonzero(table.grid.astype(bool).any(axis=1))) if table.labels else table
+def _from_records(
+    frame: pd.DataFrame, name: str, lines: np.ndarray, unit: str, fields: Iterable[object]
+) -> Table:
+    """The rows that hold anything. In a table of one column, an empty cell is a row too."""
+    flat, rows = unnest(frame, fields, name)
+    table = replace(table_of_frame(flat, name, lines[rows], unit), nested=nested_paths(frame))
+    table = _without_survey_headers(table)
+    if len(table.labels) < 2:
+        return table
+    return table.take(np.flatnonzero(table.grid.astype(bool).any(axis=1)))
 
 
 def _texts(values: pd.Series | pd.Index) -> np.ndarray:

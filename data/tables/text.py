@@ -9,20 +9,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import charset_normalizer
+import chardet
+import numpy as np
 
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import MAX_FILE_BYTES
 from unbraid.data.tables.grid import SAMPLE_ROWS, Block, Faults, Grid, to_grid
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SEPARATORS = "\t;|,"  # the comma is last, as it also occurs inside cells: 1,5 or 1,-1,0
 
 
 def decode(content: bytes, name: str, encoding: str | None) -> str:
-    """The text, with `\\n` line ends. Without `encoding`, in the first of `_ENCODINGS` that gives lines."""
+    """The text, with `\\n` line ends. Without `encoding`, in the one of `_ENCODINGS` that chardet names."""
+    chosen = encoding or _encoding(content)
     try:
-        chosen = encoding or _encoding(content)
         text = content.decode(chosen)
     except LookupError:
         raise InputError(Argument("encoding", encoding), "is unknown. Try 'utf-8' or 'cp1252'.") from None
@@ -42,13 +43,10 @@ def decode(content: bytes, name: str, encoding: str | None) -> str:
 
 
 def _encoding(content: bytes) -> str:
-    """The library's own ranking goes by language, and takes some valid UTF-8 ids for other letters."""
-    fitting = charset_normalizer.from_bytes(content, threshold=float("inf"), cp_isolation=_ENCODINGS)
-    texts = {match.encoding: str(match) for match in fitting}
-    if "cp1252" in texts and not content.decode(errors="ignore").isascii():
-        del texts["cp1252"]  # damaged UTF-8, which would spell one id in two ways
-    found = [name for name in _ENCODINGS if re.search("[\r\n]", texts.get(name, ""))]
-    return min(found or ["utf_8"], key=lambda name: texts.get(name, "")[:400].count("\0") > 4)
+    found = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"
 
 
 def json_records(text: str, name: str) -> tuple[dict[int, dict], Faults]:
@@ -83,7 +81,21 @@ def split_text(text: str, name: str, separator: str | None, skip_lines: int) -> 
     if len(separator) != 1 or separator in '"\n':
         remedy = "must be one character, such as ';', or ' ' for whitespace."
         raise InputError(Argument("separator", separator), remedy)
-    return to_grid(_blocks(lines(), separator, name, skip_lines, height), height, name, separator), separator
+    grid = to_grid(_blocks(lines(), separator, name, skip_lines, height), height, name, separator)
+    if grid.cells.shape[1] == 1:
+        grid = _with_empty_cells(grid, text)
+    return grid, separator
+
+
+def _with_empty_cells(grid: Grid, text: str) -> Grid:
+    """In a table of one column, `""` is a row with an empty cell, while a blank line is no row."""
+    filled = grid.cells[:, 0] != ""
+    lines = grid.lines[filled]
+    quoted = [number for number, line in enumerate(text.split("\n"), start=1) if line.strip() == '""']
+    all_lines = np.union1d(lines, [number for number in quoted if number > grid.lines[0]]).astype(np.int64)
+    cells = np.full((len(all_lines), 1), "", dtype=object)
+    cells[np.searchsorted(all_lines, lines)] = grid.cells[filled]
+    return grid._replace(cells=cells, lines=all_lines)
 
 
 def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -95,20 +107,34 @@ def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 def _blocks(lines: Iterable[str], separator: str, name: str, offset: int, last: int) -> Iterator[Block]:
     # The reader swallows one more line, an empty one, only when a quotation mark was left open.
-    reader, start = _parse(itertools.chain(lines, ["\n"]), separator), offset + 1
+    parsed, raw = itertools.tee(itertools.chain(lines, ["\n"]))
+    reader = _parse(parsed, separator)
+    start = offset + 1
     while rows := list(itertools.islice(reader, 256)):
         starts = list(range(start, reader.line_num + offset + 2))  # type: ignore[attr-defined]
-        if len(starts) > len(rows) + 1:  # a cell spans lines
+        written = list(itertools.islice(raw, len(starts) - 1))
+        if len(written) > len(rows):  # a cell spans lines
             starts = list(itertools.accumulate(("".join(row).count("\n") + 1 for row in rows), initial=start))
             for line, after, row in zip(starts, starts[1:], rows, strict=False):
                 place = f'{name}, line {line}: a quotation mark (")'
                 if row and after > last + 1:
                     raise InputError(f"{place} is never closed. Close or remove it.")
-                for inner in (cell.split("\n")[1:-1] for cell in row if len(row) > 2):
-                    if inner and all(text.count(separator) == len(row) - 1 for text in inner):
-                        raise InputError(f"{place} encloses whole rows. Close or remove it.")
+                if after > line + 1 and _encloses_rows(row, written[line - start : after - start], separator):
+                    raise InputError(f"{place} encloses whole rows. Close or remove it.")
         start = starts.pop()
         yield starts, rows
+
+
+def _encloses_rows(row: list[str], written: list[str], separator: str) -> bool:
+    """Whether a row spans the lines `written` because of a stray quotation mark, and not a long text."""
+    if len(row) > 2 or (len(row) == 2 and separator == "\t"):  # one comma to a line is usual in prose
+        for inner in (cell.split("\n")[1:-1] for cell in row):
+            if inner and all(text.count(separator) == len(row) - 1 for text in inner):
+                return True
+    # A mark that truly closes a cell is followed by the separator or by the end of the line.
+    gap = re.escape(separator)
+    cell = rf'[^\S\n{gap}]*+(?:"(?:[^"]++|"")*+"[^\S\n{gap}]*+|(?!")[^\n{gap}]*+)'
+    return separator != " " and not re.fullmatch(rf"{cell}(?:{gap}{cell})*+\n?", "".join(written))
 
 
 def _find_separator(lines: Iterable[str], name: str) -> str:

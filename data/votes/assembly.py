@@ -28,6 +28,7 @@ class Assembly:
     extra: list[str]
     skip_bad: bool
     notes: list[str]
+    match_case: bool | None = None
     rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
     strengths: dict[str, np.ndarray] = field(default_factory=dict)
     """The `weight`, `grade` or `probability` of each row."""
@@ -64,9 +65,31 @@ class Assembly:
         self.notes.append(note)
         warn(f"{self.table.name}: {note}", *remedy)
 
+    def names(self, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Codes and distinct names. With `match_case=False`, the commonest spelling stands for the others."""
+        codes, names = factorize(cells)
+        if self.match_case is not False:
+            return codes, names
+        usual: dict[str, str] = {}
+        for position in np.argsort(-np.bincount(codes), kind="stable"):
+            usual.setdefault(names[position].casefold(), names[position])
+        merged, kept = pd.factorize(np.array([usual[name.casefold()] for name in names], dtype=object))
+        return merged[codes], list(kept)
+
+    def comparable(self, cells: np.ndarray) -> np.ndarray:
+        """Cells in a form in which two spellings of one id are equal."""
+        if self.match_case is False:
+            return each_distinct(str.casefold, cells)
+        return cells
+
+    def check_spellings(self, names: list[str], what: str) -> None:
+        """Warn of names that may be one."""
+        remedy = naming("{match_case=False} ignores letter case.")
+        warn_of_spellings(names, f"{self.table.name}, {what}", bool(self.match_case), remedy)
+
     def items(self, first: str, second: str) -> tuple[np.ndarray, list[str]]:
         """The two items of each row, as positions in a list of ids."""
-        codes, ids = factorize(np.concatenate([self.table.cells(first), self.table.cells(second)]))
+        codes, ids = self.names(np.concatenate([self.table.cells(first), self.table.cells(second)]))
         pairs = codes.reshape(2, -1).T
         if "" in ids:
             empty = pairs == ids.index("")
@@ -105,7 +128,7 @@ class Assembly:
         right_won = side == RIGHT
         pairs = np.ascontiguousarray(np.where(right_won[:, None], pairs[:, ::-1], pairs), dtype=np.int64)
         by, names = self.annotators(annotators)
-        warn_of_spellings(ids, f"{table.name}, items")
+        self.check_spellings(ids, "items")
         extra = table.frame[self.extra].iloc[rows].reset_index(drop=True) if self.extra else None
         source = table.name, table.unit, tuple(self.notes)
         sides = right_won if sided else None
@@ -118,11 +141,11 @@ class Assembly:
         """The code of each vote's annotator, and the annotators' names."""
         if cells is None:
             return None, None
-        codes, names = factorize(cells)
+        codes, names = self.names(cells)
         if "" in names:
             self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
             names[names.index("")] = UNKNOWN_ANNOTATOR
-        warn_of_spellings(names, f"{self.table.name}, annotators")
+        self.check_spellings(names, "annotators")
         return codes, names
 
     def sound_rows(self) -> np.ndarray:
@@ -145,7 +168,9 @@ class Assembly:
 def each_distinct(function: Callable[[str], object], cells: np.ndarray) -> np.ndarray:
     """`function` of each cell, worked out once for each distinct one."""
     codes, distinct = pd.factorize(cells.ravel())
-    return np.array([function(cell) for cell in distinct])[codes].reshape(cells.shape)
+    values = [function(cell) for cell in distinct]
+    holds_text = any(isinstance(value, str) for value in values[:1])  # NumPy pads text to the longest
+    return np.array(values, dtype=object if holds_text else None)[codes].reshape(cells.shape)
 
 
 def factorize(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:

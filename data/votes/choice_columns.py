@@ -1,7 +1,7 @@
 """Which columns of a table of choices hold the items shown, and which hold the answer."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from unbraid.data.errors import InputError, naming
@@ -56,6 +56,14 @@ def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str
             start, end = found.span(found.lastindex or 0)
             series.setdefault((key[:start], key[end:]), {})[key[start:end]] = label
     return max(series.values(), key=len, default={})
+
+
+def holds_choices(labels: Collection[str]) -> bool:
+    """Whether these are the plain headers of choices or rankings, in either layout."""
+    keys = [header_key(label) for label in labels]
+    kinds = {kind for kind, pattern in _HEADERS.items() if any(re.fullmatch(pattern, key) for key in keys)}
+    shown = {"answer", "item"} <= kinds or len(numbered(labels)) > 1
+    return shown and bool(kinds & {"best", "worst", "rank"} or numbered(labels, _RANK_HEADER))
 
 
 def choice_columns(

@@ -9,11 +9,11 @@ import pandas as pd
 
 from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import FLAGS, as_text, several, warn_of_spellings
+from unbraid.data.tables.cells import FLAGS, several
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import Column, Dialect, TableSource, read_table
-from unbraid.data.votes.assembly import Assembly, each_distinct, factorize
+from unbraid.data.votes.assembly import Assembly, each_distinct
 from unbraid.data.votes.choice_columns import ChoiceColumns, choice_columns, numbered
 from unbraid.data.votes.choices import Choices, Kind
 from unbraid.data.votes.columns import role_of
@@ -47,6 +47,7 @@ def read_choices(
     annotator: Column | None = None,
     select: Mapping | None = None,
     ignore: Sequence[Column] = (),
+    match_case: bool | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
     **table_options: Unpack[Dialect],
@@ -69,6 +70,7 @@ def read_choices(
         annotator: The column that says who answered.
         select: Keep the rows with these values, as in `read_comparisons`.
         ignore: Columns to pass over, whatever their header.
+        match_case: Whether `Elm` and `ELM` differ, as in `read_comparisons`.
         header: False if the first row is an answer.
         skip_bad: Leave out corrupt answers, with a warning, instead of refusing the file.
         table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
@@ -81,19 +83,21 @@ def read_choices(
         >>> read_choices(table, items=["a", "b", "c"], best="liked").rank
         array([[1, 0, 1]])
     """
-    whole = read_table(source, header=header is not False, skip_bad=skip_bad, **table_options)
-    whole = whole.without_na_rows(list(whole.labels))
     select = select or {}
+    given = {"items": items, "ranks": ranks, "order": order, "best": best, "worst": worst, "answer": answer}
+    given["annotator"] = annotator
+    fields = [name for names in (*given.values(), select, ignore) for name in several(names)]
+    whole = read_table(source, header=header is not False, skip_bad=skip_bad, fields=fields, **table_options)
+    whole = whole.without_na_rows(list(whole.labels))
     ignored = set(map(whole.column, several(ignore)))
     annotators = [label for label in whole.labels if role_of(label) == "annotator" and label not in ignored]
     free = [label for label in whole.labels if label not in ignored]
-    given = {"items": items, "ranks": ranks, "order": order, "best": best, "worst": worst, "answer": answer}
-    columns = choice_columns(whole, given | {"annotator": annotator}, free, annotators)
+    columns = choice_columns(whole, given, free, annotators)
     if not len(whole):
         raise InputError(f"{whole.name} has a header but no answers.")
 
     extra = [label for label in whole.labels if label not in columns.used]
-    reading = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes))
+    reading = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
     if select:
         reading.notes.append(f"Selected {len(reading.table):,} of {len(whole):,} rows by {dict(select)}.")
     reading.notes.append(columns.describe())
@@ -179,7 +183,8 @@ def _marks(reading: Assembly, columns: ChoiceColumns, entries: _Entries, role: s
     """Whether each entry is the one that the column `label` picks."""
     cells = reading.table.cells(label)[entries.row]
     keys = each_distinct(outcome_key, cells)
-    by_id = each_distinct(as_text, cells) == each_distinct(as_text, entries.cell)
+    picked, shown = reading.names(np.concatenate([cells, entries.cell]))[0].reshape(2, -1)
+    by_id = picked == shown
     if columns.answer:
         words = {word for word, flag in FLAGS.items() if flag}
         if columns.best == columns.worst:
@@ -199,15 +204,15 @@ def _marks(reading: Assembly, columns: ChoiceColumns, entries: _Entries, role: s
     count = entries.per_answer(marks)
 
     def problem(entry: int) -> str:
-        shown = listed(list(entries.cell[entries.answer == entries.answer[entry]]))
+        names = listed(list(entries.cell[entries.answer == entries.answer[entry]]))
         if count[entry] > 1:
-            return f"more than one of {shown} is marked as the {role}"
+            return f"more than one of {names} is marked as the {role}"
         if not cells[entry] or (columns.answer and not (marks is by_id and id_fits)):
-            return f"{label!r} names none of {shown} as the {role}"
-        return f"the {role} item {cells[entry]!r} is not among those shown, {shown}"
+            return f"{label!r} names none of {names} as the {role}"
+        return f"the {role} item {cells[entry]!r} is not among those shown, {names}"
 
     # An item that is shown twice is marked twice. That fault has its own message.
-    twice = entries.per_answer(_repeats(entries.answer, entries.cell)) > 0
+    twice = entries.per_answer(_repeats(entries.answer, shown)) > 0
     reading.reject((count != 1) & ~twice, problem, entries.row)
     return marks
 
@@ -223,7 +228,7 @@ def _rows(reading: Assembly, entries: _Entries, chosen: np.ndarray) -> np.ndarra
 
 def _finish(reading: Assembly, columns: ChoiceColumns, entries: _Entries, place: np.ndarray) -> Choices:
     table = reading.table
-    item, names = factorize(entries.cell)
+    item, names = reading.names(entries.cell)
     placed = ~np.isnan(place)
     twice = _repeats(entries.answer, item)
     reading.reject(twice, lambda i: f"{entries.cell[i]!r} is shown twice in one answer", entries.row)
@@ -248,7 +253,7 @@ def _finish(reading: Assembly, columns: ChoiceColumns, entries: _Entries, place:
         place = pd.Series(place).groupby(answer).rank(method="dense").to_numpy() - 1
     codes, used = pd.factorize(item[kept])
     ids = [names[position] for position in used]
-    warn_of_spellings(ids, f"{table.name}, items")
+    reading.check_spellings(ids, "items")
     slots = answer, np.arange(len(answer)) - starts[answer]
     shown = np.full((len(sizes), sizes.max()), -1, dtype=np.int64)
     shown[slots] = codes

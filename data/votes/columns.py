@@ -8,7 +8,7 @@ from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Column, Table
-from unbraid.data.votes.choice_columns import numbered
+from unbraid.data.votes.choice_columns import holds_choices, numbered
 
 _ITEM = r"(?:(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|id)_?)?"
 _SUFFIX = r"(?:_?(?:id|name|item|image|img|file|url|model))?"
@@ -42,6 +42,10 @@ _BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 _OUTCOMES = ({"outcome"}, {"winner"}, {"left_count", "right_count"}, {"left_score", "right_score"})
 _READ_CHOICES = Argument("choices", text="unbraid.data.read_choices")
 _CHOICES = Message("For rankings and for choices among several, use ", _READ_CHOICES, ".", separator="")
+
+
+class NotPairs(InputError):
+    """A table of choices among several items, or of rankings."""
 
 
 def role_of(header: str) -> str | None:
@@ -160,7 +164,7 @@ def _check_only_two(table: Table, roles: dict[str, str], free: list[str], named:
         problem = f"{table.name} shows more than two items in a row: {listed(series)}."
         remedy = naming("For pairs, leave the others out with {ignore=}.", ignore=further[2 - len(series) :])
         if not named:
-            raise InputError(problem, _CHOICES, remedy)
+            raise NotPairs(problem, _CHOICES, remedy)
         warn(problem, _CHOICES, remedy)
 
 
@@ -182,6 +186,7 @@ def _win_columns(table: Table, free: list[str], wide: bool) -> dict[str, str]:
 
 def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
     unclear = f"{table.name} has the columns {table.listing()}; it is unclear which hold"
+    fault = NotPairs if holds_choices(table.labels) else InputError
     if "left" not in roles or "right" not in roles or "loser" in roles:
         remedy = naming(
             "Give {winner=} and {loser=}, or {left=}, {right=} and {outcome=}, by header or position; "
@@ -191,7 +196,7 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             remedy = naming(
                 "If the header is the next row, give {skip_lines=}.", skip_lines=int(table.lines[0]) - 1
             )
-        raise InputError(unclear, "the two items.", remedy, _CHOICES)
+        raise fault(unclear, "the two items.", remedy, _CHOICES)
     said = roles.keys() & {"tie_count"}.union(*_OUTCOMES)
     if wide and len(roles) > 2:
         raise InputError(naming("{layout='wide'} takes {left=} and {right=}; the rest are annotators."))
@@ -204,4 +209,4 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             "side's wins; {left_score=} and {right_score=}; {grade=}; {probability=}; "
             "or {layout='wide'} for a column per annotator."
         )
-        raise InputError(unclear, "the outcome.", remedy)
+        raise fault(unclear, "the outcome.", remedy, _CHOICES if fault is NotPairs else "")

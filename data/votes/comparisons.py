@@ -1,6 +1,6 @@
 """Votes between pairs of items that are known by their ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -115,6 +115,21 @@ class Comparisons:
             grade=None if self.grade is None else self.grade[votes],
             probability=None if self.probability is None else self.probability[votes],
         )
+
+    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> "Comparisons":
+        """Give the same votes with other ids, such as those of a table of features.
+
+        Args:
+            item_ids: The new `ids`. They are matched to the present ones by `match_ids`.
+            skip_unknown: Leave out votes on any other item, with a warning, instead of refusing them.
+
+        Returns:
+            Comparisons whose `pairs` hold positions in `item_ids`.
+        """
+        ids = [str(name) for name in item_ids]
+        pairs, known = matched_items(self.pairs, self.ids, ids, self.where, skip_unknown, "vote")
+        matched = replace(self, ids=ids, pairs=pairs)
+        return matched if known.all() else matched.take(known)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each vote: `annotator` (if any), `winner`, `loser`, `tie`, and any strengths."""

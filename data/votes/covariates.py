@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.tables.cells import FLAGS, MISSING, cell_text
 from unbraid.data.tables.numbers import parse_numbers
@@ -63,8 +64,8 @@ def read_covariates(
 
 
 def _table(source: pd.DataFrame | Comparisons | Choices | Votes | None, wanted: list) -> Table:
-    frame = source.extra if isinstance(source, Comparisons | Choices | Votes) else source
-    if frame is None:
+    frame = source.extra if isinstance(source, Comparisons | Choices | Votes) else as_pandas(source)
+    if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"The votes have no column for the covariate {wanted[0]!r}. Give a table that holds it "
             "beside the items and the outcome."

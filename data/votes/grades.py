@@ -1,10 +1,12 @@
 """Comparisons drawn from an ordinal grade, as the ROVAE paper does for disease stages."""
 
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.labels.codes import Values, factorize_values, is_ordered
 from unbraid.data.tables.cells import cell_text
@@ -33,6 +35,7 @@ def comparisons_from_grades(
         raise InputError(f"grades must be a list, array or Series, not {type(grades).__name__}.")
     source = ids if ids is not None else grades.index if isinstance(grades, pd.Series) else range(len(grades))
     names = [cell_text(name) for name in source]
+    grades = cast(Collection, as_pandas(grades))
     if len(set(names)) < len(names):
         raise InputError(naming("The ids of the grades repeat. Give each item its own with {ids=}."))
     ranks = _ranks(grades, len(names), order)

@@ -9,7 +9,8 @@ from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import MISSING, header_key
 from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.votes.assembly import Assembly, each_distinct, factorize
+from unbraid.data.tables.table import UNNAMED, Table
+from unbraid.data.votes.assembly import Assembly, each_distinct
 from unbraid.data.votes.columns import like_outcome, role_of
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
@@ -85,7 +86,8 @@ def _outcomes(
     if "" not in coding.typed:
         remedy = naming("If that means a tie, give {tie=}.", tie="")
         votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
-    read = read_outcomes(cells, left, right, headers, coding, table.where, votes.whole.cells(label))
+    answers, left, right = map(votes.comparable, (cells, left, right))
+    read = read_outcomes(answers, left, right, headers, coding, table.where, votes.whole.cells(label))
     votes.notes.append(read.meaning)
     bad = (read.side == BAD) & ~tied[read.cell]
     votes.reject(bad, lambda vote: f"{cells[read.cell[vote]]!r} {read.expected}", read.cell)
@@ -98,7 +100,7 @@ def _tallies(votes: Assembly, roles: dict[str, str]) -> tuple[np.ndarray, np.nda
     rows = np.arange(len(votes.table)).repeat(len(columns))
     side = np.tile([_COUNTS[role] for role in columns], len(votes.table))
     cells = votes.table.frame[[roles[role] for role in columns]].to_numpy().ravel()
-    cells = each_distinct(lambda cell: _WRITTEN_COUNTS.get(cell.lower(), cell), cells).astype(object)
+    cells = each_distinct(lambda cell: _WRITTEN_COUNTS.get(cell.lower(), cell), cells)
     return rows, side, votes.counts(cells, rows)
 
 
@@ -148,7 +150,8 @@ def _mention_unused(votes: Assembly, others: list[str]) -> None:
 def read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
     """Read a table in which each of the columns `others` holds one annotator's votes."""
     table, (pairs, ids) = votes.table, votes.items(*headers)
-    grid, (left, right) = table.frame[others].to_numpy(), map(table.cells, headers)
+    grid = votes.comparable(table.frame[others].to_numpy())
+    left, right = (votes.comparable(table.cells(header)) for header in headers)
     unanswered = each_distinct(lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), grid) == 1
     rows, columns = np.nonzero(
         ~unanswered | (grid != "") & ((grid == left[:, None]) | (grid == right[:, None]))
@@ -175,16 +178,23 @@ def read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], codi
 
 def read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
     """Read a table whose cells count the wins of the row's item over the column's."""
-    table, down = votes.table, votes.table.cells(labels[0])
-    codes, ids = factorize(np.concatenate([np.array(labels[1:], dtype=object), down]))
-    across, row_items = codes[: len(labels) - 1], codes[len(labels) - 1 :]
+    table = votes.table
+    down = table.cells(labels[0])
+    if _lacks_row_names(table, labels):
+        down = np.array(labels, dtype=object)
+        votes.notes.append("The rows have no names, and were taken to be in the order of the columns.")
+    else:
+        labels = labels[1:]
+    codes, ids = votes.names(np.concatenate([np.array(labels, dtype=object), down]))
+    across = codes[: len(labels)]
+    row_items = codes[len(labels) :]
     votes.reject(~np.isin(row_items, across), lambda row: f"{down[row]!r} has a row but no column")
     votes.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
     if not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
         for position in np.setdiff1d(across, row_items)[:1]:
             remedy = naming("Add one, or give {ignore=}.")
             raise InputError(f"{table.name}: {ids[position]!r} has a column but no row.", remedy)
-    grid, diagonal = table.frame[labels[1:]].to_numpy(), row_items[:, None] == across
+    grid, diagonal = table.frame[labels].to_numpy(), row_items[:, None] == across
     if own := sum(bool(re.search("[1-9]", cell)) for cell in grid[diagonal]):
         votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
     rows, columns = np.nonzero(
@@ -193,3 +203,11 @@ def read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
     votes.notes.append("Each cell counts the wins of its row over its column.")
     pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
     return votes.finish(rows, pairs, ids, side, None, votes.counts(grid[rows, columns], rows), sided=False)
+
+
+def _lacks_row_names(table: Table, labels: list[str]) -> bool:
+    """Whether a matrix is square, with counts in its first column where the names would be."""
+    first = set(table.cells(labels[0]))
+    counts = all(cell.lower() in MISSING or re.fullmatch(r"[\d.,]+", cell) for cell in first)
+    square = len(table) == len(labels) and not labels[0].startswith(UNNAMED)
+    return square and counts and not first.issuperset(labels[1:])

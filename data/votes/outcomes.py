@@ -106,6 +106,8 @@ def read_outcomes(
     keys = [[outcome_key(part) for part in split(cell)] for cell in distinct]
     found = list(dict.fromkeys(key for parts in keys for key in parts))
 
+    typed = coding.typed | {outcome_key(part): part for cell in distinct for part in split(cell)}
+
     def place(key: str) -> str:
         return where(int(np.argmax(np.array([key in parts for parts in keys])[codes])))
 
@@ -123,14 +125,12 @@ def read_outcomes(
         )
     if coding.sides:
         signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in split(cell))
-        words = _codes(coding.sides, found, words, signed, place)
+        words = _codes(coding.sides, found, words, signed, place, typed)
     elif not any(words.get(key, TIE) != TIE for key in found) and set(found) - words.keys() - {""}:
         first = next(key for key in found if key and key not in words)
-        raise InputError(
-            f"{place(first)}: the outcomes {sorted(found)[:6]} name neither a side nor an item.", _ASK
-        )
+        raise InputError(f"{place(first)}: {_listing(found, typed)} name neither a side nor an item.", _ASK)
     used = ", ".join(
-        f"{coding.typed.get(key, key)!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
+        f"{typed[key]!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
         for key in sorted(words.keys() & found)
     )
     sides = np.array([words.get(key, BAD) for parts in keys for key in parts], dtype=np.int8)
@@ -172,8 +172,17 @@ def _splitter(
     return lambda cell: [part.strip("'\" ") for part in _LIST.split(cell.strip("[]"))]
 
 
+def _listing(found: list[str], typed: dict[str, str]) -> str:
+    return f"the outcomes {sorted(typed[key] for key in found)[:6]}"
+
+
 def _codes(
-    given: dict[str, int], found: list[str], ties: dict[str, int], signed: bool, place: Callable[[str], str]
+    given: dict[str, int],
+    found: list[str],
+    ties: dict[str, int],
+    signed: bool,
+    place: Callable[[str], str],
+    typed: dict[str, str],
 ) -> dict[str, int]:
     """Complete a coding that names the values of only one side."""
     key, side = min(given.items())
@@ -181,24 +190,26 @@ def _codes(
         others = [other for other in found if other not in {*ties, *given, *_UNANSWERED}]
         halves = key in ("0", "1") and "0.5" in others
         others = [other for other in others if not (halves and other == "0.5")]
-        among, other = f"the outcomes {sorted(found)[:6]}", "".join(others[-1:])
+        among = _listing(found, typed)
+        other = "".join(others[-1:])
         both = naming("Give {left_wins=}, {right_wins=} and, if there are ties, {tie=}. Each takes a list.")
         negated = key == "-1" or (key == "1" and signed and "-1" not in ties)
         if len(given) == 1 and negated and (key == "1" or "1" in others or others in ([], ["0"])):
             given = given | {str(-int(key)): -side}
         elif given.keys().isdisjoint(found) and {key, *others} not in ({"0", "1"}, {"1", "2"}):
-            raise InputError(f"{place(found[0])}: no outcome is {key!r} among {among}.", both)
+            raise InputError(f"{place(found[0])}: no outcome is {typed[key]!r} among {among}.", both)
         elif len(others) > 1 or (others and (negated or other.isdecimal() != key.isdecimal())):
             raise InputError(
-                f"{place(other)}: it is unclear what {other!r} means among {among}.", both, _GRADES
+                f"{place(other)}: it is unclear what {typed[other]!r} means among {among}.", both, _GRADES
             )
         elif others:
             given, loser = given | {other: -side}, "right" if side == LEFT else "left"
             if not halves and other != loser:
                 remedy = naming(
-                    f"Confirm it with {{{loser}_wins=}}, or name the true value.", **{f"{loser}_wins": other}
+                    f"Confirm it with {{{loser}_wins=}}, or name the true value.",
+                    **{f"{loser}_wins": typed[other]},
                 )
-                warn(f"{place(other)}: {other!r} was taken to mean that {loser} wins.", remedy)
+                warn(f"{place(other)}: {typed[other]!r} was taken to mean that {loser} wins.", remedy)
     if all(
         given.get(code[1:] if code.startswith("-") else f"-{code}") == -won for code, won in given.items()
     ):

@@ -41,6 +41,7 @@ def read_comparisons(
     layout: str | None = None,
     select: Mapping | None = None,
     ignore: Sequence[Column] = (),
+    match_case: bool | None = None,
     header: bool | None = None,
     skip_bad: bool = False,
     **table_options: Unpack[Dialect],
@@ -49,7 +50,8 @@ def read_comparisons(
 
     Args:
         source: Anything that `read_table` reads.
-        winner, loser, left, right, outcome, annotator, count: A column, by header or by position from 0.
+        winner, loser, left, right, outcome, annotator, count: A column, by header by position from 0, or
+            by the path of a nested field, such as `data.image1`.
             The outcome names a side, holds the winner's id, or is a code; a cell may list several votes.
         left_count, right_count, tie_count: In place of an outcome, columns that count each side's wins.
         left_score, right_score: In place of an outcome, columns of scores. The higher one wins.
@@ -66,6 +68,8 @@ def read_comparisons(
         select: Keep the rows with these values, such as `{"criterion": "colour"}` or `{0: [1, 2]}`,
             or in a range of numbers or dates, such as `{"date": "2016..2023"}`.
         ignore: Columns to pass over, whatever their header.
+        match_case: Whether `Elm` and `ELM` are different items or annotators. By default they are, with a
+            warning.
         header: Whether the first row is a header. Needed only when an error asks for it.
         skip_bad: Leave out corrupt rows, with a warning, instead of refusing the file.
         table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
@@ -91,9 +95,12 @@ def read_comparisons(
     if layout == "matrix" and (given or coding.sides):
         raise InputError(naming("{layout='matrix'} takes no columns or outcomes: a cell counts wins."))
     if layout == "matrix" and isinstance(source, pd.DataFrame) and source.shape[0] == source.shape[1]:
-        source = source.rename_axis("(item)")
+        has_names = set(map(str, source.index)) == set(map(str, source.columns))
+        if has_names or not isinstance(source.index, pd.RangeIndex):
+            source = source.rename_axis("(item)")
 
-    whole = read_table(source, header=False, skip_bad=skip_bad, **table_options)
+    fields = [*given.values(), *select, *ignore]
+    whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, **table_options)
     if header is None and not whole.has_header:
         header = first_row_is_header(whole, given, [*select, *ignore])
     if header:
@@ -116,7 +123,7 @@ def read_comparisons(
     extra = [label for label in rest if label in ignored] if wide or layout == "matrix" else rest
     if "weight" in roles:  # it may also serve as a covariate, and stands in the table of trust
         extra = [label for label in whole.labels if label in extra or label == roles["weight"]]
-    votes = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes))
+    votes = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
     if select:
         votes.notes.append(f"Selected {len(votes.table):,} of {len(whole):,} rows by {dict(select)}.")
     if layout == "matrix":

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from unbraid.data.containers import as_pandas, check_container
 from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import natural_key
 from unbraid.data.tables.table import Table, TableSource
-from unbraid.data.votes.comparisons import Comparisons, check_vote_limit, matched_items
+from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.reader import read_comparisons
 
 MAX_UNNAMED_ITEMS = 10_000_000
@@ -58,8 +59,9 @@ def resolve_votes(
         item_ids: The items' ids. With None, the items are those in the votes, in natural order.
         skip_unknown: Leave out votes on unknown ids, with a warning, instead of refusing them.
     """
-    if isinstance(comparisons, str | os.PathLike | pd.DataFrame | Table):
-        comparisons = read_comparisons(comparisons)
+    source = as_pandas(comparisons)
+    if isinstance(source, str | os.PathLike | pd.DataFrame | Table):
+        comparisons = read_comparisons(source)
     if not isinstance(comparisons, Comparisons):
         pairs = _positions(comparisons, None if item_ids is None else len(item_ids))
         ids = [str(name) for name in (range(pairs.max() + 1) if item_ids is None else item_ids)]
@@ -85,10 +87,7 @@ def resolve_votes(
 
 def on_items(votes: Comparisons, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Comparisons:
     """The same votes with `item_ids` as their ids. `skip_unknown` leaves out those on other items."""
-    ids = [str(name) for name in item_ids]
-    pairs, known = matched_items(votes.pairs, votes.ids, ids, votes.where, skip_unknown, "vote")
-    matched = replace(votes, ids=ids, pairs=pairs)
-    return matched if known.all() else matched.take(known)
+    return votes.on_items(item_ids, skip_unknown=skip_unknown)
 
 
 def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
@@ -103,6 +102,7 @@ def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
 
 def _positions(values: object, n: int | None) -> np.ndarray:
     form = "comparisons must be an (m, 2) array of winner and loser positions"
+    check_container(values, "comparisons")
     try:
         pairs = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     except (ValueError, TypeError, RuntimeError):

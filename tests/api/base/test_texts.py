@@ -198,8 +198,6 @@ def test_doubts_about_texts_are_named(toy, rovae, encoder, texts, tmp_path):
         rovae(backbone=encoder).fit(pd.DataFrame({"title": texts, "body": texts}), toy.pairs)
     with pytest.raises(InputError, match="no image model"):
         rovae(backbone=encoder).fit(toy.images, toy.pairs)
-    with pytest.warns(InputWarning, match="'stars' is left out"):
-        rovae(backbone=encoder).fit(pd.DataFrame({"body": texts, "stars": toy.y}), toy.pairs)
     with pytest.warns(InputWarning, match=r"1 item\(s\) have no text"):
         rovae(backbone=encoder).fit([None, *texts[1:]], toy.pairs)
     with pytest.warns(InputWarning, match="first 50 tokens of 59 long"):

@@ -150,7 +150,7 @@ def test_what_cannot_be_an_item_is_refused(folder, monkeypatch):
         read_items(folder)
     with pytest.raises(InputError, match="several pages"):
         read_items(save(folder / "a.tif", GREY, save_all=True, append_images=[Image.fromarray(GREY)]))
-    with pytest.raises(InputError, match=r"outside \[0, 1\]"):
+    with pytest.raises(InputError, match=r"need scaling to floats in \[0, 1\]"):
         read_items(save(folder / "b.tif", GREY.astype(np.float32)))
     with pytest.raises(InputError, match="0 as white"):
         read_items(save(folder / "d.tif", DEEP[..., 0], tiffinfo={262: 0}))

@@ -69,7 +69,6 @@ def test_positions_count_the_empty_columns_of_the_file(read):
         ("a,a\n1,2\n", "two columns are headed 'a'"),
         ("1 1 2\n2 2 1\n", "If this row is data, give header=False"),
         ("id,x\na,1\nb,2\nTotal,3\n", "line 4: this row holds the totals"),
-        ("a,b\ncafé,1\n".encode() + b"caf\xe9,2\n", "line 3: not utf-8"),
         ('{"a": 1}\n{"a": \n', "line 2: not a JSON object"),
         ("a,b\n\0x,1\ny,2\n".ljust(14), "line 2: a NUL byte"),
         (b"PK\x03\x04 cut off", "damaged"),
@@ -205,6 +204,14 @@ def test_other_text_gets_a_warning_that_names_the_encoding(read):
     with pytest.warns(InputWarning, match="read as cp1252.*encoding="):
         read(content)
     assert read(content, encoding="cp1251").grid.tolist() == [["Мир", "1"]]
+
+
+def test_damaged_utf8_gets_a_warning_and_then_its_line(read):
+    content = "a,b\ncafé,1\n".encode() + b"caf\xe9,2\n"
+    with pytest.warns(InputWarning, match="not Unicode.*encoding="):
+        read(content)
+    with pytest.raises(InputError, match="line 3: not utf-8"):
+        read(content, encoding="utf-8")
 
 
 def test_a_cell_may_be_very_long(read):

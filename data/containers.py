@@ -1,0 +1,139 @@
+"""The containers in which users hold data: any library's data frames, AnnData, arrays and tensors."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol, TypeGuard
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from unbraid.data.errors import InputError
+from unbraid.data.files import DAMAGED
+from unbraid.data.formats import suffix_of
+from unbraid.data.ids import near_matches
+
+MAX_ARRAY_BYTES = 16 * 2**30
+"""The most that an array may take when it is unpacked or made dense."""
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
+
+class AnnData(Protocol):
+    """What is used of `anndata.AnnData`, which need not be installed."""
+
+    X: object
+    obs: pd.DataFrame
+    var_names: pd.Index
+
+
+def as_pandas(value: object) -> object:
+    """A data frame or series of any library that narwhals knows, such as polars, as that of pandas.
+
+    Anything else is returned as it is.
+    """
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value
+    found = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(found, nw.LazyFrame):
+        found = found.collect()
+    if isinstance(found, nw.Series):
+        return _series(found)
+    if isinstance(found, nw.DataFrame):
+        return pd.DataFrame({column.name: _series(column) for column in map(found.get_column, found.columns)})
+    return value
+
+
+def _series(column: nw.Series) -> pd.Series:
+    if column.dtype.is_integer() and column.null_count():  # as floats, long ids would lose digits
+        return pd.Series(pd.array(column.to_list()), name=column.name)
+    return column.to_pandas()
+
+
+def is_anndata(value: object) -> TypeGuard[AnnData]:
+    """Whether `value` is an AnnData, without importing its library."""
+    return any(kind.__name__ == "AnnData" for kind in type(value).__mro__)
+
+
+def read_anndata(path: Path) -> AnnData:
+    """An .h5ad file, whose matrix stays on disk until `as_array` is given it."""
+    try:
+        import anndata
+    except ImportError:
+        raise InputError(f"Reading {path.name} needs the package anndata: pip install anndata.") from None
+    try:
+        return anndata.read_h5ad(path, backed="r")
+    except (*DAMAGED, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as AnnData: {error}. Save it again.") from None
+
+
+def obs_column(X: object, column: str, name: str) -> pd.Series:
+    """The column of `obs` that the argument `name` names. `X` is an AnnData, its file, or its items."""
+    if isinstance(X, str | os.PathLike) and suffix_of(os.fspath(X)) == ".h5ad":
+        X = read_anndata(Path(X).expanduser())
+    obs = getattr(X, "obs", None)
+    if not isinstance(obs, pd.DataFrame):
+        raise InputError(
+            f"{name} must be a list, array or Series, not str. Only the obs of an AnnData take a name."
+        )
+    if column not in obs.columns:
+        hint = near_matches(column, map(str, obs.columns)) or f" Its columns are {list(obs.columns[:12])}."
+        raise InputError(f"{name} is {column!r}, but X.obs has no such column.{hint}")
+    return obs[column]
+
+
+def as_array(X: object) -> np.ndarray:
+    """An array, tensor, sparse matrix or nested list as an ndarray, sharing its memory where possible."""
+    if hasattr(X, "detach"):
+        tensor = X.detach().cpu()
+        X = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+    elif hasattr(X, "toarray") or (hasattr(X, "to_memory") and not is_anndata(X)):
+        X = _dense(X)
+    elif isinstance(X, np.ma.MaskedArray):
+        X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else X.data
+    elif isinstance(X, list | tuple) and X and hasattr(X[0], "detach"):
+        X = [as_array(item) for item in X]
+    check_container(X, "X")
+    try:
+        return np.asarray(X)
+    except ValueError:
+        raise InputError(
+            "The items of X differ in shape. Give them one shape, or pass a folder of image files, "
+            "which may differ in size."
+        ) from None
+
+
+def _dense(matrix: object) -> np.ndarray:
+    """A sparse matrix, in memory or in an .h5ad file."""
+    shape = getattr(matrix, "shape", ())
+    size = math.prod(shape) * np.dtype(getattr(matrix, "dtype", float)).itemsize
+    if size > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"The sparse matrix of shape {shape} would take {size:,} bytes when dense, and the limit is "
+            f"{MAX_ARRAY_BYTES:,}. Keep fewer columns, such as the 2,000 most variable genes."
+        )
+    if hasattr(matrix, "to_memory"):
+        matrix = matrix.to_memory()
+    return matrix.toarray()  # type: ignore[attr-defined]
+
+
+def check_container(values: object, name: str) -> None:
+    """Refuse what does not lead to plain values within a few steps. NumPy would walk through all of it."""
+    entry = values
+    for _ in range(8):
+        if isinstance(entry, str | bytes | memoryview) or any(hasattr(entry, p) for p in _ARRAY_PROTOCOLS):
+            return
+        if isinstance(entry, Mapping):
+            break
+        if not (hasattr(entry, "__len__") and hasattr(entry, "__getitem__") and len(entry)):
+            return
+        try:
+            entry = entry[0]
+        except (KeyError, IndexError, TypeError, ValueError):
+            break
+    kind = type(values).__name__
+    if isinstance(values, list | tuple):
+        kind += f" of {type(values[0]).__name__}"
+    remedy = f"Pass {name}.to_pandas()." if hasattr(values, "to_pandas") else "Give a DataFrame or an array."
+    raise InputError(f"{name} has the type {kind}, which is not read.", remedy)
