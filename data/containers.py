@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol, TypeGuard
 
@@ -56,22 +57,26 @@ def is_anndata(value: object) -> TypeGuard[AnnData]:
     return any(kind.__name__ == "AnnData" for kind in type(value).__mro__)
 
 
-def read_anndata(path: Path) -> AnnData:
-    """An .h5ad file, whose matrix stays on disk until `as_array` is given it."""
+@contextmanager
+def open_anndata(path: Path) -> Iterator[AnnData]:
+    """An .h5ad file. Its matrix stays on disk, and can be given to `as_array` within the block."""
     try:
         import anndata
     except ImportError:
         raise InputError(f"Reading {path.name} needs the package anndata: pip install anndata.") from None
     try:
-        return anndata.read_h5ad(path, backed="r")
+        data = anndata.read_h5ad(path, backed="r")
     except (*DAMAGED, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as AnnData: {error}. Save it again.") from None
+        raise InputError(f"{path} cannot be read as AnnData: {error}. Check the file.") from None
+    with closing(data.file):
+        yield data
 
 
 def obs_column(X: object, column: str, name: str) -> pd.Series:
     """The column of `obs` that the argument `name` names. `X` is an AnnData, its file, or its items."""
     if isinstance(X, str | os.PathLike) and suffix_of(os.fspath(X)) == ".h5ad":
-        X = read_anndata(Path(X).expanduser())
+        with open_anndata(Path(X).expanduser()) as data:
+            return obs_column(data, column, name)
     obs = getattr(X, "obs", None)
     if not isinstance(obs, pd.DataFrame):
         raise InputError(

@@ -28,6 +28,9 @@ def match_ids(
     Args:
         where: Gives the place of `wanted[i]` for messages, such as `Table.where`.
         skip_unknown: Return -1 for an id that fits no item, instead of raising `InputError`.
+
+    Returns:
+        One position for each of `wanted`.
     """
     names = [str(name) for name in known]
     exact = {name: position for position, name in enumerate(names)}

@@ -48,7 +48,14 @@ class Items(ABC):
         return None
 
     def take(self, positions: ArrayLike | slice) -> Self:
-        """The items at `positions` (integers, a boolean mask or a slice), without copying their data."""
+        """Pick some of the items, without copying their data.
+
+        Args:
+            positions: Integers, a boolean mask or a slice.
+
+        Returns:
+            Those items, with their ids.
+        """
         index = positions if isinstance(positions, slice) else np.asarray(positions)
         if isinstance(index, np.ndarray) and index.size == 0:
             index = index.astype(int)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.array_files import read_array
-from unbraid.data.containers import AnnData, as_array, as_pandas, is_anndata, read_anndata
+from unbraid.data.containers import AnnData, as_array, as_pandas, is_anndata, open_anndata
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
 from unbraid.data.features.reader import LINES_OF_TEXT, Columns, FeatureTable, IdColumn, check_header
@@ -136,7 +136,8 @@ def read_items(
         return _from_array(array, path.name, layout, ids)
     if path.suffix.lower() == ".h5ad":
         _refuse_options({**for_images, **for_arrays, **for_tables, **dialect}, f"the AnnData in {path}")
-        return _from_anndata(read_anndata(path), path.name)
+        with open_anndata(path) as data:
+            return _from_anndata(data, path.name)
     _refuse_options({**for_images, **for_arrays}, f"the table {path}")
     dialect["skip_lines"] = skip_lines
     fields = [id, *several(features), *several(categorical)]

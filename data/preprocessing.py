@@ -43,7 +43,14 @@ class Preprocessor:
 
     @classmethod
     def fit(cls, items: object) -> Preprocessor:
-        """Learn from `items`, or from anything that `as_items` takes."""
+        """Learn the size and levels of images, or the scale and categories of each column.
+
+        Args:
+            items: Anything that `as_items` takes.
+
+        Returns:
+            The fitted preprocessor.
+        """
         items = as_items(items)
         if isinstance(items, FeatureItems):
             return cls(FeatureFormat.learn(items))
@@ -51,7 +58,14 @@ class Preprocessor:
         return cls(items.learn_format())
 
     def transform(self, items: object) -> Rows:
-        """Apply what was learned. Columns match by name, and image files are brought to the fitted size."""
+        """Apply what was learned. Columns match by name, and image files are brought to the fitted size.
+
+        Args:
+            items: Anything that `as_items` takes.
+
+        Returns:
+            Rows that give a float32 batch when they are indexed.
+        """
         items = as_items(items)
         if isinstance(items, ImageItems) and isinstance(self._format, ImageFormat):
             return items.rows(self._format)
@@ -64,7 +78,14 @@ class Preprocessor:
         )
 
     def inverse(self, array: ArrayLike) -> np.ndarray | pd.DataFrame:
-        """Turn decoder means into the user's form: their axis order, or their units and categories."""
+        """Turn decoder means into the user's form: their axis order, or their units and categories.
+
+        Args:
+            array: Items in the form that `transform` gives.
+
+        Returns:
+            A DataFrame if `fit` saw named columns, and otherwise an array.
+        """
         array = as_array(array)
         if array.shape[-len(self.shape) :] != self.shape:
             raise InputError(f"Expected items of shape {self.shape}, but the array has shape {array.shape}.")
@@ -76,7 +97,14 @@ class Preprocessor:
 
     @classmethod
     def from_dict(cls, saved: Mapping) -> Preprocessor:
-        """The inverse of `to_dict`."""
+        """Rebuild a saved preprocessor.
+
+        Args:
+            saved: The result of `to_dict`.
+
+        Returns:
+            The same preprocessor.
+        """
         readers = {"images": ImageFormat.from_dict, "features": FeatureFormat.from_dict}
         try:
             if saved["version"] <= FORMAT_VERSION:

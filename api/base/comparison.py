@@ -1,11 +1,13 @@
 """Which of several fitted models explains held-out data best."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import pandas as pd
 
 from unbraid.base.trainable import Trainable
 from unbraid.base.types import Columns, ItemsLike, RandomState
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import InputError, warn
 from unbraid.data.items import as_items
 
@@ -45,7 +47,8 @@ def compare_models(
         raise InputError(
             "models must be a dict of fitted estimators by name, such as {'stock': a, 'mine': b}."
         )
-    items, columns = as_items(X), {} if extra is None else dict(extra.items())
+    items = as_items(X)
+    columns = {} if extra is None else dict(cast(Columns, as_pandas(extra)).items())
     if len(items) < 2:
         raise InputError("A standard error needs at least two rows of X.")
     found = {}

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base.arguments import positions_in
 from unbraid.base.types import Columns
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import InputError
 from unbraid.data.items import as_array
 
@@ -65,6 +66,7 @@ class Extras:
 
 
 def _arrays(argument: str, columns: Columns | None) -> dict[str, np.ndarray]:
+    columns = cast("Columns | None", as_pandas(columns))
     if columns is not None and not isinstance(columns, Mapping | pd.DataFrame):
         raise InputError(f"{argument} is a {type(columns).__name__}. Give a dict of columns, or a DataFrame.")
     arrays = {}

@@ -40,6 +40,9 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
 
     Args:
         unlabelled: A further value that means no label, or several. With `[]`, every word is a class.
+
+    Returns:
+        One code for each row, and the classes in order.
     """
     y = cast(Values, as_pandas(y))
     codes, values = factorize_values(y, n, name)
@@ -61,7 +64,15 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
 
 
 def encode_domains(domains: Values, n: int) -> tuple[np.ndarray, list]:
-    """Codes, and the domain that each stands for. Every row needs a domain, and -1 is one like any other."""
+    """Codes, and the domain that each stands for. Every row needs a domain, and -1 is one like any other.
+
+    Args:
+        domains: One value for each row.
+        n: The number of rows.
+
+    Returns:
+        One code for each row, and the domains in order.
+    """
     domains = cast(Values, as_pandas(domains))
     codes, values = factorize_values(domains, n, "domains")
     missing = np.flatnonzero(codes < 0)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.array_files import read_vectors
-from unbraid.data.containers import as_pandas, is_anndata, read_anndata
+from unbraid.data.containers import as_pandas, is_anndata, open_anndata
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.ids import match_ids
 from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
@@ -66,10 +66,16 @@ class Labels:
     def align(
         self, item_ids: Sequence[str], skip_unknown: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The labels (None if unlabelled) and the domains (if any), in the order of `item_ids`.
+        """Bring the labels and domains into the order of the items.
 
         An item without a row is unlabelled, with a warning; if there are domains, it is an error.
-        `skip_unknown` leaves out rows whose id fits no item, with a warning.
+
+        Args:
+            item_ids: The items' ids.
+            skip_unknown: Leave out rows whose id fits no item, with a warning.
+
+        Returns:
+            The labels, with None where there is none, and the domains, or None if the source has none.
         """
         name, items = self.table.name, [str(item) for item in item_ids]
         if self.by_position and items != self.ids:
@@ -185,7 +191,8 @@ def _label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSo
     """An AnnData or a file of arrays as a table, with the column of its ids. Other sources stay."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path()
     if path.suffix.lower() == ".h5ad":
-        source = read_anndata(path)
+        with open_anndata(path) as data:
+            source = data
     if is_anndata(source):
         frame = source.obs.rename_axis("obs_names")
         own_ids: Choice = "obs_names"

@@ -18,6 +18,14 @@ def parse_numbers(table: Table, column: Column, decimal: str | None = None) -> n
 
     `decimal` is "." or ",". Without it the cells decide, and a column that could mean either, such as
     `1,234`, is refused. So is a stray word in a column where at least half of the cells are numbers.
+
+    Args:
+        table: The result of `read_table`.
+        column: A header, or a position from 0.
+        decimal: The decimal mark, if it is known.
+
+    Returns:
+        Floats with NaN for missing cells, or None for a column of text.
     """
     if decimal not in (None, ".", ","):
         raise InputError(Argument("decimal", decimal), "must be '.' or ','.")

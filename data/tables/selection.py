@@ -54,12 +54,13 @@ def _in_range(table: Table, label: str, low: str, high: str) -> np.ndarray:
     ends = pd.to_numeric([low or "-inf", high or "inf"], errors="coerce")
     if numbers is not None and not np.isnan(ends).any():
         return (numbers >= ends[0]) & (numbers <= ends[1])
+    dates = [cell.replace("/", "-") for cell in cells]
     for row, cell in enumerate(cells):
-        if cell and not _DATE.fullmatch(cell):
+        if cell and not _DATE.fullmatch(dates[row]):
             raise InputError(
                 f"{table.where(row)}: a range needs numbers, or dates such as 2016-12-31, "
                 f"but {label!r} holds {cell!r}."
             )
     if not all(_DATE.fullmatch(end) for end in (low, high) if end):
         raise InputError(f"{table.name}: {label!r} holds dates. Write the range as 2016..2023-06-30.")
-    return np.array([bool(cell) and cell >= low and cell[: len(high)] <= high for cell in cells], dtype=bool)
+    return np.array([bool(date) and date >= low and date[: len(high)] <= high for date in dates], dtype=bool)

@@ -98,7 +98,14 @@ class Table:
         return self.grid[:, self.labels[label]]
 
     def column(self, name_or_position: Column) -> str:
-        """The label in `frame` of the column with this header, or at this position from 0."""
+        """Find a column.
+
+        Args:
+            name_or_position: A header in any letter case, or a position from 0.
+
+        Returns:
+            The column's label in `frame`.
+        """
         wanted = name_or_position
         if isinstance(wanted, str):
             found = [wanted] if wanted in self.labels else self._by_key.get(header_key(wanted), [])

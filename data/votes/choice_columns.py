@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from unbraid.data.errors import InputError, naming
+from unbraid.data.ids import natural_key
 from unbraid.data.tables.cells import header_key, several
 from unbraid.data.tables.table import Column, Table
 
@@ -55,7 +56,8 @@ def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str
         if found := re.fullmatch(pattern, key):
             start, end = found.span(found.lastindex or 0)
             series.setdefault((key[:start], key[end:]), {})[key[start:end]] = label
-    return max(series.values(), key=len, default={})
+    longest = max(series.values(), key=len, default={})
+    return {number: longest[number] for number in sorted(longest, key=natural_key)}
 
 
 def holds_choices(labels: Collection[str]) -> bool:

@@ -45,11 +45,25 @@ class Choices:
         return f"<Choices {self._summary()}>"
 
     def where(self, answer: int) -> str:
-        """The place of an answer, for messages: `answers.csv, line 7`."""
+        """Say where an answer stands in its source.
+
+        Args:
+            answer: Its position.
+
+        Returns:
+            A text such as `answers.csv, line 7`.
+        """
         return f"{self.name}, {self.unit} {self.lines[answer]}"
 
     def take(self, answers: np.ndarray) -> "Choices":
-        """The answers at these positions or under this mask, with all ids but only their own annotators."""
+        """Pick some of the answers.
+
+        Args:
+            answers: Positions, or a mask.
+
+        Returns:
+            Those answers, with all ids but only their own annotators.
+        """
         annotator, annotators = taken_annotators(self.annotator, self.annotators, answers)
         return replace(
             self,

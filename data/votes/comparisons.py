@@ -96,11 +96,25 @@ class Comparisons:
         return f"<Comparisons {self._summary()}>"
 
     def where(self, vote: int) -> str:
-        """The place of a vote, for messages: `votes.csv, line 7`."""
+        """Say where a vote stands in its source.
+
+        Args:
+            vote: Its position.
+
+        Returns:
+            A text such as `votes.csv, line 7`.
+        """
         return f"{self.name}, {self.unit} {self.lines[vote]}"
 
     def take(self, votes: np.ndarray) -> "Comparisons":
-        """The votes at these positions or under this mask. Only annotators of these remain, but all ids."""
+        """Pick some of the votes.
+
+        Args:
+            votes: Positions, or a mask.
+
+        Returns:
+            Those votes, with all ids but only their own annotators.
+        """
         annotator, annotators = taken_annotators(self.annotator, self.annotators, votes)
         return replace(
             self,

@@ -27,6 +27,9 @@ def comparisons_from_grades(
         grades: One for each item. Items with None, NaN or empty text are left out.
         ids: The items' ids. By default a Series' index, or else "0", "1", ...
         order: The grades from lowest to highest. Text needs it, unless it is an ordered categorical.
+
+    Returns:
+        The simulated votes.
     """
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
         raise InputError(Argument("n", n), "must be a whole number of comparisons, at least 1.")

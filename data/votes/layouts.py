@@ -208,6 +208,6 @@ def read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
 def _lacks_row_names(table: Table, labels: list[str]) -> bool:
     """Whether a matrix is square, with counts in its first column where the names would be."""
     first = set(table.cells(labels[0]))
-    counts = all(cell.lower() in MISSING or re.fullmatch(r"[\d.,]+", cell) for cell in first)
+    counts = 2 * sum(cell.lower() in MISSING or cell[0].isdecimal() for cell in first) > len(first)
     square = len(table) == len(labels) and not labels[0].startswith(UNNAMED)
     return square and counts and not first.issuperset(labels[1:])

@@ -58,6 +58,9 @@ def resolve_votes(
             a file or `Comparisons`.
         item_ids: The items' ids. With None, the items are those in the votes, in natural order.
         skip_unknown: Leave out votes on unknown ids, with a warning, instead of refusing them.
+
+    Returns:
+        The votes as positions among the items.
     """
     source = as_pandas(comparisons)
     if isinstance(source, str | os.PathLike | pd.DataFrame | Table):

@@ -41,7 +41,7 @@ def read_weights(votes: Assembly, label: str) -> np.ndarray:
     """The weight of each row. Rows of weight 0 are left out."""
     weights = _numbers(votes, label, "weights")
     cells = votes.table.cells(label)
-    votes.reject(~(weights >= 0), lambda row: f"the weight {cells[row]!r} is not a number from 0")
+    votes.reject(~(weights >= 0), lambda row: f"the weight {cells[row]!r} is not a number of 0 or more")
     if zeros := votes.leave_out(weights == 0):
         votes.notes.append(f"Left out {zeros:,} row(s) of weight 0.")
     return weights
@@ -61,24 +61,29 @@ def read_grades(
     votes: Assembly, label: str, headers: tuple[str, str], coding: Coding
 ) -> tuple[np.ndarray, np.ndarray]:
     """From a scale that runs from one side to the other: the winning side of each row, and its grade."""
-    keys = _keys(votes, label)
+    typed = _spellings(votes, label)
+    keys = list(typed)
     if 2 * sum(not math.isnan(_number(key)) for key in keys) >= len(keys):
         scale = _numbered_scale(keys, coding)
     else:
         scale = _worded_scale(keys, side_words(*headers), coding)
     if not any(scale.values()) and set(keys) - scale.keys():
-        raise InputError(f"{votes.table.name}: the grades {keys[:7]} do not say which side won.", _DIRECTION)
+        grades = list(typed.values())[:7]
+        raise InputError(f"{votes.table.name}: the grades {grades} do not say which side won.", _DIRECTION)
     scale |= {key: 0 for key in keys if key in TIE_WORDS | coding.ties}
     votes.leave_out_unanswered(_unanswered(votes, label) & ("" not in coding.ties), label)
     signed = _on_scale(votes, label, scale | dict.fromkeys(coding.ties, 0))
-    meanings = [f"{key!r} {_meaning(scale[key])}" for key in sorted(scale, key=lambda key: -scale[key])]
+    meanings = [
+        f"{typed.get(key, key)!r} {_meaning(scale[key])}"
+        for key in sorted(scale, key=lambda key: -scale[key])
+    ]
     votes.notes.append(f"Grades: {', '.join(meanings)}.")
     return np.sign(signed), np.abs(signed)
 
 
 def read_margins(votes: Assembly, label: str, side: np.ndarray) -> np.ndarray:
     """The grade of each row, from a column that says how large the win was, beside one that says whose."""
-    keys = _keys(votes, label)
+    keys = list(_spellings(votes, label))
     scale = {key: int(key) for key in keys if key.isdecimal() and int(key) <= MAX_GRADE}
     if not scale:
         parsed = {key: _parse(key) for key in keys}
@@ -108,10 +113,10 @@ def _numbers(votes: Assembly, label: str, what: str) -> np.ndarray:
     return values
 
 
-def _keys(votes: Assembly, label: str) -> list[str]:
-    """The values of a column before rows were selected, since a few rows may not show the whole scale."""
+def _spellings(votes: Assembly, label: str) -> dict[str, str]:
+    """A column's values as typed, by their key. They come from all rows: a few may not show the scale."""
     cells = [cell for cell in pd.unique(votes.whole.cells(label)) if cell.lower() not in MISSING]
-    return list(dict.fromkeys(map(outcome_key, cells)))
+    return {outcome_key(cell): cell for cell in cells}
 
 
 def _unanswered(votes: Assembly, label: str) -> np.ndarray:
@@ -125,7 +130,8 @@ def _on_scale(
 ) -> np.ndarray:
     cells = votes.table.cells(label)
     values = each_distinct(lambda cell: scale.get(outcome_key(cell), math.nan), cells).astype(float)
-    known = f"the grades {list(scale)}" if scale else "the grades"
+    typed = _spellings(votes, label)
+    known = f"the grades {[typed.get(key, key) for key in scale]}" if scale else "the grades"
     rule = f"A scale has whole steps, at most {MAX_GRADE} to a side"
     votes.reject(np.isnan(values) & needed, lambda row: f"{cells[row]!r} is not among {known}. {rule}")
     return np.nan_to_num(values).astype(np.int64)
@@ -190,14 +196,10 @@ def _worded_scale(keys: list[str], sides: dict[str, int], coding: Coding) -> dic
         key: subjects[rest] * (sign or 1) for key, (_, sign, rest) in parsed.items() if rest in subjects
     }
     levels = {key: parsed[key][0] for key in winners}
-    for side in (LEFT, RIGHT):
-        named = [key for key, winner in coding.sides.items() if winner == side]
-        if len({_parse(key)[0] for key in named}) < len(named):  # words that are not known here
-            ranks = {
-                key: [k for k, s in coding.sides.items() if s == won].index(key)
-                for key, won in coding.sides.items()
-            }
-            return {key: won * (ranks[key] + 1) for key, won in coding.sides.items()} | ties
+    named = {side: [key for key, won in coding.sides.items() if won == side] for side in (LEFT, RIGHT)}
+    if any(len({_parse(key)[0] for key in words}) < len(words) for words in named.values()):
+        # The words are not known here, so their grades follow the order in which the user listed them.
+        return {key: side * (named[side].index(key) + 1) for key, side in coding.sides.items()} | ties
     return {key: winners[key] * grade for key, grade in _numbered_levels(levels).items()} | ties
 
 

@@ -93,6 +93,7 @@ def test_anndata_keeps_its_names_in_memory_and_on_disk(tmp_path):
         assert items.numbers("g1").tolist() == counts["g1"].tolist()
         y, domains = read_labels(source, label="type", domain="donor").align(items.ids[::-1])
         assert (y[0], domains[0]) == ("T", "q")
+    data.write_h5ad(tmp_path / "sparse.h5ad")  # which fails while the file is open
     assert as_items(data[5:7]).ids == list(as_items(data).take([5, 6]).obs.index) == ["cell5", "cell6"]
 
 

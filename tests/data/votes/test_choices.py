@@ -47,6 +47,7 @@ def written(choices):
         ("model_a,model_b,model_c,winner/x,y,z,C/x,y,z,model_a", {}, "best", "x1 y1 z0/x0 y1 z1"),
         ("a,b,c,p,q,r/x,y,z,5,2,2/x,y,,1,2,", ABC | {"ranks": [3, 4, 5]}, "ranks", "x1 y0 z0/x0 y1"),
         ("system1Id,system2Id,system2rank,system1rank/x,y,1,3", {}, "ranks", "x1 y0"),
+        ("best,item10,item2,item1/y,z,y,x", {}, "best", "x1 y0 z1"),
         ("x,y,z/2,3,1/1,1,2", {"ranks": ["x", "y", "z"]}, "ranks", "x1 y2 z0/x0 y0 z1"),
         ("gold,silver,bronze/z,x,y/y,x,", {"order": [0, 1, 2]}, "ranks", "z0 x1 y2/y0 x1"),
         ("x,y,z,y/x,z,y,x", {"items": [0, 1, 2], "best": 3, "header": False}, "best", "x1 y0 z1/x0 z1 y1"),

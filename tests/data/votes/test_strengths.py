@@ -91,7 +91,7 @@ def test_a_probability_gives_the_likelier_side(column, options):
     ("columns", "options", "message"),
     [
         ({"g": [-3, 2]}, {"grade": "g"}, "do not say which side won.*left_wins="),
-        ({"g": WORDS}, {"grade": "g"}, "do not say which side won"),
+        ({"g": WORDS}, {"grade": "g"}, "'much better', 'Better'.*do not say which side won"),
         ({"result": WORDS}, {}, "do not say which side won"),
         ({"g": [1, 7]}, {"grade": "g", "left_wins": 1}, "tie="),
         ({"g": [1, 9]}, {"grade": "g", "left_wins": 1, "right_wins": 7}, "row 1: '9' is not among"),
@@ -127,6 +127,8 @@ def test_a_range_selects_dates_or_numbers():
     assert read_comparisons(table, select={"day": "2016..2023"}).lines.tolist() == [1, 2]
     assert read_comparisons(table, select={"k": "9.5.."}).lines.tolist() == [2, 3]
     assert read_comparisons(table, select={"k": "..9", "day": "2016.."}).lines.tolist() == [1]
+    slashes = table.assign(day=table["day"].str.replace("-", "/"))
+    assert read_comparisons(slashes, select={"day": "2016..2023-12-31"}).lines.tolist() == [1, 2]
     with pytest.raises(InputError, match="row 0: a range needs numbers, or dates"):
         read_comparisons(table.assign(day="01/02/2024"), select={"day": "2016..2023"})
 
