@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 from sphinx.application import Sphinx
+from torch import nn
 
 import unbraid
 from unbraid.cli.commands import app as commands
@@ -25,14 +26,14 @@ html_show_copyright = False
 html_copy_source = False
 html_static_path = ["static"]
 html_css_files = ["site.css"]
-smartquotes = False  # which would turn the hyphens of a flag into a dash
+smartquotes_action = "D"  # dashes alone, so that a quoted value can be copied
 
 myst_enable_extensions = ["amsmath", "dollarmath"]
 myst_heading_anchors = 4
 nb_execution_mode = "off"  # `make notebooks` stores their outputs
 
 default_role = "literal"
-autodoc_default_options = {"members": True, "inherited-members": True}
+autodoc_default_options = {"members": True}
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_use_param = False
@@ -59,6 +60,14 @@ def keep_formulas(
             lines[at:at] = ["::", ""]
 
 
+def drop_torch_note(
+    app: Sphinx, what: str, name: str, thing: object, options: object, lines: list[str]
+) -> None:
+    """A `forward` that leaves the telling to its class would show torch's advice to subclassers."""
+    if name.endswith(".forward") and inspect.getdoc(thing) == inspect.getdoc(nn.Module.forward):
+        lines[:] = ["Called as the class describes.", ""]
+
+
 def describe(command: Any, name: str) -> Iterator[str]:
     """Markdown for a command and those under it, with a table for each group of its `--help`."""
     if hasattr(command, "commands"):
@@ -67,7 +76,7 @@ def describe(command: Any, name: str) -> Iterator[str]:
         return
     groups = defaultdict(list)
     for parameter in command.params:
-        text = parameter.help or ""
+        text = re.sub(r"--[\w-]+", r"`\g<0>`", parameter.help or "")
         if parameter.param_type_name == "argument":
             group = "Arguments"
             spelling = parameter.metavar or parameter.name.upper()
@@ -93,4 +102,5 @@ def add_flags(app: Sphinx, page: str, source: list[str]) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("autodoc-skip-member", skip_libraries)
     app.connect("autodoc-process-docstring", keep_formulas, priority=400)  # before napoleon
+    app.connect("autodoc-process-docstring", drop_torch_note)
     app.connect("source-read", add_flags)
