@@ -60,6 +60,8 @@ def is_anndata(value: object) -> TypeGuard[AnnData]:
 @contextmanager
 def open_anndata(path: Path) -> Iterator[AnnData]:
     """An .h5ad file. Its matrix stays on disk, and can be given to `as_array` within the block."""
+    if not path.is_file():
+        raise InputError(f"{path} is no file. Check the path, and unpack it if it lies in a zip.")
     try:
         import anndata
     except ImportError:

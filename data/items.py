@@ -63,7 +63,7 @@ def as_items(
         return items
     given = as_pandas(X)
     if isinstance(given, pd.DataFrame):
-        return _from_frame(given if given is X else _indexed(given), allow_repeats)
+        return _from_frame(given if given is X else _indexed(given, allow_repeats), allow_repeats)
     if holds_texts(given):
         return Texts(given, allow_repeats)
     return _from_array(as_array(given), "X", layout)
@@ -244,12 +244,17 @@ def _from_anndata(data: AnnData, name: str) -> Items:
     return items
 
 
-def _indexed(frame: pd.DataFrame) -> pd.DataFrame:
+def _indexed(frame: pd.DataFrame, allow_repeats: bool) -> pd.DataFrame:
     """A frame from a library that has no index, with its id column as the index."""
     named = [header for header in frame.columns if is_id_header(header)]
     found = [header for header in named if header.casefold() == "id"]
     found = found or [header for header in named if frame[header].is_unique]
-    return frame.set_index(found[0]) if found else frame
+    if not found:
+        return frame
+    if not allow_repeats:
+        ids = [as_text(cell) for cell in frame[found[0]]]
+        check_unique(ids, lambda row: f"X, row {row}", f"Give each row its own {found[0]!r}, or drop it.")
+    return frame.set_index(found[0])
 
 
 def _from_frame(frame: pd.DataFrame, allow_repeats: bool) -> Items:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from unbraid.data.errors import InputError, warn
 
 _SAMPLED_ROWS = 20
 _MAX_DEPTH = 8
+_NUMBER = re.compile(r"-?\d+")
 _UPLOAD = re.compile(r"^/data/upload/\d+/[0-9a-f]{8}-")
 
 
@@ -31,10 +33,10 @@ def _paths(value: object, path: str, depth: int = 0) -> Iterator[str]:
 
 
 def _holds_objects(value: object) -> bool:
-    return _is_list(value) and isinstance(next(iter(value), None), dict)  # type: ignore[call-overload]
+    return _is_list(value) and isinstance(next(iter(value), None), dict)
 
 
-def _is_list(value: object) -> bool:
+def _is_list(value: object) -> TypeGuard[list]:
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
@@ -46,8 +48,9 @@ def unnest(frame: pd.DataFrame, fields: Iterable[object], name: str) -> tuple[pd
     Returns:
         The frame without the columns that held these fields, and for each row the one that it came from.
     """
+    headers = list(frame.columns)
     paths = [field for field in fields if isinstance(field, str) and field not in frame.columns]
-    paths = [path for path in dict.fromkeys(paths) if path.partition(".")[0] in frame.columns]
+    paths = [path for path in dict.fromkeys(paths) if headers.count(path.partition(".")[0]) == 1]
     rows = np.arange(len(frame))
     columns: dict[str, pd.Series] = {}
     spread: list[str] = []
@@ -55,7 +58,7 @@ def unnest(frame: pd.DataFrame, fields: Iterable[object], name: str) -> tuple[pd
         parent, *keys = path.split(".")
         columns.setdefault(parent, pd.Series(frame[parent].to_numpy(dtype=object)[rows], dtype=object))
         for key in keys:
-            if not re.fullmatch(r"-?\d+", key) and columns[parent].map(_is_list).any():
+            while not _NUMBER.fullmatch(key) and columns[parent].map(_is_list).any():
                 entries = columns[parent].explode()
                 if len(entries) > len(rows):
                     _check_one_branch(parent, spread, name)
@@ -76,15 +79,18 @@ def unnest(frame: pd.DataFrame, fields: Iterable[object], name: str) -> tuple[pd
 
 def _inside(value: object, key: str) -> object:
     if isinstance(value, dict):
-        return value.get(key)
-    if isinstance(value, list | np.ndarray) and -len(value) <= int(key) < len(value):
+        if key in value:
+            return value[key]
+        start = f"{key}."  # a key may hold a dot itself
+        return {at.removeprefix(start): value[at] for at in value if str(at).startswith(start)} or None
+    if _is_list(value) and -len(value) <= int(key) < len(value):
         return value[int(key)]
     return None
 
 
 def _check_one_branch(path: str, spread: list[str], name: str) -> None:
     for other in spread:
-        if not path.startswith(f"{other}."):
+        if not f"{path}.".startswith(f"{other}."):
             raise InputError(
                 f"{name}: {other!r} and {path!r} are separate lists, so their entries cannot be paired. "
                 f"Pick one entry of either by its number, as in '{path}.0', or '{path}.-1' for the last."

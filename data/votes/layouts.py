@@ -61,6 +61,8 @@ def read_long(votes: Assembly, roles: dict[str, str], others: list[str], coding:
     else:
         side = np.full(len(table), LEFT)
     side[tied[rows]] = TIE
+    if "probability" in votes.strengths:
+        votes.strengths["probability"][tied] = 0.5
     if "grade" in roles:
         if len(rows) != len(table):
             raise InputError(f"{table.name}:", naming("{grade=} needs a row for each vote."))

@@ -158,6 +158,11 @@ def test_a_list_gives_rows_only_when_it_is_named(write, tmp_path):
             read_comparisons(source, outcome="marks.wan")
 
 
+def test_keys_with_dots_and_lists_of_lists_can_be_named(write):
+    source = write('[{"d": [[{"a.b": "x", "c": "y"}, {"a.b": "z", "c": "y"}], [{"a.b": "y", "c": "w"}]]}]')
+    assert wins(read_comparisons(source, winner="d.a.b", loser="d.c")) == ["x>y", "z>y", "y>w"]
+
+
 def test_one_reader_tells_pairs_from_choices(write):
     assert read_votes(FAULTS / "best_worst.csv").kind == "best-worst"
     assert read_votes(write("task,item,rank\n1,x,2\n1,y,1\n")).rank.tolist() == [[1, 0]]

@@ -85,6 +85,8 @@ def test_a_probability_gives_the_likelier_side(column, options):
     assert votes.probability.tolist() == [0.9, 0.5, 0.8, 1.0]
     assert votes.right_won.tolist() == [False, False, True, True]
     assert not votes.tie.any()
+    tied = read_comparisons(pairs(**{column: [0.2, 0.2]}, tie=[True, False]), **options)
+    assert tied.probability.tolist() == [0.5, 0.8]
 
 
 @pytest.mark.parametrize(
