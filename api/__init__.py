@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from unbraid.base.comparison import compare_models
     from unbraid.base.pyro_estimator import PyroEstimator
     from unbraid.data.errors import InputError, InputWarning
+    from unbraid.diva.adapted import AdaptedDIVA
     from unbraid.diva.estimator import DIVA
     from unbraid.diva.plain import PlainClassifier
     from unbraid.diva.unseen import leave_domains_out
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DIVA",
     "ROVAE",
+    "AdaptedDIVA",
     "CollapseWarning",
     "InputError",
     "InputWarning",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Everything is imported on first use, so that `unbraid --help` does not wait for torch.
 _HOMES = {
+    "AdaptedDIVA": "diva.adapted",
     "CollapseWarning": "rovae.diagnostics",
     "DIVA": "diva.estimator",
     "InputError": "data.errors",

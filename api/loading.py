@@ -5,13 +5,17 @@ from pathlib import Path
 from unbraid.base import storage
 from unbraid.base.types import Device, Folder
 from unbraid.data.errors import InputError
+from unbraid.diva.adapted import AdaptedDIVA
 from unbraid.diva.estimator import DIVA
+from unbraid.diva.new_site import Site
+from unbraid.diva.training_sites import from_tensors
+from unbraid.inference.checkpoints import section
 from unbraid.rovae.estimator import ROVAE
 
 
 def load(
     folder: Folder, *, device: Device = "auto", backbone: Folder | None = None, **custom: object
-) -> ROVAE | DIVA:
+) -> ROVAE | DIVA | AdaptedDIVA:
     """Open what `save` or `unbraid fit` wrote.
 
     Args:
@@ -24,7 +28,11 @@ def load(
     Returns:
         The fitted estimator.
     """
-    name = storage.read_header(Path(folder)).get("estimator")
+    header = storage.read_header(Path(folder))
+    name = header.get("estimator")
     if name not in ("ROVAE", "DIVA"):
         raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
+    if header.get("adapted"):
+        site = from_tensors(Site, section(storage.read(Path(folder))[1], "site."))
+        return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)
     return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, backbone=backbone, **custom)

@@ -14,6 +14,7 @@ from unbraid.models.population import DomainPopulation, ImagePopulation, TablePo
 from unbraid.models.priors import BetaPrior, CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
 from unbraid.models.scores import ScoreModel, ScorePrior
+from unbraid.models.site import ImageSiteModel, SiteModel
 from unbraid.models.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust, NoisyOrder
 from unbraid.models.trust_base import Trust
 
@@ -34,6 +35,7 @@ __all__ = [
     "GreyBernoulli",
     "HabitTrust",
     "ImagePopulation",
+    "ImageSiteModel",
     "LogisticMixtureImage",
     "LogisticMixtureLikelihood",
     "MixtureTrust",
@@ -44,6 +46,7 @@ __all__ = [
     "ROVAEModel",
     "ScoreModel",
     "ScorePrior",
+    "SiteModel",
     "TableLikelihood",
     "TablePopulation",
     "TableRow",

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _CHUNK = 256
+_MIXED = 32
 
 
 class RowSource(Protocol):
@@ -105,7 +106,8 @@ class DomainPopulation(nn.Module):
         """
         k = len(self.effects)
         new = torch.where(self.explained > 0.75, torch.randint_like(d, k), d)
-        return self.move(x, d, groups, torch.eye(k, dtype=x.dtype, device=x.device)[new]), new
+        one_hot = new[:, None] == torch.arange(k, device=x.device)
+        return self.move(x, d, groups, one_hot.to(x.dtype)), new
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,16 @@ class TablePopulation(DomainPopulation):
         groups = torch.full_like(d, -1) if groups is None else groups
         return x - self.effects[d, groups] + torch.einsum("nk,knf->nf", target, self.effects[:, groups])
 
+    def forward(self, x: Tensor, d: Tensor, groups: Tensor | None = None) -> Tensor:
+        """As for any population. Of many domains a batch mixes a random 32, with the same covariance."""
+        k = len(self.effects)
+        if k <= _MIXED:
+            return super().forward(x, d, groups)
+        groups = torch.full_like(d, -1) if groups is None else groups
+        some = self.effects[torch.randint(k, (_MIXED,), device=x.device)]
+        weights = x.new_empty(len(x), _MIXED).normal_() * self.reach * math.sqrt((k + 1) / (k - 1) / _MIXED)
+        return x - self.effects[d, groups] + torch.einsum("nk,knf->nf", weights, some[:, groups])
+
 
 def _shrunk(shifts: Tensor, counts: Tensor, noise: Tensor) -> Tensor:
     """Empirical Bayes, column by column, for shifts that are means of `counts` rows of variance `noise`."""
@@ -227,38 +239,61 @@ class ImagePopulation(DomainPopulation):
                 optimizer.param_groups[0]["lr"] = 0.04 * (1 - step / steps)
                 effects = free - free.mean(0)
                 own, none = effects[cells.d], effects.new_zeros(1, effects.shape[1])
-                templates = cells.templates(self._between(cells.mean, own, none, warp))
-                error = (share * (self._between(templates, none, own, warp) - cells.mean) ** 2).sum()
+                templates = cells.templates(between(cells.mean, own, none, warp))
+                error = (share * (between(templates, none, own, warp) - cells.mean) ** 2).sum()
                 optimizer.zero_grad()
-                (error + 1e-4 * effects.square().mean(0).sum()).backward()  # no effect without a cause
+                (error + 1e-4 * effects.square().mean(0).sum()).backward()  # a weak prior
                 optimizer.step()
                 errors.append(error.item())
         return effects.detach(), errors[0], errors[-1]
 
-    def _between(self, x: Tensor, source: Tensor, target: Tensor, warp: bool = True) -> Tensor:
-        """T_target(T_source⁻¹(x)), for effects with a row for each image, or one for all."""
-        (log_a, gain_a, offset_a), (log_b, gain_b, offset_b) = (
-            effect.split([6, self.channels, self.channels], -1) for effect in (source, target)
-        )
-        if warp:
-            matrices = (_exponential(-log_a) @ _exponential(log_b))[:, :2]
-            grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
-            x = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
-        gain = (gain_b - gain_a).exp()
-        return x * gain[..., None, None] + (offset_b - gain * offset_a)[..., None, None]
-
     def move(self, x: Tensor, d: Tensor, groups: Tensor | None, target: Tensor) -> Tensor:
-        return self._between(x, self.effects[d], target @ self.effects).clamp(0, 1)
+        return between(x, self.effects[d], target @ self.effects).clamp(0, 1)
 
     def summary(self) -> dict[str, Tensor]:
         """Each domain's effect in everyday terms. Angles are counter-clockwise, and shifts in image sides."""
-        a, b, right, c, e, down = self.effects[:, :6].T
-        b, c = b * self.aspect, c / self.aspect
-        found = {"degrees": torch.rad2deg((c - b) / 2), "zoom": (-(a + e) / 2).exp()}
-        found |= {"stretch": (e - a).exp(), "shear": -(b + c) / 2, "right": -right / 2, "down": -down / 2}
-        gains, offsets = self.effects[:, 6:].T.chunk(2)
-        found |= {f"gain_{channel}": gain.exp() for channel, gain in enumerate(gains)}
-        return found | {f"offset_{channel}": offset for channel, offset in enumerate(offsets)}
+        return image_summary(self.effects, self.aspect)
+
+
+def between(x: Tensor, source: Tensor, target: Tensor, warp: bool = True) -> Tensor:
+    """Images taken out of one domain and into another: T_target(T_source⁻¹(x)).
+
+    Args:
+        x: The images.
+        source, target: Effects as `ImagePopulation` has them, with a row for each image or one for all.
+        warp: False changes the colours alone.
+
+    Returns:
+        The moved images, which may leave [0, 1].
+    """
+    sizes = [6, x.shape[1], x.shape[1]]
+    log_a, gain_a, offset_a = source.split(sizes, -1)
+    log_b, gain_b, offset_b = target.split(sizes, -1)
+    if warp:
+        matrices = (_exponential(-log_a) @ _exponential(log_b))[:, :2].expand(len(x), 2, 3)
+        grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
+        x = F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    gain = (gain_b - gain_a).exp()
+    return x * gain[..., None, None] + (offset_b - gain * offset_a)[..., None, None]
+
+
+def image_summary(effects: Tensor, aspect: float) -> dict[str, Tensor]:
+    """Effects in everyday terms. Angles are counter-clockwise, and shifts are in image sides.
+
+    Args:
+        effects: A row for each domain, as `ImagePopulation` has them.
+        aspect: The images' width over their height.
+
+    Returns:
+        By name, a number for each domain.
+    """
+    a, b, right, c, e, down = effects[:, :6].T
+    b, c = b * aspect, c / aspect
+    found = {"degrees": torch.rad2deg((c - b) / 2), "zoom": (-(a + e) / 2).exp()}
+    found |= {"stretch": (e - a).exp(), "shear": -(b + c) / 2, "right": -right / 2, "down": -down / 2}
+    gains, offsets = effects[:, 6:].T.chunk(2)
+    found |= {f"gain_{channel}": gain.exp() for channel, gain in enumerate(gains)}
+    return found | {f"offset_{channel}": offset for channel, offset in enumerate(offsets)}
 
 
 def _exponential(logarithms: Tensor) -> Tensor:

@@ -66,6 +66,9 @@ class ConditionalPrior(nn.Module):
         self.network = nn.Linear(n_categories, 2 * dim) if network is None else network
 
     def forward(self, category: Tensor) -> dist.TorchDistribution:
-        loc, raw_scale = self.network(self.categories).chunk(2, -1)
-        scale = F.softplus(raw_scale) + 1e-7
-        return dist.Normal(F.embedding(category, loc), F.embedding(category, scale)).to_event(1)
+        if type(self.network) is nn.Linear and self.network.bias is not None:  # the same, in far less time
+            outputs = F.embedding(category, self.network.weight.T) + self.network.bias
+        else:
+            outputs = F.embedding(category, self.network(self.categories))
+        loc, raw_scale = outputs.chunk(2, -1)
+        return dist.Normal(loc, F.softplus(raw_scale) + 1e-7).to_event(1)

@@ -160,13 +160,17 @@ def predict(
     backbone: Annotated[
         str | None, Option(metavar="FOLDER", help="Where the model's pretrained encoder has moved to.")
     ] = None,
+    adapt: Annotated[
+        bool, Option("--adapt", help="For DIVA: first infer the items' site, or each one that they name.")
+    ] = False,
+    domains: options.DomainOptions,
     item_options: options.NewItemOptions,
     dialect: options.Dialect,
 ) -> None:
     """Score or classify new items with a fitted model."""
     from unbraid.cli.prediction import predict
 
-    predict(terminal, run, items, output, overwrite, device, backbone, item_options, dialect)
+    predict(terminal, run, items, output, overwrite, device, backbone, adapt, domains, item_options, dialect)
 
 
 @command(app, "reproduce")

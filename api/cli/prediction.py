@@ -1,9 +1,11 @@
 """`unbraid predict`, and the table of classes that it shares with `fit diva`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 import unbraid
@@ -11,12 +13,15 @@ from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table, same_file
 from unbraid.cli.run_folder import check_writable
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError, Items, Preprocessor, write_csv
+from unbraid.data import InputError, Items, Preprocessor, read_labels, read_table, write_csv
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
+    from unbraid.diva.adapted import AdaptedDIVA
     from unbraid.diva.estimator import DIVA
     from unbraid.rovae.estimator import ROVAE
+
+_NO_CLASS = "(no class)"
 
 
 def predict(
@@ -27,12 +32,15 @@ def predict(
     overwrite: bool,
     device: str,
     backbone: str | None,
+    adapt: bool,
+    domains: options.DomainOptions,
     item_options: options.NewItemOptions,
     dialect: options.Dialect,
 ) -> None:
     run, output = run.expanduser(), output.expanduser()
     model_files = [*run.glob("model.json"), *run.glob("*.safetensors"), *run.glob("model/*")]
     _refuse_inputs(output, [source, *(path for path in source.parents if path.is_file()), *model_files])
+    _refuse_inputs(output, filter(None, [domains.domains]))
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give -o a file, such as {output / 'new.csv'}.")
     if output.exists() and not overwrite:
@@ -42,18 +50,29 @@ def predict(
     check_writable(output.parent)
 
     estimator = unbraid.load(run, device=device, backbone=backbone)
-    if estimator.inputs_ is None:
+    if adapt and not isinstance(estimator, unbraid.DIVA):
+        raise InputError(f"--adapt needs a DIVA that is not adapted yet, which {run} is not. Leave it out.")
+    if not adapt and (domains.domains or domains.domain):
+        raise InputError("Domains matter only to --adapt. Add it, or leave out --domain and --domains.")
+    inputs = estimator.diva.inputs_ if isinstance(estimator, unbraid.AdaptedDIVA) else estimator.inputs_
+    if inputs is None:
         raise InputError(
             f"{run} was fitted without ITEMS, so it cannot score new ones. Its own scores are in scores.csv."
         )
-    items = Reader(terminal, item_options, dialect).items(source, **_as_fitted(estimator.inputs_, source))
+    reader = Reader(terminal, item_options, dialect)
+    items = reader.items(source, **_as_fitted(inputs, source))
     if output.exists():
         _refuse_inputs(output, map(Path, items.paths or ()))
-    table = (
-        score_table(estimator, items)
-        if isinstance(estimator, unbraid.ROVAE)
-        else class_table(estimator, items)
-    )
+    if isinstance(estimator, unbraid.ROVAE):
+        table = score_table(estimator, items)
+    elif adapt and isinstance(estimator, unbraid.DIVA):
+        table = _adapted_table(terminal, estimator, items, _domains_of(reader, items, source, domains))
+    else:
+        table = class_table(estimator, items)
+        if "familiarity" in table and isinstance(estimator, unbraid.DIVA):
+            from unbraid.diva.fitted import warn_if_unfamiliar
+
+            warn_if_unfamiliar(table["familiarity"].to_numpy())
     write_csv(table, output)
     terminal.say(f"Wrote {len(table):,} {'score' if 'score' in table else 'prediction'}(s) to {output}.")
 
@@ -63,12 +82,60 @@ def score_table(ranker: "ROVAE", items: Items | None = None) -> pd.DataFrame:
     return ranker.scores(items).join(ranker.ranks(items))
 
 
-def class_table(classifier: "DIVA", items: Items) -> pd.DataFrame:
-    """By item: the likeliest class, its probability, and the probability of each class."""
+def class_table(classifier: "DIVA | AdaptedDIVA", items: Items) -> pd.DataFrame:
+    """By item: the likeliest class, its probability, that of each class, and how familiar the item is."""
     chances = classifier.predict_proba(items)
     columns = {"predicted": classifier.classes_[chances.argmax(axis=1)], "confidence": chances.max(axis=1)}
     columns |= {f"p_{name}": chance for name, chance in zip(classifier.classes_, chances.T, strict=True)}
+    diva = classifier.diva if isinstance(classifier, unbraid.AdaptedDIVA) else classifier
+    if hasattr(diva, "training_sites_"):  # which a model from an earlier release lacks
+        columns["familiarity"] = diva.familiarity(items)
     return pd.DataFrame(columns, pd.Index(items.ids, name="item"))
+
+
+def _adapted_table(
+    terminal: Terminal, diva: "DIVA", items: Items, domains: np.ndarray | None
+) -> pd.DataFrame:
+    """`class_table`, after adapting to each domain on its own."""
+    names = np.full(len(items), "one site") if domains is None else domains
+    tables = []
+    for name in dict.fromkeys(names):
+        own = items.take(names == name)
+        adapted = diva.adapt(own)
+        tables.append(class_table(adapted, own))
+        terminal.say(
+            f"Adapted to {name}, from {len(own):,} item(s). Its unusualness is {adapted.unusualness_:.1f}, "
+            "where up to 1 is like the training sites."
+        )
+    table = pd.concat(tables).loc[items.ids]
+    if domains is not None:
+        table.insert(0, "domain", domains)
+    return table
+
+
+def _domains_of(
+    reader: Reader, items: Items, source: Path, given: options.DomainOptions
+) -> np.ndarray | None:
+    """Each item's domain, from `--domains` or from a column of a table of items, if either has one."""
+    path = given.domains or source
+    if not is_table(path):
+        if given.domain or given.domains:
+            raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
+        return None
+    dialect: dict = options.arguments(reader.dialect)
+    table = read_table(path, fields=[given.domain], **dialect)
+    by_id: str | bool | None = reader.item_options.id
+    if same_file(path, source):
+        by_id = getattr(items, "id_column", None) or False
+        features = [] if given.domain else getattr(items, "columns", [])
+        table = replace(table, frame=table.frame.drop(columns=features, errors="ignore"))
+    table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
+    labels = read_labels(table, id=by_id, label=_NO_CLASS, domain=given.domain)
+    if labels.domains is None:
+        if given.domains:
+            raise InputError(f"{table.name}: it is unclear which column is the domain. Give --domain.")
+        return None
+    return labels.align(items.ids, skip_unknown=True)[1]
 
 
 def own_format(inputs: "Inputs") -> Preprocessor:

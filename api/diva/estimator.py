@@ -1,6 +1,7 @@
 """The DIVA estimator."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -18,6 +19,7 @@ from unbraid.base.types import (
     Columns,
     Device,
     Folder,
+    Generated,
     ItemsLike,
     LabelsLike,
     Parts,
@@ -29,14 +31,27 @@ from unbraid.data.batches import RowBatches, Store
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import Words, encode_domains, encode_labels
+from unbraid.data.preprocessing import Rows
+from unbraid.diva import calibration
+from unbraid.diva.adapted import AdaptedDIVA, adapt, correct
+from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.fitted import FittedDIVA
-from unbraid.diva.labels import ClassPrior, as_vector, class_probs, hold_out
+from unbraid.diva.idle import warn_of_idle_parts
+from unbraid.diva.labels import (
+    ClassPrior,
+    as_vector,
+    class_probs,
+    hold_out,
+    warn_if_domains_tell_classes,
+)
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
+from unbraid.diva.training_sites import TrainingSites, some_rows
 from unbraid.diva.weights import paper_weights, site_weights
-from unbraid.guides import Disturbance, DIVAGuide, SmoothedDIVAGuide
+from unbraid.guides import ColumnNoise, Disturbance, DIVAGuide, SmoothedDIVAGuide, Thinning
 from unbraid.inference import warm_up
-from unbraid.models import DIVAModel, DomainPopulation
+from unbraid.inference.types import Batch
+from unbraid.models import DIVAModel, DomainPopulation, ImagePopulation
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
@@ -67,6 +82,8 @@ class DIVA(FittedDIVA):
             "uniform", a dict by class, or a list in the order of `classes_`.
         unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
             and "unlabelled" do so anyway, unless this is `[]`.
+        calibrate: Fit a temperature for the probabilities on left-out training domains, which takes up to
+            as long again. Only the default objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these.
@@ -98,6 +115,7 @@ class DIVA(FittedDIVA):
         smoothing: float = 0.0,
         class_prior: ClassPrior = "labelled",
         unlabelled: Words = None,
+        calibrate: bool = True,
         latent_dim: int | None = None,
         max_steps: int | None = None,
         batch_size: int | None = None,
@@ -132,6 +150,7 @@ class DIVA(FittedDIVA):
         self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
+        self.calibrate = calibrate
 
     def fit(
         self,
@@ -156,6 +175,7 @@ class DIVA(FittedDIVA):
             self._check_columns(columns)
             y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
             classes, d = self._learn_vocabularies(y, domains, len(items))
+            warn_if_domains_tell_classes(classes, d)
             rows = self._learn_inputs(items, X, y=y, domains=domains)
             spec = DIVASpec(objective=self._objective(), n_domains=len(self.domains_))
             spec = spec.for_x(self._known_inputs().preprocessor)
@@ -185,18 +205,19 @@ class DIVA(FittedDIVA):
             if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
                 spec = replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
             self._assemble(spec, keep=self._continuing)
+            warn_of_idle_parts(self.get_params(deep=False), self.weights_, classes[training])
             for part in dict.fromkeys((*self.model_.modules(), *self.guide_.modules())):
                 if isinstance(part, DomainPopulation):
                     part.fit(rows, d, classes, training)
 
             def accuracy() -> float:
-                predicted = self._map(self._class_chances, rows, validation)["y"].argmax(1)
+                predicted = self._map(self._class_logits, rows, validation)["y"].argmax(1)
                 return float(np.mean(predicted == classes[validation]))
 
             def training_log_likelihood() -> float:
                 labelled = np.flatnonzero(classes >= 0)
-                chances = self._map(self._class_chances, rows, labelled)["y"]
-                return float(np.log(chances[np.arange(len(labelled)), classes[labelled]].clip(1e-30)).mean())
+                logits = self._map(self._class_logits, rows, labelled)["y"]
+                return float(logits[np.arange(len(labelled)), classes[labelled]].clip(-69).mean())
 
             validate = accuracy if len(validation) else None
             if (
@@ -212,12 +233,90 @@ class DIVA(FittedDIVA):
             nudged = self.augment is None and chosen["augment"] is True and "imagined_y" in self.weights_
             augment = augmentations(False if nudged else chosen["augment"])
             store = Store(rows, self.device_, augment if spec.images else ())
-            batches = RowBatches(store, classes, d, training, size, self.seed_, columns)
+            batches_of = partial(RowBatches, store, classes, d, size=size, seed=self.seed_, per_row=columns)
+            untrained = None
+            if self.calibrate and spec.objective == "default" and not self._continuing:
+                untrained = copy.deepcopy(self._class_program())
             weights, data = partial(self._weights_at, chosen=chosen), [rows, classes, d, *columns.values()]
-            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, data)
+            earlier = self._sites if self._continuing else None
+            self._train(chosen, batches_of(training), weights, validate, checkpoint, checkpoint_every, data)
+            self._learn_sites(rows, classes, d, untrained, batches_of, earlier)
             self.validation_score_ = accuracy() if len(validation) else None
             self._training = items, classes, d
         return self
+
+    def _class_program(self) -> nn.Module | None:
+        """The classifier as a program that can be trained alone, unless a user's guide has its own way."""
+        if type(self.guide_).latents is not DIVAGuide.latents:
+            return None
+        return ClassifierModel(self.guide_, self.spec_)
+
+    def _learn_sites(
+        self,
+        rows: Rows,
+        y: np.ndarray,
+        d: np.ndarray,
+        untrained: nn.Module | None,
+        batches_of: Callable[[np.ndarray], Callable[[int], Batch]],
+        earlier: TrainingSites | None,
+    ) -> None:
+        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` temperature."""
+        training = np.flatnonzero(~self.held_out_)
+        population = getattr(self.guide_, "population", getattr(self.model_, "population", None))
+        effects = population.effects.cpu() if isinstance(population, ImagePopulation) else None
+        chosen = some_rows(rows, y, d, training, self.seed_)
+        sites = TrainingSites.fit(self.network, rows, y, d, chosen, effects)
+        temperature = None if earlier is None else earlier.temperature
+        if untrained is not None and len(self.history_) >= calibration.LEAST_STEPS:
+            settings = replace(self.settings_, max_steps=len(self.history_))
+            copies = calibration.Copies(untrained, batches_of, settings, self.weights_, self.device_)
+            temperature = calibration.temperature(self.network, copies, rows, y, d, training)
+        self._sites = replace(sites, temperature=temperature)
+
+    def adapt(
+        self, X: ItemsLike, y: LabelsLike | None = None, *, random_state: RandomState = 0
+    ) -> AdaptedDIVA:
+        """Infer a new site from its rows, and return a classifier for it. This model stays as it is.
+
+        The site's effect on the rows, its class means and its class mix are the latents of
+        `models.SiteModel`, with priors from the training sites. The networks are not trained again.
+
+        Args:
+            X: Items that all come from one site. With few, the answer stays near the unadapted one.
+            y: Their classes, with None where unknown. A few labels help, and none is needed.
+            random_state: Fixes the result.
+
+        Returns:
+            The classifier, which also reports the site's class mix and how unusual the site is.
+
+        Example:
+            diva.adapt(X_new).predict(X_new)
+        """
+        return adapt(self, X, y, arguments.seed_from(random_state))
+
+    def correct(
+        self,
+        X: ItemsLike,
+        domains: LabelsLike | None = None,
+        y: LabelsLike | None = None,
+        *,
+        random_state: RandomState = 0,
+    ) -> Generated:
+        """The items with their site removed, as the average training site would have made them.
+
+        Each site is inferred as in `adapt`, so it may be a new one. Only its effects are taken out, so
+        whatever else tells rows apart stays, such as subtypes that the labels did not name.
+
+        Args:
+            X: The items.
+            domains: Each item's site. None means that all come from one.
+            y: Their classes, with None where unknown.
+            random_state: Fixes the result.
+
+        Returns:
+            A table in its own units, a backbone's features, or images without their site's warp and colour.
+        """
+        return correct(self, X, domains, y, arguments.seed_from(random_state))
 
     def _objective(self) -> str:
         if self.objective is not None:
@@ -231,7 +330,7 @@ class DIVA(FittedDIVA):
     def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
         weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
         own = self.site_weights, weights["alpha_y"], self.beta is not None
-        return weights | site_weights(spec, *own, classes, self._switched_off)
+        return weights | site_weights(spec, *own, classes, self._switched_off, self.likelihood == "counts")
 
     def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
         warmup = arguments.whole(
@@ -271,10 +370,18 @@ class DIVA(FittedDIVA):
         model, guide = ARCHITECTURES[spec.architecture].build(spec, model, guide)
         if spec.objective == "default":
             population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
-            added = {"population": population, "disturbance": Disturbance()}
-            added |= {"nudge": Shift()} if spec.images and self.augment is None else {}
+            added: dict[str, object] = {"population": population, "disturbance": Disturbance()}
+            added["nudge"] = self._nudge(spec)
             for owner, parts in ((model, {"domain_effects": population}), (guide, added)):
                 for name in parts:
                     if getattr(owner, name, None) is None:  # a subclass's own stays
                         setattr(owner, name, parts[name])
         return model, guide
+
+    def _nudge(self, spec: DIVASpec) -> object:
+        """The change that a row gets in an imagined domain, beside that domain's effect."""
+        if spec.images:
+            return Shift() if self.augment is None else None
+        if self.likelihood == "counts" and self.inputs_ and self.inputs_.units:
+            return Thinning(copy.deepcopy(self.inputs_.units))
+        return ColumnNoise()

@@ -26,12 +26,15 @@ from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import Words
+from unbraid.data.preprocessing import Rows
 from unbraid.diva import export
-from unbraid.diva.labels import as_vector, label_codes
+from unbraid.diva.labels import accuracy, as_vector, known_classes
 from unbraid.diva.spec import DIVASpec
+from unbraid.diva.training_sites import TrainingSites, chunks, from_tensors, read, tensors_of
 from unbraid.diva.views import Domains
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws
+from unbraid.inference.checkpoints import section
 from unbraid.inference.evidence import log_prior
 from unbraid.models import DomainPopulation
 from unbraid.networks.assembly import named_by
@@ -39,11 +42,26 @@ from unbraid.networks.assembly import named_by
 Label = Hashable | LabelsLike | None  # one for all rows, or one for each
 
 
+class TooOld(InputError, AttributeError):
+    """A model from an earlier release lacks what was asked for."""
+
+
+def warn_if_unfamiliar(familiarity: np.ndarray) -> None:
+    """Warn if most rows have a `familiarity` under 0.05, and they are too many for chance."""
+    strange = int((familiarity < 0.05).sum())
+    if strange >= 5 and strange > len(familiarity) / 2:
+        warn(
+            f"{strange:,} of the {len(familiarity):,} items look unlike the training rows, so their classes "
+            "may be wrong. Check their columns and units. If they come from a new site, adapt to it."
+        )
+
+
 class FittedDIVA(ClassifierMixin, Estimator):
     """The methods of `DIVA` that read a fit and do not change it."""
 
     _spec_type = DIVASpec
     _training: tuple[Items, np.ndarray, np.ndarray]
+    _sites: TrainingSites | None = None
     spec_: DIVASpec
     classes_: np.ndarray
     domains_: np.ndarray
@@ -66,41 +84,131 @@ class FittedDIVA(ClassifierMixin, Estimator):
         ]
         return torch.stack(by_domain).logsumexp(0) - np.log(len(by_domain))
 
-    def _class_chances(self, x: Tensor) -> dict[str, Tensor]:
+    def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
         if type(self.guide_).latents is DIVAGuide.latents:  # the other two encoders can be spared
             z_y = draws.mean(self.guide_.encoder_y(x))
         else:
             z_y = draws.AtMeans()(self.guide_.latents)(x)["z_y"]
-        return {"y": self.guide_.classifier_y(z_y).probs}
+        return {"y": self.guide_.classifier_y(z_y).logits, "z_y": z_y}
+
+    def rows(self, X: ItemsLike) -> Rows:
+        """Items as the networks read them.
+
+        Args:
+            X: The items.
+
+        Returns:
+            Their preprocessed rows, which are made as they are indexed.
+        """
+        self._check_fitted()
+        return self._rows(X)
+
+    def network(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the class encoder and the classifier, without calibration.
+
+        Args:
+            x: Some of `rows(X)`, on the CPU.
+
+        Returns:
+            log q(y | z_y) at the mean of `z_y`, and that mean, on the CPU.
+        """
+        found = self._map(self._class_logits, x.numpy())
+        return torch.from_numpy(found["y"]), torch.from_numpy(found["z_y"])
+
+    @property
+    def training_sites_(self) -> TrainingSites:
+        """What `fit` kept of the training sites: the priors of `adapt`, and the temperature."""
+        self._check_fitted()
+        if self._sites is None:
+            raise TooOld(
+                "This model was saved before version 0.3, so it holds no summary of its training sites. "
+                "Fit it again, or keep its weights with set_params(warm_start=True, max_steps=0).fit(...)."
+            )
+        return self._sites
+
+    def _classify(self, X: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
+        """The class probabilities and the familiarity, which is 1 where the model cannot judge it."""
+        log_probs = []
+        familiarity = []
+        for _, x in chunks(self.rows(X)):
+            logits, features = read(self.network, x)
+            if self._sites is None:
+                log_probs.append(logits)
+                familiarity.append(torch.ones(len(x)))
+            else:
+                reference = self._sites.reference
+                log_probs.append(self._sites.log_probs(logits, features))
+                familiarity.append(reference.familiarity(reference.standardised(features)))
+        return torch.cat(log_probs).double().softmax(1).numpy(), torch.cat(familiarity).double().numpy()
 
     def predict_proba(self, X: ItemsLike) -> np.ndarray:
-        """q(y | z_y) at the mean of z_y, with columns in the order of `classes_`. It needs no domain."""
-        self._check_fitted()
-        chances = self._map(self._class_chances, self._rows(X))["y"].astype(float)
-        return chances / chances.sum(1, keepdims=True)
+        """The probability of each class: q(y | z_y) at the mean of `z_y`, calibrated if the fit was.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            A row for each item, and a column for each of `classes_`.
+        """
+        return self._classify(X)[0]
 
     def predict(self, X: ItemsLike) -> np.ndarray:
-        """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        """The likeliest class. It warns if most of the items are unlike the training rows.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            One of `classes_` for each item.
+        """
+        chances, familiarity = self._classify(X)
+        warn_if_unfamiliar(familiarity)
+        return self.classes_[chances.argmax(1)]
+
+    def familiarity(self, X: ItemsLike) -> np.ndarray:
+        """How much each item looks like the training rows.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            For each item, the share of held-out training rows that look stranger. About one in twenty
+            rows of the training sites gets less than 0.05, and so does nearly all noise.
+        """
+        reference = self.training_sites_.reference
+        features = (read(self.network, x)[1] for _, x in chunks(self.rows(X)))
+        shares = [reference.familiarity(reference.standardised(part)) for part in features]
+        return torch.cat(shares).double().numpy()
+
+    def features(self, X: ItemsLike) -> np.ndarray:
+        """The backbone's own features, before any scaling and before DIVA's encoders.
+
+        Args:
+            X: Images or texts.
+
+        Returns:
+            A row for each item.
+        """
+        self._check_fitted()
+        pretrained = self._known_inputs().pretrained
+        if pretrained is None:
+            raise InputError("This model has no backbone, so it has no features. encode gives its latents.")
+        return pretrained.features(as_items(X), self.device_)
 
     def score(
         self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Accuracy on the rows of `X` that `y` labels."""
-        items = as_items(X)
-        predicted, y = self.predict_proba(items).argmax(1), items.labels if y is None else y
-        codes, names = label_codes(
-            by_id(y, X, items.ids, "y"), len(predicted), self.classes_.tolist(), self.unlabelled
-        )
-        known = {name: position for position, name in enumerate(self.classes_.tolist())}
-        if not names:
-            raise InputError("y has no labelled row, so there is nothing to score.")
-        if unseen := [name for name in names if name not in known]:
-            warn(f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong.")
-        right = np.array([known.get(name, -1) for name in names])[codes] == predicted
-        weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
-        return float(np.average(right[codes >= 0], weights=weights))
+        """The accuracy.
+
+        Args:
+            X, y: Items and their classes. Rows without a label do not count.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of the labelled rows that get their class.
+        """
+        self._check_fitted()
+        return accuracy(self.predict_proba, X, y, sample_weight, self.classes_, self.unlabelled)
 
     def _indices(self, name: str, values: Label, vocabulary: np.ndarray, n: int) -> Tensor:
         """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
@@ -182,10 +290,7 @@ class FittedDIVA(ClassifierMixin, Estimator):
             "d": self._indices("domains", domains, self.domains_, n),
         }
         if y is not None:
-            codes, names = label_codes(
-                by_id(y, X, items.ids, "y"), n, self.classes_.tolist(), self.unlabelled
-            )
-            classes = np.append(arguments.positions_in("y", names, self.classes_.tolist()), -1)[codes]
+            classes = known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():
                 batch["labelled"] = batch["y"] >= 0
@@ -230,10 +335,13 @@ class FittedDIVA(ClassifierMixin, Estimator):
             "classes": storage.labels_to_json(self.classes_),
             "domains": storage.labels_to_json(self.domains_),
         }
-        return names | {"validation_score": self.validation_score_}, {"held_out": self.held_out_}
+        arrays = {name: tensor.numpy() for name, tensor in tensors_of(self._sites, "sites.").items()}
+        return names | {"validation_score": self.validation_score_}, arrays | {"held_out": self.held_out_}
 
     def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
         self.classes_, self.domains_ = (
             as_vector(storage.from_json(values[k])) for k in ("classes", "domains")
         )
         self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
+        if saved := section(arrays, "sites."):
+            self._sites = from_tensors(TrainingSites, {k: torch.from_numpy(v) for k, v in saved.items()})

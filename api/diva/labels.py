@@ -1,14 +1,16 @@
 """DIVA's classes: their names, their prior, and the labelled rows that a fit holds out."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from unbraid.base import arguments
-from unbraid.base.types import LabelsLike
-from unbraid.data.errors import Argument, InputError
+from unbraid.base.types import ItemsLike, LabelsLike
+from unbraid.data.errors import Argument, InputError, warn
+from unbraid.data.items import Items, as_items
 from unbraid.data.labels.reader import Words, encode_labels, no_label_words
 
 ClassPrior: TypeAlias = str | Sequence[float] | Mapping[Hashable, float]
@@ -51,6 +53,55 @@ def label_codes(
     if -1 in names and -1 not in classes:  # only -1 and 1 occur in this y
         return np.maximum(codes - 1, -1), names[1:]
     return codes, names
+
+
+def known_classes(y: LabelsLike | None, n: int, classes: np.ndarray, unlabelled: Words) -> np.ndarray:
+    """Each label's position in the `classes` of `fit`, and -1 for a row without one."""
+    if y is None:
+        return np.full(n, -1)
+    codes, names = label_codes(y, n, classes.tolist(), unlabelled)
+    return np.append(arguments.positions_in("y", names, classes.tolist()), -1)[codes]
+
+
+def accuracy(
+    predict_proba: Callable[[Items], np.ndarray],
+    X: ItemsLike,
+    y: LabelsLike | None,
+    sample_weight: ArrayLike | None,
+    classes: np.ndarray,
+    unlabelled: Words,
+) -> float:
+    """The share of the labelled rows of `X` for which `predict_proba` favours the right one of `classes`."""
+    items = as_items(X)
+    predicted = predict_proba(items).argmax(1)
+    y = arguments.by_id(items.labels if y is None else y, X, items.ids, "y")
+    codes, names = label_codes(y, len(predicted), classes.tolist(), unlabelled)
+    known = {name: position for position, name in enumerate(classes.tolist())}
+    if not names:
+        raise InputError("y has no labelled row, so there is nothing to score.")
+    if unseen := [name for name in names if name not in known]:
+        warn(f"y has classes that fit did not see, such as {unseen[0]!r}. Their rows count as wrong.")
+    right = np.array([known.get(name, -1) for name in names])[codes] == predicted
+    weights = None if sample_weight is None else np.asarray(sample_weight)[codes >= 0]
+    return float(np.average(right[codes >= 0], weights=weights))
+
+
+def warn_if_domains_tell_classes(classes: np.ndarray, d: np.ndarray) -> None:
+    """Warn if a labelled row's domain all but gives its class away."""
+    cells = pd.DataFrame({"d": d, "y": classes})[classes >= 0].value_counts()
+    by_domain = cells.groupby("d")
+    judged = by_domain.sum() >= 5  # a domain of fewer rows can be pure by chance
+    n = by_domain.sum()[judged].sum()
+    if judged.sum() < 2 or n < cells.sum() / 2:
+        return
+    wrong = 1 - by_domain.max()[judged].sum() / n
+    wrong_without = 1 - cells.groupby("y").sum().max() / cells.sum()
+    if wrong < 0.1 * wrong_without:
+        warn(
+            f"The domain alone tells the class of {1 - wrong:.0%} of the labelled rows, so the model cannot "
+            "tell what a class does from what a domain does. It may fail in a new domain, however well it "
+            "scores in these. Add domains that hold several classes, or use coarser domains."
+        )
 
 
 def class_probs(prior: ClassPrior, names: list[Hashable], classes: np.ndarray) -> list[float]:

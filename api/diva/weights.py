@@ -32,11 +32,12 @@ def site_weights(
     own_beta: bool,
     classes: np.ndarray,
     off: Collection[str] = (),
+    counts: bool = False,
 ) -> dict[str, float]:
     """The keywords that add the default objective's terms. One that is off or idle is left out.
 
     A `beta` of the user's own is the weight of every KL term that `given` does not name. The terms in
-    `off` are off unless `given` names them.
+    `off` are off unless `given` names them. With `counts`, even one domain lets other depths be imagined.
     """
     if spec.objective == "paper":
         if given:
@@ -53,7 +54,7 @@ def site_weights(
         arguments.one_of("site_weights", name, (*TERMS, *LATENTS))
         chosen[name] = arguments.positive(f"site_weights[{name!r}]", weight, or_zero=name in TERMS)
     labelled, unlabelled = int((classes >= 0).sum()), int((classes < 0).sum())
-    imagined = alpha_y * (spec.n_domains > 1)
+    imagined = alpha_y * (spec.n_domains > 1 or counts)
     # The prior counts once, however many rows there are. It is eased for very few rows and for many classes,
     # where it would otherwise pull every weight to zero.
     precision = 6 * math.sqrt(2 / (classes.max() + 1)) * labelled / (labelled + 100)

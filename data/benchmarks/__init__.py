@@ -6,7 +6,7 @@ from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
 from unbraid.data.benchmarks.glyphs import rotated_glyphs, slanted_glyphs
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
-from unbraid.data.benchmarks.tables import HEART_COLUMNS, gas_drift, heart
+from unbraid.data.benchmarks.tables import HEART_COLUMNS, gas_drift, heart, kang, myo
 from unbraid.data.benchmarks.votes import AgePairs, ClinicalTable, GradedVotes, fgnet, pbc, readability
 
 __all__ = [
@@ -24,9 +24,11 @@ __all__ = [
     "fgnet",
     "gas_drift",
     "heart",
+    "kang",
     "knees",
     "llmfao",
     "malaria",
+    "myo",
     "pbc",
     "readability",
     "reviews",

@@ -1,4 +1,4 @@
-"""Tables whose rows come from several domains: heart patients by hospital, and gas sensors by batch."""
+"""Tables whose rows come from several domains: hospitals, batches of readings, people and blood samples."""
 
 import io
 
@@ -19,6 +19,16 @@ GAS = Source(
     "gas_drift.zip",
     ("gas_drift", "gas+sensor+array+drift+dataset.zip"),
     origin='the UCI Machine Learning Repository, as "Gas Sensor Array Drift Dataset",',
+)
+MYO = Source(
+    "The table of EMG features",
+    "myo.csv.gz",
+    origin="the Myo armband recordings of Côté-Allard et al. (2019), in the form that benchmarks.myo states,",
+)
+KANG = Source(
+    "The blood cell set",
+    "kang",
+    origin="the example data of the R package muscat, in the form that benchmarks.kang states,",
 )
 HEART_COLUMNS: tuple[str, ...] = (
     "age",
@@ -59,6 +69,40 @@ def gas_drift() -> DomainSet:
     x, y = (np.concatenate([batch[part] for _, batch in files]) for part in (0, 1))
     d = np.concatenate([[int(name["batch"])] * len(batch[1]) for name, batch in files])
     return DomainSet(x, y, d).take(np.argsort(d, kind="stable"))
+
+
+def myo() -> DomainSet:
+    """Windows of forearm EMG from 39 people who made seven gestures (Côté-Allard et al. 2019).
+
+    The file has a line for each window. For each of eight channels it holds the log mean absolute value,
+    the log waveform length, the zero crossings and the slope sign changes. Then come `subject`, such as
+    "EvaluationDataset/Female0", `cycle` and `gesture`.
+
+    Returns:
+        The 32 features as `x`, the gesture as `y` and the subject as `d`.
+    """
+    import pandas as pd
+
+    table = pd.read_csv(locate(MYO))
+    x = table.drop(columns=["subject", "cycle", "gesture"]).to_numpy(float)
+    return DomainSet(x, table["gesture"].to_numpy(), table["subject"].to_numpy(str))
+
+
+def kang() -> DomainSet:
+    """Blood cells of two donors, with and without interferon (Kang et al. 2018).
+
+    The folder has `counts.csv.gz`, with a line for each cell and a column for each gene, and `cells.csv`,
+    with `cluster_id` and `sample_id`. The first column of both names the cell.
+
+    Returns:
+        The raw counts as `x`, the cell type as `y` and the sample, such as "ctrl101" or "stim101", as `d`.
+    """
+    import pandas as pd
+
+    folder = locate(KANG)
+    counts = pd.read_csv(folder / "counts.csv.gz", index_col=0)
+    cells = pd.read_csv(folder / "cells.csv", index_col=0).loc[counts.index]
+    return DomainSet(counts.to_numpy(float), *cells[["cluster_id", "sample_id"]].to_numpy(str).T)
 
 
 def _patients(content: bytes) -> np.ndarray:

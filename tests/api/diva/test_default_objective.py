@@ -42,6 +42,7 @@ def assert_adds(fitted, batch, name, by_hand):
 @pytest.mark.parametrize("name", ["imagined_y", "consistent_y", "weights_y"])
 def test_each_class_term_in_value_and_gradient(toy, diva, name):
     parts = {"population": lambda x, d, y: x + (d - y)[:, None], "disturbance": lambda x: -x}
+    parts["nudge"] = lambda x: x + 0.5
     fitted = diva(max_steps=40, parts=parts, site_weights={"weights_y": 0})
     fitted.fit(toy.features, toy.some_y, toy.domains)
     guide, batch = fitted.guide_, fitted.batch(toy.features, toy.some_y, toy.domains)
@@ -53,12 +54,12 @@ def test_each_class_term_in_value_and_gradient(toy, diva, name):
     def by_hand():
         x, d, y, known = (batch[key] for key in ("x", "d", "y", "labelled"))
         if name == "imagined_y":
-            return -log_q(x + (d - y)[:, None])[known, y[known]].sum()
+            return -log_q(x + (d - y)[:, None] + 0.5)[known, y[known]].sum()
         if name == "consistent_y":
             top, guess = log_q(x).detach().max(1)
             sure = ~known & (top.exp() > 0.9)
             assert 0 < sure.sum() < (~known).sum()
-            return -log_q(-x)[sure, guess[sure]].sum()
+            return -log_q(-x - 0.5)[sure, guess[sure]].sum()
         layers = [guide.encoder_y.features.layers[i] for i in (0, 3)]
         layers += [guide.encoder_y.head.linear, guide.classifier_y.linear]
         return len(x) * (sum(layer.weight.square().sum() for layer in layers) / 2 - 3 * 3)

@@ -1,0 +1,216 @@
+"""A DIVA that has met one new site."""
+
+import copy
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from pyro.distributions import Dirichlet, Normal
+from scipy import stats
+from torch import Tensor
+
+from unbraid.analysis.containers import Container, to_container
+from unbraid.base import arguments, storage
+from unbraid.base.types import Folder, Generated, ItemsLike, LabelsLike, RandomState
+from unbraid.data.items import as_items
+from unbraid.data.labels.codes import encode_domains
+from unbraid.diva.fitted import FittedDIVA
+from unbraid.diva.labels import accuracy, known_classes
+from unbraid.diva.new_site import Site, infer_site
+from unbraid.diva.training_sites import chunks, tensors_of
+from unbraid.inference import seeded
+from unbraid.models.population import image_summary
+
+
+class AdaptedDIVA:
+    """A classifier for the rows of one site. `DIVA.adapt` makes it, and `unbraid.load` opens a saved one.
+
+    It also classifies rows of that site that `adapt` did not see.
+
+    Attributes:
+        diva: A copy of the model that was adapted.
+        site: The posterior of the site's latents.
+        classes_: The classes, in the order of the columns of `predict_proba`.
+
+    Example:
+        adapted = diva.adapt(X_new)
+        adapted.predict(X_new)
+        adapted.class_mix()
+    """
+
+    def __init__(self, diva: FittedDIVA, site: Site) -> None:
+        self.diva = diva
+        self.site = site
+        self.classes_ = diva.classes_
+
+    def __repr__(self) -> str:
+        return f"<AdaptedDIVA: a site of {int(self.site.n_rows):,} rows, unusualness {self.unusualness_:.1f}>"
+
+    def predict_proba(self, X: ItemsLike) -> np.ndarray:
+        """The probability of each class.
+
+        Args:
+            X: Items of this site.
+
+        Returns:
+            A row for each item, and a column for each of `classes_`.
+        """
+        sites = self.diva.training_sites_
+        parts = [self.site.chances(sites, self.diva.network, x) for _, x in chunks(self.diva.rows(X))]
+        chances = torch.cat(parts).double().numpy()
+        return chances / chances.sum(1, keepdims=True)
+
+    def predict(self, X: ItemsLike) -> np.ndarray:
+        """The likeliest class.
+
+        Args:
+            X: Items of this site.
+
+        Returns:
+            One of `classes_` for each item.
+        """
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+    def score(
+        self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The accuracy. Leave out any rows whose labels `adapt` was given.
+
+        Args:
+            X, y: Items of this site and their classes. Rows without a label do not count.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of the labelled rows that get their class.
+        """
+        return accuracy(self.predict_proba, X, y, sample_weight, self.classes_, self.diva.unlabelled)
+
+    def class_mix(self, level: float = 0.9) -> pd.DataFrame:
+        """The share of each class in the site.
+
+        Args:
+            level: The probability that each interval holds.
+
+        Returns:
+            A row for each class, with the posterior mean `share`, the interval's ends `low` and `high`,
+            and the mean share in the `training` sites.
+        """
+        counts = self.site.mix_counts.double().numpy()
+        low, high = stats.beta.interval(arguments.fraction("level", level), counts, counts.sum() - counts)
+        usual = self.diva.training_sites_.prior.mix.usual.double().numpy()
+        columns = {"share": counts / counts.sum(), "low": low, "high": high, "training": usual}
+        return pd.DataFrame(columns, pd.Index(self.classes_, name="class"))
+
+    def effects(self) -> pd.DataFrame:
+        """What the site does to a row of the average training site.
+
+        Returns:
+            For a table or a backbone, a row for each feature with its `shift` in standard deviations and
+            its `scale`. For pixels, one row with the columns of `DIVA.population_.effects()`.
+        """
+        site = self.site
+        if site.effect is not None:
+            summary = self._image_summary(site.effect.mean[None])
+            return pd.DataFrame({name: values.numpy() for name, values in summary.items()}, ["new site"])
+        columns = {"shift": site.shift.mean.numpy(), "scale": site.log_scale.mean.exp().numpy()}
+        return pd.DataFrame(columns, pd.Index(self._feature_names(), name="feature"))
+
+    @property
+    def unusualness_(self) -> float:
+        """The size of the site's effect over the size that the training sites led one to expect.
+
+        Up to about 1, the site is like them. Above 2, it lies well outside them.
+        """
+        sites = self.diva.training_sites_
+        expected = sites.prior.shift_trends.square().sum() + sites.prior.shift_sd.square().sum()
+        ratio = self.site.shift.mean.square().sum() / expected
+        if self.site.effect is not None and sites.image_prior is not None:
+            warp = self.site.effect.mean.square().sum() / sites.image_prior.effect_tril.square().sum()
+            ratio = ratio.maximum(warp)
+        return float(ratio.sqrt())
+
+    def to_arviz(self, draws: int = 1000, *, random_state: RandomState = 0) -> Container:
+        """Draws of the site's latents from the guide.
+
+        Args:
+            draws: How many.
+            random_state: Fixes the draws.
+
+        Returns:
+            The installed ArviZ's own container, with `mix`, `shift`, `log_scale` and `class_shift`. For
+            pixels it also has each column of `effects()`.
+        """
+        size = (arguments.whole("draws", draws),)
+        site = self.site
+        with seeded(torch.device("cpu"), arguments.seed_from(random_state)):
+            found = {"mix": Dirichlet(site.mix_counts).sample(size)}
+            for name in ("shift", "log_scale", "class_shift"):
+                latent = getattr(site, name)
+                found[name] = Normal(latent.mean, latent.sd).sample(size)
+            if site.effect is not None:
+                found |= self._image_summary(Normal(site.effect.mean, site.effect.sd).sample(size))
+        dims = {"mix": ["class"], "shift": ["feature"], "log_scale": ["feature"]}
+        dims["class_shift"] = ["class", "direction"]
+        coords = {"class": list(map(str, self.classes_)), "feature": self._feature_names()}
+        posterior = {name: values.numpy() for name, values in found.items()}
+        return to_container({"posterior": posterior}, dims, coords, {"model": "AdaptedDIVA"})
+
+    def save(self, folder: Folder) -> None:
+        """Write the model and the site, for `unbraid.load`.
+
+        Args:
+            folder: Where to. A model that was saved there is replaced.
+        """
+        with tempfile.TemporaryDirectory() as draft:
+            self.diva.save(draft)
+            header, tensors = storage.read(Path(draft))
+        del header["tensors"]
+        storage.write(Path(folder), header | {"adapted": True}, tensors | tensors_of(self.site, "site."))
+
+    def _image_summary(self, effects: Tensor) -> dict[str, Tensor]:
+        _, height, width = self.diva.spec_.shape
+        return image_summary(effects, width / height)
+
+    def _feature_names(self) -> list[str]:
+        inputs = self.diva.inputs_
+        names = inputs.preprocessor.feature_names if inputs else []
+        return names or [str(index) for index in range(len(self.site.shift.mean))]
+
+
+def adapt(diva: FittedDIVA, X: ItemsLike, y: LabelsLike | None, seed: int) -> AdaptedDIVA:
+    """What `DIVA.adapt` does."""
+    sites = diva.training_sites_
+    items = as_items(X)
+    y = arguments.by_id(y, X, items.ids, "y")
+    classes = known_classes(y, len(items), diva.classes_, diva.unlabelled)
+    site = infer_site(sites, diva.network, diva.rows(items), classes, np.arange(len(items)), seed)
+    shared = {id(diva.inputs_): diva.inputs_}  # it never changes, and may hold a large backbone
+    return AdaptedDIVA(copy.deepcopy(diva, shared), site)
+
+
+def correct(
+    diva: FittedDIVA, X: ItemsLike, domains: LabelsLike | None, y: LabelsLike | None, seed: int
+) -> Generated:
+    """What `DIVA.correct` does."""
+    sites = diva.training_sites_
+    items = as_items(X)
+    rows = diva.rows(items)
+    y = arguments.by_id(y, X, items.ids, "y")
+    classes = known_classes(y, len(items), diva.classes_, diva.unlabelled)
+    d = np.zeros(len(items), int)
+    if domains is not None:
+        d = encode_domains(arguments.by_id(domains, X, items.ids, "domains"), len(items))[0]
+    corrected = torch.empty(rows.shape)
+    for domain in np.unique(d):
+        positions = np.flatnonzero(d == domain)
+        site = infer_site(sites, diva.network, rows, classes, positions, seed)
+        for at, x in chunks(rows, positions):
+            corrected[at] = site.removed(sites, diva.network, x, torch.from_numpy(classes[at]))
+    assert diva.inputs_ is not None
+    result = diva.inputs_.inverse(corrected)
+    if isinstance(result, pd.DataFrame) and isinstance(X, pd.DataFrame):
+        result.index = X.index
+    return result

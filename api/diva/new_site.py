@@ -1,0 +1,230 @@
+"""Inferring one new site by SVI, and reading rows through its posterior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyro
+import torch
+from pyro.distributions import TorchDistribution
+from pyro.infer import TraceEnum_ELBO
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unbraid.data.preprocessing import Rows
+from unbraid.diva.training_sites import Network, TrainingSites, chunks, read, thumbnails, unwarped
+from unbraid.guides import SiteGuide
+from unbraid.inference import seeded
+from unbraid.inference.types import Batch
+from unbraid.models import ImageSiteModel, SiteModel
+from unbraid.models.clouds import JITTER
+from unbraid.models.site_priors import ImageSitePrior
+
+STEPS = 60
+LEARNING_RATE = 0.2
+BATCH_SIZE = 300
+"""A step counts its rows once, so no site weighs more against the priors than this many rows would."""
+ROW_WEIGHT = 0.35
+CLASSIFIER_WEIGHT = 1.5
+"""The powers of a row's own likelihood and of the classifier's opinion while the site is inferred."""
+PREDICTION_WEIGHTS = (0.2, 0.6, 0.6)
+"""Those two powers in a prediction, and that of the class mix. All three rest on the same rows."""
+DOUBT = 0.15
+"""The chance that the story has matched the site's clouds to the wrong classes."""
+FEW_ROWS = 10
+"""With this many rows, a prediction is halfway between the unadapted one and the adapted one."""
+_MOST_ROWS = 3000
+_REREAD_EVERY = 10
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The posterior of a latent."""
+
+    mean: Tensor
+    sd: Tensor
+
+    @classmethod
+    def of(cls, posterior: TorchDistribution) -> Self:
+        """The moments of one of a guide's distributions."""
+        return cls(posterior.mean.detach(), posterior.stddev.detach())
+
+
+@dataclass(frozen=True)
+class Site:
+    """The posterior of one site: the latents of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
+
+    n_rows: Tensor
+    mix_counts: Tensor
+    shift: Gaussian
+    log_scale: Gaussian
+    class_shift: Gaussian
+    effect: Gaussian | None = None
+
+    def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
+        """The probability of each class for rows `x` of this site, at the latents' means."""
+        unadapted, features = _opinion(sites, network, x, None)
+        first = unadapted
+        if self.effect is not None:
+            first, features = _opinion(sites, network, x, self.effect.mean)
+        corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
+        opinion = first
+        if x.dim() == 2:
+            opinion = _both_opinions(sites, network, first, corrected)
+        own = sites.prior.clouds.log_prob(_filled(sites, corrected, first), self.class_shift.mean)
+        terms = own, opinion - sites.class_shares.log(), self.mix_counts.log()
+        logits = sum(weight * term for weight, term in zip(PREDICTION_WEIGHTS, terms, strict=True))
+        adapted = torch.lerp(torch.as_tensor(logits).softmax(1), first.exp(), DOUBT)
+        return torch.lerp(unadapted.exp(), adapted, self.n_rows / (self.n_rows + FEW_ROWS))
+
+    def removed(self, sites: TrainingSites, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """The rows `x` as the average training site would have made them. `y` is -1 where unknown."""
+        if x.dim() > 2:
+            return x if self.effect is None else unwarped(x, self.effect.mean)
+        reference = sites.reference
+        chances = self.chances(sites, network, x)
+        chances[y >= 0] = F.one_hot(y[y >= 0], chances.shape[1]).to(chances.dtype)
+        corrected = (reference.standardised(x) - self.shift.mean) / self.log_scale.mean.exp()
+        corrected = corrected - chances @ sites.prior.clouds.unwhiten(self.class_shift.mean)
+        return corrected * reference.spread + reference.centre
+
+
+def infer_site(
+    sites: TrainingSites, network: Network, rows: Rows, y: np.ndarray, positions: np.ndarray, seed: int
+) -> Site:
+    """Fit the posterior of the site that the rows at `positions` come from.
+
+    Args:
+        sites, network: What the fit keeps of its training sites, and its classifier.
+        rows, y: Rows and their classes, which are -1 where unknown.
+        positions: The site's rows. Of very many, a random 3,000 are read, the labelled ones first.
+        seed: Fixes every random choice.
+
+    Returns:
+        The posterior.
+    """
+    positions = np.random.default_rng(seed).permutation(positions)
+    positions = positions[np.argsort(y[positions] < 0, kind="stable")][:_MOST_ROWS]
+    labels = torch.from_numpy(y[positions]).long()
+    with seeded(torch.device("cpu"), seed), torch.enable_grad():
+        effect = None
+        if sites.image_prior is not None:
+            small = torch.cat([thumbnails(x) for _, x in chunks(rows, positions)])
+            effect = _infer_warp(sites.image_prior, small, labels)
+        warp = None if effect is None else effect.mean
+        parts = [_opinion(sites, network, x, warp) for _, x in chunks(rows, positions)]
+        opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
+        table_network = network if len(rows.shape) == 2 else None
+        posteriors = _infer_columns(sites, table_network, features, opinion, labels)
+    return Site(
+        n_rows=torch.tensor(float(len(positions))),
+        mix_counts=posteriors["mix"].concentration.detach(),
+        shift=Gaussian.of(posteriors["shift"]),
+        log_scale=Gaussian.of(posteriors["log_scale"]),
+        class_shift=Gaussian.of(posteriors["class_shift"]),
+        effect=effect,
+    )
+
+
+def _infer_columns(
+    sites: TrainingSites, network: Network | None, x: Tensor, opinion: Tensor, y: Tensor
+) -> dict[str, TorchDistribution]:
+    """Fit `SiteModel`. With a `network`, the classifier reads the corrected rows again now and then."""
+    prior = sites.prior
+    shift, log_scale = prior.matching(x)
+    starts = {
+        "trend": (torch.zeros(len(prior.shift_trends)), torch.ones(())),
+        "shift": (shift, prior.shift_sd),
+        "log_scale": (log_scale, prior.scale_sd),
+        "class_shift": (torch.zeros_like(prior.class_shift_sd), prior.class_shift_sd),
+        "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
+    }
+    guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
+    evidence = _with_labels(_evidence(sites, opinion), y)
+    filled = _filled(sites, x, opinion)
+    # A constant column would be likeliest at a scale of zero, so it gets a little noise.
+    blur = (JITTER**2 - filled.var(0, correction=0)).clamp(min=0).sqrt()
+    weight = torch.where(y >= 0, 1.0, ROW_WEIGHT)
+
+    def batches(step: int) -> Batch:
+        if network is not None and step % _REREAD_EVERY == 2:
+            now = guide.posteriors()
+            corrected = ((x - now["shift"].mean) / now["log_scale"].mean.exp()).detach()
+            both = _both_opinions(sites, network, opinion, corrected)
+            evidence.copy_(_with_labels(_evidence(sites, both), y))
+        at = _batch(y)
+        blurred = filled[at] + blur * torch.randn_like(filled[at])
+        return {"x": blurred, "present": ~x[at].isnan(), "evidence": evidence[at], "weight": weight[at]}
+
+    return _fit(SiteModel(prior), guide, batches)
+
+
+def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Gaussian:
+    """Fit `ImageSiteModel`, from the best of many effects, since a large turn has many local optima."""
+    evidence = _with_labels(torch.zeros(len(x), len(prior.templates)), y)
+    starts = {
+        "effect": (prior.matching(x[_batch(y)]), torch.tensor(0.05)),
+        "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
+    }
+    guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
+
+    def batches(step: int) -> Batch:
+        at = _batch(y)
+        return {"x": x[at], "evidence": evidence[at]}
+
+    return Gaussian.of(_fit(ImageSiteModel(prior), guide, batches)["effect"])
+
+
+def _fit(model: nn.Module, guide: SiteGuide, batches: Callable[[int], Batch]) -> dict[str, TorchDistribution]:
+    """SVI with a short memory and a falling rate, which suits a few steps from a good start."""
+    elbo = TraceEnum_ELBO(max_plate_nesting=1)
+    optimizer = torch.optim.Adam(guide.parameters(), betas=(0.8, 0.95), fused=True)
+    with pyro.validation_enabled(False):
+        for step in range(STEPS):
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
+            optimizer.zero_grad()
+            elbo.differentiable_loss(model, guide, **batches(step)).backward()
+            if step < STEPS // 4:  # a mix that moves first can drop a class before its cloud is found
+                guide.log_counts.grad = None
+            optimizer.step()
+    return guide.posteriors()
+
+
+def _batch(y: Tensor) -> Tensor:
+    """Random positions. Labelled rows, being few and telling, get the first third of the places."""
+    order = torch.randperm(len(y))
+    first = order[y[order] >= 0][: BATCH_SIZE // 3]
+    return torch.cat([first, order[~torch.isin(order, first)]])[:BATCH_SIZE]
+
+
+def _opinion(
+    sites: TrainingSites, network: Network, x: Tensor, effect: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The classifier's log probabilities and the standardised features, with an image's `effect` undone."""
+    if effect is not None:
+        x = unwarped(x, effect)
+    logits, features = read(network, x)
+    return sites.log_probs(logits, features), sites.reference.standardised(features)
+
+
+def _both_opinions(sites: TrainingSites, network: Network, opinion: Tensor, corrected: Tensor) -> Tensor:
+    """Two parts the classifier's `opinion` of a table's rows, and one part that of their corrected copies."""
+    rows = corrected * sites.reference.spread + sites.reference.centre
+    return opinion.lerp(_opinion(sites, network, rows, None)[0], 1 / 3)
+
+
+def _evidence(sites: TrainingSites, opinion: Tensor) -> Tensor:
+    """The classifier's opinion as a log likelihood: without the training rows' class mix."""
+    return CLASSIFIER_WEIGHT * (opinion - sites.class_shares.log())
+
+
+def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:
+    """`evidence`, with every other class ruled out where a row has a label."""
+    certain = 1e4 * (F.one_hot(y.clamp(min=0), evidence.shape[1]).to(evidence.dtype) - 1)
+    return torch.where(y[:, None] >= 0, certain, evidence)
+
+
+def _filled(sites: TrainingSites, x: Tensor, opinion: Tensor) -> Tensor:
+    """`x` with the mean of its likely classes in each missing cell."""
+    return torch.where(x.isnan(), opinion.exp() @ sites.prior.clouds.means, x)

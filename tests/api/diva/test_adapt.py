@@ -1,0 +1,154 @@
+"""Meeting a new site: adapting to it, removing it, and noticing rows that are unlike the training rows."""
+
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import unbraid
+from unbraid import InputError, InputWarning
+from unbraid.data import benchmarks
+from unbraid.diva.calibration import folds
+from unbraid.inference.temperature import best_temperature
+
+NAMES = np.array(["ant", "bee", "cat"])
+MEANS = 1.5 * np.kron(np.eye(3), np.ones(3))
+FAR = np.repeat([1.3, -1.3, 0.0], 3)  # it makes bees look like ants
+
+
+def site(seed, n=150, shift=0.0, mix=(1 / 3, 1 / 3, 1 / 3), noise=0.7):
+    """Nine columns that tell the class, and a tenth that tells a subtype which no label names."""
+    random = np.random.default_rng(seed)
+    y = random.choice(3, n, p=mix)
+    x = MEANS[y] + shift + noise * random.normal(size=(n, 9))
+    subtype = 3 * (np.arange(n) % 2) + 0.3 * random.normal(size=n)
+    return pd.DataFrame(10 + np.column_stack([x, subtype]), columns=list("abcdefghij")), NAMES[y]
+
+
+@pytest.fixture(scope="module")
+def fitted(diva):
+    sites = [site(seed, shift=0.2 * np.random.default_rng(seed).normal(size=9)) for seed in range(4)]
+    X = pd.concat([x for x, _ in sites], ignore_index=True)
+    y = np.concatenate([y for _, y in sites])
+    return diva(max_steps=90, batch_size=100).fit(X, y, np.repeat(list("nesw"), 150))
+
+
+@pytest.fixture(scope="module")
+def far():
+    return site(10, 300, FAR)
+
+
+@pytest.fixture(scope="module")
+def adapted(fitted, far):
+    return fitted.adapt(far[0])
+
+
+def test_adapting_is_repeatable_and_changes_neither_the_model_nor_the_random_state(fitted, far, adapted):
+    before = fitted.predict_proba(far[0])
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        again = fitted.adapt(far[0])
+    assert torch.equal(state, torch.get_rng_state())
+    np.testing.assert_array_equal(again.predict_proba(far[0]), adapted.predict_proba(far[0]))
+    np.testing.assert_array_equal(fitted.predict_proba(far[0]), before)
+
+
+def test_another_class_mix_is_not_taken_for_a_shift(fitted):
+    X, y = site(13, 300, mix=(0.8, 0.2, 0.0))
+    adapted = fitted.adapt(X)
+    mix = adapted.class_mix()
+    assert mix.loc["ant", "low"] < np.mean(y == "ant") < mix.loc["ant", "high"]
+    assert mix.loc["cat", "high"] < 0.05 and adapted.score(X, y) > 0.97
+
+
+def test_one_row_stays_near_the_unadapted_answer(fitted, far):
+    X = far[0]
+    assert np.abs(fitted.adapt(X[:1]).predict_proba(X) - fitted.predict_proba(X)).max() < 0.1
+
+
+def test_a_loaded_model_adapts_and_an_adapted_one_loads(fitted, far, adapted, tmp_path):
+    fitted.save(tmp_path / "plain")
+    adapted.save(tmp_path / "adapted")
+    X = far[0]
+    for other in (unbraid.load(tmp_path / "plain").adapt(X), unbraid.load(tmp_path / "adapted")):
+        np.testing.assert_allclose(other.predict_proba(X), adapted.predict_proba(X), atol=1e-3)
+    np.testing.assert_allclose(unbraid.load(tmp_path / "plain").familiarity(X), fitted.familiarity(X))
+
+
+def test_the_export_has_the_posterior_of_the_tables(adapted):
+    posterior = adapted.to_arviz(2000).posterior
+    assert list(posterior["class"]) == list(NAMES) and list(posterior["feature"]) == list("abcdefghij")
+    low = posterior["mix"].quantile(0.05, ["chain", "draw"])
+    np.testing.assert_allclose(low, adapted.class_mix()["low"], atol=0.01)
+
+
+def test_familiarity_is_uniform_for_usual_rows_and_low_for_strange_ones(fitted):
+    X = site(16, 500)[0]
+    usual = fitted.familiarity(X)
+    assert np.mean(usual < 0.05) < 0.08 and 0.4 < usual.mean() < 0.65
+    new_class = X.assign(**dict.fromkeys("adg", 13.0), **dict.fromkeys("beh", 8.5))
+    for strange in (np.nan * X, X + 3 * np.random.default_rng(0).normal(size=X.shape), new_class):
+        assert np.mean(fitted.familiarity(strange) < 0.05) > 0.9
+    with pytest.warns(InputWarning, match="look unlike the training rows"):
+        fitted.predict(new_class)
+    with warnings.catch_warnings(action="error"):
+        fitted.predict(X)
+
+
+def test_fit_warns_when_the_domain_gives_the_class_away(diva, toy):
+    with pytest.warns(InputWarning, match="domain alone tells the class of 100%"):
+        diva(max_steps=0).fit(toy.features, toy.y, toy.y + 10)
+    with warnings.catch_warnings(action="error"):
+        diva(max_steps=0).fit(toy.features, toy.y, np.arange(60) // 3)
+
+
+def test_the_temperature_undoes_a_known_exaggeration():
+    logits = 2 * torch.randn(4000, 3, generator=torch.Generator().manual_seed(0))
+    y = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
+    assert best_temperature(3 * logits, y) == pytest.approx(3, rel=0.1)
+
+
+def test_calibration_leaves_out_whole_domains_where_it_can():
+    y = np.arange(60) % 2
+    d = np.arange(60) // 10
+    assert [set(d[out]) for out in folds(y, d, np.arange(60), 0)] == [{0, 3}, {1, 4}, {2, 5}]
+    for useless in (0 * d, y):
+        assert [np.bincount(y[out]).tolist() for out in folds(y, useless, np.arange(60), 0)] == [[10, 10]] * 3
+
+
+def test_calibration_finds_that_what_held_in_one_site_fails_in_the_next(diva):
+    """Each site tells its classes apart by columns of its own, so a new site can only be guessed."""
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=400)
+    d = np.arange(400) // 100
+    X = random.normal(size=(400, 30)) + (2 * y[:, None] - 1) * random.normal(size=(4, 30))[d]
+    found = [diva(max_steps=90, calibrate=on).fit(X[:300], y[:300], d[:300]) for on in (False, True)]
+    raw, calibrated = (model.predict_proba(X[300:]) for model in found)
+    assert raw.max(1).mean() > 0.8 and calibrated.max(1).mean() < 0.7
+    np.testing.assert_array_equal(raw.argmax(1), calibrated.argmax(1))
+
+
+def test_the_turn_of_a_distant_site_of_images_is_found(diva):
+    digits = benchmarks.rotated_digits([0, 20, 40], per_class=15)
+    new = benchmarks.rotated_digits([100], per_class=15, part=1)
+    model = diva(max_steps=50, batch_size=50).fit(digits.x, digits.y, digits.d)
+    adapted = model.adapt(new.x)
+    assert adapted.effects()["degrees"].item() == pytest.approx(80, abs=6)
+    assert adapted.score(new.x, new.y) > model.score(new.x, new.y) + 0.3
+    assert "degrees" in adapted.to_arviz(10).posterior and adapted.unusualness_ > 2
+    with pytest.raises(InputError, match="no backbone"):
+        model.features(new.x)
+
+
+def test_a_released_model_says_how_to_get_what_it_lacks(tmp_path):
+    with zipfile.ZipFile(
+        Path(__file__).parents[2] / "fixtures" / "release-c2a9cbc" / "models.zip"
+    ) as archive:
+        archive.extractall(tmp_path)
+    old = unbraid.load(tmp_path / "table-diva-domains")
+    with pytest.raises(InputError, match="warm_start=True, max_steps=0"):
+        old.adapt(np.zeros((3, 3)))
