@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from unbraid.diva.views import Painter
     from unbraid.loading import load
     from unbraid.rovae.cross_validation import cross_validate_votes
-    from unbraid.rovae.diagnostics import CollapseWarning
+    from unbraid.rovae.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.rovae.estimator import ROVAE
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "ROVAE",
     "AdaptedDIVA",
     "CollapseWarning",
+    "ConvergenceWarning",
     "InputError",
     "InputWarning",
     "Painter",
@@ -37,6 +38,7 @@ __all__ = [
 _HOMES = {
     "AdaptedDIVA": "diva.adapted",
     "CollapseWarning": "rovae.diagnostics",
+    "ConvergenceWarning": "rovae.diagnostics",
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",

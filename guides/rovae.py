@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import pyro
+import torch
 from pyro import poutine
 from torch import Tensor, nn
 
@@ -42,6 +43,8 @@ class ROVAEGuide(Guide):
                 z = self.latents(h)
             self.supervise(z, **context)
 
+        if vote is not None:  # q(w) does not see the vote, so the winner stands first
+            pairs = torch.where(vote[:, None] == 0, pairs.flip(1), pairs)
         with poutine.scale(scale=beta_w / len(pairs)):
             infer_trust(self.trust_posterior, h[pairs[:, 0]], h[pairs[:, 1]], alpha / beta_w, annotator)
 
@@ -51,6 +54,18 @@ class ROVAEGuide(Guide):
 
     def supervise(self, z: dict[str, Tensor], **context: Tensor) -> None:
         """A place for auxiliary losses on the latents. ROVAE has none."""
+
+    def __call__(self, *args: object, **batch: object) -> object:
+        """Run `forward`, and the `SuppliedGuide` that a fit adds where the story has other sites."""
+        supplied = getattr(self, "supplied", None)
+        if supplied is None:
+            return super().__call__(*args, **batch)
+        with poutine.block(hide_fn=lambda site: site["name"] in supplied.surplus):
+            result = super().__call__(*args, **batch)
+        given = {"alpha": 1.0, "beta": 1.0} | dict(zip(("x", "share", "pairs"), args, strict=False)) | batch
+        h = self.features(given["x"])  # type: ignore[arg-type]
+        supplied(h, given["share"], given["pairs"], given["alpha"], given["beta"])
+        return result
 
 
 class DomainROVAEGuide(ROVAEGuide):

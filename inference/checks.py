@@ -80,7 +80,7 @@ class _SiteCheck(poutine.messenger.Messenger):
                 f"Site {name!r} has {_shapes(prior)} in the model but {_shapes(other['fn'])} in the guide. "
                 f"Give both the same size. {_TO_EVENT}"
             )
-        if not torch.allclose(
+        if not other["infer"].get("supplied") and not torch.allclose(
             torch.as_tensor(msg["scale"]).double(), torch.as_tensor(other["scale"]).double()
         ):
             raise InputError(

@@ -1,11 +1,19 @@
 """Priors. Each is a module that returns a distribution, so its tensors follow the model's device."""
 
+import math
 from collections.abc import Sequence
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
+from torch.distributions import biject_to
 from torch.nn import functional as F
+
+from unbraid.models.parameters import ParameterPrior
+
+# PyTorch knows no map onto the support of a mixture, which NUTS and guides need.
+if _of_mixture := getattr(torch.distributions.constraints, "MixtureSameFamilyConstraint", None):
+    biject_to.register(_of_mixture, lambda support: biject_to(support.base_constraint))
 
 
 class NormalPrior(nn.Module):
@@ -35,6 +43,60 @@ class BetaPrior(nn.Module):
 
     def forward(self) -> dist.TorchDistribution:
         return dist.Beta(self.counts[0], self.counts[1])
+
+
+class CrowdPrior(nn.Module):
+    """The reliabilities of a crowd, learned from its votes: most annotators are alike, and a few stray.
+
+    The many follow a Beta distribution with a learned mode and concentration. A stray one may have any
+    reliability. So an annotator with one vote looks like the crowd, and one with many votes can stand out.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logit_crowd_mode = nn.Parameter(torch.tensor(2.5))
+        self.log_crowd_concentration = nn.Parameter(torch.tensor(2.0))
+        self.logit_stray_share = nn.Parameter(torch.tensor(-2.5))
+        self.prior_logit_crowd_mode = ParameterPrior(2.5, 1.5)
+        self.prior_log_crowd_concentration = ParameterPrior(2.0, 1.5)
+        self.prior_logit_stray_share = ParameterPrior(-2.5, 1.0)
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior of one annotator's reliability."""
+        mode = self.logit_crowd_mode.sigmoid()
+        concentration = self.log_crowd_concentration.exp()
+        none = torch.zeros_like(mode)
+        right = 1 + torch.stack([concentration * mode, none])
+        wrong = 1 + torch.stack([concentration * (1 - mode), none])
+        strays = dist.Categorical(logits=torch.stack([none, self.logit_stray_share]))
+        return dist.MixtureSameFamily(strays, dist.Beta(right, wrong))
+
+
+class LearnedPrior(nn.Module):
+    """A Gaussian with a learned positive mean and a learned spread."""
+
+    def __init__(self, loc: float, scale: float) -> None:
+        super().__init__()
+        start = [math.log(loc), math.log(scale)]
+        self.log_loc_and_scale = nn.Parameter(torch.tensor(start))
+        self.prior_log_loc_and_scale = ParameterPrior(start)
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        return dist.Normal(*self.log_loc_and_scale.exp())
+
+
+class SpreadPrior(nn.Module):
+    """A Gaussian around 0 with a learned spread: the scores' prior where votes have no learned sharpness."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_spread = nn.Parameter(torch.zeros(()))
+        self.prior_log_spread = ParameterPrior()
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        return dist.Normal(torch.zeros_like(self.log_spread), self.log_spread.exp())
 
 
 class CategoricalPrior(nn.Module):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import ConditionalPrior, NormalPrior
 from unbraid.networks import Standardize
+from unbraid.networks.assembly import named_by
 
 
 class ROVAEModel(Model):
@@ -19,7 +20,7 @@ class ROVAEModel(Model):
 
     - `x`: the items, or None to generate them.
     - `share`: each item's weight in Eq. 6's mean over items; 1/n for a uniform sample.
-    - `pairs`: `(m, 2)` positions in the batch.
+    - `pairs`: `(m, 2)` positions in the batch: left and right, or else winner and loser.
     - `vote`: 1 if the first of a pair won, 0 if the second did, 2 for a tie; None to generate them.
     - `annotator`: who cast each vote.
     - `alpha`, `beta`: Eq. 6's weights on the votes and on the KL of the items' latents.
@@ -52,7 +53,8 @@ class ROVAEModel(Model):
                 z = self.latents(**context)
             self.observe(z, x)  # Eq. 6, first term
 
-        margin = self.margin(z, pairs, **context)
+        voter: dict = named_by(self.margin, {"annotator": annotator})  # if your own margin asks for it
+        margin = self.margin(z, pairs, **context, **voter)
         with poutine.scale(scale=beta_w / len(pairs)):  # Eq. 6, fourth term
             self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
 
@@ -65,6 +67,7 @@ class ROVAEModel(Model):
         return z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
+        """Observe the items, given their latents."""
         pyro.sample("x", self.observation(z), obs=x)
 
     def observation(self, latents: Mapping[str, Tensor]) -> TorchDistribution:

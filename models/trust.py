@@ -7,12 +7,12 @@ import pyro.distributions as dist
 import torch
 from pyro import poutine
 from scipy import stats
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from unbraid.models.base import Prior
-from unbraid.models.priors import BetaPrior, NormalPrior
-from unbraid.models.trust_base import INTERVAL, Latents, Trust, VoteLatents
+from unbraid.models.orders import NoisyOrder
+from unbraid.models.priors import BetaPrior, LearnedPrior, NormalPrior
+from unbraid.models.trust_base import INTERVAL, Latents, Trust, VoteLatents, per_vote
 
 
 class FullTrust(Trust):
@@ -21,6 +21,9 @@ class FullTrust(Trust):
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
         with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
             pyro.sample("vote", dist.Bernoulli(logits=margin), obs=vote)  # Eq. 2
+
+    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+        return ((2 * vote - 1) * margin).sigmoid()
 
     def sharpness(self) -> float:
         return 1.0
@@ -55,7 +58,7 @@ class GaussianTrust(Trust):
             return super().columns(own, annotator, shared)
         # Far from 0 the square keeps the order of w. Near 0, (w / scale)² is a noncentral chi-square.
         loc, scale = w.loc.abs().cpu().double(), w.scale.cpu().double()
-        levels, near = torch.tensor(INTERVAL, dtype=loc.dtype)[:, None], loc < 6 * scale
+        levels, near = loc.new_tensor(INTERVAL)[:, None], loc < 6 * scale
         bounds = (loc + torch.special.ndtri(levels) * scale) ** 2
         exact = stats.ncx2.ppf(levels.numpy(), 1, (loc / scale)[near].numpy() ** 2)
         bounds[:, near] = torch.from_numpy(exact) * scale[near] ** 2
@@ -100,7 +103,7 @@ class MixtureTrust(Trust):
             reliability = pyro.sample("reliability", self.prior_reliability())
 
         with pyro.plate("votes", m, device=device), poutine.scale(scale=alpha):
-            chance = _of(annotator, reliability)
+            chance = per_vote(annotator, reliability)
             faithful = pyro.sample("faithful", dist.Bernoulli(chance), infer={"enumerate": "parallel"})
             pyro.sample("vote", self.order((2 * faithful - 1) * margin), obs=vote)
 
@@ -108,7 +111,7 @@ class MixtureTrust(Trust):
         if type(self.order) is not NoisyOrder:
             return super().chance(margin, vote, annotator, shared)
         faithful, turned = self.order.both_ways(margin, vote)
-        return torch.lerp(turned, faithful, _of(annotator, shared["reliability"]))
+        return torch.lerp(turned, faithful, per_vote(annotator, shared["reliability"]))
 
     def careful(self, shared: Latents) -> Latents:
         return {name: torch.ones_like(v) if name == "reliability" else v for name, v in shared.items()}
@@ -125,14 +128,14 @@ class MixtureTrust(Trust):
             return super().p_wrong_after(margin, spread, pairs, annotator, shared)
         pair = (pairs.amin(1) * (pairs.max() + 1) + pairs.amax(1)).unique(return_inverse=True)[1]
         direction = (pairs[:, 1] - pairs[:, 0]).sign()
-        weight = direction * _of(annotator, shared["reliability"])[0].logit().to(margin)
+        weight = direction * per_vote(annotator, shared["reliability"])[0].logit().to(margin)
         evidence = direction * torch.zeros_like(margin).index_add(0, pair, weight)[pair]
         return torch.sigmoid(-expected_log_odds(sharpness, margin, spread) - evidence)
 
     def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
         if type(self.order) is not NoisyOrder:
             return self
-        self.order = NoisyOrder(self.ties, sharpness)
+        self.order = self.order.restarted(sharpness)
         return HabitTrust(self, ties and self.ties, sides) if (ties and self.ties) or sides else self
 
     def has_scale(self) -> bool:
@@ -168,9 +171,9 @@ class HabitTrust(Trust):
                 habits["guess_left"] = pyro.sample("guess_left", self.prior_guess_left())
 
         with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
-            lean = 2 * _of(annotator, habits["reliability"]) - 1  # below 0, the scale is reversed
+            lean = 2 * per_vote(annotator, habits["reliability"]) - 1  # below 0, the scale is reversed
             looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
-            guess = torch.stack([_of(annotator, p) for p in self._guess(habits)], -1)
+            guess = torch.stack([per_vote(annotator, p) for p in self._guess(habits)], -1)
             order = self.order(lean.sign() * margin).probs
             order = order if self.ties else torch.stack([1 - order, order, 0 * order], -1)
             pyro.sample("vote", dist.Categorical(torch.where(looks[..., None] > 0, order, guess)), obs=vote)
@@ -182,9 +185,14 @@ class HabitTrust(Trust):
         return (1 - tie) * (1 - left), (1 - tie) * left, tie
 
     def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        lean = 2 * _of(annotator, shared["reliability"]) - 1
-        guess = sum(_of(annotator, p) * (vote == outcome) for outcome, p in enumerate(self._guess(shared)))
+        lean = 2 * per_vote(annotator, shared["reliability"]) - 1
+        guess = self.guess(vote, annotator, shared)
         return lean.abs() * self.order.both_ways(lean.sign() * margin, vote)[0] + (1 - lean.abs()) * guess
+
+    def guess(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+        """The probability of each vote if its annotator guesses."""
+        right, left, tie = (per_vote(annotator, p) for p in self._guess(shared))
+        return torch.where(vote == 2, tie, torch.where(vote == 1, left, right))
 
     careful, has_scale = MixtureTrust.careful, MixtureTrust.has_scale
 
@@ -195,60 +203,6 @@ class HabitTrust(Trust):
         return found | ({"side_bias": guesses * (left - right)} if "guess_left" in shared else {})
 
 
-class NoisyOrder(nn.Module):
-    """The order of two items given their margin: logistic, with a learned sharpness.
-
-    With ties it is Rao and Kupper's model, where margins within a learned width tend to tie.
-    """
-
-    learning_rate_factor = 10.0
-
-    def __init__(self, ties: bool = False, sharpness: float = 3.0) -> None:
-        super().__init__()
-        self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
-        self.raw_tie_width = nn.Parameter(torch.tensor(0.0)) if ties else None
-
-    def forward(self, margin: Tensor) -> dist.TorchDistribution:
-        logits = self.log_sharpness.exp() * margin
-        if self.raw_tie_width is None:
-            return dist.Bernoulli(logits=logits)
-        width = F.softplus(self.raw_tie_width)
-        first, second = F.logsigmoid(logits - width), F.logsigmoid(-logits - width)
-        tie = first + second + torch.expm1(2 * width).log()
-        return dist.Categorical(logits=torch.stack([second, first, tie], -1))
-
-    def never_tie(self) -> None:
-        """Hold the width at next to nothing."""
-        if self.raw_tie_width is not None:
-            self.raw_tie_width.requires_grad_(False).fill_(-9.0)
-
-    def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of `vote` at `margin` and at `-margin`, without building the distributions."""
-        logits = self.log_sharpness.exp() * torch.where(vote == 0, -1, 1) * margin
-        if self.raw_tie_width is None:
-            return logits.sigmoid(), (-logits).sigmoid()
-        width = F.softplus(self.raw_tie_width)
-        first, second = (logits - width).sigmoid(), (-logits - width).sigmoid()
-        tie = first * second * torch.expm1(2 * width)
-        return torch.where(vote == 2, tie, first), torch.where(vote == 2, tie, second)
-
-
-class LearnedPrior(nn.Module):
-    """A Gaussian with a learned positive mean and a learned spread."""
-
-    def __init__(self, loc: float, scale: float) -> None:
-        super().__init__()
-        self.log_loc_and_scale = nn.Parameter(torch.tensor([loc, scale]).log())
-
-    def forward(self) -> dist.TorchDistribution:
-        return dist.Normal(*self.log_loc_and_scale.exp())
-
-
 def expected_log_odds(sharpness: float, margin: Tensor, spread: Tensor) -> Tensor:
     """The log odds of E[logistic(sharpness * m)] for a Gaussian m, by MacKay's approximation."""
     return sharpness * margin / (1 + math.pi / 8 * (sharpness * spread) ** 2).sqrt()
-
-
-def _of(annotator: Tensor | None, values: Tensor) -> Tensor:
-    """For each vote, the value of its annotator."""
-    return values if annotator is None else values[..., annotator]

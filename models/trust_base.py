@@ -1,7 +1,8 @@
 """What a trust component is asked, and the answers that follow from running its own sample sites."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyro
@@ -17,9 +18,8 @@ from unbraid.networks import Assembly
 Latents = Mapping[str, Tensor]
 
 INTERVAL = (0.05, 0.95)
-_QUANTILES = 64  # at which a vote's own latents are integrated out
-_GRID, _FINEST, _WIDEST = 1025, 0.003, 300.0  # of the margins at which that integral is tabulated
-_CLOSED_FORMS = ("chance", "columns", "for_scores", "has_scale", "p_wrong_after", "sharpness", "stand_in")
+_FINEST, _WIDEST = 0.003, 300.0  # of the margins at which a vote's probability is tabulated
+_CLOSED_FORMS = "chance log_chance columns for_scores has_scale p_wrong_after sharpness stand_in".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,12 @@ class Trust(Assembly):
 
     #: Whether `vote` may be 2, for a tie.
     ties = False
-    #: Whether votes come in their own left and right order. Otherwise the winner stands first.
+    #: Whether the story tells left from right, so that a pair's order must owe nothing to its outcome.
     sided = False
+    #: In how many strengths a vote can be won. Each grade above the first adds 3 to `vote`.
+    n_grades = 1
+    #: At how many quantiles a vote's own latents are integrated out, and at how many margins.
+    resolution = (64, 1025)
 
     def __init_subclass__(cls) -> None:
         if "forward" in vars(cls):
@@ -70,7 +74,7 @@ class Trust(Assembly):
 
     def latent_sites(self, vote: Tensor, annotator: Tensor | None) -> tuple[dict, dict]:
         """The shared sites, and a vote's own sites that are not enumerated, for the first of these votes."""
-        with torch.random.fork_rng([]):
+        with _own_stream(vote):
             found = self.sites(vote.new_ones(1, 1), vote[:1], _take(annotator, slice(1)), {})
         plates = {name: {frame.name for frame in site["cond_indep_stack"]} for name, site in found.items()}
         votes = set().union(*(plates[name] for name in _observed(found))) - {"draws"}
@@ -88,7 +92,7 @@ class Trust(Assembly):
         who = None if annotator is None else annotator[:1].repeat(3)
         try:
             shared, own = self.latent_sites(vote, annotator)
-            with torch.random.fork_rng([]), torch.no_grad():
+            with _own_stream(vote), torch.no_grad():
                 near = self.sites(vote.new_ones(2, 3), vote.new_ones(3), who, {})
                 drawn = {name: near[name]["value"] for name in (*shared, *own)}
                 far = self.sites(-2 * vote.new_ones(2, 3), vote.new_ones(3), who, drawn)
@@ -96,13 +100,15 @@ class Trust(Assembly):
                 blind = all(
                     near[k]["fn"].log_prob(v).equal(far[k]["fn"].log_prob(v)) for k, v in drawn.items()
                 )
-        except (RuntimeError, ValueError, IndexError):
+        except (RuntimeError, ValueError, IndexError) as error:
+            if "device" in str(error):  # no fault of the story's shape
+                raise
             return False
         return shapes == {(2, 3)} and blind and not any(s["fn"].support.is_discrete for s in shared.values())
 
     def reweighs(self, vote: Tensor, annotator: Tensor | None) -> bool:
         """Whether the story scales or masks its votes, or has a further term. `chance` knows of none."""
-        with torch.random.fork_rng([]), torch.no_grad():
+        with _own_stream(vote), torch.no_grad():
             found = self.sites(vote.new_ones(1, 1), vote[:1], _take(annotator, slice(1)), {})
         terms = [s for s in found.values() if s["is_observed"] and not s["infer"].get("_deterministic")]
         return len(terms) > 1 or any(
@@ -111,6 +117,18 @@ class Trust(Assembly):
             or isinstance(site["scale"], Tensor)
             or site["scale"] != 1
             for site in terms
+        )
+
+    def reads_vote(self, vote: Tensor, annotator: Tensor | None) -> bool:
+        """Whether the story looks at `vote`. One that does not takes the first item for the winner."""
+        margin = vote.new_ones(1, 1)
+        with _own_stream(vote), torch.no_grad():
+            found = self.sites(margin, vote.new_ones(1), _take(annotator, slice(1)), {})
+            drawn = {name: site["value"] for name, site in found.items() if not site["is_observed"]}
+            other = self.sites(margin, vote.new_zeros(1), _take(annotator, slice(1)), drawn)
+        return "vote" in found or any(
+            not found[name]["fn"].log_prob(found[name]["value"]).equal(site["fn"].log_prob(site["value"]))
+            for name, site in other.items()
         )
 
     def log_prior(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
@@ -146,12 +164,14 @@ class Trust(Assembly):
         if not self.latent_sites(vote, annotator)[1]:
             return self.likelihood(margin, vote, annotator, shared)
 
+        n_quantiles, n_margins = self.resolution
+
         def averaged(margin: Tensor, vote: Tensor, annotator: Tensor | None) -> Tensor:
-            particles = self.particles(vote, annotator, shared, even_levels(_QUANTILES, margin))
+            particles = self.particles(vote, annotator, shared, even_levels(n_quantiles, margin))
             return self.given_particles(margin, vote, annotator, shared, particles).mean(0)
 
         kinds, kind = (vote.long() + (0 if annotator is None else 3 * annotator)).unique(return_inverse=True)
-        if len(kinds) * _GRID > margin.numel() or any(len(value) > 1 for value in shared.values()):
+        if len(kinds) * n_margins > margin.numel() or any(len(value) > 1 for value in shared.values()):
             return torch.cat(
                 [
                     averaged(margin[:, rows], vote[rows], _take(annotator, rows))
@@ -161,12 +181,16 @@ class Trust(Assembly):
             )
         # Votes of one kind share a curve, which is cheaper to look up than to integrate again.
         reach = math.asinh(_WIDEST / _FINEST)
-        grid = _FINEST * torch.linspace(-reach, reach, _GRID).to(margin).sinh()
+        grid = _FINEST * torch.linspace(-reach, reach, n_margins).to(margin).sinh()
         who = None if annotator is None else kinds // 3
         curves = averaged(grid[:, None].expand(-1, len(kinds)), (kinds % 3).to(vote), who).T.flatten()
-        place = ((margin / _FINEST).asinh() / reach + 1).clamp(0, 2 - 1e-6) * (_GRID // 2)
-        cell = place.long() + _GRID * kind
+        place = ((margin / _FINEST).asinh() / reach + 1).clamp(0, 2 - 1e-6) * (n_margins // 2)
+        cell = place.long() + n_margins * kind
         return torch.lerp(curves[cell], curves[cell + 1], place.frac())
+
+    def log_chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+        """The logarithm of `chance`."""
+        return (self.chance(margin, vote, annotator, shared) + 1e-30).log()
 
     def careful(self, shared: Latents) -> Latents:
         """The shared latents of careful judges, whose chances `ROVAE.compare` gives."""
@@ -184,7 +208,7 @@ class Trust(Assembly):
         The belief about its margin, before this vote, is the points `margin` with their `weight`.
         """
         joint = weight * self.chance(margin, vote, annotator, shared).clamp(min=1e-30)
-        return (joint * ((margin < 0) == (vote == 1))).sum(0) / joint.sum(0)
+        return (joint * ((margin < 0) == (vote % 3 == 1))).sum(0) / joint.sum(0)
 
     def p_wrong_after(
         self, margin: Tensor, spread: Tensor, pairs: Tensor, annotator: Tensor | None, shared: Latents
@@ -259,8 +283,7 @@ def even_levels(n: int, like: Tensor) -> Tensor:
 
 def quantiles(distribution: Distribution, levels: Tensor, order: int = 0) -> Tensor:
     """Values of a distribution over `(1, votes)` at `levels`. Those of different `order` are unrelated."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(order)
+    with _own_stream(levels, order):
         levels = levels[torch.randperm(len(levels))] if order else levels
         try:
             if not distribution.event_shape:
@@ -273,6 +296,22 @@ def quantiles(distribution: Distribution, levels: Tensor, order: int = 0) -> Ten
     if distribution.event_shape:
         return draws[: len(levels)]
     return draws.sort(0).values.gather(0, (levels * len(draws)).long().expand(-1, draws.shape[1]))
+
+
+def per_vote(annotator: Tensor | None, values: Tensor) -> Tensor:
+    """For each vote, the value of its annotator."""
+    return values if annotator is None else values[..., annotator]
+
+
+@contextmanager
+def _own_stream(like: Tensor, seed: int = 0) -> Iterator[None]:
+    """Repeatable draws on the CPU and on the device of `like`, which leave the caller's as they were."""
+    gpus = [like.device] if like.is_cuda else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index or 0].manual_seed(seed)
+        yield
 
 
 def _take(annotator: Tensor | None, rows: Tensor | slice) -> Tensor | None:

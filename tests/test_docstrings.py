@@ -35,7 +35,7 @@ def is_documented(thing):
 def test_every_public_class_method_and_function_has_a_docstring():
     assert not is_documented(lambda: None) and not is_documented(make_dataclass("Bare", []))
     missing = [path for path in survey.public_names() if not is_documented(survey.find(path))]
-    assert [path for path in missing if not path.endswith("ROVAEModel.observe")] == []
+    assert missing == []
 
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES)

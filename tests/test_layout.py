@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "models": ["networks"],
     "guides": ["networks", "models"],
     "inference": [],
+    "inference/scores": ["inference", "data", "networks", "models", "guides"],
     "analysis": [],
 }
 
@@ -31,7 +32,9 @@ def imports(folder):
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_follow_the_layers(folder):
     allowed = tuple(f"unbraid.{name}." for name in [folder, *MAY_IMPORT[folder], "data.errors", "data.files"])
-    ours = [(path.name, name) for path, name in imports(folder) if name.split(".")[0] == "unbraid"]
+    below = [ROOT / other for other in MAY_IMPORT if other.startswith(f"{folder}/")]
+    found = [(path, name) for path, name in imports(folder) if path.parent not in below]
+    ours = [(path.name, name) for path, name in found if name.split(".")[0] == "unbraid"]
     assert ours
     assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []
 
@@ -80,6 +83,27 @@ def foreign_private_names(source):
 def test_no_module_uses_anothers_private_members():
     assert foreign_private_names("from a import _b; c._d; self._e; _f = g._f") == ["_d", "_b"]
     found = {module_name(path): foreign_private_names(source) for path, source in SOURCES.items()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+def privates_through_self(source):
+    """The `_names` that a module reads from `self`, and those that it defines."""
+    nodes = list(ast.walk(ast.parse(source)))
+    inner = [n for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) in ("self", "cls")]
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    defined |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined |= {node.attr for node in inner if isinstance(node.ctx, ast.Store)}
+    return {node.attr for node in inner if re.match("_(?!_)", node.attr)} - defined, defined
+
+
+def test_private_members_cross_files_only_from_the_base_of_all_estimators():
+    """Mixins that share private members are one class in several files."""
+    assert privates_through_self("self._a = self._b + self._a + self.c")[0] == {"_b"}
+    of_base = {"_validate_args", "_validate_sample"}  # PyTorch's
+    for path in (ROOT / "api/base").glob("*.py"):
+        of_base |= privates_through_self(SOURCES[path])[1]
+    found = {module_name(path): privates_through_self(text)[0] - of_base for path, text in SOURCES.items()}
+    del found["unbraid.diva.estimator"]  # DIVA's training and its answers are two classes
     assert {module: names for module, names in found.items() if names} == {}
 
 

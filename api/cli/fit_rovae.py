@@ -70,7 +70,7 @@ def _write_results(
     run: Run, tested: "ROVAE", ranker: "ROVAE", items: Items | None, lines: np.ndarray, given: int
 ) -> None:
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
-    from unbraid.rovae.ballots import usable
+    from unbraid.rovae.selection import usable
 
     scores, tested_scores, held_out = score_table(ranker), tested.scores(), tested.held_out_
     trust = ranker.trust()
@@ -107,7 +107,7 @@ def _write_results(
         texts=_texts(ranker, items),
         tested_scores=tested_scores,
         checked_on_held_out=enough,
-        too_narrow=ranker.spec_.inference == "svi" and ranker.inference != "nuts",
+        too_narrow=ranker.inference_.engine in ("svi", "advi"),
     )
     run.finish(rovae_report(found, run.about(ranker)))
 
@@ -120,7 +120,7 @@ def _say_counts(run: Run, ranker: "ROVAE", given: int, used: np.ndarray, held_ou
         f"Of {given:,} votes, {given - used.sum():,} could not be used and {held_out.sum():,} were held out"
         f"{' of a first fit' * run.refitted}. The saved model was given {count:,}."
     )
-    if ranker.spec_.inference == "svi" and ranker.inference != "nuts":  # the others count every vote
+    if ranker.inference_.engine == "svi":  # the others count every vote
         size = ranker.batch_size or int(rovae_defaults(ranker.spec_, count)["batch_size"])
         run.note_undrawn(ranker, size, count, "votes")
 

@@ -1,30 +1,37 @@
 """Choosing between ROVAEs by how well they predict votes that they were not fitted on."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from unbraid.base import arguments
-from unbraid.base.types import ComparisonsLike, ItemsLike, LabelsLike, RandomState
+from unbraid.base.types import Columns, ComparisonsLike, ItemsLike, LabelsLike, RandomState
 from unbraid.data.errors import InputError, InputWarning, naming
 from unbraid.data.items import as_items
+from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
-from unbraid.data.votes.resolved import resolve_votes
+from unbraid.data.votes.covariates import Covariate
 from unbraid.rovae.estimator import ROVAE
+from unbraid.rovae.selection import columns_of
+from unbraid.rovae.study import Study, groups_of
 
 
 def cross_validate_votes(
     rankers: Mapping[str, ROVAE],
     X: ItemsLike | None,
-    comparisons: ComparisonsLike,
+    comparisons: ComparisonsLike | Choices,
     domains: LabelsLike | None = None,
     *,
     by: str = "votes",
     folds: int = 5,
     random_state: RandomState = 0,
+    covariates: Sequence[Covariate] | None = None,
+    extra: Columns | None = None,
+    vote_extra: Columns | Sequence[str] | None = None,
+    groups: object = None,
 ) -> pd.DataFrame:
     """Refit each ranker without one fold at a time, and score the votes that were left out.
 
@@ -34,6 +41,9 @@ def cross_validate_votes(
         by: "votes" leaves out random votes, and tests the ranking of known items. "items" leaves out every
             vote on some items, and tests on the votes among those; it needs features.
         folds: How many fits each ranker gets.
+        random_state: The seed of the folds.
+        covariates, extra, vote_extra, groups: As for `ROVAE.fit`. Only rankers with a `model` or `guide`
+            of their own get `extra` and `vote_extra`. With `by="items"`, a group is left out as a whole.
 
     Returns:
         A row for each ranker, best first: `log_likelihood` per vote, the `difference` from the best one,
@@ -42,35 +52,48 @@ def cross_validate_votes(
     items = None if X is None else as_items(X)
     if arguments.one_of("by", by, ("votes", "items")) == "items" and items is None:
         raise InputError(naming("{by='items'} needs features to score new items from. Use {by='votes'}."))
-    found = resolve_votes(comparisons, None if items is None else items.ids)
-    votes = Comparisons(
-        ids=found.item_ids,
-        lines=np.arange(len(found)),
-        **{
-            name: getattr(found, name)
-            for name in ("pairs", "tie", "annotator", "annotators", "right_won", "extra")
-        },
-    )
-    random, folds = (
-        np.random.default_rng(arguments.seed_from(random_state)),
-        arguments.whole("folds", folds, 2),
-    )
-    fold = random.permutation(len(votes.ids if by == "items" else votes)) % folds
-    ends = fold[votes.pairs] if by == "items" else fold[:, None]
+    study = Study.read(comparisons, None if items is None else items.ids, vote_extra is not None)
+    kept = {name: value for name, value in vars(study.votes).items() if name != "item_ids"}
+    votes = study.choices or Comparisons(ids=study.votes.item_ids, lines=np.arange(len(study.votes)), **kept)
+    columns = columns_of(study.votes, vote_extra)
+    random = np.random.default_rng(arguments.seed_from(random_state))
+    folds = arguments.whole("folds", folds, 2)
+    ends = (random.permutation(len(votes)) % folds)[:, None] if by == "votes" else None
+    if ends is None:
+        group = np.arange(len(votes.ids)) if groups is None else groups_of(groups, votes.ids, "groups")
+        ends = (random.permutation(group.max() + 1) % folds)[group][study.observations(False, False, 1).pairs]
+
+    def own(ranker: ROVAE, rows: np.ndarray) -> dict:
+        if ranker.model is None and ranker.guide is None:
+            return {}
+        taken = (
+            None if columns is None else {name: np.asarray(column)[rows] for name, column in columns.items()}
+        )
+        return {"extra": extra, "vote_extra": taken}
 
     scored = pd.DataFrame(np.nan, range(len(votes)), list(rankers))
     for k in range(folds):
         test = (ends == k).all(1)
+        train = (ends != k).all(1)
         for name, ranker in rankers.items() if test.any() else ():
             with warnings.catch_warnings(action="ignore", category=InputWarning):  # they concern the folds
-                fitted = clone(ranker).fit(items, votes.take((ends != k).all(1)), domains)
-            scored.loc[test, name] = fitted.log_likelihood(items, votes.take(test))
+                fitted = clone(ranker).fit(
+                    items,
+                    votes.take(train),
+                    domains,
+                    covariates=covariates,
+                    groups=groups,
+                    **own(ranker, train),
+                )
+            scored.loc[test, name] = fitted.log_likelihood(
+                items, votes.take(test), vote_extra=own(ranker, test).get("vote_extra")
+            )
     scored = scored.dropna()
     behind = scored.sub(scored[scored.mean().idxmax()], axis=0)
-    columns = {
+    table = {
         "log_likelihood": scored.mean(),
         "difference": behind.mean(),
         "se": behind.sem(),
         "votes": len(scored),
     }
-    return pd.DataFrame(columns).sort_values("log_likelihood", ascending=False).rename_axis("model")
+    return pd.DataFrame(table).sort_values("log_likelihood", ascending=False).rename_axis("model")

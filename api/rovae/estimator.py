@@ -1,47 +1,87 @@
 """The ROVAE estimator."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from typing import Literal, Self, overload
 
 import numpy as np
 import pandas as pd
+import pyro
+import torch
 from numpy.typing import ArrayLike
 from pyro.infer import ELBO
 from scipy import special
+from torch import Tensor, nn
 
 from unbraid.analysis.containers import Container
 from unbraid.analysis.metrics import agreement
-from unbraid.base import arguments
+from unbraid.base import arguments, storage
+from unbraid.base.estimator import Estimator
+from unbraid.base.extras import Extras
+from unbraid.base.parts import part_types, replaced_parts
+from unbraid.base.storage import Json
 from unbraid.base.types import (
     Augment,
     Columns,
     ComparisonsLike,
     Device,
     Folder,
+    Generated,
     ItemsLike,
     LabelsLike,
     Parts,
     RandomState,
     Selection,
 )
-from unbraid.data.errors import InputError, warn
-from unbraid.data.ids import match_ids
-from unbraid.data.votes.resolved import Votes, resolve_votes
+from unbraid.data.augment import augmentations, shift_half
+from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.items import Items, as_items
+from unbraid.data.labels.codes import encode_domains
+from unbraid.data.preprocessing import Rows
+from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.covariates import Covariate
+from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ROVAEGuide
+from unbraid.guides.supplied import MatchScales
+from unbraid.inference import Settings, draws, seeded
+from unbraid.inference.checkpoints import section, snapshot
+from unbraid.inference.evidence import log_prior
+from unbraid.inference.scores import by_draws, by_guide, cross_fitting, suggestions
+from unbraid.inference.scores.belief import Scores
+from unbraid.inference.scores.features import Readings, ScoreFeatures, projections
+from unbraid.inference.scores.observations import Observations
+from unbraid.inference.scores.posterior import Posterior
+from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
-from unbraid.rovae import ballots, diagnostics, evidence, export, plan, suggestions, tables
-from unbraid.rovae.drawing import Drawing
-from unbraid.rovae.scores import Scores
-from unbraid.rovae.training import Training
+from unbraid.models.trust import expected_log_odds
+from unbraid.models.trust_base import as_trust
+from unbraid.rovae import (
+    diagnostics,
+    export,
+    fitting,
+    guide_tables,
+    plan,
+    questions,
+    saved,
+    selection,
+    tables,
+)
+from unbraid.rovae.fitting import Story
+from unbraid.rovae.plan import Inference
+from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
+from unbraid.rovae.study import Study, groups_of, item_ids
 
 
-class ROVAE(Training, Drawing):
+class ROVAE(Estimator):
     """A score from noisy pairwise comparisons, and how far to trust each (Chen and Batmanghelich 2019).
 
     Each item has a score `u` and other traits `v`, which together make `x`. A vote depends on the margin
     between its items' scores, through a trust component. SVI trains the networks on the paper's Eq. 6.
-    Then `models.ScoreModel` regresses the scores on the features, with a residual for each item and each
-    vote counted once. All scores, intervals and probabilities come from that posterior.
+    Then the same story, with any change that you made to it, gets a posterior in which each vote counts
+    once. All scores, intervals and probabilities come from that posterior.
 
     An argument left at None takes a default that suits the data. `weights_` and `settings_` show what a
     fit used, and an argument that has no effect gets a warning.
@@ -51,17 +91,21 @@ class ROVAE(Training, Drawing):
             a reliability per annotator). It is stored as `trust_model`, since `trust()` is a method.
         objective: "paper" is Eq. 6 and nothing else: no schedule, and the amortized guide as posterior.
         inference: What gives the posterior: "ep" (expectation propagation), "nuts" (real chains) or "svi"
-            (the guide of Eq. 6, whose intervals are too narrow). "auto" is "ep", unless your own
-            story needs "svi".
-        chains, draws: For "nuts": 4 chains of 400 draws by default, each after half as many to warm up.
+            (the guide of Eq. 6, whose intervals are too narrow). "auto" is "ep" for the stories that it can
+            fit and "nuts" for all others. `inference_` says which ran, and why.
+        chains, draws: For NUTS. With `inference="nuts"` there are 4 chains of 400 draws by default, and with
+            "auto" 2 of 300. Each chain first takes half as many to warm up.
+        architecture: Only "compact" exists.
         alpha, beta: Weights of the votes and of the KL of `u` and `v` (Eq. 6).
         beta_w: The weight that the KL of `w` starts at. It falls to Eq. 6's 1 late in training.
         mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4). Unless you set one,
             the posterior of the scores learns both.
-        reliability_prior: `(a, b)` of the mixture's Beta prior on each annotator's reliability.
+        reliability_prior: `(a, b)` of a Beta prior on each annotator's reliability. By default the prior is
+            learned from the crowd, and is (4, 1) for a lone annotator.
         alpha_d: With domains, the weight of the domain classifier.
         latent_dim: Size of `v`, and of `z_d` with domains.
-        batch_size: Votes in a step.
+        max_steps, batch_size: The steps of SVI, and the votes in each.
+        learning_rate, weight_decay: AdamW's.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these. True shifts half of the images, or all with `objective="paper"`.
         validation_fraction: Share of the compared pairs to hold out, marked in `held_out_`.
@@ -71,10 +115,31 @@ class ROVAE(Training, Drawing):
         likelihood: "counts" for a table of counts: a negative binomial with a size factor for each row.
         elbo, num_particles: A Pyro ELBO in place of `TraceEnum_ELBO`, or the draws that this averages over.
         parts: Replacements by name, such as `{"prior_v": my_prior}`.
-        model, guide: Subclasses of `ROVAEModel` and `ROVAEGuide`.
+        model, guide: Subclasses of `ROVAEModel` and `ROVAEGuide`. Sites that the guide lacks get one.
         warm_start: Let `fit` go on from `model_` and `guide_`.
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
+        device, random_state, progress: Where to run, the seed, and whether to show progress bars.
+
+    Example:
+        >>> votes = 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]]  # (winner, loser)
+        >>> ranker = unbraid.ROVAE(progress=False).fit(None, votes)
+        >>> ranker.ranks()["rank"].tolist()
+        [1, 2, 3]
     """
+
+    _spec_type = ROVAESpec
+    spec_: ROVAESpec
+    inference_: Inference
+    """Which engine gave the posterior, and why."""
+    votes_: Votes
+    held_out_: np.ndarray
+    """Which votes `validation_fraction` held out."""
+    validation_score_: float | None
+    """The agreement with the held-out votes."""
+    domains_: list[object]
+    covariates_: list[str]
+    features_: np.ndarray
+    _fold_encoders: nn.ModuleList | None = None
 
     def __init__(
         self,
@@ -90,7 +155,7 @@ class ROVAE(Training, Drawing):
         beta_w: float | None = None,
         mu_w: float | None = None,
         sigma_w: float | None = None,
-        reliability_prior: tuple[float, float] = (4.0, 1.0),
+        reliability_prior: tuple[float, float] | None = None,
         alpha_d: float | None = None,
         latent_dim: int | None = None,
         max_steps: int | None = None,
@@ -115,20 +180,44 @@ class ROVAE(Training, Drawing):
         random_state: RandomState = None,
         progress: bool = True,
     ) -> None:
-        self.trust_model, self.architecture, self.latent_dim = trust, architecture, latent_dim
-        self.objective, self.inference, self.chains, self.draws = objective, inference, chains, draws
-        self.alpha, self.beta, self.beta_w, self.alpha_d = alpha, beta, beta_w, alpha_d
-        self.mu_w, self.sigma_w, self.reliability_prior = mu_w, sigma_w, reliability_prior
-        self.max_steps, self.batch_size, self.augment = max_steps, batch_size, augment
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.validation_fraction, self.patience = validation_fraction, patience
-        self.backbone, self.backbone_size = backbone, backbone_size
-        self.likelihood, self.elbo, self.num_particles = likelihood, elbo, num_particles
-        self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
-        self.device, self.compile, self.bfloat16 = device, compile, bfloat16
-        self.random_state, self.progress = random_state, progress
+        self.trust_model = trust
+        self.objective = objective
+        self.inference = inference
+        self.chains = chains
+        self.draws = draws
+        self.architecture = architecture
+        self.alpha = alpha
+        self.beta = beta
+        self.beta_w = beta_w
+        self.mu_w = mu_w
+        self.sigma_w = sigma_w
+        self.reliability_prior = reliability_prior
+        self.alpha_d = alpha_d
+        self.latent_dim = latent_dim
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.augment = augment
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.backbone = backbone
+        self.backbone_size = backbone_size
+        self.likelihood = likelihood
+        self.elbo = elbo
+        self.num_particles = num_particles
+        self.parts = parts
+        self.model = model
+        self.guide = guide
+        self.warm_start = warm_start
+        self.device = device
+        self.compile = compile
+        self.bfloat16 = bfloat16
+        self.random_state = random_state
+        self.progress = progress
 
     def get_params(self, deep: bool = True) -> dict[str, object]:
+        """The arguments by name, as scikit-learn asks for them."""
         return super().get_params(deep) | {"trust": self.trust_model}
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -137,9 +226,12 @@ class ROVAE(Training, Drawing):
     def fit(
         self,
         X: ItemsLike | None,
-        comparisons: ComparisonsLike,
+        comparisons: ComparisonsLike | Choices | None,
         domains: LabelsLike | None = None,
         *,
+        covariates: Sequence[Covariate] | None = None,
+        items: Sequence[object] | None = None,
+        groups: object = None,
         extra: Columns | None = None,
         vote_extra: Columns | Sequence[str] | None = None,
         checkpoint: Folder | None = None,
@@ -149,21 +241,402 @@ class ROVAE(Training, Drawing):
 
         Args:
             X: Images, a table, texts with a `backbone`, or None if the items have no features.
-            comparisons: `(winner, loser)` positions in `X`, or a table or file of ids.
+            comparisons: `(winner, loser)` positions in `X`, a table or file of ids, or the result of
+                `read_choices`. With None there are no votes yet, and `suggest` gives the first pairs.
             domains: Each item's hospital, scanner or the like. This adds DIVA's domain latent.
+            covariates: Columns of the votes that may favour the left item, such as "home", or pairs of
+                columns for their difference. The scores are net of them; see `effects`.
+            items: Without `X`, the ids of all items, also of those that have no votes.
+            groups: By item, which belong together, such as a patient's visits. No network that scores an
+                item has then seen a vote on its group, so intervals hold for new groups.
             extra, vote_extra: Further columns, by item and by vote, for your own `model` or `guide`.
                 `vote_extra` may also list columns of `comparisons`.
             checkpoint: A file for the progress of SVI, written every `checkpoint_every` steps. A fit
                 that finds it goes on from there.
+            checkpoint_every: See `checkpoint`.
 
         Returns:
             This estimator.
         """
+        arguments.one_of("architecture", self.architecture, ("compact",))
+        if X is None and (domains is not None or groups is not None or self.backbone is not None):
+            raise InputError(
+                naming("{domains}, {groups} and {backbone} describe features, but X is None."),
+                "Give X, or leave them out.",
+            )
+        if X is not None and items is not None:
+            raise InputError(
+                naming("{items} lists items without features."),
+                "Those of X are known by their ids, so leave it out.",
+            )
         with self._fitting(checkpoint):
-            self._fit(X, comparisons, domains, checkpoint, checkpoint_every, extra, vote_extra)
-        if len(self.history_) and not plan.has_own_margin(self.model):
-            diagnostics.warn_of_doubts(self.posterior_, self.validation_score_)
+            rows = None if X is None else as_items(X)
+            ids = rows.ids if rows is not None else None if items is None else item_ids(items)
+            study = Study.read(comparisons, ids, vote_extra is not None)
+            if self._continuing and not len(self.votes_):  # nothing has been learned
+                del self.history_
+            if not len(study.votes):
+                self._fit_without_votes(study)
+                return self
+            study, columns = self._read_study(study, X, domains, covariates, extra, vote_extra)
+            group = None if groups is None else groups_of(groups, study.votes.item_ids, "groups")
+            self._fit(study, columns, X, rows, domains, group, checkpoint, checkpoint_every)
+        if len(self.history_):
+            checked = int((self.held_out_ & ~self.votes_.tie).sum())
+            diagnostics.warn_of_doubts(self.posterior_, self._study, self.validation_score_, checked)
         return self
+
+    def _read_study(
+        self,
+        study: Study,
+        X: ItemsLike | None,
+        domains: LabelsLike | None,
+        covariates: Sequence[Covariate] | None,
+        extra: Columns | None,
+        vote_extra: Columns | Sequence[str] | None,
+    ) -> tuple[Study, Observations]:
+        """Learn what the further columns are, and return them."""
+        ids = study.votes.item_ids
+        per_item = self._learn_extra(extra, X, ids)
+        vote_columns = selection.columns_of(study.votes, vote_extra)
+        if not self._continuing:
+            self._vote_extras = Extras.learn("vote_extra", vote_columns)
+        per_vote = self._vote_extras.arrays(vote_columns, len(study.votes))
+        self._check_columns(per_item, per_vote)
+        if per_vote and study.choices is not None:
+            raise InputError(
+                naming("{vote_extra} needs votes on pairs, and these are choices among several.")
+            )
+        self.covariates_ = []
+        if covariates is not None and len(covariates):
+            self.covariates_, per_vote["vote_covariates"] = study.covariates(covariates, fitted=False)
+        names: list[object] = []
+        if domains is not None:
+            per_item["d"], names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
+        if self._continuing:
+            if names != self.domains_:
+                raise InputError(
+                    naming("{warm_start=True} needs the domains of the last fit. Set it to False.")
+                )
+            study = replace(study, votes=selection.with_annotators_of(study.votes, self.votes_))
+        self.domains_ = names
+        return study, Observations(per_vote, len(ids), per_item)
+
+    def _fit_without_votes(self, study: Study) -> None:
+        """The scores keep their prior, whatever the story and the features are."""
+        n = len(study.votes.item_ids)
+        self.inputs_ = None
+        self.domains_ = []
+        self.covariates_ = []
+        self.weights_ = {"alpha": 1.0, "beta": 1.0}
+        self.spec_ = ROVAESpec(
+            objective="default", trust="none", votes_per_item=(0,) * n, votes_per_annotator=(0,), latent_dim=1
+        )
+        self._assemble(self.spec_)
+        self.settings_ = Settings(max_steps=0, seed=self.seed_)
+        self.history_ = pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
+        self.features_ = self._item_table()
+        self.validation_score_ = None
+        self.inference_ = Inference("none", "there are no votes yet")
+        self._keep(study, np.zeros(0, bool), study.pairs(), None)
+
+    def _fit(
+        self,
+        study: Study,
+        columns: Observations,
+        X: ItemsLike | None,
+        items: Items | None,
+        domains: LabelsLike | None,
+        groups: np.ndarray | None,
+        checkpoint: Folder | None,
+        every: int,
+    ) -> None:
+        given = self.get_params(False)
+        votes = study.votes
+        used = selection.usable(votes, plan.with_ties(given, study))
+        selection.report_unused(votes, used, study.choices is not None)
+        earlier = (self.votes_, self.held_out_) if self._continuing else None
+        held_out = selection.held_out(
+            votes, used, given["validation_fraction"], self.seed_, items is None, earlier
+        )
+        trained = used & ~held_out
+        checked = votes.pairs[held_out & ~votes.tie]
+        diagnostics.warn_of_design(
+            study.observations(False, False, 1).take(trained), votes.item_ids, items is None
+        )
+
+        spec = ROVAESpec(n_domains=len(self.domains_))
+        rows = None
+        if items is None:
+            self.inputs_ = None
+        else:
+            rows = self._learn_inputs(items, X, domains=domains)
+            spec = spec.for_x(self._known_inputs().preprocessor)
+        chosen, story = self._prepare(spec, given, study, columns, trained)
+        data = story.data
+        encoders = self._fold_encoders_for(items, rows, groups) if story.own_posterior else None
+
+        for_networks = selection.for_networks(
+            data.take(trained), plan.uses_ties(self.spec_.trust) or story.trust.ties
+        )
+        size = arguments.whole("batch_size", chosen["batch_size"])
+        per_vote = {name: column for name, column in for_networks.per_vote.items() if name != "pairs"}
+        store = None
+        batches: Callable[[int], Batch]
+        if rows is None:
+            batches = FeaturelessBatches(
+                data.n_items, for_networks.pairs, per_vote, size, self.seed_, self.device_, data.per_item
+            )
+        else:
+            by_default = self.augment is True and self.spec_.objective == "default"
+            augment = augmentations(shift_half if by_default else self.augment) if self.spec_.images else ()
+            store = Store(rows, self.device_, augment)
+            batches = PairBatches(store, for_networks.pairs, per_vote, data.per_item, size, self.seed_)
+        weights = plan.schedule(self.spec_, chosen, self.weights_, self._continuing)
+        self._supply(story.unguided(self.guide_, batches, weights(0)), story)
+
+        validate = self._validator(rows, checked) if len(checked) else None
+        facts = [rows, data.per_item.get("d"), votes.pairs, votes.tie, votes.annotator, votes.item_ids]
+        facts += [*(columns.per_item | columns.per_vote).values()]
+        no_svi = rows is None and story.own_posterior
+        with MatchScales() if hasattr(self.guide_, "supplied") else nullcontext():
+            self._train(
+                {**chosen, **({"max_steps": 0} if no_svi else {})},
+                batches,
+                weights,
+                validate,
+                checkpoint,
+                every,
+                facts,
+            )
+
+        self._fold_encoders = features = None
+        self.features_ = self._item_table() if rows is None else self._encoded(rows)["h"]
+        if items is not None and rows is not None and store is not None and encoders is not None:
+            self._fold_encoders, folds, steps_behind = encoders
+            settings = replace(self.settings_, max_steps=len(self.history_) + steps_behind)
+            story.cross_fit(self._fold_encoders, store, folds, for_networks, size, settings)
+            winners = selection.for_networks(
+                study.observations(False, False, 1).take(trained), ties=False
+            ).pairs
+            features = ScoreFeatures.fit(self._readings(items, rows), folds, winners)
+        posterior = None
+        self.inference_ = story.inference
+        if story.own_posterior:
+            most = arguments.whole("max_steps", chosen["max_steps"], least=0) if no_svi else 1000
+            posterior, losses, self.inference_ = story.fit(features, given, most, self.seed_)
+            guide_tables.adopt(self.model_, self.guide_, posterior)
+        if no_svi:
+            self.features_ = self._item_table()
+            self.history_ = fitting.history_of(losses, story)
+        self._keep(study, held_out, data, posterior, sided=story.reads_vote)
+        self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
+        if no_svi and len(checked):
+            self.history_.loc[len(self.history_), "validation"] = self.validation_score_
+
+    def _prepare(
+        self, spec: ROVAESpec, given: plan.Chosen, study: Study, columns: Observations, trained: np.ndarray
+    ) -> tuple[plan.Chosen, Story]:
+        """Settle the spec, the weights and the engine, and make `model_` and `guide_` fit them."""
+        own = list(self._code_arguments()["parts"])
+        assigned = (
+            replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
+            if self._continuing
+            else []
+        )
+        assigned = [path for path in assigned if path not in own]
+        for_svi = plan.reason_for_svi(given, featureless=not spec.shape)
+        for_networks = selection.for_networks(study.observations(False, False, 1).take(trained), ties=True)
+        chosen = self._settings(rovae_defaults(spec, len(for_networks)))
+        decoder = "convolutional" if spec.images and given["objective"] != "paper" else "dense"
+        spec = replace(spec, inference="svi" if for_svi else "ep", decoder=decoder)
+        spec = plan.complete(spec, given, chosen, study, for_networks, own)
+        self.weights_ = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
+        if spec.n_domains:
+            self.weights_["alpha_d"] = arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True)
+
+        # Without features, a posterior of the scores' own has nothing to go on from.
+        keep = self._continuing and bool(spec.shape or self.spec_.shape or for_svi or assigned)
+        learned_spread = keep and bool(self.spec_.learn_spread)
+        if keep:
+            built = ("decoder", "adapt") + (() if spec.shape else ("tie_habit", "side_habit", "crowd"))
+            spec = replace(
+                spec,
+                learn_spread=self.spec_.learn_spread,
+                **{name: getattr(self.spec_, name) for name in built},
+            )
+            self.model_, self.guide_ = guide_tables.carried_over(
+                self.model_, self.guide_, spec, study.votes, self.votes_
+            )
+        self._assemble(spec, keep)
+        own += assigned
+        story = Story.read(
+            self.model_,
+            spec,
+            self.weights_,
+            study,
+            columns,
+            trained,
+            self.device_,
+            own,
+            given,
+            for_svi,
+            learned_spread,
+        )
+        self.spec_ = story.spec
+        plan.warn_of_idle_arguments(given, story.spec, story.inference.engine)
+        return chosen, story
+
+    def _supply(self, sites: tuple[list[str], list[str]], story: Story) -> None:
+        """Give the guide what it lacks for the story. A warm start keeps what was supplied before."""
+        before = getattr(self.guide_, "supplied", None)
+        if before is not None and (list(before.sites), before.surplus) == sites:
+            return
+        if before is not None:
+            del self.guide_.supplied
+        if any(sites):
+            self.guide_.supplied = story.supplied_guide(*sites).to(self.device_)
+            parts = part_types(self.model_, self.guide_)
+            self._stock_parts = self._stock_parts | {
+                k: v for k, v in parts.items() if k.startswith("supplied")
+            }
+
+    def _validator(self, rows: Rows | None, pairs: np.ndarray) -> Callable[[], float]:
+        """The guide's agreement with enough of the held-out votes to follow progress."""
+        involved, local = np.unique(
+            np.random.default_rng(0).permutation(pairs)[:2000].ravel(), return_inverse=True
+        )
+
+        def validate() -> float:
+            return agreement(self._encoded(rows, involved)["mean"], local.reshape(-1, 2))
+
+        return validate
+
+    def _fold_encoders_for(
+        self, items: Items | None, rows: Rows | None, groups: np.ndarray | None
+    ) -> tuple[nn.ModuleList, np.ndarray, int] | None:
+        """The encoders to cross-fit, each item's fold, and how many steps the guide is ahead of them.
+
+        In a warm start, none of them may know the votes of its own fold.
+        """
+        if items is None or rows is None:
+            return None
+        folds = cross_fitting.folds_of(items.ids, projections(rows), groups)
+        earlier = self._posterior.features if self._continuing and groups is None else None
+        encoders = self._fold_encoders
+        if earlier and encoders and repr(encoders[0].features) == repr(self.guide_.features):
+            signatures = questions.signatures(
+                self._known_inputs(), items, rows, self._posterior.first_formats
+            )
+            known = earlier.equal_items(signatures)[:, 0]
+            return copy.deepcopy(encoders), np.where(known < 0, folds, earlier.folds[known]), 0
+        encoders = cross_fitting.fold_encoders(self.guide_.features)
+        steps = len(self.history_) if self._continuing else 0
+        if steps:  # the encoder has learned the votes, so its copies start again and catch up
+            with seeded(self.device_, self.seed_):
+                cross_fitting.forget(encoders)
+        return encoders, folds, steps
+
+    # The posterior
+
+    def _keep(
+        self,
+        study: Study,
+        held_out: np.ndarray,
+        data: Observations,
+        posterior: Posterior | None,
+        sided: bool = False,
+        first_formats: bool = False,
+    ) -> None:
+        """Store the votes and the posterior. With None, that is the guide's."""
+        self._study = study
+        self.votes_ = study.votes
+        self.held_out_ = held_out
+        if posterior is None:
+            trained = selection.usable(study.votes, self.spec_.ties) & ~held_out
+            numbers = by_guide.marginals(self.guide_, self.features_, self.device_)
+            posterior = Posterior("svi", self.model_, data, trained, numbers, {}, self.device_)
+        posterior = replace(posterior, encoder=self.guide_, encoded=self.features_, ties=self.spec_.ties)
+        posterior = replace(posterior, sided=sided, first_formats=first_formats)
+        if posterior.engine == "svi" and len(data):
+            count = saved.draws_for(len(self.spec_.votes_per_annotator))
+            posterior = replace(posterior, draws=by_guide.shared_draws(posterior, count))
+        self._posterior = posterior
+        self._guide_sum = self._sum_of_guide()
+
+    def _sum_of_guide(self) -> float:
+        """Enough to notice that the guide was trained further or given another part, outside `fit`."""
+        parameters = [p for p in self.guide_.parameters() if not nn.parameter.is_lazy(p)]
+        return sum(p.detach().double().abs().sum().item() for p in parameters)
+
+    @property
+    def posterior_(self) -> Posterior:
+        """The story and the posterior that every table and prediction reads."""
+        self._check_fitted()
+        posterior = self._posterior
+        follows_guide = posterior.engine == "svi" or posterior.features is not None
+        if follows_guide and not np.isclose(self._guide_sum, self._sum_of_guide(), rtol=1e-9):
+            if posterior.engine != "svi":
+                warn("guide_ has changed since fit, so these scores and their narrow intervals are its own.")
+                self.inference_ = Inference("svi", "guide_ was changed after the fit")
+            self._keep(
+                self._study,
+                self.held_out_,
+                posterior.data,
+                None,
+                sided=posterior.sided,
+                first_formats=posterior.first_formats,
+            )
+        return self._posterior
+
+    @property
+    def separation_(self) -> float:
+        """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
+        return self.posterior_.separation
+
+    def _item_table(self) -> np.ndarray:
+        return self.guide_.features(None).detach().cpu().numpy().copy()
+
+    def _encoded(self, rows: Rows | None, at: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The encoder's features `h` of these rows, and the `mean` and `std` of its q(u)."""
+
+        def read(x: Tensor) -> dict[str, Tensor]:
+            h = x if rows is None else self.guide_.features(x)
+            mean, std = draws.mean_and_std(by_guide.item_sites(self.guide_, h)["u"]["fn"])
+            return {"h": h, "mean": mean, "std": std}
+
+        return self._map(read, self._item_table() if rows is None else rows, at)
+
+    def _readings(self, items: Items, rows: Rows, first_formats: bool = False) -> Readings:
+        def read(x: Tensor) -> dict[str, Tensor]:
+            own = draws.mean_and_std(self._posteriors(x)["u"]["fn"])[0]
+            scores = torch.stack([own, *(encoder(x) for encoder in self._fold_encoders or ())], 1)
+            return {"scores": scores, "table": x.flatten(1)[:, :0] if self.spec_.images else x}
+
+        found = self._map(read, rows)
+        return Readings(
+            found["scores"],
+            found["table"],
+            questions.signatures(self._known_inputs(), items, rows, first_formats),
+        )
+
+    def _scores(self, X: ItemsLike | None, extra: Columns | None = None) -> tuple[Scores, list[str]]:
+        """The joint posterior of the raw scores of `X` or of the fitted items, and their ids."""
+        posterior = self.posterior_
+        if X is None:
+            return posterior.raw, self.votes_.item_ids
+        items = as_items(X)
+        ids = list(items.ids)
+        if not len(self.votes_):
+            return Scores.independent(np.zeros(len(ids)), np.ones(len(ids))), ids
+        rows = self._rows(items)
+        if posterior.features is None:
+            found = self._encoded(rows)
+            return Scores.independent(found["mean"], found["std"]), ids
+        readings = self._readings(items, rows, posterior.first_formats)
+        return posterior.scores(
+            readings, ids, self.votes_.item_ids, self._extra(extra, X, ids, required=False)
+        ), ids
 
     # Items
 
@@ -180,6 +653,11 @@ class ROVAE(Training, Drawing):
 
         Returns:
             An array, or a pair of them. Without `X` they are Series over the items of `fit`, by id.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.predict().idxmax()
+            '0'
         """
         table = self.scores(X)
         mean, std = (
@@ -187,96 +665,228 @@ class ROVAE(Training, Drawing):
         )
         return (mean, std) if return_std else mean
 
-    def scores(self, X: ItemsLike | None = None) -> pd.DataFrame:
-        """By item id: `score`, `std` and a 90% interval (`low`, `high`), for `X` or the items of `fit`."""
-        scores, ids = self._scores(X)
-        return scores.table(ids)
+    def scores(self, X: ItemsLike | None = None, *, extra: Columns | None = None) -> pd.DataFrame:
+        """Each item's score with its uncertainty, leaving out the level and scale that all items share.
 
-    def ranks(self, X: ItemsLike | None = None, *, random_state: RandomState = 0) -> pd.DataFrame:
-        """Where each item stands among those of `X` or of `fit`, from joint draws of the scores.
+        Args:
+            X: Any items. By default those of `fit`.
+            extra: The columns by item that your own story reads. Without them, a new item may be like any
+                of the fitted ones.
+
+        Returns:
+            By item id: `score`, `std` and a 90% interval (`low`, `high`).
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> list(ranker.scores())
+            ['score', 'std', 'low', 'high']
+        """
+        scores, ids = self._scores(X, extra)
+        return self.posterior_.identified(scores).table(ids)
+
+    def ranks(
+        self, X: ItemsLike | None = None, *, within: object = None, random_state: RandomState = 0
+    ) -> pd.DataFrame:
+        """Where each item stands, from joint draws of the scores.
+
+        Args:
+            X: The items to rank. By default those of `fit`.
+            within: Each item's group, such as its prompt, as a Series by id. Each group is ranked apart.
+            random_state: The seed of the draws.
 
         Returns:
             By item id: `rank`, where 1 is the best; its 90% interval (`rank_low`, `rank_high`); and
-            `p_best`, the probability that the item is the best of all.
+            `p_best`, the probability that the item is the best.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.ranks(within=["a", "b", "b"])["rank"].tolist()
+            [1, 1, 2]
         """
         scores, ids = self._scores(X)
-        return scores.ranks(ids, np.random.default_rng(arguments.seed_from(random_state)))
+        random = np.random.default_rng(arguments.seed_from(random_state))
+        if within is None:
+            return scores.ranks(ids, random)
+        return tables.ranks_within(scores, ids, groups_of(within, ids, "within"), random)
+
+    def effects(self) -> pd.DataFrame:
+        """What each covariate of `fit` is worth to the left item, for each unit, on the scale of the scores.
+
+        Returns:
+            By covariate: `effect`, `std` and a 90% interval (`low`, `high`).
+
+        Example:
+            >>> games = pd.DataFrame({"left": ["a", "b"] * 20, "right": ["b", "a"] * 20})
+            >>> games = games.assign(home=[1, 1, -1, -1] * 10, winner=["a", "b", "b", "a"] * 10)
+            >>> ranker = unbraid.ROVAE(trust="none").fit(None, games, covariates=["home"])
+            >>> bool(ranker.effects().loc["home", "low"] > 0)
+            True
+        """
+        return tables.effect_table(self.posterior_, self.covariates_)
 
     # Pairs
 
-    def _margins(self, X_a: ItemsLike, X_b: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
-        self._check_fitted()
-        if self.inputs_:
-            a, b = self._scores(X_a)[0], self._scores(X_b)[0]
-            scores, first, second = a.joined(b), np.arange(len(a)), len(a) + np.arange(len(b))
-        else:
-            scores, known = self._scores(None)
-            first, second = (match_ids(list(map(str, np.atleast_1d(ids))), known) for ids in (X_a, X_b))  # type: ignore[arg-type]
-        if len(first) != len(second):
-            raise InputError(
-                f"X_a has {len(first)} items and X_b has {len(second)}. Give one partner for each."
+    def _pairs(self, X_a: ItemsLike, X_b: ItemsLike) -> tuple[Scores, Observations]:
+        """The raw scores of both lists, and a vote on each pair."""
+        fitted, ids = self._scores(None)
+        sides = []
+        for X in (X_a, X_b):
+            known = questions.fitted_positions(X, ids, required=not self.inputs_)
+            sides.append(
+                self._scores(as_items(X, allow_repeats=True))[0] if known is None else fitted.take(known)
             )
-        return scores.margins(np.column_stack([first, second]))
+        return questions.paired(*sides)
+
+    def _asked(
+        self, votes: Observations, covariates: Columns | None, vote_extra: Columns | None
+    ) -> Observations:
+        """`votes`, with the columns that the user gave for them."""
+        if covariates is not None:
+            votes = votes.with_columns(
+                vote_covariates=questions.covariate_values(covariates, self.covariates_, len(votes))
+            )
+        if vote_extra is not None:
+            votes = votes.with_columns(
+                **self._vote_extras.arrays(
+                    questions.for_each(vote_extra, len(votes), "vote_extra"), len(votes), False
+                )
+            )
+        return votes
 
     def p_better(self, X_a: ItemsLike, X_b: ItemsLike) -> np.ndarray:
-        """The probability that each item of `X_a` truly has a higher score than its partner in `X_b`.
+        """The probability that an item truly has a higher score than its partner.
 
-        It goes to 0 or 1 as votes accumulate, however close the two are. A model without features takes
-        two lists of item ids.
-        """
-        mean, std = self._margins(X_a, X_b)
-        return special.ndtr(mean / std)
-
-    def compare(self, X_a: ItemsLike, X_b: ItemsLike) -> np.ndarray:
-        """The chance that a careful judge prefers each item of `X_a` to its partner in `X_b`, ties aside.
-
-        For close items it stays near 1/2, however well their order is known; see `p_better`. A model
-        without features takes two lists of item ids.
-        """
-        return evidence.chance_to_win(self.posterior_, *self._margins(X_a, X_b))
-
-    def outcomes(self, X_a: ItemsLike, X_b: ItemsLike, annotator: str | None = None) -> pd.DataFrame:
-        """How a vote on each pair would go, with the item of `X_a` on the left.
+        It goes to 0 or 1 as votes accumulate, however close the two are.
 
         Args:
-            X_a, X_b: Items, or for a model without features their ids.
+            X_a, X_b: Items, or the ids of fitted ones. The same item may stand in many pairs.
+
+        Returns:
+            A probability for each item of `X_a`.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> bool(ranker.p_better([0], [2]) > 0.9)
+            True
+        """
+        scores, votes = self._pairs(X_a, X_b)
+        if scores.sampled:  # the common scale changes no sign, but makes the draws less Gaussian
+            scores = self.posterior_.identified(scores)
+        mean, std = scores.margins(votes.pairs)
+        return special.ndtr(mean / std)
+
+    def compare(
+        self,
+        X_a: ItemsLike,
+        X_b: ItemsLike,
+        *,
+        covariates: Columns | None = None,
+        vote_extra: Columns | None = None,
+    ) -> np.ndarray:
+        """The chance that a careful judge prefers an item to its partner, ties aside.
+
+        For close items it stays near 1/2, however well their order is known; see `p_better`.
+
+        Args:
+            X_a, X_b: Items, or the ids of fitted ones. The item of `X_a` stands on the left.
+            covariates: The covariates' columns, with a value for each pair or one for all. By default 0.
+            vote_extra: Likewise those that your own story reads. By default they are as in the fitted votes.
+
+        Returns:
+            A probability for each item of `X_a`.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.compare([0, 2], [2, 0]).round().tolist()
+            [1.0, 0.0]
+        """
+        scores, votes = self._pairs(X_a, X_b)
+        posterior = self.posterior_
+        if self.spec_.objective == "format 1" and (sharpness := posterior.trust.sharpness()):
+            # The approximation with which such a model's predictions were made before it was saved.
+            return (
+                expected_log_odds(sharpness, *map(torch.from_numpy, scores.margins(votes.pairs)))
+                .sigmoid()
+                .numpy()
+            )
+        if not (posterior.joint or posterior.can_answer):
+            return self.p_better(X_a, X_b)
+        loss, win, _ = questions.without_grades(
+            posterior.chances(scores, self._asked(votes, covariates, vote_extra), careful=True)
+        )
+        return (win + 1e-30) / (win + loss + 2e-30)
+
+    def outcomes(
+        self,
+        X_a: ItemsLike,
+        X_b: ItemsLike,
+        annotator: str | None = None,
+        *,
+        covariates: Columns | None = None,
+        vote_extra: Columns | None = None,
+    ) -> pd.DataFrame:
+        """How a vote on each pair would go.
+
+        Args:
+            X_a, X_b: Items, or the ids of fitted ones. The item of `X_a` stands on the left.
             annotator: Who votes. By default, one drawn from the annotators of `fit` by their share of votes.
+            covariates, vote_extra: As for `compare`.
 
         Returns:
             A row for each pair, with the probabilities `win`, `tie` and `loss` of the item of `X_a`.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.outcomes([0], [2]).round().to_dict("records")
+            [{'win': 1.0, 'tie': 0.0, 'loss': 0.0}]
         """
-        mean, std = self._margins(X_a, X_b)
-        who = None
+        scores, votes = self._pairs(X_a, X_b)
         if annotator is not None:
-            who = arguments.positions_in("annotator", [str(annotator)], self.votes_.annotators or []).repeat(
-                len(mean)
-            )
-        loss, win, tie = evidence.outcome_chances(self.posterior_, mean, std, who).T
+            who = arguments.positions_in("annotator", [str(annotator)], self.votes_.annotators or [])
+            votes = votes.with_columns(annotator=who.repeat(len(votes)))
+        loss, win, tie = questions.without_grades(
+            self.posterior_.chances(scores, self._asked(votes, covariates, vote_extra))
+        )
         return pd.DataFrame({"win": win, "tie": tie, "loss": loss})
 
     # Votes
 
-    def _with_votes(self, X: ItemsLike | None, comparisons: ComparisonsLike) -> tuple[Scores, Votes]:
-        scores, ids = self._scores(X)
-        return scores, resolve_votes(comparisons, ids)
-
     def score(
-        self, X: ItemsLike | None, comparisons: ComparisonsLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike | Choices,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
-        """The share of the votes, ties aside, whose winner gets the higher score. Weights are per vote."""
-        scores, votes = self._with_votes(X, comparisons)
-        decided = ballots.usable(votes, ties=False)
-        if sample_weight is None:
-            return agreement(scores.mean, votes.pairs[decided])
-        if np.shape(sample_weight) != (len(votes),):
-            raise InputError(
-                f"sample_weight has shape {np.shape(sample_weight)}. Give one weight for each vote."
-            )
+        """The share of the votes, ties aside, whose winner gets the higher score.
+
+        Args:
+            X: The items, or None for those of `fit`.
+            comparisons: Votes on them. Of a choice among several, the best and the worst count.
+            sample_weight: A weight for each vote.
+
+        Returns:
+            A share from 0 to 1. A coin toss gets 1/2.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.score(None, [[0, 2], [2, 1]])
+            0.5
+        """
+        scores, ids = self._scores(X)
+        votes = Study.read(comparisons, ids).votes
+        decided = selection.usable(votes, ties=False)
+        weights = votes.weight if sample_weight is None else np.asarray(sample_weight)
+        if weights is not None and weights.shape != (len(votes),):
+            raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each vote.")
         right = (1 - np.sign(np.diff(scores.mean[votes.pairs[decided]])[:, 0])) / 2
-        return float(np.average(right, weights=np.asarray(sample_weight)[decided]))
+        return float(np.average(right, weights=None if weights is None else weights[decided]))
 
     def log_likelihood(
-        self, X: ItemsLike | None = None, comparisons: ComparisonsLike | None = None
+        self,
+        X: ItemsLike | None = None,
+        comparisons: ComparisonsLike | Choices | None = None,
+        *,
+        vote_extra: Columns | None = None,
     ) -> np.ndarray:
         """The log probability of each vote, as predicted without it. Higher is better.
 
@@ -285,19 +895,37 @@ class ROVAE(Training, Drawing):
 
         Args:
             X, comparisons: Votes that were not in `fit`, on the items `X` or on those of `fit`. Without
-                them, each vote of `fit` is predicted from all the others.
+                them, each vote of `fit` is predicted from all the others. Covariates come from their table.
+            vote_extra: The columns that your own story reads, unless the table of votes has them.
 
         Returns:
             A number for each vote. It is NaN for a self-comparison, and for a vote that the guide of
             `inference="svi"` was trained on.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> likely, unlikely = ranker.log_likelihood(None, [[0, 2], [2, 0]])
+            >>> bool(likely > unlikely)
+            True
         """
         posterior = self.posterior_
         if comparisons is None:
             if X is not None:
                 raise InputError("X was given without comparisons. Give both, or neither.")
-            return evidence.leave_one_out(posterior)
-        scores, votes = self._with_votes(X, comparisons)
-        return evidence.log_likelihood(posterior, votes, *scores.margins(votes.pairs))
+            return posterior.leave_one_out()
+        scores, ids = self._scores(X)
+        study = Study.read(comparisons, ids, bool(self._vote_extras.categories))
+        columns = {}
+        if posterior.joint and self._vote_extras.categories:
+            names = list(self._vote_extras.categories)
+            columns = self._vote_extras.arrays(
+                selection.columns_of(study.votes, names if vote_extra is None else vote_extra, False),
+                len(study.votes),
+                False,
+            )
+        if self.covariates_:
+            columns["vote_covariates"] = study.covariates(self.covariates_, fitted=True)[1]
+        return questions.log_likelihood(posterior, scores, study, columns, self._study, self.spec_)
 
     def trust(self) -> pd.DataFrame:
         """One row for each vote of `fit`, in input order.
@@ -305,12 +933,19 @@ class ROVAE(Training, Drawing):
         Returns:
             `winner`, `loser`, `tie`, and `p_wrong`: the probability that the vote contradicts the true order
             of its items. The Gaussian model adds the posterior of its trust score: `s_mean`, a 90% interval
-            (`s_low`, `s_high`) and `p_ignored`, which is P(s < 1). Ties and self-comparisons get NaN.
-            Then come `held_out`, the winner's `side` and the votes' other columns, where there are any.
+            (`s_low`, `s_high`) and `p_ignored`, the probability that the vote is wrong and was set aside
+            with s < 1. Ties and self-comparisons get NaN. Then come `held_out`, the winner's `side` and the
+            votes' other columns, where there are any. For a choice among several, `p_wrong` is the expected
+            share of its pairs that are wrong, and `p_ignored` the probability that it was a guess.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.trust().loc[ranker.trust()["p_wrong"].idxmax(), ["winner", "loser"]].tolist()
+            ['1', '0']
         """
-        if plan.has_own_margin(self.model):
+        if self.posterior_.engine == "svi" and type(self.model_).margin is not ROVAEModel.margin:
             warn("This table judges every vote by u alone, and not by your model's own margin.")
-        return tables.trust_table(self.posterior_)
+        return tables.trust_table(self.posterior_, self._study, self.held_out_)
 
     def annotators(self) -> pd.DataFrame:
         """One row for each annotator. Votes without annotators count as those of one, named "all".
@@ -321,15 +956,33 @@ class ROVAE(Training, Drawing):
             nothing, and 0 has the scale reversed. With ties, `tie_tendency` is the share of votes that
             are ties by habit. With sides, `side_bias` is the share that go left by habit, less that
             which go right.
-        """
-        return tables.annotator_table(self.posterior_)
 
-    def suggest(self, n: int = 100, *, random_state: RandomState = 0) -> pd.DataFrame:
-        """The `n` comparisons (`left`, `right`) most worth asking for next, among the items of `fit`.
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.annotators()["votes"].to_dict()
+            {'all': 18}
+        """
+        return tables.annotator_table(self.posterior_, self._study, self.held_out_, self.spec_)
+
+    def suggest(self, n: int = 100, *, within: object = None, random_state: RandomState = 0) -> pd.DataFrame:
+        """The comparisons most worth asking for next, among the items of `fit`.
 
         The items with the widest posteriors go first, each against a partner of similar rank.
+
+        Args:
+            n: How many.
+            within: Each item's group, such as its prompt, as a Series by id. Both items of a pair share one.
+            random_state: The seed of the pairs and of their sides.
+
+        Returns:
+            A table with the ids `left` and `right`.
+
+        Example:
+            >>> unbraid.ROVAE().fit(None, None, items=["a", "b", "c", "d"]).suggest(3).shape
+            (3, 2)
         """
-        scores, ids = self._scores(None)
+        scores = self.posterior_.fitted
+        ids = self.votes_.item_ids
         random = np.random.default_rng(arguments.seed_from(random_state))
         pairs = suggestions.next_pairs(
             scores.mean, scores.std, self.votes_.pairs, arguments.whole("n", n), random
@@ -345,7 +998,7 @@ class ROVAE(Training, Drawing):
         votes: Selection = None,
         random_state: RandomState = 0,
     ) -> Container:
-        """Posterior, prior and predictive draws, in the installed ArviZ's own container.
+        """Posterior, prior and predictive draws of every latent of the story.
 
         `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie.
 
@@ -353,6 +1006,230 @@ class ROVAE(Training, Drawing):
             draws: How many in all. Chains are thinned to that number, if they have more.
             var_names: The variables to draw. `v`, `z_d` and `weights` are large, and are drawn only if named.
             items, votes: Ids or positions of the items, and rows of `trust()`, to draw them for.
+            random_state: The seed of the draws.
+
+        Returns:
+            The installed ArviZ's own container.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.to_arviz(100, var_names=["u"]).posterior["u"].shape
+            (1, 100, 3)
         """
-        seed = arguments.seed_from(random_state)
-        return export.to_arviz(self.posterior_, draws, var_names, items, votes, seed)
+        posterior = self.posterior_
+        about = export.About(
+            f"ROVAE(trust={self.spec_.trust!r})",
+            self.inference_,
+            self._study,
+            self.held_out_,
+            self.covariates_,
+        )
+        return export.to_arviz(
+            posterior, self.model_, about, draws, var_names, items, votes, arguments.seed_from(random_state)
+        )
+
+    def batch(
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike,
+        domains: LabelsLike | None = None,
+        *,
+        extra: Columns | None = None,
+        vote_extra: Columns | Sequence[str] | None = None,
+    ) -> Batch:
+        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`.
+
+        Without features, `model_(**batch)` is the joint density of plain votes. With features it is Eq. 6,
+        whose weights are for training networks. In every case `posterior_.model(**posterior_.batch())` is
+        the density that the answers come from.
+
+        Args:
+            X, comparisons, domains, extra, vote_extra: As for `fit`.
+
+        Returns:
+            Tensors and weights by name.
+
+        Example:
+            >>> ranker = unbraid.ROVAE().fit(None, 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]])
+            >>> ranker.batch(None, [[2, 0]])["pairs"]
+            tensor([[2, 0]])
+        """
+        self._check_fitted()
+        items = None if X is None else as_items(X)
+        if items is None and self.inputs_:
+            raise InputError("This model was fitted on features. Give X.")
+        study = Study.read(
+            comparisons, self.votes_.item_ids if items is None else items.ids, vote_extra is not None
+        )
+        ids = study.votes.item_ids
+        votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
+        votes = votes.with_columns(
+            **self._vote_extras.arrays(selection.columns_of(study.votes, vote_extra), len(votes))
+        )
+        votes = questions.with_fitted_annotators(
+            votes, study, self.votes_, "reliability" in self.posterior_.draws
+        )
+        votes = replace(
+            votes.take(selection.usable(study.votes, self.spec_.ties)), per_item=self._extra(extra, X, ids)
+        )
+        if bool(self.domains_) != (domains is not None):
+            raise InputError("Give domains if, and only if, the model was fitted with them.")
+        if domains is not None:
+            codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
+            votes.per_item["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
+        batch = votes.tensors(self.device_) | self.weights_
+        ones = torch.ones(len(ids), device=self.device_)
+        if items is None:  # undo the means over items and votes
+            return batch | {
+                "x": None,
+                "share": ones,
+                "alpha": self.weights_["alpha"] * len(votes),
+                "beta_w": float(len(votes)),
+            }
+        return batch | {"x": to_device(self._rows(items)[:], self.device_), "share": ones / len(ids)}
+
+    # Between latents and items. These take `u` in the units of `predict`.
+
+    def _posteriors(self, x: Tensor) -> dict:
+        return by_guide.item_sites(self.guide_, self.guide_.features(x))
+
+    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
+        """The fitted domains are weighted equally."""
+        domains = torch.arange(len(self.domains_) or 1, device=self.device_)[:, None].expand(
+            -1, z["u"].shape[1]
+        )
+        by_domain = [log_prior(self.model_.latents, z, d=d, **columns) for d in domains]
+        return torch.stack(by_domain).logsumexp(0) - np.log(len(domains))
+
+    def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
+        """The posterior mean of each latent.
+
+        Args:
+            X: Any items.
+
+        Returns:
+            By name, an array with a row for each item. `u` is as from `predict`.
+        """
+        latents = super().encode(X)
+        if self.posterior_.features is None:
+            return latents
+        return latents | {"u": self.predict(X).astype(latents["u"].dtype)}
+
+    def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
+        posterior = self.posterior_
+        if posterior.features is not None:
+            scores = posterior.numbers["mean"] if posterior.first_formats else posterior.fitted.mean
+            latents = {**latents, "u": posterior.features.for_decoder(latents["u"], scores)}
+        return super()._generate(latents, read, seed)
+
+    def sample(
+        self,
+        n: int = 1,
+        *,
+        u: ArrayLike | None = None,
+        domain: object = None,
+        noise: bool = False,
+        random_state: RandomState = None,
+    ) -> Generated:
+        """Generate items from the priors.
+
+        Args:
+            n: How many.
+            u: Their score, or one for each. By default they are drawn from those of the fitted items.
+            domain: Their domain. By default a random one.
+            noise: Draw from the likelihood, in place of taking its mean.
+            random_state: The seed of the draws.
+
+        Returns:
+            Items in the form of the `X` of `fit`.
+        """
+        self._check_fitted()
+        n = arguments.whole("n", n)
+        if u is not None and np.shape(u) not in ((), (n,)):
+            raise InputError(f"u has shape {np.shape(u)}. Give one score, or {n}.")
+        if domain is not None and not self.domains_:
+            raise InputError("This model was fitted without domains. Leave domain out.")
+        posterior = self.posterior_
+        scores = to_device(posterior.fitted.mean if u is None else np.full(n, u, float), self.device_)
+
+        def prior() -> dict[str, Tensor]:
+            chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
+            d = torch.randint(len(self.domains_) or 1, (n,), device=self.device_)
+            if domain is not None:
+                d = to_device(arguments.positions_in("domain", [domain] * n, self.domains_), self.device_)
+            if posterior.joint:
+                with pyro.poutine.block():  # the story has its own plate
+                    return by_draws.prior_latents(posterior, {"u": chosen}, d)
+            return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
+
+        return self._sample(n, prior, noise, random_state)
+
+    def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
+        """Redraw images at a range of scores, with their other traits as they are.
+
+        Args:
+            X: Images.
+            steps: How many scores, from low to high.
+
+        Returns:
+            An array `(len(X), steps, ...)`.
+        """
+        latents = self.encode(X)
+        scores = np.quantile(self.predict(), np.linspace(0.02, 0.98, arguments.whole("steps", steps)))
+        return np.stack([self.decode(latents | {"u": np.full_like(latents["u"], u)}) for u in scores], 1)
+
+    # Saving
+
+    def _build(self, spec: ROVAESpec) -> tuple[nn.Module, nn.Module]:
+        return build_rovae(spec, self.model, self.guide)
+
+    @classmethod
+    def _family(cls) -> str:
+        return "ROVAE"
+
+    def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
+        posterior = self.posterior_
+        supplied = getattr(self.guide_, "supplied", None)
+        values, arrays = saved.of_study(self._study, posterior.data)
+        values |= {
+            "domains": storage.labels_to_json(self.domains_),
+            "validation_score": self.validation_score_,
+            "covariates": self.covariates_,
+            "inference": asdict(self.inference_),
+            "posterior": {"sided": posterior.sided, "first_formats": posterior.first_formats},
+            "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
+        }
+        arrays |= {"held_out": self.held_out_, "features": self.features_} | saved.of_posterior(posterior)
+        if self._fold_encoders is not None and posterior.features is not None:
+            arrays |= saved.prefixed("fold_encoders", snapshot(self._fold_encoders))
+        return values, arrays
+
+    def _load_weights(self, tensors: dict[str, Tensor]) -> None:
+        self._of_supplied = section(tensors, "guide.supplied.")  # it is built once the votes are there
+        super()._load_weights(
+            {name: t for name, t in tensors.items() if not name.startswith("guide.supplied.")}
+        )
+
+    def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
+        arrays = saved.renamed(arrays)
+        study = saved.study_from(values, arrays, self.spec_.choices)
+        self.domains_ = storage.from_json(values["domains"])
+        self.validation_score_ = values["validation_score"]
+        self.covariates_ = values.get("covariates", [])
+        self.features_ = arrays["features"]
+        self.inference_ = saved.inference_from(values, arrays)
+        story = saved.story_from(
+            self.model_, self.spec_, self.weights_, study, arrays, self.inference_, self.device_
+        )
+        if any(values.get("supplied", ())):
+            self._supply(tuple(values["supplied"]), story)
+            self.guide_.supplied.load_state_dict(self._of_supplied)
+        del self._of_supplied
+        if section(arrays, "fold_encoders."):
+            self._fold_encoders = cross_fitting.fold_encoders(self.guide_.features).to(self.device_)
+            saved.load_module(self._fold_encoders, arrays, "fold_encoders")
+        facts = values.get("posterior", {"sided": story.trust.sided, "first_formats": True})
+        self._keep(
+            study, arrays["held_out"], story.data, saved.posterior_from(values, arrays, story), **facts
+        )
+        self._guide_sum = float(arrays.get("guide_sum") or self._guide_sum)

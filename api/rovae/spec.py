@@ -1,8 +1,10 @@
 """What a ROVAE is built from, and the settings that suit its data."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -10,30 +12,47 @@ from torch import nn
 from unbraid import guides, models, networks
 from unbraid.base.architectures import features, observation, program
 from unbraid.base.spec import Spec
+from unbraid.inference.scores.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
+from unbraid.models.joint import no_observation
+from unbraid.models.trust_base import as_trust
 
-#: Where a learned sharpness starts, for scores with a spread of 1. With features and few votes for each
-#: item, the votes cannot tell their own noise from an item's residual. A sharp start counts that doubt
-#: as residual, and so errs towards wide intervals.
-SHARPNESS, SHARPNESS_WITH_FEATURES = 3.0, 25.0
+RELIABILITY_PRIOR = (4.0, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ROVAESpec(Spec):
     """The sizes and choices of one ROVAE."""
 
-    counts = ("votes_per_item", "votes_per_annotator", "objective", "inference", "tie_habit", "side_habit")
+    counts: ClassVar[tuple[str, ...]] = (
+        "votes_per_item",
+        "votes_per_annotator",
+        "objective",
+        "inference",
+        "tie_habit",
+        "side_habit",
+    )
+    counts += ("crowd", "sided", "learn_spread", "n_grades", "choices")
 
     trust: str = "gaussian"
     objective: str = "format 1"
     inference: str = "svi"
-    """What gives the posterior, short of any chains: "svi" or "ep"."""
+    """"svi" if the guide is the posterior, and "ep" if the scores get one of their own, by any engine."""
     latent_dim: int = 16
     n_domains: int = 0
     mu_w: float = 10.0
     sigma_w: float = 1.0
     adapt: bool = False
     """Whether the prior on `w` is learned."""
-    reliability_prior: tuple[float, float] = (4.0, 1.0)
+    reliability_prior: tuple[float, float] = RELIABILITY_PRIOR
+    crowd: bool = False
+    """Whether the prior of the reliabilities is learned."""
+    learn_spread: bool = False
+    """Whether the spread of the scores' prior is learned, since the votes have no scale of their own."""
+    sided: bool = False
+    """Whether the story gets left and right where the votes have sides, though its trust does not ask."""
+    n_grades: int = 1
+    choices: str = ""
+    """The kind of the choices among several, if the votes are such."""
     ties: bool = False
     tie_habit: bool = False
     side_habit: bool = False
@@ -85,10 +104,10 @@ def build_rovae(
     """A model and its guide. `model` and `guide` are classes to use in place of the stock ones."""
     trust, posterior = TRUST[spec.trust](spec)
     if not spec.shape:
-        trust = trust.for_scores(SHARPNESS, spec.tie_habit, spec.side_habit)
         counts = torch.tensor(spec.votes_per_item, dtype=torch.float32)
+        guide = None if _needs_features(guide, guides.ROVAEGuide, guides.FeaturelessGuide) else guide
         return (
-            program("model", model, models.FeaturelessModel)(trust),
+            _featureless(model, _with_learned_priors(trust, spec), spec.latent_dim),
             program("guide", guide, guides.FeaturelessGuide)(counts, posterior),
         )
     sizes = [spec.latent_dim, *([spec.n_domains] if spec.n_domains else [])]
@@ -96,3 +115,54 @@ def build_rovae(
     encoder = program("guide", guide, guides.DomainROVAEGuide if spec.n_domains else guides.ROVAEGuide)
     network = features(spec, networks.LayoutFeatures)
     return story(*observation(spec), trust, *sizes), encoder(network, posterior, *sizes)
+
+
+def _needs_features(kind: object, base: type, featureless: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base) and not issubclass(kind, featureless)
+
+
+def _featureless(model: Callable[..., nn.Module] | None, trust: models.Trust, v_dim: int) -> nn.Module:
+    """The story without features. A subclass of `ROVAEModel` is built as usual, and then observes no `x`."""
+    if not _needs_features(model, models.ROVAEModel, models.FeaturelessModel):
+        return program("model", model, models.FeaturelessModel)(trust)
+    story = program("model", model, models.ROVAEModel)(nn.Identity(), nn.Identity(), trust, v_dim)
+    story.observation = no_observation
+    story.register_forward_pre_hook(_nothing_for_x, with_kwargs=True)
+    return story
+
+
+def _nothing_for_x(story: nn.Module, args: tuple, batch: dict) -> tuple[tuple, dict]:
+    """Observe the 0 that `no_observation` is sure of, so that `x` is no latent."""
+    return args, batch | {"x": torch.zeros_like(batch["share"])} if "x" in batch else batch
+
+
+def _with_learned_priors(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
+    trust = trust.for_scores(
+        SHARPNESS_WITH_FEATURES if spec.shape else SHARPNESS, spec.tie_habit, spec.side_habit
+    )
+    if spec.crowd and hasattr(trust, "prior_reliability"):
+        trust.prior_reliability = models.CrowdPrior()
+    return trust
+
+
+def trust_for_scores(spec: ROVAESpec, trust: Callable[..., object]) -> models.Trust:
+    """The component that the posterior of the scores uses, where the model's own is `trust`.
+
+    With features it is a copy, because Eq. 6 trains networks at another scale and with fixed priors.
+    """
+    if spec.choices or spec.n_grades > 1:
+        prior = models.CrowdPrior() if spec.crowd else models.BetaPrior(*spec.reliability_prior)
+        annotators = (len(spec.votes_per_annotator), None if spec.trust == "none" else prior)
+        if spec.choices:
+            return models.ChoiceTrust(spec.choices, *annotators)
+        return models.GradedTrust(spec.n_grades, spec.ties, *annotators)
+    if not spec.shape:
+        return as_trust(trust)
+    return _with_learned_priors(copy.deepcopy(as_trust(trust)), spec)
+
+
+def plain_mixture(spec: ROVAESpec, n_votes: int, ties: bool, sides: bool) -> models.Trust:
+    """The stock mixture for the annotators of `spec`, whatever its own trust component is."""
+    n = len(spec.votes_per_annotator)
+    mixture = models.MixtureTrust(n_votes, n, spec.reliability_prior, ties)
+    return _with_learned_priors(mixture, replace(spec, tie_habit=n > 1, side_habit=n > 1 and sides))

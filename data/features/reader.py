@@ -73,7 +73,7 @@ class FeatureTable(FeatureItems):
 
     def is_numeric(self, column: str) -> bool:
         try:
-            return column not in self._categorical and self._parse(column) is not None
+            return not self.is_categorical(column) and self._parse(column) is not None
         except InputError as error:
             remedy = naming("If the column holds categories, give {categorical=}.", categorical=column)
             raise InputError(error, remedy) from None

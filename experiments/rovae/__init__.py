@@ -4,10 +4,12 @@ from unbraid.experiments.rovae.asking import SUGGESTIONS
 from unbraid.experiments.rovae.calibration import CALIBRATION, HARD_FACTOR, TABLE
 from unbraid.experiments.rovae.clinical import CLINICAL, clinical_protocol
 from unbraid.experiments.rovae.crowds import FGNET, LLMFAO, READABILITY, REVIEWS
+from unbraid.experiments.rovae.grid import GRID
 from unbraid.experiments.rovae.knees import KNEES
 from unbraid.experiments.rovae.posterior import POSTERIOR
 from unbraid.experiments.rovae.robustness import NOISE, PRIOR, TUNING
 from unbraid.experiments.rovae.scanners import SCANNERS
+from unbraid.experiments.rovae.stories import SPEED, STORIES
 
 __all__ = ["EXPERIMENTS", "clinical_protocol"]
 
@@ -19,6 +21,9 @@ EXPERIMENTS = (
     READABILITY,
     LLMFAO,
     POSTERIOR,
+    GRID,
+    STORIES,
+    SPEED,
     FGNET,
     SUGGESTIONS,
     SCANNERS,

@@ -6,9 +6,11 @@ import torch
 from scipy import special, stats
 
 from unbraid import models
-from unbraid.inference import propagation
 from unbraid.inference.gaussian import Graph
 from unbraid.inference.quadrature import gaussian_points
+from unbraid.inference.scores import propagation
+from unbraid.inference.scores.observations import Observations
+from unbraid.inference.scores.vote_factors import Ascent, VoteFactors
 
 
 def test_the_points_integrate_moments_and_a_step_at_zero():
@@ -46,11 +48,17 @@ def test_the_gaussian_is_that_of_dense_algebra(exact):
     np.testing.assert_allclose(variance, covariance.diagonal(), rtol=tolerance)
 
 
+def propagated(trust, pairs, rounds):
+    n = pairs.max() + 1
+    votes = Observations({"pairs": pairs, "vote": np.ones(len(pairs), np.float32)}, n)
+    model = models.ScoreModel(models.ScorePrior(False, torch.zeros(0), learn_spread=False), trust)
+    factors = VoteFactors(trust, votes, torch.device("cpu"))
+    return propagation.propagate(model, factors, np.zeros((n, 0)), rounds, Ascent(model)).gaussian
+
+
 def test_differences_have_their_exact_spread_also_between_groups_that_hardly_meet():
     pairs = np.array(6 * [[0, 1]] + 4 * [[1, 0]] + 7 * [[2, 3]] + 5 * [[3, 2]] + [[1, 2]])
-    prior = models.ScorePrior(False, torch.zeros(0), learn_spread=False)
-    judges = propagation.Judges(models.FullTrust(), torch.ones(len(pairs)), None)
-    found = propagation.propagate(prior, judges, np.zeros((4, 0)), pairs, 30).gaussian
+    found = propagated(models.FullTrust(), pairs, 30)
 
     u = np.random.default_rng(0).normal(size=(200_000, 4))
     weights = special.softmax(special.log_expit(u[:, pairs[:, 0]] - u[:, pairs[:, 1]]).sum(1))
@@ -60,10 +68,7 @@ def test_differences_have_their_exact_spread_also_between_groups_that_hardly_mee
 
 def test_many_items_get_nearly_the_posterior_of_few(toy, monkeypatch):
     def fit():
-        trust = models.MixtureTrust(600)
-        judges = propagation.Judges(trust, torch.ones(600), None)
-        prior = models.ScorePrior(False, torch.zeros(0), learn_spread=False)
-        return propagation.propagate(prior, judges, np.zeros((60, 0)), toy.pairs, 40).gaussian
+        return propagated(models.MixtureTrust(600), toy.pairs, 40)
 
     exact = fit()
     monkeypatch.setattr(propagation, "EXACT_ITEMS", 0)

@@ -63,7 +63,7 @@ def test_compare_and_p_wrong_follow_the_components_own_curve(toy, rovae, case, i
     arguments, curve = CURVES[case]
     ranker = rovae(max_steps=8, inference=inference, **arguments).fit(None, toy.votes[:150])
     posterior = ranker.posterior_
-    mean, std = posterior.fitted.margins(posterior.votes.pairs)
+    mean, std = posterior.fitted.margins(posterior.data.pairs)
     found = ranker.compare(toy.votes["winner"][:150], toy.votes["loser"][:150])
     np.testing.assert_allclose(found, curve(mean + std * NODES).mean(0), atol=0.005)
 

@@ -48,9 +48,10 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_pa
 @pytest.mark.filterwarnings("ignore:arviz.loo")
 @pytest.mark.parametrize("featureless", [False, True])
 def test_the_mixtures_log_likelihood_sums_out_the_switch(toy, rovae, featureless):
-    ranker = rovae(trust="mixture", max_steps=30).fit(None if featureless else toy.features, toy.votes)
-    data = ranker.to_arviz(400)
-    assert dims(data.posterior) == dims(data.prior) == {"u": ("item",), "reliability": ("annotator",)}
+    ranker = rovae(trust="mixture", reliability_prior=(4, 1), max_steps=30)
+    data = ranker.fit(None if featureless else toy.features, toy.votes).to_arviz(400)
+    latents = {"u": ("item",), "reliability": ("annotator",), "log_sharpness": ()}
+    assert dims(data.posterior) == dims(data.prior) == latents
     assert float(data.prior["reliability"].mean()) == pytest.approx(0.8, abs=0.02)
     reliability = data.posterior["reliability"]
     np.testing.assert_allclose(reliability[0].mean("draw"), ranker.annotators()["reliability"], atol=0.02)

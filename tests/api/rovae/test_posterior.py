@@ -60,15 +60,14 @@ def test_the_gaussian_model_finds_the_true_share_of_the_residual(full):
     assert ranker.posterior_.model.prior.shares()[2].item() == pytest.approx(1.44 / 4.44, abs=0.08)
 
 
-def test_the_residual_is_no_smaller_than_the_rehearsals_differ(full):
+def test_the_residual_is_no_smaller_than_the_fold_encoders_differ(full):
     random = np.random.default_rng(0)
     x = random.normal(size=(1200, 8))
     t = 2 * np.abs(x[:, 0]) + x[:, 1] * x[:, 2]
     ranker = full(trust="gaussian").fit(x[:800], noise.flip_noise(t[:800], 3000, 0.2, 0).pairs)
-    regression = ranker.posterior_.regression
-    means, _, residual = regression.model.prior.shares()
+    means, _, residual = ranker.posterior_.model.prior.shares()
     assert ranker.predict().std() == pytest.approx(1, abs=0.2)
-    assert residual > 0.7 * means[0] ** 2 * float(regression.head.usual_discord)
+    assert residual > 0.7 * means[0] ** 2 * float(ranker.posterior_.features.ensemble_variance)
     assert interval_coverage(*ranker.predict(x[800:], return_std=True), t[800:]) > 0.75
 
 
@@ -124,7 +123,8 @@ def test_an_item_with_many_votes_follows_them_and_is_known_again(toy, full):
     np.testing.assert_allclose(ranker.predict(toy.features[::-1])[::-1], ranker.predict())
     np.testing.assert_allclose(ranker.encode(toy.features)["u"], ranker.predict(), atol=1e-5)
     alike = toy.features[[lowest]] + 0.5
-    assert ranker.predict(alike)[0] < 0 and ranker.p_better(toy.features[[lowest]], alike)[0] > 0.9
+    assert ranker.predict(alike)[0] < ranker.predict().iloc[lowest]
+    assert ranker.predict(alike, return_std=True)[1] > ranker.scores()["std"].iloc[lowest]
     assert ranker.p_better(toy.features[:1], toy.features[:1])[0] == 0.5
 
 
@@ -213,10 +213,10 @@ def test_the_log_likelihood_of_a_fitted_vote_is_that_of_a_fit_without_it(toy, fu
 
 
 def test_a_vote_is_not_predicted_by_what_it_says_of_its_own_annotator(toy, full):
-    lone = pd.DataFrame({"annotator": [f"lone {k}" for k in range(40)]}).assign(
-        winner=np.argsort(toy.t)[:40], loser=np.argsort(toy.t)[20:]
-    )  # each gives one vote, and a wrong one
-    found = full().fit(None, pd.concat([toy.votes, lone])).log_likelihood()[600:]
+    order = np.argsort(toy.t)
+    lone = pd.DataFrame({"annotator": list("abcdef"), "winner": order[:6], "loser": order[-6:]})  # all wrong
+    votes = pd.concat([toy.votes.query("annotator != 'reversed'"), lone])
+    found = full(reliability_prior=(4, 1)).fit(None, votes).log_likelihood()[-6:]
     assert 0.17 < np.exp(found).mean() < 0.28  # the prior gives a wrong vote 1/5, and the posterior 1/3
 
 
@@ -261,7 +261,7 @@ def test_nuts_gives_chains_that_agree_with_the_fast_fit(full, tmp_path):
     fast = full(trust="none").fit(None, votes).scores()
     full(trust="none", inference="nuts", chains=2, draws=200).fit(None, votes).save(tmp_path)
     ranker = unbraid.load(tmp_path)
-    np.testing.assert_allclose(ranker.scores(), fast, atol=0.3)
+    np.testing.assert_allclose(ranker.scores()[["score", "std"]], fast[["score", "std"]], atol=0.15)
     data = ranker.to_arviz()
     assert data.posterior["u"].shape == (2, 200, 3) and data.posterior.attrs["inference_method"] == "NUTS"
     assert data.sample_stats["diverging"].shape == (2, 200)
@@ -310,10 +310,7 @@ def test_a_guide_that_was_trained_further_speaks_for_itself(toy, rovae):
         ranker.guide_.encoder_u.linear.bias.add_(100)
     with pytest.warns(InputWarning, match="has changed since fit"):
         assert ranker.predict(toy.features).min() > 90
-        latents = ranker.encode(toy.features)
-        drawn = ranker.decode(latents)
-    ranker._regression = None
-    np.testing.assert_array_equal(drawn, ranker.decode(latents))
+    assert ranker.inference_.engine == "svi" and ranker.posterior_.features is None
 
 
 @pytest.mark.parametrize("how", ["scale", "mask", "factor"])

@@ -108,7 +108,7 @@ def test_suggestions_repeat_pairs_only_when_all_were_asked(rovae):
 
 
 def test_suggestions_do_not_build_all_pairs():
-    from unbraid.rovae.suggestions import next_pairs
+    from unbraid.inference.scores.suggestions import next_pairs
 
     random = np.random.default_rng(0)
     assert next_pairs(random.random(1_000_000), np.ones(1_000_000), np.array([[0, 1]]), 50, random).shape == (

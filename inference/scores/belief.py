@@ -29,7 +29,7 @@ class Scores:
     """The position of a fitted item, or -1 for a new one."""
     sampled: bool = False
     root: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.float32))
-    """A row for each fitted item, and a last one of zeros. It has no columns where there is no `y`."""
+    """A row for each fitted item, and a last one for new items. It has no columns where there is no `y`."""
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -44,6 +44,56 @@ class Scores:
             mean, loadings, own, item, self.sampled, self.root if self.root.size else other.root
         )
 
+    def compact(self) -> Self:
+        """The same belief, with no more columns of noise than it has items, so that it is quick to draw."""
+        if self.sampled or not self.root.size:
+            return self
+        both = np.column_stack([self.loadings, self.root[self.item]])
+        loadings = np.asarray(np.linalg.qr(both.T, mode="r")).T
+        return type(self)(self.mean, loadings, self.own, self.item)
+
+    def without_level(self, fitted: Self, rescale: bool) -> Self:
+        """These scores, without the doubt that votes cannot settle.
+
+        Each draw is shifted so that the `fitted` items have their usual mean. With `rescale`, it is also
+        stretched to their usual spread, which only trades off against the sharpness.
+        """
+        level = fitted.loadings.mean(0)
+        root = self.root - self.root[:-1].mean(0) if self.root.size else self.root
+        shifted = replace(self, loadings=self.loadings - level, root=root)
+        if not rescale or len(fitted) <= 2:
+            return shifted
+        centre = fitted.mean.mean()
+        if self.sampled:
+            width = np.sqrt(len(level))
+            spread = (fitted.mean[:, None] + width * fitted.loadings).std(0)
+            draws = (self.mean[:, None] - centre + width * shifted.loadings) * spread.mean() / spread
+            return replace(self.of_draws(centre + draws.T), own=self.own, item=self.item)
+        # For a Gaussian, the stretch is taken to first order.
+        lead = (fitted.mean - centre).astype(np.float32)
+        slope = lead / np.float32(lead @ lead + np.sum(fitted.std**2))
+        loadings = shifted.loadings - np.outer(self.mean - centre, slope @ fitted.loadings).astype(np.float32)
+        if self.root.size:
+            root[:-1] -= np.outer(lead, slope @ self.root[:-1])
+        return replace(shifted, loadings=loadings)
+
+    @classmethod
+    def independent(cls, mean: np.ndarray, std: np.ndarray) -> Self:
+        """Of new items whose scores have nothing in common."""
+        return cls(
+            mean.astype(float),
+            np.zeros((len(mean), 0), np.float32),
+            std.astype(float),
+            np.full(len(mean), -1),
+        )
+
+    @classmethod
+    def of_draws(cls, draws: np.ndarray) -> Self:
+        """From a sampler's `(draws, items)` values."""
+        mean = draws.mean(0, dtype=float)
+        loadings = ((draws - mean).T / np.sqrt(len(draws))).astype(np.float32)
+        return cls(mean, loadings, np.zeros(len(mean)), np.arange(len(mean)), sampled=True)
+
     @property
     def _root_rows(self) -> np.ndarray:
         return self.item if self.root.size else np.zeros_like(self.item)
@@ -52,17 +102,28 @@ class Scores:
     def std(self) -> np.ndarray:
         return np.sqrt(self.own**2 + _squares(self.loadings) + _squares(self.root)[self._root_rows])
 
-    def margins(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and standard deviation of the first score minus the second, for `(m, 2)` positions."""
+    def margins(
+        self, pairs: np.ndarray, covariates: np.ndarray | None = None, effects: Self | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of the first score minus the second, for `(m, 2)` positions.
+
+        With `covariates`, their `effects` are added, which must stand on the same noise.
+        """
         i, j = pairs.T
+        mean = self.mean[i] - self.mean[j]
+        if covariates is not None and effects is not None:
+            mean = mean + covariates @ effects.mean
         same = (self.item[i] == self.item[j]) & (self.item[i] >= 0)
         variance = (self.own[i] ** 2 + self.own[j] ** 2) * ~same
         for matrix, rows in ((self.loadings, pairs), (self.root, self._root_rows[pairs])):
             size = max(_NUMBERS_AT_ONCE // max(matrix.shape[1], 1), 1)
             for start in range(0, len(pairs), size):
                 first, second = rows[start : start + size].T
-                variance[start : start + size] += _squares(matrix[first] - matrix[second])
-        return self.mean[i] - self.mean[j], np.sqrt(variance).clip(1e-12)
+                steps = matrix[first] - matrix[second]
+                if covariates is not None and effects is not None and matrix is self.loadings:
+                    steps = steps + covariates[start : start + size] @ effects.loadings
+                variance[start : start + size] += _squares(steps)
+        return mean, np.sqrt(variance).clip(1e-12)
 
     def draws(self, numbers: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """`(len(numbers), items)` joint draws. For a sampler, `numbers` says which of its draws."""

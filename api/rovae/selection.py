@@ -1,6 +1,5 @@
-"""Which votes a model uses, which it holds out, and how they become its arguments."""
+"""Which votes a model uses, and which it holds out."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,28 +7,31 @@ import numpy as np
 from scipy import sparse
 
 from unbraid.base import arguments
-from unbraid.base.types import Columns, ComparisonsLike
+from unbraid.base.types import Columns
+from unbraid.base.warm_starts import still_held_out
 from unbraid.data.errors import Argument, InputError, naming, warn
-from unbraid.data.votes.resolved import Votes, resolve_votes
+from unbraid.data.votes.resolved import Votes
+from unbraid.inference.scores.observations import Observations
 
 
 def usable(votes: Votes, ties: bool) -> np.ndarray:
     """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
     distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
-    if not (distinct & ~votes.tie).any():
+    if len(votes) and not (distinct & ~votes.tie).any():
         raise InputError(
             Argument("comparisons"), "holds only ties and self-comparisons. Give votes that have a winner."
         )
     return distinct if ties else distinct & ~votes.tie
 
 
-def report_unused(votes: Votes, used: np.ndarray) -> None:
+def report_unused(votes: Votes, used: np.ndarray, choices: bool) -> None:
+    """Warn of the votes that are left out."""
     same = votes.pairs[:, 0] == votes.pairs[:, 1]
     ties = (~used & ~same).sum()
     counts = [f"{same.sum():,} that compare an item with itself"] if same.any() else []
     counts += [f"{ties:,} ties"] if ties else []
     if counts:
-        hint = naming("Only {trust='mixture'} can use ties.") if ties else ""
+        hint = naming("Only {trust='mixture'} can use ties.") if ties and not choices else ""
         warn(f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", hint)
 
 
@@ -38,38 +40,47 @@ def has_sides(votes: Votes) -> bool:
     return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
 
 
-def arguments_of(votes: Votes, rows: np.ndarray, sided: bool = False) -> dict[str, np.ndarray]:
-    """The model's `pairs`, `vote` and `annotator`. The winner stands first, unless they are `sided`.
-
-    Votes without sides then get the order of their items, which owes nothing to the outcome.
-    """
-    pairs, tie = votes.pairs[rows], votes.tie[rows]
-    turned = np.zeros(len(pairs), bool)
-    if sided:
-        turned = (pairs[:, 0] > pairs[:, 1]) & ~tie if votes.right_won is None else votes.right_won[rows]
-    arrays = {
-        "pairs": np.where(turned[:, None], pairs[:, ::-1], pairs),
-        "vote": (1 + tie.astype(np.float32) - turned),
-    }
-    return arrays if votes.annotator is None else arrays | {"annotator": votes.annotator[rows]}
-
-
-def resolve(comparisons: ComparisonsLike, item_ids: Sequence[str] | None, told_apart: bool) -> Votes:
-    """`resolve_votes`. If a model tells its votes apart, it does not warn that they are pooled."""
-    with warnings.catch_warnings():
-        if told_apart:
-            warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
-        return resolve_votes(comparisons, item_ids)
-
-
-def columns_of(votes: Votes, wanted: Columns | Sequence[str] | None) -> Columns | None:
+def columns_of(votes: Votes, wanted: Columns | Sequence[str] | None, required: bool = True) -> Columns | None:
     """`vote_extra` as columns, where it names some of the votes' own."""
     if not isinstance(wanted, str | list | tuple):
         return wanted  # type: ignore[return-value]
+    if not required and (votes.extra is None or set(wanted) - set(votes.extra)):
+        warn(
+            f"These votes lack the columns {list(wanted)}, so those of fitted votes stand in.",
+            naming("Give {vote_extra}."),
+        )
+        return None
     if votes.extra is None:
         raise InputError("vote_extra names columns, but the votes have no others. Give a dict of columns.")
     names = [wanted] if isinstance(wanted, str) else wanted
     return votes.extra[[arguments.one_of("vote_extra", name, list(votes.extra)) for name in names]]
+
+
+def for_networks(votes: Observations, ties: bool) -> Observations:
+    """`votes` as Eq. 6 takes them: on pairs, without grades or weights, and with ties only if `ties`."""
+    votes = votes.as_pairs()
+    plain = {
+        k: v
+        for k, v in votes.per_vote.items()
+        if k not in ("vote_covariates", "vote_weight", "vote_probability")
+    }
+    votes = replace(votes, per_vote=plain | {"vote": votes.vote % 3})
+    return votes if ties else votes.take(~votes.tie)
+
+
+def held_out(
+    votes: Votes,
+    used: np.ndarray,
+    fraction: object,
+    seed: int,
+    featureless: bool,
+    earlier: tuple[Votes, np.ndarray] | None,
+) -> np.ndarray:
+    """Which votes to hold out. A warm start keeps those of the `earlier` fit, which no network has seen."""
+    share = arguments.fraction("validation_fraction", fraction or 0.0)
+    if earlier and share and (not featureless or earlier[1].any()):
+        return still_held_out(used & on_pairs_of(votes, *earlier))
+    return hold_out(votes, used, share, seed, keep_linked=featureless)
 
 
 def hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int, keep_linked: bool) -> np.ndarray:

@@ -1,0 +1,208 @@
+"""A ROVAE's votes and posterior as JSON values and arrays, and back. Formats 1 and 2 are read here too."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import torch
+from torch import nn
+from torch.distributions import biject_to
+
+from unbraid.base.storage import Json
+from unbraid.data.batches import to_device
+from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.resolved import Votes
+from unbraid.inference.checkpoints import section, snapshot
+from unbraid.inference.scores import by_quadrature
+from unbraid.inference.scores.features import ScoreFeatures
+from unbraid.inference.scores.fit_ep import score_model
+from unbraid.inference.scores.fit_nuts import lifted
+from unbraid.inference.scores.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.scores.posterior import Posterior
+from unbraid.inference.scores.story import outline
+from unbraid.models import ROVAEModel
+from unbraid.rovae.fitting import Story
+from unbraid.rovae.plan import Inference
+from unbraid.rovae.selection import usable
+from unbraid.rovae.spec import ROVAESpec
+from unbraid.rovae.study import Study
+
+Arrays = dict[str, np.ndarray]
+
+_OF_VOTES = ("pairs", "tie", "annotator", "right_won", "weight", "grade", "probability")
+#: The beginnings of the names in format 2, with those that they have now.
+_RENAMED = {
+    "regression.model.": "story.",
+    "regression.scorers.": "fold_encoders.",
+    "regression.numbers.honest": "numbers.out_of_fold",
+    "regression.numbers.encoder": "guide_sum",
+    "regression.numbers.": "numbers.",
+    "regression.head.usual_discord": "score_features.ensemble_variance",
+    "regression.head.": "score_features.",
+    "chains.": "draws.",
+}
+
+
+def prefixed(prefix: str, arrays: dict) -> Arrays:
+    """`arrays` or tensors, as arrays under longer names."""
+    return {f"{prefix}.{name}": np.asarray(values) for name, values in arrays.items()}
+
+
+def load_module(module: nn.Module, arrays: Arrays, prefix: str, strict: bool = True) -> None:
+    """Give `module` the state that was saved under `prefix`."""
+    state = {name: torch.from_numpy(values) for name, values in section(arrays, f"{prefix}.").items()}
+    module.eval().load_state_dict(state, strict)
+
+
+def renamed(arrays: Arrays) -> Arrays:
+    """The arrays of any format under the present names."""
+    found = {}
+    for name, values in arrays.items():
+        old = next((start for start in _RENAMED if name.startswith(start)), None)
+        found[name if old is None else _RENAMED[old] + name.removeprefix(old)] = values
+    return found
+
+
+def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]:
+    """The votes, and the columns that the story reads."""
+    votes = study.votes
+    values: dict[str, Json] = {"item_ids": votes.item_ids, "annotators": votes.annotators}
+    arrays = {name: getattr(votes, name) for name in _OF_VOTES if getattr(votes, name) is not None}
+    if votes.extra is not None:
+        coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
+        values["extra"] = [
+            [name, texts.tolist()] for name, (_, texts) in zip(votes.extra, coded, strict=True)
+        ]
+        arrays["extra"] = np.array([codes for codes, _ in coded], np.int32)
+    if study.choices is not None:
+        arrays |= {"shown": study.choices.shown, "rank": study.choices.rank}
+    own = {
+        name: column
+        for name, column in data.per_vote.items()
+        if name == "vote_covariates" or name not in STOCK_COLUMNS
+    }
+    return values, arrays | prefixed("per_vote", own) | prefixed("per_item", data.per_item)
+
+
+def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> Study:
+    """The inverse of `of_study`. `kind` is that of the choices, if any."""
+    coded = zip(values.get("extra", ()), arrays.get("extra", ()), strict=True)
+    extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
+    votes = Votes(
+        **{name: arrays.get(name) for name in _OF_VOTES},  # type: ignore[arg-type]
+        annotators=values["annotators"],
+        item_ids=values["item_ids"],
+        extra=pd.DataFrame(extra, dtype=object) if extra else None,
+    )
+    if not kind:
+        return Study(votes)
+    lines = np.arange(len(votes))
+    return Study(
+        votes,
+        Choices(
+            votes.item_ids, arrays["shown"], arrays["rank"], kind, lines, votes.annotator, votes.annotators
+        ),
+    )
+
+
+def of_posterior(posterior: Posterior) -> Arrays:
+    """Everything that an engine found. The posterior of SVI is the guide, and needs nothing."""
+    if posterior.engine == "svi":
+        return {}
+    state = {k: v for k, v in snapshot(posterior.joint or posterior.model).items() if ".decoder." not in k}
+    arrays = (
+        prefixed("story", state) | prefixed("numbers", posterior.numbers) | prefixed("draws", posterior.draws)
+    )
+    if posterior.features is not None:
+        del arrays["numbers.h"]  # it is among the features
+        arrays |= prefixed("score_features", vars(posterior.features))
+    return arrays
+
+
+def inference_from(values: dict[str, Json], arrays: Arrays) -> Inference:
+    """The engine of a saved fit. The first formats show it by what they hold."""
+    if "inference" in values:
+        return Inference(**values["inference"])
+    engine = "nuts" if "draws.u" in arrays else "ep" if "numbers.mean" in arrays else "svi"
+    return Inference(engine, "an earlier release fitted it so")
+
+
+def story_from(
+    model: ROVAEModel,
+    spec: ROVAESpec,
+    weights: dict[str, float],
+    study: Study,
+    arrays: Arrays,
+    inference: Inference,
+    device: torch.device,
+) -> Story:
+    """The story on its saved votes."""
+    columns = Observations(
+        section(arrays, "per_vote."), len(study.votes.item_ids), section(arrays, "per_item.")
+    )
+    trained = usable(study.votes, spec.ties) & ~arrays["held_out"]
+    return Story(model, spec, weights, study, columns, trained, device, inference)
+
+
+def posterior_from(values: dict[str, Json], arrays: Arrays, story: Story) -> Posterior | None:
+    """The inverse of `of_posterior`."""
+    if not story.own_posterior:
+        return None
+    data = story.data
+    device = story.device
+    numbers = section(arrays, "numbers.")
+    features = None
+    if found := section(arrays, "score_features."):
+        features = ScoreFeatures(
+            **{field.name: found[field.name] for field in fields(ScoreFeatures) if field.name in found}
+        )
+        numbers |= {"h": features.h, "eigenvalues": features.eigenvalues}
+    numbers.setdefault("h", np.zeros((data.n_items, 0), np.float32))
+    numbers.setdefault("eigenvalues", np.zeros(0))
+    model: nn.Module = story.model  # the chains of a user's own story in format 2 have nothing else
+    if "mean" in numbers:
+        model = score_model(
+            story.trust, features is not None, numbers["eigenvalues"], data, bool(story.spec.learn_spread)
+        )
+        load_module(model.to(device), arrays, "story")
+    elif "inference" in values and not values["posterior"]["first_formats"]:
+        joint = story.joint(numbers["eigenvalues"] if numbers["h"].size else None)
+        outline(joint, data.take(story.trained), to_device(numbers["h"], device))
+        load_module(joint, arrays, "story", strict=False)
+        centres = {
+            path: torch.as_tensor(value, device=device) for path, value in section(numbers, "centre.").items()
+        }
+        model = lifted(joint, list(centres), centres)
+    engine = story.inference.engine
+    posterior = Posterior(
+        engine, model, data, story.trained, numbers, section(arrays, "draws."), device, features
+    )
+    return (
+        posterior if "inference" in values else _from_format_2(posterior, len(story.spec.votes_per_annotator))
+    )
+
+
+def _from_format_2(posterior: Posterior, n_annotators: int) -> Posterior:
+    """Format 2 kept a Gaussian for each shared latent, and worked out the cavities of chains when asked."""
+    numbers = {
+        name: value for name, value in posterior.numbers.items() if not name.startswith(("loc.", "scale."))
+    }
+    if posterior.engine == "nuts":
+        numbers["cavity"] = by_quadrature.cavities_of_chains(posterior)
+        return replace(posterior, numbers=numbers)
+    draws = {}
+    sites = posterior.trust_sites[0]
+    with posterior.reading():
+        for name, site in sites.items():
+            loc, scale = (
+                posterior.tensor(posterior.numbers[f"{part}.{name}"])[0] for part in ("loc", "scale")
+            )
+            free = dist.Normal(loc, scale).sample((1, draws_for(n_annotators)))
+            draws[name] = biject_to(site["fn"].support)(free).cpu().numpy()
+    return replace(posterior, numbers=numbers, draws=draws)
+
+
+def draws_for(n_annotators: int) -> int:
+    """How many draws stand for a guide's belief about the annotators."""
+    return int(np.clip(2e7 / n_annotators, 200, 2000))

@@ -1,0 +1,116 @@
+"""A user's votes or choices, with their columns, and how they become the arguments of a story."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from unbraid.base.types import ComparisonsLike
+from unbraid.data.errors import Argument, InputError
+from unbraid.data.ids import match_ids, natural_key
+from unbraid.data.item_base import check_unique
+from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.covariates import Covariate, read_covariates
+from unbraid.data.votes.resolved import Votes, resolve_votes
+from unbraid.inference.scores.observations import Observations
+
+
+@dataclass(frozen=True)
+class Study:
+    """One row for each vote or answer. A choice among several stands in `votes` as its best and its worst."""
+
+    votes: Votes
+    choices: Choices | None = None
+
+    @classmethod
+    def read(
+        cls, given: ComparisonsLike | Choices | None, ids: Sequence[str] | None, told_apart: bool = False
+    ) -> Self:
+        """Read votes on the items `ids`. If a story tells them apart, nothing warns that they are pooled."""
+        if given is None:
+            if ids is None:
+                raise InputError("There are neither votes nor items. Give votes, X, or items=[...].")
+            return cls(Votes(np.zeros((0, 2), np.int64), np.zeros(0, bool), None, None, list(ids)))
+        if not isinstance(given, Choices):
+            with warnings.catch_warnings():
+                if told_apart:
+                    warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
+                return cls(resolve_votes(given, ids))
+        choices = given.on_items(sorted(given.ids, key=natural_key) if ids is None else ids)
+        tie = choices.rank.max(1) == 0
+        places = np.column_stack([(choices.rank == 0).argmax(1), np.where(tie, 1, choices.rank.argmax(1))])
+        pairs = np.take_along_axis(choices.shown, places, 1).astype(np.int64)
+        return cls(
+            Votes(pairs, tie, choices.annotator, choices.annotators, choices.ids, None, choices.extra),
+            choices,
+        )
+
+    def pairs(self, sides: bool = False, neutral: bool = False) -> Observations:
+        """`pairs`, `vote` and `annotator` alone, with the winner first.
+
+        With `sides`, votes that have sides come as left and right. With `neutral` they do too, and those
+        without sides get the order of their items, which owes nothing to the outcome.
+        """
+        votes = self.votes
+        turned = np.zeros(len(votes), bool)
+        if votes.right_won is not None and (sides or neutral):
+            turned = votes.right_won
+        elif neutral:
+            turned = (votes.pairs[:, 0] > votes.pairs[:, 1]) & ~votes.tie
+        pairs = np.where(turned[:, None], votes.pairs[:, ::-1], votes.pairs) if turned.any() else votes.pairs
+        columns = {"pairs": pairs, "vote": 1 + votes.tie.astype(np.float32) - turned}
+        columns |= {} if votes.annotator is None else {"annotator": votes.annotator}
+        return Observations(columns, len(votes.item_ids))
+
+    def observations(self, sides: bool, neutral: bool, n_grades: int) -> Observations:
+        """`pairs`, with all else that the votes say: grades, weights, probabilities, or the whole choice."""
+        votes = self.votes
+        found = self.pairs(sides, neutral)
+        if self.choices is not None:
+            shown = np.where(self.choices.shown < 0, self.choices.shown[:, :1], self.choices.shown)
+            return found.with_columns(pairs=shown.astype(np.int64), vote=self.choices.rank.astype(np.float32))
+        if votes.grade is not None:
+            found = found.with_columns(
+                vote=found.vote + 3 * (votes.grade.clip(1, n_grades) - 1).astype(np.float32)
+            )
+        given = {"vote_weight": votes.weight, "vote_probability": votes.probability}
+        return found.with_columns(**{k: v.astype(np.float32) for k, v in given.items() if v is not None})
+
+    def covariates(self, wanted: str | Sequence[Covariate], fitted: bool) -> tuple[list[str], np.ndarray]:
+        """The names and the values of these covariates. Those of a `fitted` model may be constant."""
+        if self.choices is not None:
+            raise InputError(
+                Argument("covariates"), "favour the left of two items, and so need votes on pairs."
+            )
+        names, values = read_covariates(self.votes, wanted, allow_constant=fitted)
+        return names, values.astype(np.float32)
+
+
+def item_ids(items: Sequence[object]) -> list[str]:
+    """The ids that the argument `items` lists."""
+    if np.ndim(items) != 1 or len(items) < 2:  # type: ignore[arg-type]
+        raise InputError(Argument("items"), "must be a list of at least two ids.")
+    ids = [str(name) for name in items]
+    check_unique(ids, lambda row: f"items[{row}]")
+    return ids
+
+
+def groups_of(groups: object, ids: list[str], name: str) -> np.ndarray:
+    """A number for each item's group, from a Series or a dict by id, or from a list in the items' order."""
+    if isinstance(groups, Mapping):
+        groups = pd.Series(groups)
+    if isinstance(groups, pd.Series):
+        found = match_ids(ids, [str(label) for label in groups.index], skip_unknown=True)
+        by_position = isinstance(groups.index, pd.RangeIndex) and len(groups) == len(ids)
+        if (found < 0).any() and not by_position:
+            raise InputError(Argument(name), f"has no group for the item {ids[int(found.argmin())]!r}.")
+        groups = groups if (found < 0).any() else groups.iloc[found]
+    if np.shape(groups) != (len(ids),):  # type: ignore[call-overload]
+        raise InputError(Argument(name), f"must give one group for each of the {len(ids):,} items.")
+    codes = pd.factorize(np.asarray(groups, dtype=object))[0]
+    if (codes < 0).any():
+        raise InputError(Argument(name), f"has no group for the item {ids[int(codes.argmin())]!r}.")
+    return codes

@@ -1,0 +1,60 @@
+"""The changed stories of docs/stories.md. A test keeps the two the same."""
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from unbraid import models
+
+# mypy: disable-error-code="override"
+
+
+class Grouped(models.ROVAEModel):
+    def forward(self, group: Tensor, **batch: Tensor) -> None:
+        with pyro.plate("groups", 8):
+            mean = pyro.sample("group_mean", dist.Normal(0.0, 1.0))
+        within = pyro.sample("within", dist.LogNormal(-0.5, 0.3))
+        super().forward(centre=mean[group], within=within, **batch)  # type: ignore[arg-type]
+
+    def latents(self, centre: Tensor, within: Tensor) -> dict:
+        u = pyro.sample("u", dist.Normal(centre, within))
+        return {"u": u, "v": pyro.sample("v", self.prior_v())}
+
+
+class HomeAdvantage(models.ROVAEModel):
+    def margin(self, z: dict, pairs: Tensor, home: Tensor) -> Tensor:
+        advantage = pyro.sample("advantage", dist.Normal(0.0, 1.0))
+        return super().margin(z, pairs) + advantage * home
+
+
+class Drifting(models.ROVAEModel):
+    def latents(self, **context: Tensor) -> dict:
+        steps = dist.Normal(torch.zeros(3), 0.4).to_event(1)  # one into each later season
+        return super().latents() | {"steps": pyro.sample("steps", steps)}
+
+    def margin(self, z: dict, pairs: Tensor, season: Tensor) -> Tensor:
+        path = torch.cat([z["u"][:, None], z["steps"]], 1).cumsum(1)
+        return path[pairs[:, 0], season] - path[pairs[:, 1], season]
+
+
+class Tastes(models.ROVAEModel):
+    def margin(self, z: dict, pairs: Tensor, annotator: Tensor, spice: Tensor) -> Tensor:
+        with pyro.plate("annotators", 10):
+            taste = pyro.sample("taste", dist.Normal(0.0, 1.0))
+        spicier = spice[pairs[:, 0]] - spice[pairs[:, 1]]
+        return super().margin(z, pairs) + taste[annotator] * spicier
+
+
+def own_w(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float) -> None:
+    with pyro.plate("annotators", 10):
+        mu_w = pyro.sample("mu_w", dist.LogNormal(0.0, 0.3))
+    with pyro.plate("votes", margin.shape[-1]):
+        w = pyro.sample("w", dist.Normal(mu_w[..., annotator], 0.3))
+        with pyro.poutine.scale(scale=alpha):
+            pyro.sample("vote", dist.Bernoulli(logits=w**2 * margin), obs=vote)
+
+
+def two_kinds() -> dist.TorchDistribution:
+    kind = dist.Categorical(torch.tensor([0.5, 0.5]))
+    return dist.MixtureSameFamily(kind, dist.Normal(torch.tensor([-1.5, 1.5]), 0.5))

@@ -1,0 +1,1 @@
+"""The posterior of ROVAE's scores: the engines that find it, and the answers that it gives."""

@@ -1,0 +1,116 @@
+"""Votes and their columns as arrays, in the form that a story takes them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from unbraid.data.batches import to_device
+
+#: The columns of the votes that the stock stories take. Any other is a user's own.
+STOCK_COLUMNS = ("pairs", "vote", "annotator", "vote_covariates", "vote_weight", "vote_probability")
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Keywords of a story: those with a row for each vote, and those with a row for each item.
+
+    For choices among several, "pairs" holds the items shown and "vote" their places.
+    """
+
+    per_vote: dict[str, np.ndarray]
+    n_items: int
+    per_item: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.vote)
+
+    @property
+    def pairs(self) -> np.ndarray:
+        """The positions of each vote's items."""
+        return self.per_vote["pairs"]
+
+    @property
+    def vote(self) -> np.ndarray:
+        """1 if the first item won, 0 if the second did and 2 for a tie, plus 3 for each further grade."""
+        return self.per_vote["vote"]
+
+    @property
+    def annotator(self) -> np.ndarray | None:
+        """Who cast each vote, or -1 for one who is not known."""
+        return self.per_vote.get("annotator")
+
+    @property
+    def choices(self) -> bool:
+        """Whether these are choices among several."""
+        return self.vote.ndim == 2
+
+    @property
+    def tie(self) -> np.ndarray:
+        """Which votes prefer no item."""
+        return self.vote.max(1) == 0 if self.choices else self.vote == 2
+
+    @property
+    def sign(self) -> np.ndarray:
+        """-1 where the second item won, and else 1."""
+        return np.where(self.vote % 3 == 0, np.float32(-1), np.float32(1))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        """The votes at `rows`."""
+        return replace(self, per_vote={name: column[rows] for name, column in self.per_vote.items()})
+
+    def with_columns(self, **columns: np.ndarray) -> Self:
+        """These votes, with some columns added or replaced."""
+        return replace(self, per_vote=self.per_vote | columns)
+
+    def stock(self) -> Self:
+        """These votes without a user's own columns."""
+        return replace(
+            self, per_vote={k: v for k, v in self.per_vote.items() if k in STOCK_COLUMNS}, per_item={}
+        )
+
+    def turned(self) -> Self:
+        """The same votes with their sides swapped."""
+        return self.with_columns(pairs=self.pairs[:, ::-1].copy(), vote=opposite(self.vote))
+
+    def tensors(self, device: torch.device) -> dict[str, Tensor]:
+        """All columns, by name."""
+        return {name: to_device(column, device) for name, column in (self.per_vote | self.per_item).items()}
+
+    def probe(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
+        """One vote and its annotator, on which to find out what sites a trust component has."""
+        who = None if self.annotator is None else torch.zeros(1, dtype=torch.long, device=device)
+        return torch.ones(1, device=device), who
+
+    def as_pairs(self) -> Self:
+        """Choices as the votes on pairs that they imply, the winner first. Plain votes stay as they are."""
+        if not self.choices:
+            return self
+        above = (self.vote[:, :, None] < self.vote[:, None, :]) & (self.vote[:, :, None] >= 0)
+        row, winner, loser = np.nonzero(above)
+        pairs = np.column_stack([self.pairs[row, winner], self.pairs[row, loser]])
+        return self.take(row).with_columns(pairs=pairs, vote=np.ones(len(row), np.float32))
+
+    def distinct(self) -> tuple[Self, np.ndarray]:
+        """Equal votes as one, with the sum of their weights. Also gives each vote's row among those."""
+        inverse = np.zeros(len(self), np.int64)
+        for name, values in self.per_vote.items():
+            for column in values.reshape(len(self), -1).T if name != "vote_weight" else ():
+                whole = name in ("pairs", "vote", "annotator")
+                codes = column.astype(np.int64) + 1 if whole else pd.factorize(column)[0] + 1
+                if inverse.max() > 2**62 // (codes.max() + 1):
+                    inverse = pd.factorize(inverse)[0]
+                inverse = inverse * (codes.max() + 1) + codes
+        inverse, keys = pd.factorize(inverse)
+        first = np.empty(len(keys), np.int64)
+        first[inverse] = np.arange(len(self))
+        weight = np.bincount(inverse, self.per_vote.get("vote_weight")).astype(np.float32)
+        return self.take(first).with_columns(vote_weight=weight), inverse
+
+
+def opposite(vote: np.ndarray) -> np.ndarray:
+    """The same votes, with the other side winning."""
+    return np.where(vote == 2, vote, vote + 1 - 2 * (vote % 3))
