@@ -55,10 +55,10 @@ def chart(draw: Callable[[Axes], object], width: float = 5.2, height: float = 3.
     return _address(content)
 
 
-def thumbnail(image: ArrayLike) -> str:
+def thumbnail(image: ArrayLike, side: int = _THUMBNAIL_SIDE) -> str:
     """One image, in any layout that the plots take, as the address of a small picture."""
     picture, content = Image.fromarray(np.rint(255 * as_rgb(image)).astype(np.uint8)), io.BytesIO()
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    picture.thumbnail((side, side))
     picture.save(content, "PNG")
     return _address(content)
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from unbraid.diva.unseen import leave_domains_out
     from unbraid.diva.views import Painter
     from unbraid.loading import load
+    from unbraid.rovae.ballot import Ballot
     from unbraid.rovae.cross_validation import cross_validate_votes
     from unbraid.rovae.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.rovae.estimator import ROVAE
@@ -21,6 +22,7 @@ __all__ = [
     "DIVA",
     "ROVAE",
     "AdaptedDIVA",
+    "Ballot",
     "CollapseWarning",
     "ConvergenceWarning",
     "InputError",
@@ -37,6 +39,7 @@ __all__ = [
 # Everything is imported on first use, so that `unbraid --help` does not wait for torch.
 _HOMES = {
     "AdaptedDIVA": "diva.adapted",
+    "Ballot": "rovae.ballot",
     "CollapseWarning": "rovae.diagnostics",
     "ConvergenceWarning": "rovae.diagnostics",
     "DIVA": "diva.estimator",

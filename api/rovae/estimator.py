@@ -72,7 +72,7 @@ from unbraid.rovae import (
 from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
-from unbraid.rovae.study import Study, groups_of, item_ids
+from unbraid.rovae.study import Study, groups_of, item_ids, texts_and_votes
 
 
 class ROVAE(Estimator):
@@ -240,7 +240,8 @@ class ROVAE(Estimator):
         """Learn a score from items and votes on them.
 
         Args:
-            X: Images, a table, texts with a `backbone`, or None if the items have no features.
+            X: Images, a table, texts with a `backbone`, or None if the items have no features. With
+                None and a `backbone`, the votes hold the texts, as in a file of `chosen` and `rejected`.
             comparisons: `(winner, loser)` positions in `X`, a table or file of ids, or the result of
                 `read_choices`. With None there are no votes yet, and `suggest` gives the first pairs.
             domains: Each item's hospital, scanner or the like. This adds DIVA's domain latent.
@@ -259,6 +260,8 @@ class ROVAE(Estimator):
             This estimator.
         """
         arguments.one_of("architecture", self.architecture, ("compact",))
+        if X is None and self.backbone is not None and comparisons is not None and items is None:
+            X, comparisons = texts_and_votes(comparisons)
         if X is None and (domains is not None or groups is not None or self.backbone is not None):
             raise InputError(
                 naming("{domains}, {groups} and {backbone} describe features, but X is None."),
@@ -967,7 +970,8 @@ class ROVAE(Estimator):
     def suggest(self, n: int = 100, *, within: object = None, random_state: RandomState = 0) -> pd.DataFrame:
         """The comparisons most worth asking for next, among the items of `fit`.
 
-        The items with the widest posteriors go first, each against a partner of similar rank.
+        The items with the widest posteriors go first, each against a partner of similar rank. Before
+        there are votes, all items are asked about equally often, and as many pairs as items connect them.
 
         Args:
             n: How many.
@@ -984,8 +988,9 @@ class ROVAE(Estimator):
         scores = self.posterior_.fitted
         ids = self.votes_.item_ids
         random = np.random.default_rng(arguments.seed_from(random_state))
+        groups = None if within is None else groups_of(within, ids, "within")
         pairs = suggestions.next_pairs(
-            scores.mean, scores.std, self.votes_.pairs, arguments.whole("n", n), random
+            scores.mean, scores.std, self.votes_.pairs, arguments.whole("n", n), random, groups
         )
         return pd.DataFrame(np.array(ids, dtype=object)[pairs], columns=["left", "right"])
 

@@ -1,5 +1,6 @@
 """A user's votes or choices, with their columns, and how they become the arguments of a story."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,15 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.types import ComparisonsLike
-from unbraid.data.errors import Argument, InputError
+from unbraid.data.containers import as_pandas
+from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.ids import match_ids, natural_key
 from unbraid.data.item_base import check_unique
+from unbraid.data.texts import Texts, texts_in
 from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_covariates
+from unbraid.data.votes.reader import read_comparisons
 from unbraid.data.votes.resolved import Votes, resolve_votes
 from unbraid.inference.scores.observations import Observations
 
@@ -87,6 +92,17 @@ class Study:
             )
         names, values = read_covariates(self.votes, wanted, allow_constant=fitted)
         return names, values.astype(np.float32)
+
+
+def texts_and_votes(given: ComparisonsLike | Choices) -> tuple[Texts, Comparisons | Choices]:
+    """The items of votes that hold the texts themselves, and those votes."""
+    source = as_pandas(given)
+    votes = read_comparisons(source) if isinstance(source, str | os.PathLike | pd.DataFrame) else given
+    if not isinstance(votes, Comparisons | Choices):
+        raise InputError(
+            naming("{backbone} describes features, but X is None."), "Give X, or a table of votes on texts."
+        )
+    return texts_in(votes), votes
 
 
 def item_ids(items: Sequence[object]) -> list[str]:

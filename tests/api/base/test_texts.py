@@ -225,3 +225,12 @@ def test_the_command_line_ranks_texts_and_scores_new_ones(toy, encoder, texts, t
     assert "as --backbone" in refused("predict run new.csv -o again.csv")
     succeeds("predict run new.csv --backbone renamed -o again.csv")
     assert pd.read_csv("again.csv")["score"].tolist() == [bad, good]
+
+
+def test_votes_may_hold_the_texts_themselves(encoder, texts):
+    votes = pd.DataFrame({"chosen": texts[:20], "rejected": texts[20:40]})
+    ranker = unbraid.ROVAE(backbone=str(encoder), max_steps=2).fit(None, votes)
+    assert set(ranker.scores().index) == {text.strip() for text in texts[:40]}
+    assert ranker.predict(["good film"]).shape == (1,)
+    with pytest.raises(InputError, match="X is None"):
+        unbraid.ROVAE(backbone=str(encoder)).fit(None, [[0, 1]])
