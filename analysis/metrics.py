@@ -180,6 +180,29 @@ def pair_error(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, pairs: int = 1
     )
 
 
+def more_votes_needed(separation: float, votes: int, target: float) -> int:
+    """About how many more votes raise a ranking's separation to `target`, by Spearman and Brown's formula.
+
+    The ratio of signal to noise is taken to grow with the votes. Where features supply part of the signal, or
+    new votes go to pairs whose order is known, more are needed.
+
+    Args:
+        separation: `ROVAE.separation_`, above 0.
+        votes: How many votes gave it.
+        target: The separation to reach, below 1.
+
+    Returns:
+        A number of votes, which is 0 if the target is reached.
+
+    Example:
+        >>> more_votes_needed(0.75, votes=1000, target=0.9)
+        2000
+    """
+    if not (0 < separation <= 1 and 0 < target < 1):
+        raise InputError(f"separation and target must lie between 0 and 1; got {separation} and {target}.")
+    return max(round(votes * (target * (1 - separation) / (separation * (1 - target)) - 1)), 0)
+
+
 def agreement(scores: ArrayLike, pairs: ArrayLike) -> float:
     """The share of votes whose winner has the higher score. Equal scores count half.
 

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import stats
 
-from unbraid.analysis.metrics import agreement
+from unbraid.analysis.canvas import shorten
+from unbraid.analysis.metrics import agreement, more_votes_needed
 from unbraid.analysis.ranking_plots import MOST_NAMES, plot_annotators, plot_ranking
 from unbraid.analysis.report import About, chart, render, thumbnail
 from unbraid.analysis.trust_plots import plot_p_wrong, plot_predictive_check, plot_trust
 
 _ALL_LISTED, _AT_EACH_END, _DOUBTFUL, _ANNOTATORS, _SUGGESTIONS = 200, 20, 12, 15, 5
+_TARGETS = (0.8, 0.9, 0.95, 0.99)  # of the separation
+_BY_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,16 @@ class Ranking:
     checked_on_held_out: bool = False
     """Whether that fit simulated the votes."""
     too_narrow: bool = False
-    """Whether the intervals come from the guide of Eq. 6."""
+    """Whether the intervals come from the guide of Eq. 6, or from ADVI."""
+    inference: str = ""
+    """Which engine ran, and why."""
+    effects: pd.DataFrame | None = None
+    separation: float | None = None
+    has_features: bool = True
+    choices: bool = False
+    """Whether each row of `trust` is a choice among several, and names its first and its last item."""
+    checked_votes: pd.DataFrame | None = None
+    """The `winner`, `loser` and `tie` that `replicated` refers to, if not those of the rows `checked`."""
 
     @property
     def tested(self) -> pd.DataFrame:
@@ -72,7 +85,12 @@ def rovae_report(found: Ranking, about: About) -> str:
     """The page, as HTML."""
     scores, trust = found.scores, found.trust
     ranked = scores.sort_values("score", ascending=False, kind="stable").reset_index(names="item")
-    ranked["rank"] = ranked.index + 1
+    grouped = "group" in scores
+    if not grouped:
+        ranked["rank"] = ranked.index + 1
+    elif len(ranked) <= _ALL_LISTED:
+        ranked = ranked.sort_values("group", kind="stable")
+    trust = trust.assign(margin=margins(scores, trust))
     ends = [ranked] if len(ranked) <= _ALL_LISTED else [ranked[:_AT_EACH_END], ranked[-_AT_EACH_END:]]
     extent = scores["low"].min(), scores["high"].max()
     p_wrong = trust["p_wrong"].dropna()
@@ -81,7 +99,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         about,
         found.history,
         items=len(scores),
-        without_votes=len(scores) - len(np.unique(_pairs(scores, trust))),
+        without_votes=0 if found.choices else len(scores) - len(np.unique(_pairs(scores, trust))),
         votes=len(trust),
         held_out=held_out_agreement(found.tested, trust),
         judged=len(p_wrong),
@@ -92,8 +110,17 @@ def rovae_report(found: Ranking, about: About) -> str:
         along=lambda score: np.interp(score, extent, (0, 1)),
         too_narrow=found.too_narrow,
         texts=found.texts,
-        doubtful=_doubtful(trust.assign(margin=margins(scores, trust))),
-        annotators=None if found.annotators is None else _least_reliable(found.annotators),
+        doubtful=_doubtful(trust),
+        annotators=None if found.annotators is None else _least_reliable(found.annotators, trust),
+        grouped=grouped,
+        shorten=shorten,
+        inference=found.inference,
+        effects=[] if found.effects is None else found.effects.reset_index(names="name").to_dict("records"),
+        spread=scores["score"].std(),
+        separation=found.separation,
+        targets=[] if found.separation is None else _targets(found.separation, len(trust)),
+        has_features=found.has_features,
+        choices=found.choices,
         suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),
         checked=len(found.checked),
         checked_on_held_out=found.checked_on_held_out,
@@ -130,24 +157,39 @@ def _doubtful(trust: pd.DataFrame) -> list[dict]:
     ]
 
 
-def _least_reliable(annotators: pd.DataFrame) -> dict[str, object]:
+def _targets(separation: float, votes: int) -> list[tuple[float, int]]:
+    """The next two separations to aim at, each with the further votes that it needs, to two digits."""
+    higher = [target for target in _TARGETS if target >= separation + 0.005 and separation > 0.1][:2]
+    return [(target, int(float(f"{more_votes_needed(separation, votes, target):.2g}"))) for target in higher]
+
+
+def _least_reliable(annotators: pd.DataFrame, trust: pd.DataFrame) -> dict[str, object]:
+    """With few votes an interval is the crowd's, so a verdict also needs votes that no coin would give."""
+    decided = trust[~trust["tie"] & (trust["margin"] != 0)]
+    tally = (decided["margin"] > 0).groupby(decided["annotator"]).agg(["sum", "size"])
+    agreeing, cast = tally.reindex(annotators.index, fill_value=0).to_numpy(int).T
+    better = (annotators["low"] > 0.5) & (stats.binom.sf(agreeing - 1, cast, 0.5) < _BY_CHANCE)
+    worse = (annotators["high"] < 0.5) & (stats.binom.cdf(agreeing, cast, 0.5) < _BY_CHANCE)
     rows = annotators.sort_values("reliability", kind="stable").head(_ANNOTATORS).reset_index(names="name")
     return {
         "count": len(annotators),
-        "reversed": int((annotators["high"] < 0.5).sum()),
-        "sound": int((annotators["low"] > 0.5).sum()),
+        "reversed": int(worse.sum()),
+        "sound": int(better.sum()),
         "rows": rows.to_dict("records"),
     }
 
 
 def _charts(found: Ranking) -> dict[str, str]:
-    votes = found.trust.iloc[found.checked]
+    votes = found.trust.iloc[found.checked] if found.checked_votes is None else found.checked_votes
     observed, margin = (
         np.where(votes["tie"], 2, 1),
         margins(found.tested if found.checked_on_held_out else found.scores, votes),
     )
+    labels = (
+        {"xlabel": "Share of an answer's pairs that are wrong", "ylabel": "Answers"} if found.choices else {}
+    )
     charts = {
-        "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax)),
+        "p_wrong": chart(lambda ax: plot_p_wrong(found.trust["p_wrong"], ax=ax).set(**labels)),
         "check": chart(lambda ax: plot_predictive_check(observed, found.replicated, margin, ax)),
     }
     if len(found.scores) > _ALL_LISTED:

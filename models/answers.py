@@ -153,25 +153,17 @@ class Ranking(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log probability of the places `value`."""
+        # The items' axis goes first, because sums along a short last axis are several times slower.
+        logits, value = (x.movedim(-1, 0) for x in torch.broadcast_tensors(self.logits, value))
         shown = value >= 0
-        last = value == value.amax(-1, keepdim=True)
+        last = value == value.amax(0)
         if self.kind == "ranks":
-            return self._log_ranks(value, shown & ~last)
+            return _log_ranks(logits, value, shown & ~last)
         if self.kind == "best":
-            return _log_pick(self.logits, value == 0, shown)
+            return _log_pick(logits, value == 0, shown)
         if self.kind == "worst":
-            return _log_pick(-self.logits, last, shown)
-        return _log_pick(self.logits, value == 0, shown) + _log_pick(-self.logits, last, value > 0)
-
-    def _log_ranks(self, value: Tensor, picked: Tensor) -> Tensor:
-        tied = (value[..., None] == value[..., None, :]).to(self.logits)
-        below = (value[..., None] < value[..., None, :]).to(self.logits)
-        n_tied = tied.sum(-1)
-        turn = tied.tril(-1).sum(-1)  # how many of its equals were picked before an item
-        remaining = below + tied * (1 - turn / n_tied)[..., None]
-        logits = (self.logits - self.logits.amax(-1, keepdim=True)).clamp(min=-60)
-        total = (remaining * logits.exp()[..., None, :]).sum(-1)
-        return (picked * (logits - total.log() + (turn + 1).log())).sum(-1)
+            return _log_pick(-logits, last, shown)
+        return _log_pick(logits, value == 0, shown) + _log_pick(-logits, last, value > 0)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         """Places with the pattern of `like`."""
@@ -189,4 +181,15 @@ class Ranking(dist.TorchDistribution):
 
 def _log_pick(logits: Tensor, picked: Tensor, among: Tensor) -> Tensor:
     """The log probability that a softmax over the items `among` gives the one that is `picked`."""
-    return (logits * picked).sum(-1) - (logits - 1e4 * ~among).logsumexp(-1)
+    return (logits * picked.to(logits)).sum(0) - (logits - 1e4 * ~among).logsumexp(0)
+
+
+def _log_ranks(logits: Tensor, place: Tensor, picked: Tensor) -> Tensor:
+    """The log probability that the items `picked` get their places, each among those that remain."""
+    tied = (place[:, None] == place).to(logits)
+    below = (place[:, None] < place).to(logits)
+    turn = tied.cumsum(1).diagonal().movedim(-1, 0) - 1  # how many of its equals were picked before an item
+    remaining = below + tied * (1 - turn / tied.sum(1))[:, None]
+    logits = (logits - logits.detach().amax(0)).clamp(min=-60)
+    total = (remaining * logits.exp()).sum(1)
+    return (picked.to(logits) * (logits - total.log() + (turn + 1).log())).sum(0)

@@ -96,12 +96,12 @@ class JointModel(nn.Module):
         """Run the story with `trust` in the place of its trust component, and return its sites by name."""
         shown = pairs.shape
         if vote is not None and vote.dim() == 2:  # a choice: each item shown meets the first
-            pairs = torch.stack([pairs, pairs[:, :1].expand_as(pairs)], -1).flatten(0, 1)
+            pairs = torch.stack([pairs.T, pairs[:, 0].expand_as(pairs.T)], -1).flatten(0, 1)
 
         def shifted(margin: Tensor, *rest: Tensor, **more: Tensor) -> None:
             if vote_covariates is not None:
                 margin = margin + vote_covariates @ pyro.sample("effect", self.prior_effect().to_event(1))
-            trust(margin if len(pairs) == shown[0] else margin.view(shown), *rest, **more)
+            trust(margin if len(pairs) == shown[0] else margin.view(shown[::-1]).T, *rest, **more)
 
         weights = {"alpha": float(len(pairs)), "beta": 1.0, "beta_w": float(len(pairs))}
         batch = {"x": None, "share": torch.ones(n_items, device=pairs.device), "pairs": pairs, "vote": vote}

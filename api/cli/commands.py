@@ -92,6 +92,7 @@ def fit_rovae(
     *,
     run: options.RunOptions,
     votes: options.VoteOptions,
+    study: options.StudyOptions,
     dialect: options.Dialect,
     item_options: options.ItemOptions,
     items_table: options.ItemsTable,
@@ -110,8 +111,10 @@ def fit_rovae(
         )
     reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
     items = paths[0] if len(paths) == 2 else None
-    with started(terminal, run, [*paths, *filter(None, [domains.domains])]) as fitting:
-        fit_rovae(fitting, reader, items, paths[-1], votes, domains, options.arguments(model, training))
+    with started(terminal, run, [*paths, *filter(None, [domains.domains, study.items])]) as fitting:
+        fit_rovae(
+            fitting, reader, items, paths[-1], votes, study, domains, options.arguments(model, training)
+        )
 
 
 @command(fit, "diva")
@@ -171,6 +174,29 @@ def predict(
     from unbraid.cli.prediction import predict
 
     predict(terminal, run, items, output, overwrite, device, backbone, adapt, domains, item_options, dialect)
+
+
+@command(app, "suggest")
+def suggest(
+    terminal: Terminal,
+    source: Annotated[
+        Path,
+        Argument(metavar="SOURCE", help="The folder of a fit. Before any votes: images or a table of ids."),
+    ],
+    *,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    pairs: Annotated[
+        int | None, Option("--pairs", "-n", min=1, help="How many: 100, or enough to connect new items.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="The seed of the pairs and of their sides.")] = 0,
+    study: options.SuggestOptions,
+    dialect: options.Dialect,
+) -> None:
+    """Write the pairs to ask about first, or next."""
+    from unbraid.cli.suggestion import suggest
+
+    suggest(terminal, source, output, overwrite, pairs, seed, study, dialect)
 
 
 @command(app, "reproduce")

@@ -1,26 +1,29 @@
 """`unbraid fit rovae`."""
 
-import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.item_table import ItemTable
 from unbraid.cli.prediction import own_format, score_table
-from unbraid.cli.reading import Reader, is_table
+from unbraid.cli.reading import Reader, is_table, same_file
+from unbraid.cli.suggestion import USUAL_COUNT, possible_pairs
 from unbraid.cli.training import Run, at_most, takes_steps
-from unbraid.data import InputError, Items, write_csv
+from unbraid.data import Choices, Comparisons, InputError, Items, write_csv
 from unbraid.data.texts import texts_of
+from unbraid.data.votes.covariates import read_covariates
 
 if TYPE_CHECKING:
     from unbraid.analysis.report_rovae import HeldOut
     from unbraid.rovae.estimator import ROVAE
 
 _DRAWS, _EXPORTED_VOTES, _EXPORTED_ITEMS = 200, 5_000, 50_000  # these keep posterior.nc below 100 MB
-_SUGGESTIONS = 100
 _LEAST_FOR_CHECK = 100  # with fewer held-out votes, the predictive check takes all votes
 
 
@@ -30,20 +33,67 @@ def fit_rovae(
     items_path: Path | None,
     votes_path: Path,
     vote_options: options.VoteOptions,
+    study: options.StudyOptions,
     domain_options: options.DomainOptions,
     arguments: Mapping[str, object],
 ) -> None:
     if votes_path.exists() and not is_table(votes_path):
         raise InputError(f"{votes_path} is no table of votes. Give ITEMS first, and then COMPARISONS.")
     given = reader.comparisons(votes_path, vote_options)
-    items, domains = _items(reader, items_path, domain_options, arguments)
+    covariates = options.arguments(study).get("covariates")
+    if covariates:
+        read_covariates(given, covariates)  # here an error can name the line
+    items, domains, table = _items_and_table(reader, items_path, study, domain_options, arguments)
     if items is None and "backbone" in arguments:
         items = reader.texts(given)
-    votes = given if items is None else reader.votes_on(items, given)
+    listed = table.ids if table and items is None else None
+    ids = listed if items is None else items.ids
+    votes = given if ids is None else reader.votes_on(ids, given)
+    groups = table.groups(study.groups, ids) if table and ids else None
+    within = table.groups(study.within, ids) if table and ids else None
 
-    tested, ranker = run.train(unbraid.ROVAE, arguments, items, votes, domains)
+    tested, ranker = run.train(
+        unbraid.ROVAE, arguments, items, votes, domains, covariates=covariates, items=listed, groups=groups
+    )
     if reader.terminal.is_first:
-        _write_results(run, tested, ranker, items, votes.lines, len(given))
+        _write_results(run, tested, ranker, items, votes, len(given), within)
+
+
+def _items_and_table(
+    reader: Reader,
+    path: Path | None,
+    study: options.StudyOptions,
+    domains: options.DomainOptions,
+    arguments: Mapping[str, object],
+) -> tuple[Items | None, np.ndarray | None, ItemTable | None]:
+    """The items, their domains, and the table that has their groups or lists them."""
+    columns = [column for column in (study.groups, study.within) if column]
+    if study.groups and path is None and "backbone" not in arguments:
+        raise InputError("--groups needs ITEMS. Give them before COMPARISONS, or leave it out.")
+    if study.items and path and not columns:
+        raise InputError(
+            "ITEMS are all the items, so --items serves only --groups and --within. Leave it out."
+        )
+    if study.items and not (path and same_file(path, study.items)):
+        table = reader.item_table(study.items)
+        if path is None or not is_table(path):  # the flags for a table of items have described that one
+            unnamed = replace(reader.item_options, id=None)
+            reader = replace(reader, item_options=unnamed, items_table=options.ItemsTable())
+        if path is None:  # it is about that table too
+            reader = replace(reader, skip_unknown=False)
+        return *_items(reader, path, domains, arguments), table
+    if not columns:
+        return *_items(reader, path, domains, arguments), None
+    if path is None or not is_table(path):
+        flag = "--groups" if study.groups else "--within"
+        raise InputError(f"{flag} names a column of a table with a row for each item. Give it as --items.")
+    given = reader.item_options
+    assert isinstance(given, options.ItemOptions)
+    if not given.features:  # a group is no feature
+        given = replace(given, exclude=[*(given.exclude or ()), *(f'"{column}"' for column in columns)])
+    items, found = _items(replace(reader, item_options=given), path, domains, arguments)
+    by_id = {"id": getattr(items, "id_column", None) or False, "skip_bad": bool(reader.dialect.skip_bad)}
+    return items, found, ItemTable.read(path, **reader.own_format() | by_id)
 
 
 def _items(
@@ -67,16 +117,27 @@ def _items(
 
 
 def _write_results(
-    run: Run, tested: "ROVAE", ranker: "ROVAE", items: Items | None, lines: np.ndarray, given: int
+    run: Run,
+    tested: "ROVAE",
+    ranker: "ROVAE",
+    items: Items | None,
+    votes: Comparisons | Choices,
+    given: int,
+    within: pd.Series | None,
 ) -> None:
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
     from unbraid.rovae.selection import usable
 
-    scores, tested_scores, held_out = score_table(ranker), tested.scores(), tested.held_out_
+    scores = score_table(ranker, within=within)
+    if within is not None:
+        scores.insert(0, "group", within)
+    tested_scores = tested.scores()
+    held_out = tested.held_out_
+    choices = isinstance(votes, Choices)
     trust = ranker.trust()
     if ranker.held_out_.any():
         del trust["held_out"]
-    added = {"held_out": held_out, "line": lines, "margin": margins(scores, trust)}
+    added = {"held_out": held_out, "line": votes.lines, "margin": margins(scores, trust)}
     added["held_out_margin"] = np.where(held_out, margins(tested_scores, trust), np.nan)
     trust = trust.rename(columns={name: f"{name}_given" for name in added}).assign(**added)
     used = usable(ranker.votes_, ties=ranker.spec_.ties)
@@ -84,16 +145,22 @@ def _write_results(
     _say_agreement(run, held_out_agreement(tested_scores, trust))
 
     annotators = ranker.annotators() if ranker.votes_.annotators else None
-    suggestions = ranker.suggest(min(_SUGGESTIONS, math.comb(len(scores), 2) // 2 + 1))
-    write_csv(scores.sort_values("rank"), run.path / "scores.csv")
+    suggestions = ranker.suggest(min(USUAL_COUNT, possible_pairs(ranker, within) // 2 + 1), within=within)
+    effects = ranker.effects() if ranker.covariates_ else None
+    _say_findings(run, ranker, effects)
+    write_csv(scores.sort_values(["rank"] if within is None else ["group", "rank"]), run.path / "scores.csv")
     write_csv(trust, run.path / "trust.csv")
     write_csv(suggestions, run.path / "suggestions.csv")
     if annotators is not None:
         write_csv(annotators.sort_values("reliability", kind="stable"), run.path / "annotators.csv")
+    if effects is not None:
+        write_csv(effects, run.path / "effects.csv")
     s_draws = _write_posterior(run, ranker, used)
 
     enough = bool(held_out.sum() >= _LEAST_FOR_CHECK)
     checked = at_most(_EXPORTED_VOTES, np.flatnonzero(held_out if enough else used))
+    simulate = _simulated_choices if choices else _simulated
+    checked_votes, replicated = simulate(tested if enough else ranker, checked)
     found = Ranking(
         scores,
         trust,
@@ -101,13 +168,19 @@ def _write_results(
         suggestions,
         ranker.history_[: None if takes_steps(ranker) else 0],
         checked,
-        replicated=_simulated(tested if enough else ranker, checked),
+        replicated=replicated,
+        checked_votes=checked_votes,
         s_draws=s_draws,
         image=_image_reader(ranker, items),
         texts=_texts(ranker, items),
         tested_scores=tested_scores,
         checked_on_held_out=enough,
         too_narrow=ranker.inference_.engine in ("svi", "advi"),
+        inference=str(ranker.inference_),
+        effects=effects,
+        separation=_separation(ranker),
+        has_features=items is not None,
+        choices=choices,
     )
     run.finish(rovae_report(found, run.about(ranker)))
 
@@ -123,6 +196,21 @@ def _say_counts(run: Run, ranker: "ROVAE", given: int, used: np.ndarray, held_ou
     if ranker.inference_.engine == "svi":  # the others count every vote
         size = ranker.batch_size or int(rovae_defaults(ranker.spec_, count)["batch_size"])
         run.note_undrawn(ranker, size, count, "votes")
+
+
+def _separation(ranker: "ROVAE") -> float | None:
+    """It rests on the intervals, so the guide's narrow ones would flatter it."""
+    return None if ranker.inference_.engine == "svi" else ranker.separation_
+
+
+def _say_findings(run: Run, ranker: "ROVAE", effects: pd.DataFrame | None) -> None:
+    run.terminal.say(f"Inference by {ranker.inference_}")
+    if (separation := _separation(ranker)) is not None:
+        run.terminal.say(f"Separation: {separation:.2f}, an estimate of the r² with the true scores.")
+    for name, row in () if effects is None else effects.iterrows():
+        run.terminal.say(
+            f"Effect of {name}: {row.effect:.3g} (90% interval {row.low:.3g} to {row.high:.3g})."
+        )
 
 
 def _say_agreement(run: Run, test: "HeldOut | None") -> None:
@@ -153,17 +241,35 @@ def _write_posterior(run: Run, ranker: "ROVAE", used: np.ndarray) -> np.ndarray 
     return export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None
 
 
-def _simulated(ranker: "ROVAE", rows: np.ndarray) -> np.ndarray:
+def _simulated(ranker: "ROVAE", rows: np.ndarray) -> tuple[None, np.ndarray]:
     """`(draws, rows)` new votes on these rows' pairs: 1 if the recorded winner wins, 0 if not, 2 a tie."""
     export = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
-    votes = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows))
-    right_won = export["observed_data"]["vote"].to_numpy() == 0
-    return np.where(right_won & (votes != 2), 1 - votes, votes)
+    votes = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows)) % 3  # without grades
+    right_won = export["observed_data"]["vote"].to_numpy() % 3 == 0
+    return None, np.where(right_won & (votes != 2), 1 - votes, votes)
+
+
+def _simulated_choices(ranker: "ROVAE", rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+    """Two random items of each answer as a vote, and `(draws, rows)` new votes on them as `_simulated` gives.
+
+    The best and the worst would not do, because they were picked by the outcome.
+    """
+    export = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
+    seen = export["observed_data"]["vote"].to_numpy()
+    slots = np.argsort(np.random.default_rng(0).random(seen.shape) + (seen < 0), axis=1)[:, :2]
+    answer = np.arange(len(rows))[:, None]
+    slots = slots[answer, np.argsort(seen[answer, slots], axis=1, kind="stable")]  # the winner first
+    winner, loser = export["constant_data"]["shown"].to_numpy()[answer, slots].T
+    votes = pd.DataFrame({"winner": winner, "loser": loser, "tie": np.ptp(seen[answer, slots], axis=1) == 0})
+    places = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, *seen.shape)[:, answer, slots]
+    return votes, np.where(places[..., 0] == places[..., 1], 2, places[..., 0] < places[..., 1])
 
 
 def _texts(ranker: "ROVAE", items: Items | None) -> dict[str, str]:
-    column = ranker.inputs_ and getattr(ranker.inputs_.pretrained, "column", None)
-    return dict(zip(items.ids, texts_of(items, column), strict=True)) if items and column else {}
+    encoder = ranker.inputs_ and ranker.inputs_.pretrained
+    if items is None or not hasattr(encoder, "column"):
+        return {}
+    return dict(zip(items.ids, texts_of(items, getattr(encoder, "column", None)), strict=True))
 
 
 def _image_reader(ranker: "ROVAE", items: Items | None) -> Callable[[str], np.ndarray] | None:

@@ -13,6 +13,7 @@ from unbraid.data.errors import InputError
 _RUN, _VOTES, _LABELS, _DOMAINS = "Run", "Comparisons", "Labels", "Domains"
 _FORMAT, _ITEMS, _MODEL, _TRAINING = "Table format", "Items", "Model", "Training"
 _CHOICES = "Choices among several"
+_STUDY = "Study"
 _ITEMS_TABLE = "Table format of ITEMS, if it is a table of its own"
 
 
@@ -115,6 +116,40 @@ class VoteOptions:
     answer: Annotated[
         list[str] | None, _option(_CHOICES, "With a row for each item shown, the answer's id.", metavar="A,B")
     ] = None
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    covariates: Annotated[
+        list[str] | None,
+        _option(
+            _STUDY,
+            "A column that may favour the left item: home, neutral=false or 'length_a - length_b'.",
+            "--covariate",
+            metavar="A,B",
+        ),
+    ] = None
+    items: Annotated[
+        Path | None,
+        _option(_STUDY, "The ids of all items, with or without votes, and their groups.", metavar="TABLE"),
+    ] = None
+    groups: Annotated[
+        str | None, _column(_STUDY, "In --items or ITEMS: items that belong together, as a patient's visits.")
+    ] = None
+    within: Annotated[
+        str | None, _column(_STUDY, "In --items or ITEMS: rank, and suggest pairs, within its groups.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class SuggestOptions:
+    within: Annotated[
+        str | None, _column(_STUDY, "In --items or SOURCE: both items of a pair share its value.")
+    ] = None
+    items: Annotated[
+        Path | None, _option(_STUDY, "Each item's id and group, if SOURCE is no table.", metavar="TABLE")
+    ] = None
+    id: Annotated[str | None, _column(_STUDY, "The ids in that table, or none for the rows' numbers.")] = None
 
 
 @dataclass(frozen=True)
@@ -272,7 +307,7 @@ def _augmentations(values: list[str]) -> list[str] | bool:
 
 _PARSERS: dict[str, Callable] = {
     **dict.fromkeys(("features", "exclude", "categorical", "ignore", "unlabelled"), _names),
-    **dict.fromkeys(("shown", "ranks", "order", "answer"), _names),
+    **dict.fromkeys(("shown", "ranks", "order", "answer", "covariates"), _names),
     **dict.fromkeys(("left_wins", "right_wins", "tie"), lambda codes: _names([codes]) or [""]),
     **dict.fromkeys(("id", "domain"), lambda column: False if _is_none(column) else column),
     "separator": lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),

@@ -38,16 +38,9 @@ def predict(
     dialect: options.Dialect,
 ) -> None:
     run, output = run.expanduser(), output.expanduser()
-    model_files = [*run.glob("model.json"), *run.glob("*.safetensors"), *run.glob("model/*")]
-    _refuse_inputs(output, [source, *(path for path in source.parents if path.is_file()), *model_files])
-    _refuse_inputs(output, filter(None, [domains.domains]))
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. Give -o a file, such as {output / 'new.csv'}.")
-    if output.exists() and not overwrite:
-        raise InputError(f"{output} exists. Choose another -o, or replace it with --overwrite.")
-    if output.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".jsonl", ".parquet"):
-        raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
-    check_writable(output.parent)
+    refuse_inputs(output, [source, *(path for path in source.parents if path.is_file()), *model_files(run)])
+    refuse_inputs(output, filter(None, [domains.domains]))
+    check_output(output, overwrite)
 
     estimator = unbraid.load(run, device=device, backbone=backbone)
     if adapt and not isinstance(estimator, unbraid.DIVA):
@@ -62,7 +55,7 @@ def predict(
     reader = Reader(terminal, item_options, dialect)
     items = reader.items(source, **_as_fitted(inputs, source))
     if output.exists():
-        _refuse_inputs(output, map(Path, items.paths or ()))
+        refuse_inputs(output, map(Path, items.paths or ()))
     if isinstance(estimator, unbraid.ROVAE):
         table = score_table(estimator, items)
     elif adapt and isinstance(estimator, unbraid.DIVA):
@@ -77,9 +70,9 @@ def predict(
     terminal.say(f"Wrote {len(table):,} {'score' if 'score' in table else 'prediction'}(s) to {output}.")
 
 
-def score_table(ranker: "ROVAE", items: Items | None = None) -> pd.DataFrame:
+def score_table(ranker: "ROVAE", items: Items | None = None, within: pd.Series | None = None) -> pd.DataFrame:
     """By item: its score and its rank among `items` or those of the fit, with intervals, and P(best)."""
-    return ranker.scores(items).join(ranker.ranks(items))
+    return ranker.scores(items).join(ranker.ranks(items, within=within))
 
 
 def class_table(classifier: "DIVA | AdaptedDIVA", items: Items) -> pd.DataFrame:
@@ -143,7 +136,23 @@ def own_format(inputs: "Inputs") -> Preprocessor:
     return getattr(inputs.pretrained, "images", inputs.preprocessor)
 
 
-def _refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
+def model_files(run: Path) -> list[Path]:
+    """The files of a saved model, in its own folder or in that of a fit."""
+    return [*run.glob("model.json"), *run.glob("*.safetensors"), *run.glob("model/*")]
+
+
+def check_output(output: Path, overwrite: bool) -> None:
+    """Refuse a path that cannot become a new CSV file."""
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Give -o a file, such as {output / 'new.csv'}.")
+    if output.exists() and not overwrite:
+        raise InputError(f"{output} exists. Choose another -o, or replace it with --overwrite.")
+    if output.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".jsonl", ".parquet"):
+        raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
+    check_writable(output.parent)
+
+
+def refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
     if any(same_file(output, path) for path in inputs):
         raise InputError(f"{output} is an input of this command, and is never replaced. Choose another -o.")
 

@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from unbraid.cli import options
+from unbraid.cli.item_table import ItemTable
 from unbraid.cli.terminal import Terminal
 from unbraid.data import (
     Choices,
@@ -60,6 +61,10 @@ class Reader:
     def items(self, path: Path, **keywords: object) -> Items:
         return self._announced(self._read_items(path, (), False, **keywords))
 
+    def item_table(self, path: Path) -> ItemTable:
+        """The table `--items`, which the flags for the format of ITEMS describe."""
+        return ItemTable.read(path, **self._id() | self.own_format())
+
     def texts(self, votes: Comparisons | Choices) -> Items:
         """The items of votes that hold the texts themselves."""
         items = texts_in(votes)
@@ -75,9 +80,9 @@ class Reader:
         self.terminal.understood(found.describe())
         return found
 
-    def votes_on(self, items: Items, votes: AnyVotes) -> AnyVotes:
+    def votes_on(self, ids: Sequence[str], votes: AnyVotes) -> AnyVotes:
         """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
-        return cast(AnyVotes, votes.on_items(items.ids, skip_unknown=self.skip_unknown))
+        return cast(AnyVotes, votes.on_items(ids, skip_unknown=self.skip_unknown))
 
     def labels(self, path: Path, columns: options.LabelOptions, **keywords: object) -> Labels:
         given: dict = options.arguments(columns, self.dialect) | self._id() | keywords
@@ -87,7 +92,7 @@ class Reader:
         self, items_path: Path, path: Path, columns: options.LabelOptions
     ) -> tuple[Items, np.ndarray, np.ndarray | None]:
         """Items, with each one's class or None, and its domain if there are domains."""
-        one_table = is_table(items_path) and same_file(items_path, path) and not self._own_format()
+        one_table = is_table(items_path) and same_file(items_path, path) and not self.own_format()
         reader = replace(self, items_table=None) if one_table else self
         items, labels = reader._described(items_path, partial(self.labels, path, columns), one_table)
         self.terminal.understood(labels.describe())
@@ -97,7 +102,7 @@ class Reader:
         self, items_path: Path, path: Path, column: str | None
     ) -> tuple[Items, np.ndarray]:
         """Items and each one's domain, from a table that is read as labels with every class empty."""
-        dialect = self._own_format() if same_file(items_path, path) else {}
+        dialect = self.own_format() if same_file(items_path, path) else {}
         dialect.pop("id", None)
         table = read_table(path, skip_bad=bool(self.dialect.skip_bad), fields=[column], **dialect)
         table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
@@ -153,7 +158,8 @@ class Reader:
     def _id(self) -> dict:
         return {name: value for name, value in options.arguments(self.item_options).items() if name == "id"}
 
-    def _own_format(self) -> dict:
+    def own_format(self) -> dict:
+        """What the flags that start with `--items-` say."""
         given = options.arguments(self.items_table) if self.items_table else {}
         return {name.removeprefix("items_"): value for name, value in given.items()}
 
@@ -172,7 +178,7 @@ class Reader:
         if self.items_table is None:
             given |= dialect
         else:
-            given |= self._own_format()
+            given |= self.own_format()
             flags |= {
                 name: flag
                 for name in self.terminal.flags

@@ -19,6 +19,7 @@ RESULTS = (
     "scores.csv",
     "trust.csv",
     "annotators.csv",
+    "effects.csv",
     "suggestions.csv",
     "posterior.nc",
     "predictions.csv",

@@ -45,7 +45,7 @@ class Run:
         self.refitted = False
 
     def train(
-        self, kind: type[Fitted], arguments: Mapping[str, object], *data: object
+        self, kind: type[Fitted], arguments: Mapping[str, object], *data: object, **keywords: object
     ) -> tuple[Fitted, Fitted]:
         """The estimator that held some of `data` out, and the one to deliver, which is saved."""
         from sklearn.base import clone
@@ -60,7 +60,9 @@ class Run:
         with process_group(device), folder.training() if terminal.is_first else nullcontext():
             self.processes = rank_and_size()[1]
             shared = f" in {self.processes} processes" if self.processes > 1 else ""
-            self._fit(tested, data, folder.checkpoints[0], f"Training {kind.__name__} on {device}{shared}")
+            self._fit(
+                tested, data, keywords, folder.checkpoints[0], f"Training {kind.__name__} on {device}{shared}"
+            )
             self.refitted = self.options.refit and bool(tested.held_out_.any())
             again = {"validation_fraction": 0.0, "patience": None, "random_state": tested.seed_}
             if tested.patience is not None and "validation" in tested.history_:
@@ -68,7 +70,9 @@ class Run:
                 again["max_steps"] = int(tested.history_["validation"].idxmax())
             if self.refitted:
                 final = clone(tested).set_params(**again)
-                self._fit(final, data, folder.checkpoints[1], "Training again, with the held-out data")
+                self._fit(
+                    final, data, keywords, folder.checkpoints[1], "Training again, with the held-out data"
+                )
         if terminal.is_first:
             self._save(final)
         return tested, final
@@ -93,8 +97,8 @@ class Run:
 
         chosen = estimator.get_params()
         settings = {name: chosen[name] for name in _NAMED_SETTINGS if chosen.get(name)}
-        if settings.get("inference") == "auto":
-            settings["inference"] = estimator.layout_["inference"]
+        if isinstance(estimator, unbraid.ROVAE):
+            settings["inference"] = estimator.inference_.engine
         if takes_steps(estimator):
             settings["steps"] = f"{len(estimator.history_):,}"
             settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
@@ -108,7 +112,7 @@ class Run:
         self.terminal.say(f"Wrote in {self.path}: {', '.join(self.folder.finish())}")
         self.terminal.say(f"Open {self.path / 'report.html'} in a browser.")
 
-    def _fit(self, estimator: Fitted, data: tuple, checkpoint: Path, title: str) -> None:
+    def _fit(self, estimator: Fitted, data: tuple, keywords: dict, checkpoint: Path, title: str) -> None:
         from unbraid.inference import Checkpoint
         from unbraid.inference.distributed import agreed
 
@@ -118,7 +122,9 @@ class Run:
             raise InputError(f"{checkpoint} is not on this machine. Copy it here to resume.")
         self.terminal.say(title + (f", from step {done:,}." if done else "."))
         self.terminal.way_forward = self._way_forward
-        estimator.fit(*data, checkpoint=checkpoint, checkpoint_every=self.options.checkpoint_every)
+        estimator.fit(
+            *data, **keywords, checkpoint=checkpoint, checkpoint_every=self.options.checkpoint_every
+        )
 
     def _save(self, estimator: Fitted) -> None:
         from unbraid.base import storage
@@ -129,10 +135,8 @@ class Run:
         except InputError:  # `save` replaces a sound model in one step, but refuses a damaged one
             self.folder.remove_model()
         estimator.save(self.folder.model)
-        length = (
-            f"{len(estimator.history_):,} {'steps' if takes_steps(estimator) else 'passes over the votes'}"
-        )
-        self.terminal.say(f"Saved {self.folder.model} after {length}, with seed {estimator.seed_}.")
+        steps = f" after {len(estimator.history_):,} steps" * takes_steps(estimator)
+        self.terminal.say(f"Saved {self.folder.model}{steps}, with seed {estimator.seed_}.")
 
     def _way_forward(self) -> str:
         if not self.folder.can_resume():
@@ -142,7 +146,7 @@ class Run:
 
 
 def takes_steps(estimator: Fitted) -> bool:
-    """Whether SVI trained it. Votes without features get expectation propagation alone by default."""
+    """Whether SVI trained it. By default, votes without features need none."""
     return estimator.inputs_ is not None or estimator.layout_["inference"] == "svi"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from unbraid.data.errors import Argument, Message
 
-_RENAMED = {"max_steps": "--steps", "random_state": "--seed"}
+_RENAMED = {"max_steps": "--steps", "random_state": "--seed", "covariates": "--covariate"}
 _POSITIONAL = {"y": "LABELS", "comparisons": "COMPARISONS"}
 
 
