@@ -110,7 +110,7 @@ def test_the_ranking_page_gives_the_figures_of_its_tables(pages):
         f"97% likely wrong Voted winnerlast Voted loser{MARKUP} Votes on this pair: 1 this way, 2 the other."
     )
     assert card in text
-    assert f"Range {MARKUP} 1 20% 10% to 40% ann" in text and "1 clearly worse" in text
+    assert f"Range {MARKUP} 1 20% 10% to 40% ann" in text
     assert [image[0, 0, 0] for image in pages["rovae"].images()[:3]] == [255, 85, 0]
 
 
@@ -132,6 +132,31 @@ def test_texts_and_habits_are_shown_where_there_are_some(pages, monkeypatch):
     assert f"3 last {MARKUP} -1.00" in page.text and "script" not in page.tags
     assert "10% to 40% 60% 30% right ann 4 90% 70% to 95% 10% 20% left" in page.text
     assert "habit" not in pages["rovae"].text
+
+
+def test_a_verdict_on_an_annotator_needs_their_own_votes(monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    trust = found.trust.iloc[[0] * 7 + [2] * 7].assign(
+        annotator=["once"] + ["ann"] * 6 + ["turned"] * 6 + ["slip"]
+    )
+    columns = {"votes": [1, 6, 6, 1], "reliability": [0.9, 0.9, 0.2, 0.2]}
+    annotators = pd.DataFrame(columns, ["once", "ann", "turned", "slip"])
+    annotators = annotators.assign(low=annotators["reliability"] - 0.1, high=annotators["reliability"] + 0.1)
+    text = Page(rovae_report(replace(found, trust=trust, annotators=annotators), ABOUT)).text
+    assert "Of 4 annotators, 1 are clearly better than a coin toss and 1 clearly worse" in text
+
+
+def test_effects_and_the_votes_that_a_higher_separation_needs_are_shown(monkeypatch):
+    skip_drawing(monkeypatch)
+    effects = pd.DataFrame({"effect": [0.5, 0.0], "low": [0.25, -0.1], "high": [0.75, 0.1]}, [MARKUP, "rain"])
+    found = replace(
+        ranking(), effects=effects, separation=0.8, has_features=False, inference="ep: as it fits."
+    )
+    page = Page(rovae_report(found, ABOUT))
+    assert f"{MARKUP} 0.5 0.25 to 0.75 the left item rain 0 -0.1 to 0.1 neither" in page.text
+    assert "About 6 more votes would raise it to 0.9, and 19 to 0.95." in page.text
+    assert "Inference by ep: as it fits." in page.text and "script" not in page.tags
 
 
 def test_among_votes_that_are_surely_wrong_the_widest_gap_comes_first(monkeypatch):
