@@ -175,6 +175,11 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
     for module in objective.modules():
         factor = getattr(module, "learning_rate_factor", 1.0)
         for name, parameter in module.named_parameters(recurse=False):
+            if nn.parameter.is_lazy(parameter):
+                owner = next(path for path, part in objective.named_modules() if part is module)
+                raise InputError(
+                    f"The story and its guide never call {owner!r}. Use that part, or remove it."
+                )
             if parameter.requires_grad and parameter not in seen:
                 seen.add(parameter)
                 groups.setdefault((factor, name == "weight" and parameter.dim() > 1), []).append(parameter)

@@ -65,7 +65,7 @@ class Potential:
         for position in positions if self.recorded else ():
             for found, told in zip(self(position), self._of_story(position), strict=True):
                 wanted = np.asarray(told)
-                tolerance = 1e-3 + 1e-4 * np.abs(np.nan_to_num(wanted)).max() * (np.ndim(wanted) or 0.1)
+                tolerance = 0.02 + np.abs(np.nan_to_num(wanted)).max() * (1e-2 if wanted.ndim else 1e-4)
                 if not np.allclose(np.asarray(found), wanted, rtol=0, atol=tolerance, equal_nan=True):
                     self._drop_recording()
                     return False

@@ -40,3 +40,9 @@ def _rules(per_side: int) -> tuple[Tensor, Tensor]:
     z, weight = torch.cat([-above.flip(0), above], 1), torch.cat([weight.flip(0), weight], 1)
     z = z - (weight * z).sum(1, keepdim=True)  # exact moments, since a weak vote changes them only a little
     return z / (weight * z**2).sum(1, keepdim=True).sqrt(), weight
+
+
+def few_points(like: Tensor) -> tuple[Tensor, Tensor]:
+    """Gauss-Hermite's three points and weights, as columns. They are enough for a smooth function."""
+    z, weight = like.new_tensor([[-(3**0.5), 0.0, 3**0.5], [1 / 6, 2 / 3, 1 / 6]])
+    return z[:, None], weight[:, None]

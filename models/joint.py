@@ -31,7 +31,7 @@ class JointModel(nn.Module):
     Attributes:
         idle: Latents that no vote depends on, such as `v`. They are left out.
         shared: The trust component's latents outside the plate of the votes.
-        integrate: Whether each vote's own latents are integrated out.
+        integrate: Whether each vote's own latents can be integrated out.
         latents: The latents that matter and are not summed out.
         levels: For each site, "item" or "vote" if each has its own, and else "shared".
         constants: Further keywords of the story, such as `alpha_d`.
@@ -63,9 +63,10 @@ class JointModel(nn.Module):
         vote_covariates: Tensor | None = None,
         vote_weight: Tensor | None = None,
         vote_probability: Tensor | None = None,
+        collapsed: bool = False,
         **columns: Tensor,
     ) -> None:
-        """Tell the story, and then observe the features."""
+        """Tell the story, and observe the features. `collapsed` integrates each vote's own latents out."""
         part: Callable = self.story.trust  # type: ignore[assignment]
 
         def observe(margin: Tensor, vote: Tensor | None, *rest: Tensor, **more: Tensor) -> None:
@@ -73,7 +74,7 @@ class JointModel(nn.Module):
                 return part(margin, vote, *rest, **more)
             who, alpha = rest
             return observe_votes(
-                as_trust(part), margin, vote, who, vote_weight, vote_probability, self.integrate, alpha
+                as_trust(part), margin, vote, who, vote_weight, vote_probability, collapsed, alpha
             )
 
         sites = self.tell(observe, len(score_features), pairs, vote, annotator, vote_covariates, **columns)

@@ -194,11 +194,12 @@ def answers(name, fitted, data):
 
 
 def round_large_matrices(optimizer, args, kwargs):
-    """Weights that take few values keep the archive small."""
+    """Weights that take few values keep the archive small. No matrix may become all zeros."""
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             if parameter.numel() > 1000:
-                parameter.data.copy_((12 * parameter.data).round() / 12 + 0.0)
+                steps = max(12, 1 / parameter.data.abs().max().clamp(min=1e-3).item() // 1)
+                parameter.data.copy_((steps * parameter.data).round() / steps + 0.0)
 
 
 def write(folder):

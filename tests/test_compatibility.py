@@ -18,6 +18,7 @@ import release_survey as survey
 
 import unbraid
 from unbraid.base.estimator import Estimator
+from unbraid.inference import nuts
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = ["release-0.1.0", "release-c2a9cbc"]
@@ -77,6 +78,9 @@ def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
     settings = Estimator._settings
     monkeypatch.setattr(
         Estimator, "_settings", lambda *args: (s := settings(*args)) | {"max_steps": min(s["max_steps"], 3)}
+    )
+    monkeypatch.setattr(
+        nuts, "run_chains", lambda potential, *_, run=nuts.run_chains: run(potential, 2, 8, 0)
     )
     monkeypatch.setattr(builtins, "display", repr, raising=False)
     monkeypatch.setenv("UNBRAID_NOTEBOOK_STEPS", "6")

@@ -116,7 +116,8 @@ class Trainable(TransformerMixin, Saveable):
                 self.seed_ = header["run"]["seed"]
             else:
                 self.seed_ = agreed(arguments.seed_from(self.random_state))
-            with seeded(self.device_, self.seed_, 1):  # for whatever draws outside the loop
+            # The seed serves whatever draws outside the loop. A caller's no_grad must not stop the fit.
+            with seeded(self.device_, self.seed_, 1), torch.inference_mode(False), torch.enable_grad():
                 yield
         except BaseException:
             self.__dict__ = before

@@ -84,15 +84,11 @@ class Story:
         if own:
             try:
                 joint, shape = story.first_run
-            except (
-                AttributeError,
-                TypeError,
-                InputError,
-            ) as error:  # as when it reads x, which that run lacks
+            except (AttributeError, TypeError, ValueError) as error:  # as when it reads x
                 if not for_svi and given["inference"] != "auto":
                     raise
                 if not for_svi:
-                    for_svi = f"the story does not run without x ({error})"
+                    for_svi = f"the story does not run without x ({str(error).splitlines()[0]})"
                     warn(f"The intervals are the guide's narrow ones, because {for_svi}.")
                 story.own = ()
             else:
@@ -242,8 +238,7 @@ class Story:
         )
         ran = [self.inference]
 
-        def give_way(seconds: float) -> None:
-            slow = f"NUTS would take about {seconds / 60:.0f} minutes"
+        def give_way(slow: str) -> None:
             ran.append(Inference("advi", f"{self.inference.reason}, and {slow}"))
             warn(
                 f"{slow} on this story, so a mean-field Gaussian (ADVI) is fitted in its place.",

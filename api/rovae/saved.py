@@ -205,4 +205,4 @@ def _from_format_2(posterior: Posterior, n_annotators: int) -> Posterior:
 
 def draws_for(n_annotators: int) -> int:
     """How many draws stand for a guide's belief about the annotators."""
-    return int(np.clip(2e7 / n_annotators, 200, 2000))
+    return int(np.clip(2e7 / max(n_annotators, 1), 200, 2000))

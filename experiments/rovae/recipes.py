@@ -40,14 +40,14 @@ class Drifting(models.ROVAEModel):
 
 class Tastes(models.ROVAEModel):
     def margin(self, z: dict, pairs: Tensor, annotator: Tensor, spice: Tensor) -> Tensor:
-        with pyro.plate("annotators", 10):
+        with pyro.plate("annotator", 10):
             taste = pyro.sample("taste", dist.Normal(0.0, 1.0))
         spicier = spice[pairs[:, 0]] - spice[pairs[:, 1]]
         return super().margin(z, pairs) + taste[annotator] * spicier
 
 
 def own_w(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float) -> None:
-    with pyro.plate("annotators", 10):
+    with pyro.plate("annotator", 10):
         mu_w = pyro.sample("mu_w", dist.LogNormal(0.0, 0.3))
     with pyro.plate("votes", margin.shape[-1]):
         w = pyro.sample("w", dist.Normal(mu_w[..., annotator], 0.3))

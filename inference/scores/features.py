@@ -13,6 +13,7 @@ from unbraid.data.preprocessing import Rows
 
 _MOST_COMPONENTS = 300
 _CLOSE = 1e-4  # between the signatures of equal rows
+_ROUNDED = 0.02  # between those of a row and its rounded copy, which count as one if they share an id
 
 
 class Readings(NamedTuple):
@@ -138,7 +139,7 @@ class ScoreFeatures:
         """
         position = {name: index for index, name in enumerate(fitted_ids)}
         namesakes = np.array([position.get(name, -1) for name in ids])
-        same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < _CLOSE)
+        same = (namesakes >= 0) & (np.abs(self.signatures[namesakes] - signatures).max(1) < _ROUNDED)
         if all(name == str(position) for position, name in enumerate(ids)):
             same &= same.all() and len(ids) == len(fitted_ids)
         first, second = self.equal_items(signatures).T

@@ -24,7 +24,8 @@ from unbraid.models.votes import opposite
 SHARPNESS = 3.0
 SHARPNESS_WITH_FEATURES = 25.0
 
-_MIRROR = 2.0  # nats by which the mirror image must be more probable
+_PILOT_VOTES = 40  # for each item
+_MIRROR = 0.5  # nats by which the mirror image must be more probable
 _UNSETTLED = 0.25  # the last round's move, in standard deviations of a margin
 _OFF = ""
 
@@ -36,6 +37,8 @@ class _Fit:
     features: ScoreFeatures | None
     priors: dict
     """Of the trust component's parameters."""
+    learned: dict
+    """The priors of all parameters that the last rounds moved."""
     found: Propagated
 
 
@@ -77,9 +80,16 @@ def fit_ep(
         h, eigenvalues = features.h, features.eigenvalues
     rounds = min(rounds_for(len(factors.count)), most_rounds)
 
+    enough = max(_PILOT_VOTES * data.n_items, 2000)
+
     def fit(factors: VoteFactors) -> _Fit:
         model = score_model(factors.trust, features is not None, eigenvalues, data, learn_spread).to(device)
-        return _fit(model, factors, features, h, rounds)
+        if len(votes) < 3 * enough:
+            return _fit(model, factors, features, h, rounds)
+        some = VoteFactors(
+            factors.trust, votes.take(np.random.default_rng(0).choice(len(votes), enough)), device
+        )
+        return _from_pilot(_fit(model, some, features, h, min(rounds, 30)), factors, h, rounds)
 
     rival = _ties_by_habit(trust)
     best = fit(factors)
@@ -158,7 +168,26 @@ def _fit(
             factors.tilt(*cavities, model.prior.log_spread)
         h = h if features is None else features.h
         found = propagate(model, factors, h, rounds, Ascent(model, all_priors), cavities)
-    return _Fit(model, factors, features, priors, found)
+    return _Fit(model, factors, features, priors, all_priors, found)
+
+
+def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -> _Fit:
+    """The fit on all votes, which starts where that on a sample of them ended.
+
+    With thousands of votes for each item, the prior no longer pulls back one that has overshot early on.
+    """
+    h = h if pilot.features is None else pilot.features.h
+    q = pilot.found.gaussian
+    first, second = factors.votes.pairs.T
+    mean = q.mean[first] - q.mean[second]
+    if "vote_covariates" in factors.votes.per_vote:
+        mean = mean + factors.votes.per_vote["vote_covariates"] @ q.weights_mean[h.shape[1] :]
+    start = (mean.astype(np.float32), np.full(len(mean), np.median(pilot.found.cavity_variance), np.float32))
+    if factors.crowd:
+        with torch.no_grad():
+            factors.tilt(*start, pilot.model.prior.log_spread)
+    found = propagate(pilot.model, factors, h, rounds, Ascent(pilot.model, pilot.learned, 0.04), start)
+    return replace(pilot, factors=factors, found=found)
 
 
 def _learn(

@@ -64,7 +64,7 @@ def fit_nuts(
     size: tuple[int, int],
     seed: int,
     progress: bool,
-    give_up: Callable[[float], None] | None,
+    give_up: Callable[[str], None] | None,
 ) -> Posterior:
     """Sample the story `joint`, given the `trained` votes of `data`.
 
@@ -97,7 +97,7 @@ def fit_nuts(
     }
     if data.choices and joint.integrate:
         votes = votes.distinct()[0]
-    batch = {"score_features": h} | votes.tensors(device)
+    batch: dict = {"score_features": h, "collapsed": joint.integrate} | votes.tensors(device)
 
     trusts = [part for part in joint.modules() if isinstance(part, Trust)]
     with reading(model, device=device, seed=seed):
@@ -105,13 +105,13 @@ def fit_nuts(
             for trust in trusts:
                 trust.resolution = _RESOLUTION
             potential = Potential(model, batch, _start(model, shape, rough, batch))
-            seconds = nuts.seconds_for(potential, *size)
-            engine = "advi" if give_up and seconds > MOST_SECONDS else "nuts"
-            if give_up and engine == "advi":
-                give_up(seconds)
-                draws = nuts.fit_gaussian(potential, 200, seed, progress)
-            else:
-                draws = nuts.run_chains(potential, *size, seed, progress)
+            engine = "nuts"
+            draws = nuts.run_chains(potential, *size, seed, progress, MOST_SECONDS if give_up else np.inf)
+        except nuts.TooSlowError as error:
+            assert give_up
+            give_up(str(error))
+            engine = "advi"
+            draws = nuts.fit_gaussian(potential, 200, seed, progress)
         finally:
             for trust in trusts:
                 del trust.resolution

@@ -20,6 +20,12 @@ from unbraid.models import ScoreModel
 
 #: Up to this many items, the posterior has every correlation. The rounds use it up to the second number.
 EXACT_ITEMS, _EXACT_ROUNDS = 2500, 700
+#: A cavity keeps at least this share of its variance from one round to the next. On narrow cavities a round
+#: is a step of Newton's method, which overshoots into the flat tails of the votes' curve unless it starts near.
+_NARROWING = 0.3
+#: Where margins would leave their cavities by more deviations than this, a Gaussian around each cavity brakes
+#: them, as in Levenberg and Marquardt's method. It fades in the next rounds.
+_REACH, _MOST_BRAKES = 3.0, 6
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ def propagate(
     )
     precision, shift, margin, move = (np.zeros(len(factors.count), np.float32) for _ in range(4))
     mean, variance = start or (margin, margin + 2)
+    margin = mean
     losses: list[float] = []
     damping = 0.85
     settled = False
@@ -83,19 +90,35 @@ def propagate(
         centres, variances, residual = prior.shares()
         weight_prior = torch.stack([centres, variances]).detach().cpu().double().numpy()
         exact = len(h) <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
-        found = effects.solve(weight_prior, residual.item(), precision, shift, margin, exact)
+        reach = _REACH * np.sqrt(variance) + 0.1
+        brake = 0.02 * np.abs(precision).mean()
+        braked = 0
+        while True:
+            found = effects.solve(weight_prior, residual.item(), precision, shift, margin, exact)
+            if last or braked == _MOST_BRAKES or np.mean(np.abs(found.margin_mean - mean) > reach) < 1e-3:
+                break
+            precision += brake * 4**braked
+            shift += brake * 4**braked * mean
+            braked += 1
         found = effects.add_to(found, precision, shift, prior.log_spread.exp().item(), last)
 
         before = move
         move = (found.margin_mean - margin) / np.sqrt(found.margin_variance)
-        moved = float(np.sqrt(np.mean(move**2)))
+        lead = found.margin_mean / np.sqrt(found.margin_variance)
+        beside_scale = move - lead * (lead @ move) / (
+            lead @ lead + len(lead)
+        )  # it trades off with the sharpness
+        moved = float(np.sqrt(np.mean(beside_scale**2)))
         margin = found.margin_mean
+        narrowest = _NARROWING * variance
         variance = found.margin_variance / (1 - precision / factors.copies * found.margin_variance).clip(0.05)
         mean = margin + variance * (precision * margin - shift) / factors.copies
         if last:
             model.zero_grad()
             return Propagated(found, mean, variance, losses, moved)
 
+        held_back = braked or np.mean(variance < narrowest) > 0.01
+        variance = np.maximum(variance, narrowest)
         steady = True
         if ascent is not None:
             squares = (centres.new_tensor(found.weights_mean) - centres) ** 2
@@ -105,7 +128,7 @@ def propagate(
             if expected.requires_grad:
                 (-expected / 2).backward()
             steady = ascent.step() < 0.015
-        settled = steady and moved < 0.03
+        settled = steady and moved < 0.03 and not held_back
         swung = move @ before < -0.3 * (before @ before)
         if swung and (steady or moved > 1):  # all votes move at once, and can overshoot together
             damping = max(0.7 * damping, 0.1)

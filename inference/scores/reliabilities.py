@@ -23,5 +23,8 @@ def fit_reliabilities(posterior: Posterior, mixture: Trust, votes: Observations,
         cavities = factors.votes.per_vote["lead"], factors.votes.per_vote["variance"]
         ascent = Ascent(mixture)
         factors.fit_to(*cavities, ascent, _ROUNDS)
-        draws = factors.draws(*cavities, factors.vote.new_zeros(()), ascent.priors)
+        if posterior.first_formats and factors.crowd:  # their tables held the sharpness fixed
+            draws = factors.crowd.draws(1000, np.random.default_rng(0))
+        else:
+            draws = factors.draws(*cavities, factors.vote.new_zeros(()), ascent.priors)
     return {name: posterior.tensor(values) for name, values in draws.items()}

@@ -8,7 +8,7 @@ from scipy import special
 from torch import Tensor, nn
 from torch.optim.rprop import rprop
 
-from unbraid.inference.quadrature import gaussian_points
+from unbraid.inference.quadrature import few_points, gaussian_points
 from unbraid.inference.scores.crowd import Crowd, has_crowd
 from unbraid.inference.scores.observations import Observations, opposite
 from unbraid.models import Trust
@@ -16,6 +16,7 @@ from unbraid.models.parameters import parameter_priors, site_names
 
 _VOTES_AT_ONCE = 8192
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
+_NARROW = 0.1  # the deviation of cavities across which a vote's curve hardly bends
 _STEP = 0.2  # of the finite differences that give the parameters' curvature
 
 
@@ -26,10 +27,10 @@ class Ascent:
     grow slowly: faster ones would swing for ever.
     """
 
-    def __init__(self, module: nn.Module, priors: dict | None = None) -> None:
+    def __init__(self, module: nn.Module, priors: dict | None = None, stride: float = 0.15) -> None:
         self.priors = parameter_priors(module) if priors is None else priors
         self.parameters = {path: module.get_parameter(path) for path in self.priors}
-        self.strides = [torch.full_like(value, 0.15) for value in self.parameters.values()]
+        self.strides = [torch.full_like(value, stride) for value in self.parameters.values()]
         self.last_slopes = [torch.zeros_like(value) for value in self.parameters.values()]
         module.zero_grad()
 
@@ -90,10 +91,11 @@ class VoteFactors:
         found = []
         centre = torch.from_numpy(mean).to(self.vote)
         width = torch.from_numpy(np.sqrt(variance)).to(self.vote)
+        wide = variance.max() * float(log_spread.detach().exp()) ** 2 > _NARROW**2
         fractional = self.count.min() < 1
         for start in range(0, len(mean), _VOTES_AT_ONCE):
             rows = slice(start, start + _VOTES_AT_ONCE)
-            z, weight = gaussian_points(centre[rows], width[rows])
+            z, weight = gaussian_points(centre[rows], width[rows]) if wide else few_points(centre)
             chance, both_ways = self._chance(
                 torch.addcmul(centre[rows], width[rows], z) * log_spread.exp(), rows
             )

@@ -1,7 +1,6 @@
 """Known answers for what trust components say: stock ones, subclasses and plain functions."""
 
 import numpy as np
-import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -159,16 +158,23 @@ def test_a_posterior_of_three_arguments_still_works(toy, rovae):
     assert "w" in rovae(parts={"trust_posterior": posterior}).fit(toy.features, toy.votes).history_
 
 
-def test_a_story_for_one_row_of_margins_falls_back_on_the_guide_and_says_so(toy, rovae):
-    def flat(margin, vote, annotator, alpha):
-        with pyro.plate("votes", len(margin)), pyro.poutine.scale(scale=alpha):
-            pyro.sample("vote", dist.Bernoulli(logits=margin), obs=vote)
+def flat(margin, vote, annotator, alpha):
+    with pyro.plate("votes", len(margin)), pyro.poutine.scale(scale=alpha):
+        pyro.sample("vote", dist.Bernoulli(logits=margin), obs=vote)
 
+
+def test_a_story_for_one_row_of_margins_is_sampled(toy, rovae):
+    ranker = rovae(trust="none", parts={"trust": flat}).fit(None, toy.votes)
+    stock = rovae(trust="none", max_steps=None).fit(None, toy.votes)
+    assert ranker.inference_.engine == "nuts"
+    np.testing.assert_allclose(ranker.scores()[["score", "std"]], stock.scores()[["score", "std"]], atol=0.15)
+    np.testing.assert_allclose(ranker.outcomes([0, 1], [2, 3]), stock.outcomes([0, 1], [2, 3]), atol=0.03)
+
+
+def test_the_guide_of_such_a_story_says_what_it_cannot_answer(toy, rovae):
     with pytest.warns(InputWarning, match=r"margin.shape\[-1\]"):
-        ranker = rovae(trust="none", parts={"trust": flat}).fit(toy.features, toy.pairs)
-    stock = rovae(trust="none", inference="svi").fit(toy.features, toy.pairs)
-    pd.testing.assert_frame_equal(ranker.trust(), stock.trust())
+        ranker = rovae(trust="none", inference="svi", parts={"trust": flat}).fit(toy.features, toy.pairs)
     a, b = toy.features[:5], toy.features[5:10]
-    np.testing.assert_allclose(ranker.compare(a, b), stock.p_better(a, b))
+    np.testing.assert_allclose(ranker.compare(a, b), ranker.p_better(a, b))
     with pytest.raises(InputError, match="cannot be asked"):
         ranker.outcomes(a, b)

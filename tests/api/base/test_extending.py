@@ -165,12 +165,15 @@ class ScaledOnOneSide(ROVAEGuide):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"model": with_gain(ROVAEModel)}, "model samples 'gain' but the guide does not"),
+        ({"model": with_gain(ROVAEModel), "guide": ScaledOnOneSide}, "'u' is scaled differently"),
         ({"guide": inferring_gain(ROVAEGuide)}, "guide samples 'gain'"),
         ({"guide": ScaledOnOneSide}, "'u' is scaled differently"),
         ({"parts": {"prior_v": StudentPrior(5)}}, r"'v' has .* event shape \(5,\) in the model"),
         ({"parts": {"prior_v": lambda: dist.Normal(torch.zeros(16), 1)}}, "'v'"),
-        ({"parts": {"prior_u": lambda: dist.HalfNormal(1.0)}}, "'u' outside the support"),
+        (
+            {"parts": {"prior_v": lambda: dist.HalfNormal(torch.ones(16)).to_event(1)}},
+            "'v' outside the support",
+        ),
         ({"parts": {"prior_u": lambda: dist.Normal(pyro.param("mu", torch.zeros(())), 1)}}, "'mu' lives in"),
         ({"parts": {"prior_u": dist.Normal(0.0, 1.0)}}, "a function that returns"),
         ({"parts": {"prior_z": StudentPrior()}}, "no such part. Choose from prior_u"),

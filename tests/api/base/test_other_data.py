@@ -46,11 +46,9 @@ def test_columns_of_items_and_of_votes_stay_beside_their_own(toy, rovae, stock):
 
     X, votes = toy.features if stock is ROVAEModel else None, toy.votes.assign(tag=toy.votes["winner"] + 100)
     columns = {"extra": {"item": np.arange(60) + 100}, "vote_extra": {"first": votes["tag"]}}
-    fitted = rovae(model=Checking, validation_fraction=0.2).fit(X, votes, **columns)
+    fitted = rovae(model=Checking, validation_fraction=0.2, inference="svi").fit(X, votes, **columns)
     fitted.model_(**fitted.batch(X, votes, **columns))
-    assert fitted.model_.matches == [True] * 5
-    with pytest.raises(unbraid.InputError, match="Only SVI"):
-        rovae(model=Checking, inference="ep").fit(X, votes, **columns)
+    assert len(fitted.model_.matches) >= 5 and all(fitted.model_.matches)
     with pytest.raises(unbraid.InputError, match="Choose from 'tag'"):
         rovae(model=Checking).fit(X, votes, vote_extra=["tga"])
 

@@ -153,4 +153,5 @@ def test_models_of_each_format_open_with_the_same_predictions(number, name, tmp_
         assert set(expected) == set(found)
         for key, value in found.items():
             numbers = value.select_dtypes("number") if isinstance(value, pd.DataFrame) else value
-            np.testing.assert_allclose(numbers, expected[key], rtol=1e-3, atol=1e-4, err_msg=key)
+            slack = 0.01 if key == "annotators" else 1e-4  # that table summarises draws
+            np.testing.assert_allclose(numbers, expected[key], rtol=1e-3, atol=slack, err_msg=key)
