@@ -41,7 +41,7 @@ class Classification:
     """The rows of `predictions` that `latents` describes."""
     latents: Mapping[str, np.ndarray]
     swaps: Mapping[str, Swap]
-    """Under "class" and "domain". Empty if the model cannot draw its items."""
+    """Under "class" and "domain". Empty if the model cannot draw its items well enough."""
     originals: Drawn | None = None
     """The items of `swaps` as they are."""
     left_out: pd.DataFrame | None = None
@@ -65,7 +65,7 @@ def by_domain(predictions: pd.DataFrame, unseen: Sequence[object]) -> list[dict]
         return []
     results = [
         {"name": name, "unseen": name in unseen, "size": len(rows), "labelled": int(rows["label"].count())}
-        | {"confidence": rows["confidence"].mean()}
+        | {"confidence": rows["confidence"][rows["held_out"]].mean()}
         | accuracy(rows)
         for name, rows in predictions.groupby("domain", sort=True)
     ]
@@ -125,10 +125,11 @@ def _tested(predictions: pd.DataFrame) -> pd.DataFrame:
 
 
 def left_out_summary(table: pd.DataFrame) -> dict:
-    """From `leave_domains_out`: each method's accuracy by domain, and its mean over the domains."""
+    """From `leave_domains_out`: each method's accuracy by domain, its mean, and its calibration error."""
     accuracies = table["accuracy"]
     rows = [{"name": name, "tested": table["rows"][name], **row} for name, row in accuracies.iterrows()]
-    return {"count": len(rows), "rows": rows[:_MOST_DOMAINS], **accuracies.mean()}
+    errors = dict(table["calibration_error"].mean())
+    return {"count": len(rows), "rows": rows[:_MOST_DOMAINS], "errors": errors, **accuracies.mean()}
 
 
 def _by_class(predictions: pd.DataFrame) -> list[dict]:

@@ -4,11 +4,14 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import pandas as pd
 
 from unbraid.base.storage import Json
+from unbraid.data.errors import InputError
 
 #: The project's own results: one CSV file for each experiment, from which docs/results.md is made.
 RESULTS = Path(__file__).parent / "results"
@@ -79,3 +82,13 @@ def recorded(name: str) -> pd.DataFrame:
     """The project's own results of an experiment; empty if there are none."""
     path = RESULTS / f"{name}.csv"
     return pd.read_csv(path, dtype={"commit": str}) if path.exists() else pd.DataFrame()
+
+
+def library(name: str) -> ModuleType:
+    """The module of a baseline, which only the experiments need."""
+    try:
+        return import_module(name)
+    except ImportError:
+        raise InputError(
+            f'{name} is missing. In a clone of unbraid, run: pip install ".[baselines]"'
+        ) from None

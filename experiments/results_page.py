@@ -27,7 +27,7 @@ also used while the posterior was developed, and the test splits of all three pi
 more than once. So expect a little less on your own data."""
 
 _PARTS = {
-    "DIVA's defaults": ("diva-defaults",),
+    "DIVA's defaults": ("diva-defaults", "diva-sites", "diva-site-checks"),
     "ROVAE's defaults": (
         "hard-factor",
         "trust-calibration",

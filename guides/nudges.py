@@ -5,21 +5,37 @@ import math
 import torch
 from torch import Tensor, nn
 
+from unbraid.models.clouds import main_axes
 from unbraid.models.raw_values import Units
 
-_WIDE = 500
+_SHARED_AXES = 32
 
 
 class ColumnNoise(nn.Module):
-    """Gaussian noise on each standardised column, so that the classifier leans on no single one.
+    """Gaussian noise on each column of a wide table, so that the classifier leans on no single one.
 
-    A few domains cannot show how each of many columns may move, and a wide table has columns to spare.
-    So the variance grows with the width, up to 1 at 500 columns.
+    A few domains cannot show how each of many columns may move. So a column moves by as much as it varies
+    on its own, outside the table's 32 main directions. A table of up to 32 columns gets no noise.
+
+    Args:
+        n_columns: The table's width.
     """
+
+    sd: Tensor
+
+    def __init__(self, n_columns: int) -> None:
+        super().__init__()
+        self.register_buffer("sd", torch.zeros(n_columns), persistent=False)
+
+    def fit(self, x: Tensor) -> None:
+        """Learn each column's noise from standardised rows `x`. It draws random numbers."""
+        x = x.nan_to_num()
+        axes = main_axes(x, _SHARED_AXES)
+        self.sd.copy_((x - x @ axes @ axes.T).square().mean(0).sqrt())
 
     def forward(self, x: Tensor) -> Tensor:
         """The batch `x` with noise."""
-        return x + math.sqrt(min(x.shape[-1] / _WIDE, 1)) * torch.randn_like(x)
+        return x + self.sd * torch.randn_like(x)
 
 
 class Thinning(nn.Module):

@@ -26,6 +26,20 @@ def main_axes(rows: Tensor, most: int) -> Tensor:
     return torch.svd_lowrank(rows, min(most + 10, *rows.shape), niter=3)[2][:, :most].contiguous()
 
 
+def count_axes(rows: Tensor, n_classes: int) -> int:
+    """How many main axes of standardised `rows` stand well clear of those that noise alone would give.
+
+    The others fit these rows alone. The bound for noise is that of Marchenko and Pastur.
+    """
+    n, width = rows.shape
+    if width <= _AXES + n_classes:
+        return width
+    variances = (rows @ main_axes(rows, _AXES + n_classes)).square().mean(0)
+    noise = (rows.square().sum() / n - variances.sum()) / (width - len(variances))
+    clear = variances >= 1.5 * noise * (1 + (width / n) ** 0.5) ** 2
+    return max(int(clear.sum()), n_classes)
+
+
 @dataclass(frozen=True)
 class Clouds:
     """Student-t clouds with a mean for each class and one shape for all.
@@ -40,12 +54,13 @@ class Clouds:
     rest: Tensor
 
     @classmethod
-    def fit(cls, x: Tensor, y: Tensor, n_classes: int, noise: Tensor | None = None) -> Self:
+    def fit(cls, x: Tensor, y: Tensor, n_classes: int, n_axes: int, noise: Tensor | None = None) -> Self:
         """Learn from complete, standardised rows.
 
         Args:
             x, y: The rows and their classes.
             n_classes: How many classes there are. One without rows lies at the origin.
+            n_axes: The most axes, as from `count_axes`.
             noise: Rows that show the clouds' shape. By default, each row less its class's mean.
 
         Returns:
@@ -54,7 +69,7 @@ class Clouds:
         means = group_means(x, y, n_classes)[0]
         if noise is None:
             noise = x - means[y]
-        axes = main_axes(x, _AXES + n_classes)
+        axes = main_axes(x, n_axes)
         k = axes.shape[1]
         inside = noise @ axes
         # Three imagined rows of unit variance keep the shape sound when there are very few real ones.

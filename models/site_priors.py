@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from unbraid.models.clouds import JITTER, Clouds, group_means, main_axes
+from unbraid.models.clouds import JITTER, Clouds, count_axes, group_means, main_axes
 from unbraid.models.population import between
 
 _TRENDS = 20
@@ -78,7 +78,7 @@ class SitePrior:
         cells, cell = torch.unique(d * n_classes + y, return_inverse=True)
         class_shift, counts = group_means(corrected - means[y], cell, len(cells))
         noise = corrected - means[y] - (class_shift * counts / (counts + 5))[cell]
-        clouds = Clouds.fit(corrected, y, n_classes, noise)
+        clouds = Clouds.fit(corrected, y, n_classes, count_axes(corrected, n_classes), noise)
         directions, class_shift_sd = _class_shift_spread(clouds.whiten(class_shift), counts[:, :1], n_sites)
         clouds = replace(clouds, whitening=clouds.whitening @ directions)
 

@@ -1,6 +1,8 @@
 """`unbraid fit diva`."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +14,16 @@ from unbraid.cli import options
 from unbraid.cli.prediction import class_table
 from unbraid.cli.reading import Reader
 from unbraid.cli.training import Run, at_most
-from unbraid.data import InputError, Items, write_csv
+from unbraid.data import InputError, Items, as_items, write_csv
 from unbraid.data.item_base import listed
 
 if TYPE_CHECKING:
     from unbraid.analysis.report_diva import Drawn, Swap
     from unbraid.diva.estimator import DIVA
+    from unbraid.diva.views import Painter
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
+_JUDGED_IMAGES = 40
 
 
 def fit_diva(
@@ -56,11 +60,14 @@ def fit_diva(
     known = ({} if domains is None else {"domain": domains}) | {"label": y, "held_out": held_out}
     predictions = pd.DataFrame(known, pd.Index(items.ids, name="item")).join(class_table(classifier, items))
     tests = predictions["predicted"].astype(object).where(held_out, None)
+    confidence = predictions["confidence"].copy()
     if run.refitted:  # the delivered model has seen the labels of these rows
-        tests[held_out & seen] = tested.predict(items.take(held_out & seen))
+        again = class_table(tested, items.take(held_out & seen))
+        tests[held_out & seen] = again["predicted"].to_numpy()
+        confidence[held_out & seen] = again["confidence"].to_numpy()
     write_csv(predictions.assign(held_out_predicted=tests), run.path / "predictions.csv")
     _say_counts(run, classifier, y, held_out if not run.refitted else ~seen)
-    predictions["predicted"] = tests
+    predictions = predictions.assign(predicted=tests, confidence=confidence)
     _say_accuracy(run, predictions, unseen)
     left_out = None
     if leave_out and domains is not None:
@@ -139,13 +146,14 @@ def _leave_out(
     from unbraid.analysis.report_diva import left_out_summary
 
     say = run.terminal.say
-    say("Leaving each domain out in turn, for DIVA and for a plain classifier.")
+    say("Leaving each domain out in turn, for DIVA and its baselines.")
     table = unbraid.leave_domains_out(classifier, items, y, domains)
     flat = table.set_axis(["_".join(filter(None, column)).lower() for column in table.columns], axis=1)
     write_csv(flat, run.path / "domains.csv")
     found = left_out_summary(table)
     say(
         f"Accuracy in an unseen domain: {found['DIVA']:.1%}, and {found['plain']:.1%} for a plain classifier."
+        f"\n  Adapted to each domain: {found['adapted']:.1%}. Logistic regression: {found['logistic']:.1%}."
         f"\n  Split: the mean of {found['count']:,} domains, each left out in turn. domains.csv has each one."
     )
     return table
@@ -168,7 +176,13 @@ def _report(
     found = Classification(
         predictions, unseen, classifier.history_, encoded, latents, swaps, originals, left_out
     )
-    return diva_report(found, run.about(classifier))
+    about = run.about(classifier)
+    if side := getattr(classifier.inputs_ and classifier.inputs_.pretrained, "size", None):
+        # The items were described at the size for pixels, before the backbone read them at its own.
+        seen_as = f"{len(items):,} images from {items.name}, which the backbone sees at {side}x{side}."
+        sizes = re.compile(re.escape(items.describe().splitlines()[0]) + r"(\n  Scaled from .*)?")
+        about = replace(about, inputs=[sizes.sub(lambda _: seen_as, text) for text in about.inputs])
+    return diva_report(found, about)
 
 
 def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn | None", dict[str, "Swap"]]:
@@ -187,6 +201,8 @@ def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn |
         painter = unbraid.Painter(classifier, min(max(len(classifier.history_), 1), 600)).fit(
             items.take(seen)
         )
+    if images and not _readable(classifier, items.take(at_most(_JUDGED_IMAGES, seen)), painter):
+        return None, {}
     swaps = {}
     for target, keyword, known in (
         ("class", "y", classifier.classes_),
@@ -196,3 +212,21 @@ def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn |
             redrawn = [classifier.swap(some, **{keyword: name}) for name in names]
             swaps[target] = Swap(names, list(map(painter.paint, redrawn)) if painter else redrawn)
     return reader.inverse(reader.transform(some)[:]), swaps
+
+
+def _readable(classifier: "DIVA", images: Items, painter: "Painter | None") -> bool:
+    """Whether the classifier reads its own drawings of each class at least halfway from chance to always."""
+    import torch
+
+    asked = np.resize(classifier.classes_, len(images))
+    drawn = classifier.swap(images, y=asked)
+    if painter:
+        shape = painter.images_.shape
+        pixels = torch.nn.functional.interpolate(
+            torch.from_numpy(painter.paint(drawn)), shape[1:], mode="bilinear"
+        )
+        drawn = painter.images_.inverse(pixels.numpy())
+    redrawn = as_items(drawn)
+    redrawn.beside = images.beside
+    read = classifier.classes_[classifier.predict_proba(redrawn).argmax(1)]
+    return bool(np.mean(read == asked) >= (1 + 1 / len(classifier.classes_)) / 2)

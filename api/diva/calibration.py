@@ -1,4 +1,4 @@
-"""A temperature for DIVA's probabilities, from copies of its classifier that each miss some domains."""
+"""Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -13,20 +13,27 @@ from unbraid.base.parts import Assembled
 from unbraid.data.batches import to_device
 from unbraid.data.preprocessing import Rows
 from unbraid.diva.classifier_model import EmptyGuide
-from unbraid.diva.training_sites import Network, Reference, best_labels, read_all, some_rows
+from unbraid.diva.new_site import infer_site
+from unbraid.diva.training_sites import Network, TrainingSites, chunks, image_effects, read_all, some_rows
 from unbraid.inference import Settings, draws, train
 from unbraid.inference.temperature import best_temperature
 from unbraid.inference.types import Batch
 from unbraid.models import DomainPopulation
+from unbraid.models.pooling import Opinions, Pooling
+
+Copy = tuple[Network, Tensor | None]
+"""A classifier and, for pixels, the effects of its domains."""
 
 FOLDS = 3
+_SITES_IN_A_FOLD = 2
+_ROWS_IN_A_SITE = 300
 LEAST_STEPS = 60
 """A shorter fit is not calibrated, because its copies would have learned too little to stand for it."""
 
 
 @dataclass(frozen=True)
 class Copies:
-    """What it takes to train the classifier again. All copies together take the steps of `settings`."""
+    """What it takes to train the classifier again. A copy takes a quarter of the steps of `settings`."""
 
     untrained: Assembled
     batches_of: Callable[[np.ndarray], Callable[[int], Batch]]
@@ -34,13 +41,13 @@ class Copies:
     weights: Mapping[str, float]
     device: torch.device
 
-    def train(self, rows: Rows, y: np.ndarray, d: np.ndarray, positions: np.ndarray) -> Network:
+    def train(self, rows: Rows, y: np.ndarray, d: np.ndarray, positions: np.ndarray) -> Copy:
         """A copy that knows only the rows at `positions`, also in its population of domains."""
         program = copy.deepcopy(self.untrained)
         for part in program.modules():
             if isinstance(part, DomainPopulation):
                 part.fit(rows, d, y, positions)
-        steps = self.settings.max_steps // FOLDS
+        steps = self.settings.max_steps // 4
         settings = replace(self.settings, max_steps=steps, progress=False, patience=None, compile=False)
         batches = self.batches_of(positions)
         train(program, EmptyGuide(), batches, settings, weights=lambda _: dict(self.weights))
@@ -50,7 +57,7 @@ class Copies:
                 z_y = draws.mean(program.encoder_y(to_device(x.numpy(), self.device)))
                 return program.classifier_y(z_y).logits.cpu(), z_y.cpu()
 
-        return network
+        return network, image_effects(program)
 
 
 def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -72,27 +79,29 @@ def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> lis
     return [labelled & (fold == index) for index in range(FOLDS)]
 
 
-def temperature(
+def calibrated(
+    sites: TrainingSites,
     network: Network,
     copies: Copies,
     rows: Rows,
     y: np.ndarray,
     d: np.ndarray,
     positions: np.ndarray,
-) -> Tensor | None:
-    """The divisor of `network`'s softened logits that suits domains which it has not seen.
+) -> TrainingSites:
+    """Fit the temperature and the pooling that suit domains which the classifier has not seen.
 
     Args:
-        network: The fitted classifier.
+        sites, network: The summary of the training sites, and the fitted classifier.
         copies: Trains it again on fewer rows.
         rows, y, d: All rows with their classes, which are -1 where unknown, and their domains.
         positions: The rows that `network` was trained on.
 
     Returns:
-        The temperature, or None if no labelled row could be left out.
+        `sites` with both, or as it was if no labelled row could be left out.
     """
     seed = copies.settings.seed
     hidden = not copies.settings.progress
+    trials = []
     logits = []
     labels = []
     for out in tqdm(folds(y, d, positions, seed), "calibrating", disable=hidden, leave=False):
@@ -101,18 +110,39 @@ def temperature(
         tested = positions[out & np.isin(y[positions], seen)]
         if len(seen) < 2 or not len(tested):
             continue
-        stand_in = copies.train(rows, y, d, kept)
+        stand_in, effects = copies.train(rows, y, d, kept)
+        new = tested[~np.isin(d[tested], d[kept])]
         kept = some_rows(rows, y, d, kept, seed)
         tested = some_rows(rows, y, d, tested, seed)
-        own_logits, features = read_all(stand_in, rows, kept)
-        reference = Reference.fit(features, best_labels(y[kept], own_logits), own_logits.shape[1])
+        own_sites = TrainingSites.fit(stand_in, rows, y, d, kept, effects)
         # A copy trains for fewer steps, so its logits are first brought to the size of the network's.
-        growth = _size(read_all(network, rows, kept)[0]) / _size(own_logits)
-        logits.append(growth * reference.softened(*read_all(stand_in, rows, tested)))
+        growth = _size(read_all(network, rows, kept)[0]) / _size(read_all(stand_in, rows, kept)[0])
+        logits.append(growth * own_sites.reference.softened(*read_all(stand_in, rows, tested)))
         labels.append(torch.from_numpy(y[tested]).long())
-    if not logits:
-        return None
-    return best_temperature(torch.cat(logits), torch.cat(labels))
+        trials.append((own_sites, stand_in, growth, new))
+    if not trials:
+        return sites
+    temperature = best_temperature(torch.cat(logits), torch.cat(labels))
+    adapted = []
+    for own_sites, stand_in, growth, new in trials:
+        adapted += _adapted(replace(own_sites, temperature=temperature / growth), stand_in, rows, y, d, new)
+    return replace(sites, temperature=temperature, pooling=Pooling.fit(adapted))
+
+
+def _adapted(
+    sites: TrainingSites, network: Network, rows: Rows, y: np.ndarray, d: np.ndarray, new: np.ndarray
+) -> list[tuple[Opinions, Tensor]]:
+    """Adapt to the largest sites among the rows at `new`, without their labels, which come back beside."""
+    found = []
+    domains, sizes = np.unique(d[new], return_counts=True)
+    for domain in domains[np.argsort(-sizes, kind="stable")[:_SITES_IN_A_FOLD]]:
+        members = np.random.default_rng(domain).permutation(new[d[new] == domain])[:_ROWS_IN_A_SITE]
+        site = infer_site(sites, network, rows, np.full_like(y, -1), members, int(domain))
+        parts = [site.opinions(sites, network, x) for _, x in chunks(rows, members)]
+        terms = torch.cat([part.terms for part in parts], 1)
+        fallback = torch.cat([part.fallback for part in parts])
+        found.append((Opinions(terms, fallback), torch.from_numpy(y[members]).long()))
+    return found
 
 
 def _size(logits: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+import torch
 from pyro.infer import ELBO
 from torch import nn
 
@@ -46,12 +47,12 @@ from unbraid.diva.labels import (
 )
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
-from unbraid.diva.training_sites import TrainingSites, some_rows
+from unbraid.diva.training_sites import TrainingSites, image_effects, some_rows
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import ColumnNoise, Disturbance, DIVAGuide, SmoothedDIVAGuide, Thinning
 from unbraid.inference import warm_up
 from unbraid.inference.types import Batch
-from unbraid.models import DIVAModel, DomainPopulation, ImagePopulation
+from unbraid.models import DIVAModel, DomainPopulation
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
@@ -209,6 +210,8 @@ class DIVA(FittedDIVA):
             for part in dict.fromkeys((*self.model_.modules(), *self.guide_.modules())):
                 if isinstance(part, DomainPopulation):
                     part.fit(rows, d, classes, training)
+                elif isinstance(part, ColumnNoise):
+                    part.fit(torch.from_numpy(rows[some_rows(rows, classes, d, training, self.seed_)]))
 
             def accuracy() -> float:
                 predicted = self._map(self._class_logits, rows, validation)["y"].argmax(1)
@@ -260,18 +263,18 @@ class DIVA(FittedDIVA):
         batches_of: Callable[[np.ndarray], Callable[[int], Batch]],
         earlier: TrainingSites | None,
     ) -> None:
-        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` temperature."""
+        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` calibration."""
         training = np.flatnonzero(~self.held_out_)
-        population = getattr(self.guide_, "population", getattr(self.model_, "population", None))
-        effects = population.effects.cpu() if isinstance(population, ImagePopulation) else None
+        effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
         chosen = some_rows(rows, y, d, training, self.seed_)
         sites = TrainingSites.fit(self.network, rows, y, d, chosen, effects)
-        temperature = None if earlier is None else earlier.temperature
+        if earlier is not None:
+            sites = replace(sites, temperature=earlier.temperature, pooling=earlier.pooling)
         if untrained is not None and len(self.history_) >= calibration.LEAST_STEPS:
             settings = replace(self.settings_, max_steps=len(self.history_))
             copies = calibration.Copies(untrained, batches_of, settings, self.weights_, self.device_)
-            temperature = calibration.temperature(self.network, copies, rows, y, d, training)
-        self._sites = replace(sites, temperature=temperature)
+            sites = calibration.calibrated(sites, self.network, copies, rows, y, d, training)
+        self._sites = sites
 
     def adapt(
         self, X: ItemsLike, y: LabelsLike | None = None, *, random_state: RandomState = 0
@@ -384,4 +387,4 @@ class DIVA(FittedDIVA):
             return Shift() if self.augment is None else None
         if self.likelihood == "counts" and self.inputs_ and self.inputs_.units:
             return Thinning(copy.deepcopy(self.inputs_.units))
-        return ColumnNoise()
+        return ColumnNoise(spec.shape[0])

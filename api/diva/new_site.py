@@ -19,6 +19,7 @@ from unbraid.inference import seeded
 from unbraid.inference.types import Batch
 from unbraid.models import ImageSiteModel, SiteModel
 from unbraid.models.clouds import JITTER
+from unbraid.models.pooling import Opinions, confusion
 from unbraid.models.site_priors import ImageSitePrior
 
 STEPS = 60
@@ -28,10 +29,6 @@ BATCH_SIZE = 300
 ROW_WEIGHT = 0.35
 CLASSIFIER_WEIGHT = 1.5
 """The powers of a row's own likelihood and of the classifier's opinion while the site is inferred."""
-PREDICTION_WEIGHTS = (0.2, 0.6, 0.6)
-"""Those two powers in a prediction, and that of the class mix. All three rest on the same rows."""
-DOUBT = 0.15
-"""The chance that the story has matched the site's clouds to the wrong classes."""
 FEW_ROWS = 10
 """With this many rows, a prediction is halfway between the unadapted one and the adapted one."""
 _MOST_ROWS = 3000
@@ -56,27 +53,27 @@ class Site:
     """The posterior of one site: the latents of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
 
     n_rows: Tensor
+    n_labels: Tensor
+    confusion: Tensor
     mix_counts: Tensor
     shift: Gaussian
     log_scale: Gaussian
     class_shift: Gaussian
     effect: Gaussian | None = None
 
-    def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
-        """The probability of each class for rows `x` of this site, at the latents' means."""
-        unadapted, features = _opinion(sites, network, x, None)
-        first = unadapted
-        if self.effect is not None:
-            first, features = _opinion(sites, network, x, self.effect.mean)
+    def opinions(self, sites: TrainingSites, network: Network, x: Tensor) -> Opinions:
+        """What the story and the classifier say of rows `x` of this site, at the latents' means."""
+        opinion, features = _opinion(sites, network, x, None if self.effect is None else self.effect.mean)
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
-        opinion = first
-        if x.dim() == 2:
-            opinion = _both_opinions(sites, network, first, corrected)
-        own = sites.prior.clouds.log_prob(_filled(sites, corrected, first), self.class_shift.mean)
-        terms = own, opinion - sites.class_shares.log(), self.mix_counts.log()
-        logits = sum(weight * term for weight, term in zip(PREDICTION_WEIGHTS, terms, strict=True))
-        adapted = torch.lerp(torch.as_tensor(logits).softmax(1), first.exp(), DOUBT)
-        return torch.lerp(unadapted.exp(), adapted, self.n_rows / (self.n_rows + FEW_ROWS))
+        evidence = _evidence(sites, opinion, self.confusion, network if x.dim() == 2 else None, corrected)
+        own = sites.prior.clouds.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
+        return Opinions(torch.stack([own, evidence, self.mix_counts.log().expand_as(own)]), opinion.exp())
+
+    def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
+        """The probability of each class for rows `x` of this site."""
+        adapted = sites.pooling.chances(self.opinions(sites, network, x), self.n_labels)
+        unadapted = _opinion(sites, network, x, None)[0].exp()
+        return unadapted.lerp(adapted, self.n_rows / (self.n_rows + FEW_ROWS))
 
     def removed(self, sites: TrainingSites, network: Network, x: Tensor, y: Tensor) -> Tensor:
         """The rows `x` as the average training site would have made them. `y` is -1 where unknown."""
@@ -116,9 +113,12 @@ def infer_site(
         parts = [_opinion(sites, network, x, warp) for _, x in chunks(rows, positions)]
         opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
         table_network = network if len(rows.shape) == 2 else None
-        posteriors = _infer_columns(sites, table_network, features, opinion, labels)
+        named = confusion(opinion[labels >= 0].exp(), labels[labels >= 0])
+        posteriors = _infer_columns(sites, table_network, features, opinion, named, labels)
     return Site(
         n_rows=torch.tensor(float(len(positions))),
+        n_labels=(labels >= 0).sum().to(named.dtype),
+        confusion=named,
         mix_counts=posteriors["mix"].concentration.detach(),
         shift=Gaussian.of(posteriors["shift"]),
         log_scale=Gaussian.of(posteriors["log_scale"]),
@@ -128,7 +128,7 @@ def infer_site(
 
 
 def _infer_columns(
-    sites: TrainingSites, network: Network | None, x: Tensor, opinion: Tensor, y: Tensor
+    sites: TrainingSites, network: Network | None, x: Tensor, opinion: Tensor, named: Tensor, y: Tensor
 ) -> dict[str, TorchDistribution]:
     """Fit `SiteModel`. With a `network`, the classifier reads the corrected rows again now and then."""
     prior = sites.prior
@@ -141,18 +141,19 @@ def _infer_columns(
         "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
     }
     guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
-    evidence = _with_labels(_evidence(sites, opinion), y)
+    evidence = torch.empty_like(opinion)
     filled = _filled(sites, x, opinion)
     # A constant column would be likeliest at a scale of zero, so it gets a little noise.
     blur = (JITTER**2 - filled.var(0, correction=0)).clamp(min=0).sqrt()
     weight = torch.where(y >= 0, 1.0, ROW_WEIGHT)
 
     def batches(step: int) -> Batch:
-        if network is not None and step % _REREAD_EVERY == 2:
+        if step % _REREAD_EVERY == 0:
             now = guide.posteriors()
             corrected = ((x - now["shift"].mean) / now["log_scale"].mean.exp()).detach()
-            both = _both_opinions(sites, network, opinion, corrected)
-            evidence.copy_(_with_labels(_evidence(sites, both), y))
+            read_again = CLASSIFIER_WEIGHT * _evidence(sites, opinion, named, network, corrected)
+            evidence.copy_(_with_labels(read_again, y))
+            filled.copy_(_filled(sites, x, evidence))
         at = _batch(y)
         blurred = filled[at] + blur * torch.randn_like(filled[at])
         return {"x": blurred, "present": ~x[at].isnan(), "evidence": evidence[at], "weight": weight[at]}
@@ -208,15 +209,18 @@ def _opinion(
     return sites.log_probs(logits, features), sites.reference.standardised(features)
 
 
-def _both_opinions(sites: TrainingSites, network: Network, opinion: Tensor, corrected: Tensor) -> Tensor:
-    """Two parts the classifier's `opinion` of a table's rows, and one part that of their corrected copies."""
-    rows = corrected * sites.reference.spread + sites.reference.centre
-    return opinion.lerp(_opinion(sites, network, rows, None)[0], 1 / 3)
+def _evidence(
+    sites: TrainingSites, opinion: Tensor, named: Tensor, network: Network | None, corrected: Tensor
+) -> Tensor:
+    """The classifier's `opinion` as a log likelihood, allowing for how it `named` the site's labelled rows.
 
-
-def _evidence(sites: TrainingSites, opinion: Tensor) -> Tensor:
-    """The classifier's opinion as a log likelihood: without the training rows' class mix."""
-    return CLASSIFIER_WEIGHT * (opinion - sites.class_shares.log())
+    With a table's `network`, its opinion of the `corrected` rows is as likely to be the right one.
+    """
+    ratios = (opinion.exp() / sites.class_shares) @ named.T
+    if network is not None:
+        rows = corrected * sites.reference.spread + sites.reference.centre
+        ratios = (ratios + _opinion(sites, network, rows, None)[0].exp() / sites.class_shares) / 2
+    return ratios.clamp(min=1e-12).log()
 
 
 def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:
@@ -225,6 +229,6 @@ def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:
     return torch.where(y[:, None] >= 0, certain, evidence)
 
 
-def _filled(sites: TrainingSites, x: Tensor, opinion: Tensor) -> Tensor:
-    """`x` with the mean of its likely classes in each missing cell."""
-    return torch.where(x.isnan(), opinion.exp() @ sites.prior.clouds.means, x)
+def _filled(sites: TrainingSites, x: Tensor, evidence: Tensor) -> Tensor:
+    """`x` with the mean of the classes that `evidence` favours in each missing cell."""
+    return torch.where(x.isnan(), evidence.softmax(1) @ sites.prior.clouds.means, x)

@@ -1,18 +1,19 @@
 """What a fit keeps of its training sites, so that it can meet a new one without the training rows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Self, TypeVar, get_args
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.preprocessing import Rows
 from unbraid.inference.checkpoints import section
 from unbraid.models.familiarity import Familiarity
-from unbraid.models.population import between
+from unbraid.models.pooling import Pooling
+from unbraid.models.population import ImagePopulation, between
 from unbraid.models.site_priors import ImageSitePrior, MixPrior, SitePrior
 
 T = TypeVar("T")
@@ -41,6 +42,12 @@ def thumbnails(x: Tensor, side: int = 32) -> Tensor:
 def unwarped(x: Tensor, effects: Tensor) -> Tensor:
     """Images without the warp and colour of their site."""
     return between(x, effects, torch.zeros_like(effects)).clamp(0, 1)
+
+
+def image_effects(program: nn.Module) -> Tensor | None:
+    """Each domain's warp and colour, if the program's `population` is one of images."""
+    population = getattr(program, "population", None)
+    return population.effects.cpu() if isinstance(population, ImagePopulation) else None
 
 
 def read(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,13 +107,14 @@ class Reference:
 
 @dataclass(frozen=True)
 class TrainingSites:
-    """The reference for rows, the priors for a new site, and the temperature of a calibrated fit."""
+    """The reference for rows, the priors for a new site, and what calibration found."""
 
     reference: Reference
     prior: SitePrior
     class_shares: Tensor
     image_prior: ImageSitePrior | None = None
     temperature: Tensor | None = None
+    pooling: Pooling = field(default_factory=Pooling)
 
     @classmethod
     def fit(
@@ -116,7 +124,7 @@ class TrainingSites:
         y: np.ndarray,
         d: np.ndarray,
         positions: np.ndarray,
-        image_effects: Tensor | None,
+        effects: Tensor | None,
     ) -> Self:
         """Learn from the training rows. It draws random numbers.
 
@@ -124,10 +132,10 @@ class TrainingSites:
             network: The fitted classifier.
             rows, y, d: All rows with their classes, which are -1 where unknown, and their domains.
             positions: The rows to use, as from `some_rows`.
-            image_effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
+            effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
 
         Returns:
-            What was learned, without a temperature.
+            What was learned, before any calibration.
         """
         logits, features = read_all(network, rows, positions)
         n_classes = logits.shape[1]
@@ -135,16 +143,16 @@ class TrainingSites:
         sites = torch.from_numpy(np.unique(d[positions], return_inverse=True)[1])
         reference = Reference.fit(features, labels, n_classes)
         image_prior = None
-        if image_effects is not None:
+        if effects is not None:
             small = []
             parts = []
             for at, x in chunks(rows, positions):
-                images = unwarped(x, image_effects[d[at]])
+                images = unwarped(x, effects[d[at]])
                 small.append(thumbnails(images))
                 parts.append(read(network, images)[1])
             features = torch.cat(parts)
             mix = MixPrior.fit(labels, sites, n_classes)
-            image_prior = ImageSitePrior.fit(torch.cat(small), labels, image_effects, mix)
+            image_prior = ImageSitePrior.fit(torch.cat(small), labels, effects, mix)
         prior = SitePrior.fit(reference.standardised(features), labels, sites, n_classes)
         counts = labels.bincount(minlength=n_classes) + 0.5
         return cls(reference, prior, counts / counts.sum(), image_prior)
@@ -164,18 +172,18 @@ def tensors_of(record: object, prefix: str = "") -> dict[str, Tensor]:
         own_copy = torch.as_tensor(record).clone(memory_format=torch.contiguous_format)
         return {prefix.removesuffix("."): own_copy}
     found: dict[str, Tensor] = {}
-    for field in fields(record):
-        found |= tensors_of(getattr(record, field.name), f"{prefix}{field.name}.")
+    for entry in fields(record):
+        found |= tensors_of(getattr(record, entry.name), f"{prefix}{entry.name}.")
     return found
 
 
 def from_tensors(kind: type[T], tensors: Mapping[str, Tensor]) -> T:
     """The inverse of `tensors_of`, for a dataclass of this `kind`."""
     values: dict[str, object] = {}
-    for field in fields(kind):  # type: ignore[arg-type]
-        if field.name in tensors:
-            values[field.name] = tensors[field.name].to(torch.get_default_dtype())
-        elif inner := section(dict(tensors), f"{field.name}."):
-            inner_kind: Any = (get_args(field.type) or [field.type])[0]
-            values[field.name] = from_tensors(inner_kind, inner)
+    for entry in fields(kind):  # type: ignore[arg-type]
+        if entry.name in tensors:
+            values[entry.name] = tensors[entry.name].to(torch.get_default_dtype())
+        elif inner := section(dict(tensors), f"{entry.name}."):
+            inner_kind: Any = (get_args(entry.type) or [entry.type])[0]
+            values[entry.name] = from_tensors(inner_kind, inner)
     return kind(**values)

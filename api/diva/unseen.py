@@ -1,6 +1,7 @@
 """An honest figure for an unseen domain: fit without each domain in turn, and test on it."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,31 +9,35 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from tqdm.auto import tqdm
 
+from unbraid.analysis.metrics import calibration_error
 from unbraid.base import arguments
 from unbraid.base.types import ItemsLike, LabelsLike
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, InputWarning
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains, encode_labels
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.labels import class_probs
+from unbraid.diva.logistic import fit_logistic, flat_features
 from unbraid.diva.plain import PlainClassifier
+
+_METHODS = ("DIVA", "plain", "adapted", "logistic")
 
 
 def leave_domains_out(
     diva: DIVA, X: ItemsLike, y: LabelsLike, domains: LabelsLike, *, max_folds: int = 10
 ) -> pd.DataFrame:
-    """Test DIVA, and a plain classifier on the same features, in domains that they were not trained on.
+    """Test DIVA and its baselines in domains that they were not trained on.
 
     Args:
-        diva: A `DIVA`, fitted or not, whose arguments every fit uses. It is not changed. The plain
-            classifier has its class encoder, augmentation and steps.
+        diva: A `DIVA`, fitted or not, whose arguments every fit uses. It is not changed.
         X, y, domains: As for `DIVA.fit`. At least two domains need labelled rows.
         max_folds: With more domains than this, they are left out several at a time. Each fold takes two fits.
 
     Returns:
-        One row for each domain with labels. Its columns are `(measure, method)`, for the methods "DIVA" and
-        "plain" and the measures `accuracy`, `log_loss` and, with two classes, `auc`. The column `rows` counts
-        the rows tested. `.mean()` weighs the domains equally.
+        One row for each domain with labels. Its columns are `(measure, method)`. The measures are `accuracy`,
+        `log_loss`, `calibration_error` and, with two classes, `auc`. The methods are "DIVA"; "plain", which
+        is its class encoder alone; "adapted", after `adapt` on the domain's rows without their labels; and
+        "logistic" regression. The column `rows` counts the rows tested. `.mean()` weighs the domains equally.
     """
     items = as_items(X)
     y, domains = arguments.by_id(y, X, items.ids, "y"), arguments.by_id(domains, X, items.ids, "domains")
@@ -54,12 +59,22 @@ def leave_domains_out(
     chances = {method: np.zeros((len(items), len(names))) for method in _METHODS}
     codes = np.where(classes >= 0, classes, np.nan)  # -1 beside a lone 1 would be read as a class
     for out in tqdm(folds, "domains left out", disable=not diva.progress, unit="fold"):
-        for method, make in _METHODS.items():
-            fitted = make(clone(diva).set_params(progress=False, warm_start=False, unlabelled=None))
-            fitted.set_params(class_prior=_prior(diva, names, classes[~out]))
-            kept = ~out if method == "DIVA" or diva.smoothing else ~out & (classes >= 0)
-            fitted.fit(items.take(kept), codes[kept], d[kept])
-            chances[method][np.ix_(out, fitted.classes_.astype(int))] = fitted.predict_proba(items.take(out))
+        settings = clone(diva).set_params(progress=False, warm_start=False, unlabelled=None)
+        settings.set_params(class_prior=_prior(diva, names, classes[~out]))
+        labelled = ~out & (classes >= 0)
+        fitted = settings.fit(items.take(~out), codes[~out], d[~out])
+        kept = ~out if diva.smoothing else labelled
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # DIVA's fit has given them
+            plain = _plain(settings).fit(items.take(kept), codes[kept], d[kept])
+        features = flat_features(fitted, items)
+        logistic = fit_logistic(features[labelled], classes[labelled])
+        for domain in np.unique(d[out]):
+            own = items.take(d == domain)
+            cells = np.ix_(d == domain, logistic.classes_)
+            chances["DIVA"][cells] = fitted.predict_proba(own)
+            chances["plain"][cells] = plain.predict_proba(own)
+            chances["adapted"][cells] = fitted.adapt(own).predict_proba(own)
+            chances["logistic"][cells] = logistic.predict_proba(features[d == domain])
 
     results = []
     for domain in tested:
@@ -72,9 +87,11 @@ def leave_domains_out(
 
 
 def class_measures(y: np.ndarray, chances: np.ndarray) -> dict[str, float]:
-    """Accuracy, log loss and, for two classes, ROC AUC. `y` holds column numbers of `chances`."""
+    """Accuracy, log loss, calibration error and, for two classes, ROC AUC. `y` holds column numbers."""
     own = chances[np.arange(len(y)), y].clip(1e-7)
-    measures = {"accuracy": float(np.mean(chances.argmax(1) == y)), "log_loss": float(-np.log(own).mean())}
+    right = chances.argmax(1) == y
+    measures = {"accuracy": float(right.mean()), "log_loss": float(-np.log(own).mean())}
+    measures["calibration_error"] = calibration_error(chances.max(1).clip(max=1), right)
     if chances.shape[1] == 2:
         measures["auc"] = float(roc_auc_score(y, chances[:, 1])) if len(set(y)) == 2 else np.nan
     return measures
@@ -95,6 +112,3 @@ def _plain(diva: DIVA) -> DIVA:
     own = {"parts": only(diva.parts, "encoder_y", "classifier_y"), "model": None}
     own |= {"site_weights": only(diva.site_weights, "weights_y")}
     return PlainClassifier(**diva.get_params(deep=False) | own)
-
-
-_METHODS: dict[str, Callable[[DIVA], DIVA]] = {"DIVA": lambda diva: diva, "plain": _plain}

@@ -23,10 +23,10 @@ class Judge(nn.Module):
     The blur hides the jagged edges of a rotation, which give a real digit's angle away and no drawing has.
     """
 
-    def __init__(self, real: DomainSet, steps: int = STEPS) -> None:
+    def __init__(self, real: DomainSet, steps: int = STEPS, seed: int = 0) -> None:
         super().__init__()
         (self.classes, y), (self.domains, d) = (np.unique(v, return_inverse=True) for v in (real.y, real.d))
-        with seeded(torch.device("cpu"), 0):
+        with seeded(torch.device("cpu"), seed):
             self.layers = nn.Sequential(
                 *(nn.Conv2d(real.x.shape[1], 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),
                 *(nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten()),

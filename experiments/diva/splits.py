@@ -60,6 +60,11 @@ def unseen_digits(held_out: int, seed: int) -> DomainSet:
     return benchmarks.rotated_mnist([a for a in ANGLES if a != held_out], part=_DRAWS + seed % _DRAWS)
 
 
+def digits_at(angle: int, seed: int) -> DomainSet:
+    """The unseen digits of `digits`, at any angle."""
+    return benchmarks.rotated_mnist([angle], part=_DRAWS + seed % _DRAWS)
+
+
 def judge_digits(held_out: int) -> DomainSet:
     """Digits at the five training angles that no labelled fit trains on or is tested on."""
     seen = [angle for angle in ANGLES if angle != held_out]

@@ -74,7 +74,7 @@ def classification():
     columns = {"domain": domain, "label": label, "held_out": np.arange(60) < 30, "predicted": predicted}
     images = RNG.random((2, 5, 7))
     return Classification(
-        pd.DataFrame(columns).assign(confidence=0.8),
+        pd.DataFrame(columns).assign(confidence=np.where(np.arange(60) < 30, 0.8, 1.0)),
         ["north"],
         HISTORY,
         np.arange(60),
@@ -171,6 +171,7 @@ def test_the_classifier_page_tests_on_held_out_rows_only(pages):
     text = pages["diva"].text
     assert "85.0% right on 20 items of unseen domains" in text and "100.0% right on 10 held-out items" in text
     assert "north (unseen) 85.0%" in text and "west no labels to test on 0 20 0" in text
+    assert "10 20 20 80%" in text and "0 20 0 80%" not in text and "0 20 0 100%" not in text
     assert f"{MARKUP} 12 3 plain 0 15" in text
     assert re.search(r"Class part 100% [1-5]?\d% Domain part [1-6]?\d% 100%", text)
 

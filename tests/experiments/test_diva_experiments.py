@@ -242,7 +242,7 @@ def test_every_kind_of_run_reaches_its_report_and_pictures(monkeypatch, tmp_path
     rows = {run.key: run.settings | run.function(bench, **run.settings) for run in listed}
     assert {row["steps"] for row in rows.values()} == {2}
     assert len(list(tmp_path.glob("mnist-*.png"))) == len(list(tmp_path.glob("malaria-*.png"))) == 7
-    for experiment in EXPERIMENTS[1:]:
+    for experiment in EXPERIMENTS[3:]:
         results = pd.DataFrame([rows[run.key] for run in experiment.runs("quick", [0]) if run.key in rows])
         report = experiment.report(results)
         assert "nan" not in report

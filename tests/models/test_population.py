@@ -65,3 +65,13 @@ def test_a_table_shift_is_told_from_a_change_in_the_mix_of_groups_and_from_noise
 def test_one_domain_moves_nothing(turned):
     x = torch.tensor(turned[0][:100]).float()
     torch.testing.assert_close(fitted(x.numpy(), np.zeros(100, int))(x, torch.zeros(100).long()), x)
+
+
+def test_imagined_domains_have_the_fitted_spread_when_a_batch_mixes_only_some():
+    torch.manual_seed(0)
+    population = DomainPopulation.of((2,), 500)
+    effects = torch.randn(500, 1, 2) * torch.tensor([1.0, 3.0])
+    population.effects.copy_(effects - effects.mean(0))
+    d = torch.arange(100)
+    moved = torch.cat([population(population.effects[d, 0], d) for _ in range(200)])
+    torch.testing.assert_close(moved.std(0), effects[:, 0].std(0), rtol=0.05, atol=0)

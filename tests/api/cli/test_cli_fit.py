@@ -100,7 +100,13 @@ def test_diva_on_images_keeps_a_held_out_domain_from_training():
     right, unseen = tested["label"] == tested["held_out_predicted"], tested["domain"] == 9
     assert f"in unseen domains: {right[unseen].mean():.1%} of 10" in out
     assert f"on held-out items: {right[~unseen].mean():.1%} of {(~unseen).sum()}" in out
-    assert re.search(r"10 +no labels to test on", out) and "As each domain" in report()
+    assert re.search(r"10 +no labels to test on", out)
+    assert "There are no swaps to show" in report()  # three steps draw nothing that can be read
+
+
+def test_the_report_shows_drawings_that_can_be_read():
+    succeeds(f"fit diva images labels.csv --validation-fraction 0 {QUICK} 59")
+    assert "As each domain" in report()
 
 
 def test_diva_leaves_each_domain_out_or_says_that_its_figure_is_for_seen_ones():
@@ -108,6 +114,8 @@ def test_diva_leaves_each_domain_out_or_says_that_its_figure_is_for_seen_ones():
     found = pd.read_csv("run/domains.csv")
     assert found["domain"].tolist() == ["north", "south"] and found["rows"].sum() == 40
     assert f"in an unseen domain: {found['accuracy_diva'].mean():.1%}, and" in out
+    assert f"Logistic regression: {found['accuracy_logistic'].mean():.1%}" in out
+    assert "DIVA, adapted" in report() and "calibration_error_adapted" in found
     assert "right in an unseen domain" in report() and "Results per class" in report()
 
     out = succeeds(f"fit diva everything.csv everything.csv --overwrite {QUICK} 3").out

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cli_support import refused, succeeds
 
 import unbraid
 from unbraid import InputError, InputWarning
@@ -47,6 +48,13 @@ def adapted(fitted, far):
     return fitted.adapt(far[0])
 
 
+def test_a_shifted_site_is_inferred(fitted, far, adapted):
+    assert fitted.score(*far) < 0.8
+    assert adapted.score(*far) > 0.9 and adapted.score(*site(11, shift=FAR)) > 0.9
+    assert np.corrcoef(adapted.effects()["shift"][:9], FAR)[0, 1] > 0.95
+    assert adapted.unusualness_ > 2 and fitted.adapt(site(12)[0]).unusualness_ < 1
+
+
 def test_adapting_is_repeatable_and_changes_neither_the_model_nor_the_random_state(fitted, far, adapted):
     before = fitted.predict_proba(far[0])
     state = torch.get_rng_state()
@@ -70,6 +78,20 @@ def test_one_row_stays_near_the_unadapted_answer(fitted, far):
     assert np.abs(fitted.adapt(X[:1]).predict_proba(X) - fitted.predict_proba(X)).max() < 0.1
 
 
+def test_a_few_labels_settle_which_cloud_is_which(fitted):
+    X, y = site(14, 200, MEANS[0] - MEANS[1], mix=(0, 1, 0))  # bees that lie just where ants did
+    some = np.where(np.arange(200) < 20, y, None)
+    assert fitted.adapt(X).score(X, y) < 0.1
+    assert fitted.adapt(X, some).score(X[20:], y[20:]) > 0.9
+    with pytest.raises(InputError, match="'dog', which was not seen"):
+        fitted.adapt(X, ["dog"] * 200)
+
+
+def test_missing_cells_and_a_constant_column_do_no_harm(fitted, far):
+    X = far[0].mask(np.random.default_rng(0).random(far[0].shape) < 0.1).assign(a=np.nan, j=10.0)
+    assert fitted.adapt(X).score(X, far[1]) > 0.85
+
+
 def test_a_loaded_model_adapts_and_an_adapted_one_loads(fitted, far, adapted, tmp_path):
     fitted.save(tmp_path / "plain")
     adapted.save(tmp_path / "adapted")
@@ -84,6 +106,15 @@ def test_the_export_has_the_posterior_of_the_tables(adapted):
     assert list(posterior["class"]) == list(NAMES) and list(posterior["feature"]) == list("abcdefghij")
     low = posterior["mix"].quantile(0.05, ["chain", "draw"])
     np.testing.assert_allclose(low, adapted.class_mix()["low"], atol=0.01)
+
+
+def test_corrected_rows_lose_their_site_and_keep_their_subtype(fitted, far):
+    X = pd.concat([far[0], site(15, 300)[0]]).set_axis([f"row{i}" for i in range(600)])
+    domains = np.repeat(["far", "near"], 300)
+    corrected = fitted.correct(X, domains)
+    assert corrected.index.equals(X.index) and list(corrected) == list(X)
+    assert corrected.groupby(domains).mean().diff().abs().max(axis=None) < 0.35
+    assert np.corrcoef(corrected["j"], X["j"])[0, 1] > 0.98
 
 
 def test_familiarity_is_uniform_for_usual_rows_and_low_for_strange_ones(fitted):
@@ -152,3 +183,27 @@ def test_a_released_model_says_how_to_get_what_it_lacks(tmp_path):
     old = unbraid.load(tmp_path / "table-diva-domains")
     with pytest.raises(InputError, match="warm_start=True, max_steps=0"):
         old.adapt(np.zeros((3, 3)))
+
+
+def test_the_command_line_adapts_to_each_site_that_the_rows_name(fitted, far, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fitted.save("model")
+    other = site(17, 300, -FAR)
+    table = pd.concat(
+        [far[0].assign(site="far", truth=far[1]), other[0].assign(site="other", truth=other[1])]
+    )
+    table = table.sample(frac=1, random_state=0).set_axis(pd.Index([f"r{i}" for i in range(600)], name="id"))
+    table.to_csv("new.csv")
+    table.drop(columns="site").to_csv("bare.csv")
+    table[["site"]].rename(columns={"site": "ward"})[::-1].to_csv("wards.csv")
+
+    succeeds("predict model new.csv -o plain.csv")
+    (2 * far[0]).to_csv("units.csv")
+    assert "look unlike the training rows" in succeeds("predict model units.csv -o units-out.csv").err
+    assert "Adapted to other, from 300" in succeeds("predict model new.csv -o out.csv --adapt").out
+    succeeds("predict model bare.csv -o same.csv --adapt --domains wards.csv --domain ward")
+    plain, out, same = (pd.read_csv(f"{name}.csv", index_col=0) for name in ("plain", "out", "same"))
+    assert np.mean(out["predicted"] == table["truth"]) > 0.9 > np.mean(plain["predicted"] == table["truth"])
+    assert (out["domain"] == table["site"]).all() and out["familiarity"].equals(plain["familiarity"])
+    pd.testing.assert_frame_equal(out, same)
+    assert "--adapt" in refused("predict model new.csv -o no.csv --domain site")

@@ -1,5 +1,7 @@
 """The terms that the default objective adds: their values and gradients, their switches and their use."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import unbraid
-from unbraid import InputError, guides, models, networks
+from unbraid import InputError, InputWarning, guides, models, networks
 from unbraid.data import benchmarks
+from unbraid.guides import ColumnNoise
 from unbraid.inference import Objective
+from unbraid.models import CategoricalPrior
 
 PAPER = {"loss", "x", "y", "z_d", "z_x", "z_y", "classify_d", "classify_y"}
 
@@ -167,3 +171,48 @@ def test_a_disturbed_image_keeps_its_range():
     disturbed = guides.Disturbance()(x)
     assert disturbed.shape == x.shape and 0 <= disturbed.min() <= disturbed.max() <= 1
     assert (disturbed != x).flatten(1).any(1).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "reason"),
+    [
+        ("class_prior", {"class_prior": "uniform"}, "every row has a label"),
+        (
+            "prior_class",
+            {"parts": {"prior_class": CategoricalPrior([0.2, 0.3, 0.5])}},
+            "every row has a label",
+        ),
+        ("disturbance", {"parts": {"disturbance": lambda x: x}}, "every row has a label"),
+        ("imagined_y", {"site_weights": {"imagined_y": 2}}, "no domain is imagined"),
+    ],
+)
+def test_what_cannot_affect_the_answer_gets_a_warning(toy, diva, name, arguments, reason):
+    with pytest.warns(InputWarning, match=f"{name}.* cannot affect .* because {reason}"):
+        idle = diva(**arguments).fit(toy.features, toy.y)
+    stock = diva().fit(toy.features, toy.y)
+    np.testing.assert_array_equal(idle.predict_proba(toy.features), stock.predict_proba(toy.features))
+    with warnings.catch_warnings(action="error"):
+        diva(**arguments).fit(toy.features, toy.some_y, toy.domains)
+
+
+def test_a_model_of_counts_holds_at_a_tenth_of_the_depth(diva):
+    """The second class has more of the first ten genes, and in training also fewer counts."""
+    random = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    counts = random.poisson(np.where(y[:, None], np.repeat([20, 8], 10), 20))
+    shallow = random.binomial(counts, 0.1)
+    fits = [
+        diva(likelihood="counts", max_steps=59, batch_size=100, site_weights={"imagined_y": w})
+        for w in (0, 1)
+    ]
+    without, thinned = (fit.fit(counts, y).score(shallow, y) for fit in fits)
+    assert without < 0.7 and thinned > 0.8
+
+
+def test_only_a_column_of_a_wide_table_that_varies_on_its_own_gets_noise():
+    torch.manual_seed(0)
+    shared = torch.randn(2000, 3) @ torch.randn(3, 50)
+    wide, narrow = ColumnNoise(350), ColumnNoise(20)
+    wide.fit(torch.cat([shared, torch.randn(2000, 300)], 1))
+    narrow.fit(torch.randn(100, 20))
+    assert wide.sd[:50].max() < 0.1 and wide.sd[50:].min() > 0.8 and not narrow.sd.any()

@@ -16,9 +16,12 @@ def test_each_domain_is_tested_by_fits_that_never_saw_it(diva):
     table = unbraid.leave_domains_out(diva(max_steps=40), X, labels, d)
     assert table["rows"].to_dict() == {"a": 54, "b": 60, "c": 20}
     assert (table["auc"].loc[["a", "b"]] == 1).all(axis=None) and (table["auc"].loc["c"] == 0).all()
-    assert list(table["accuracy"]) == ["DIVA", "plain"] and (table["log_loss"].loc["c"] > np.log(2)).all()
+    assert list(table["accuracy"]) == ["DIVA", "plain", "adapted", "logistic"]
+    assert (table["log_loss"].loc["c"] > np.log(2)).all()
+    assert (table["calibration_error"].loc["c"] > 0.5).all()
 
 
+@pytest.mark.filterwarnings("ignore:class_prior cannot affect")
 def test_many_domains_share_folds_and_a_class_of_one_domain_counts_as_wrong(toy, diva, monkeypatch):
     d, fit, sizes = np.arange(60) % 6, unbraid.DIVA.fit, []
     monkeypatch.setattr(
