@@ -22,7 +22,7 @@ class NoisyOrder(nn.Module):
         super().__init__()
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
         self.raw_tie_width = nn.Parameter(torch.tensor(0.0)) if ties else None
-        self.prior_log_sharpness = ParameterPrior(math.log(sharpness))
+        self.prior_log_sharpness = ParameterPrior(math.log(sharpness), 1.5)
         self.prior_raw_tie_width = ParameterPrior()
 
     def forward(self, margin: Tensor) -> dist.TorchDistribution:
@@ -72,7 +72,7 @@ class GradedOrder(nn.Module):
         self.ties = ties
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
         self.log_grade_widths = nn.Parameter(torch.zeros(n_grades - 1 + ties))
-        self.prior_log_sharpness = ParameterPrior(math.log(sharpness))
+        self.prior_log_sharpness = ParameterPrior(math.log(sharpness), 1.5)
         self.prior_log_grade_widths = ParameterPrior()
 
     def thresholds(self) -> Tensor:

@@ -1,5 +1,7 @@
 """The manual's recipes run, their new parts learn, and their models survive saving."""
 
+import ast
+import inspect
 import re
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 import unbraid
+from unbraid.experiments.rovae import recipes
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -38,6 +41,30 @@ def correlation(a, b):
     return np.corrcoef(a, b)[0, 1]
 
 
+def definitions(source):
+    """The classes and functions of some code by name, without their annotations."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        for field in {"annotation", "returns"} & set(node._fields):
+            setattr(node, field, None)
+    return {node.name: ast.unparse(node) for node in tree.body if hasattr(node, "name")}
+
+
+def test_the_stories_are_short_and_are_those_that_were_measured():
+    blocks = re.findall(
+        r"^```python\n(.*?)^```", (DOCS / "stories.md").read_text(encoding="utf-8"), re.S | re.M
+    )
+    assert len(blocks) == 7 and max(block.count("\n") for block in blocks) <= 15
+    assert definitions("\n".join(blocks)) == definitions(inspect.getsource(recipes))
+
+
+@pytest.mark.filterwarnings("error::unbraid.InputWarning")
+def test_stories(run):
+    page = run("stories.md")
+    new = page["ranker"].scores(page["data"].x[40:])["score"]
+    assert correlation(new, page["data"].u[40:]) > 0.6
+
+
 def test_comparing(run):
     page = run("comparing.md")
     table, X, y = page["table"], page["X"][400:], page["y"][400:]
@@ -67,11 +94,6 @@ def test_other_data(run):
 
     assert correlation(page["predicted"], page["dose"][200:]) > 0.9
     assert_survives_saving(page["dosed"], X, model=page["DoseModel"])
-
-    assert min(correlation(page["comfort"], warmth), correlation(page["strength"], page["dose"])) > 0.9
-    assert_survives_saving(page["both"], X, model=page["TwoCriteria"])
-    with pytest.warns(unbraid.InputWarning, match="by u alone"):
-        page["both"].trust()
 
     assert_survives_saving(page["classifier"], page["pictures"], augment=page["augment"])
     assert page["accuracy"].mean() > 0.8

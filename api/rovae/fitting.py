@@ -15,7 +15,7 @@ from torch import nn
 from unbraid import models
 from unbraid.base import arguments
 from unbraid.data.batches import Store
-from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.errors import naming, warn
 from unbraid.guides.supplied import SuppliedGuide
 from unbraid.inference import Settings, draws
 from unbraid.inference.scores.cross_fitting import cross_fit

@@ -6,10 +6,12 @@ from unbraid.experiments.rovae.clinical import CLINICAL, clinical_protocol
 from unbraid.experiments.rovae.crowds import FGNET, LLMFAO, READABILITY, REVIEWS
 from unbraid.experiments.rovae.grid import GRID
 from unbraid.experiments.rovae.knees import KNEES
+from unbraid.experiments.rovae.many_votes import MANY_VOTES
 from unbraid.experiments.rovae.posterior import POSTERIOR
 from unbraid.experiments.rovae.robustness import NOISE, PRIOR, TUNING
 from unbraid.experiments.rovae.scanners import SCANNERS
 from unbraid.experiments.rovae.stories import SPEED, STORIES
+from unbraid.experiments.rovae.workers import WORKERS
 
 __all__ = ["EXPERIMENTS", "clinical_protocol"]
 
@@ -21,9 +23,11 @@ EXPERIMENTS = (
     READABILITY,
     LLMFAO,
     POSTERIOR,
+    WORKERS,
     GRID,
     STORIES,
     SPEED,
+    MANY_VOTES,
     FGNET,
     SUGGESTIONS,
     SCANNERS,

@@ -43,9 +43,15 @@ class Simulation:
     u: np.ndarray
     votes: pd.DataFrame
     latents: dict[str, np.ndarray] = field(default_factory=dict)
-    columns: dict[str, Json] = field(default_factory=dict)
+    extra: dict[str, np.ndarray] | None = None
+    vote_extra: dict[str, np.ndarray] | None = None
     x: np.ndarray | None = None
     """Has further rows, of items without votes."""
+
+    @property
+    def columns(self) -> dict[str, Json]:
+        """The further columns, as keywords of `fit`."""
+        return {"extra": self.extra, "vote_extra": self.vote_extra}
 
 
 def simulate(recipe: str, seed: int, items: int = _ITEMS, count: int = _VOTES) -> Simulation:
@@ -61,22 +67,22 @@ def simulate(recipe: str, seed: int, items: int = _ITEMS, count: int = _VOTES) -
         group = np.arange(items) % 8
         found.latents["group_mean"] = random.normal(size=8)
         found.u = found.latents["group_mean"][group] + random.lognormal(-0.5, 0.3) * found.u
-        found.columns["extra"] = {"group": group}
+        found.extra = {"group": group}
     elif recipe == "coefficient":
         found.latents["advantage"] = np.array(random.normal())
         home = random.integers(-1, 2, count).astype(float)
-        found.columns["vote_extra"] = {"home": home}
+        found.vote_extra = {"home": home}
         shift = found.latents["advantage"] * home
     elif recipe == "drift":
         found.latents["steps"] = random.normal(0, 0.4, (items, 3))
         path = np.pad(found.latents["steps"], ((0, 0), (1, 0))).cumsum(1)
         season = random.integers(4, size=count)
-        found.columns["vote_extra"] = {"season": season}
+        found.vote_extra = {"season": season}
         shift = path[left, season] - path[right, season]
     elif recipe == "tastes":
         found.latents["taste"] = random.normal(size=_ANNOTATORS)
         spice = random.normal(size=items)
-        found.columns["extra"] = {"spice": spice}
+        found.extra = {"spice": spice}
         found.votes["annotator"] = who
         shift = found.latents["taste"][who] * (spice[left] - spice[right])
     elif recipe == "w by annotator":

@@ -12,6 +12,8 @@ from torch import Tensor
 from unbraid.data.preprocessing import Rows
 
 _MOST_COMPONENTS = 300
+#: The encoder's share of the blend if it agrees with the fold encoders. On images those train half as long.
+_LEAD_FOR_TABLES, _LEAD_FOR_IMAGES = 0.5, 0.75
 _CLOSE = 1e-4  # between the signatures of equal rows
 _ROUNDED = 0.02  # between those of a row and its rounded copy, which count as one if they share an id
 
@@ -62,8 +64,9 @@ class ScoreFeatures:
         scale = np.where(wins @ scores < 0, -scale, scale)  # a network may have found the mirror image
         standard = (scores - centre) / scale
         out_of_fold = standard[np.arange(len(scores)), 1 + folds]
-        together = standard[:, 1:].mean(1)  # the encoder gets up to half, and less if it stands alone
-        lead = max(np.mean(standard[:, 0] * together) / (together.std() + 1e-9), 0) ** 2 / 2
+        together = standard[:, 1:].mean(1)
+        agreement = max(np.mean(standard[:, 0] * together) / (together.std() + 1e-9), 0) ** 2
+        lead = agreement * (_LEAD_FOR_TABLES if readings.table.size else _LEAD_FOR_IMAGES)
         blend = np.r_[lead, np.full(scores.shape[1] - 1, (1 - lead) / (scores.shape[1] - 1))]
 
         table = np.nan_to_num(readings.table)

@@ -22,12 +22,11 @@ from unbraid.models.votes import opposite
 #: each item, the votes cannot tell their own noise from an item's residual. A sharp prior counts that doubt
 #: as residual, and so errs towards wide intervals.
 SHARPNESS = 3.0
-SHARPNESS_WITH_FEATURES = 25.0
+SHARPNESS_WITH_FEATURES = 10.0
 
 _PILOT_VOTES = 40  # for each item
 _MIRROR = 0.5  # nats by which the mirror image must be more probable
 _UNSETTLED = 0.25  # the last round's move, in standard deviations of a margin
-_OFF = ""
 
 
 @dataclass(frozen=True)
@@ -140,26 +139,21 @@ def _fit(
     priors = parameter_priors(model.trust)
     all_priors = parameter_priors(model)
     start = copy.deepcopy(model.state_dict())
-    if (
-        features is not None
-        and "standin" not in _OFF
-        and (stand_in := model.trust.stand_in(len(factors.count)))
-    ):
+    if features is not None and (stand_in := model.trust.stand_in(len(factors.count))):
         stand_in = stand_in.for_scores(SHARPNESS_WITH_FEATURES, False, False).to(factors.vote.device)
         plain = replace(
             factors.votes, per_vote={k: v for k, v in factors.votes.per_vote.items() if k != "annotator"}
         )
         pooled = VoteFactors(stand_in, plain, factors.vote.device)
-        first = _learn(
-            ScoreModel(model.prior, stand_in, model.prior_effect.scale.tolist()), pooled, h, rounds, None
-        )
+        with_stand_in = ScoreModel(model.prior, stand_in, model.prior_effect.scale.tolist())
+        first = propagate(with_stand_in, pooled, h, rounds, Ascent(with_stand_in))
         ascent = Ascent(model.trust, priors)
         factors.fit_to(
             first.cavity_mean[pooled.rows], first.cavity_variance[pooled.rows], ascent, rounds // 2
         )
         model.prior.requires_grad_(False)
         all_priors = {f"trust.{path}": prior for path, prior in priors.items()}
-    found = _learn(model, factors, h, rounds, all_priors)
+    found = propagate(model, factors, h, rounds, Ascent(model, all_priors))
     if factors.crowd and factors.crowd.mirror_gain() > _MIRROR:
         model.load_state_dict(start)
         features = features and features.mirrored()
@@ -190,22 +184,6 @@ def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -
     return replace(pilot, factors=factors, found=found)
 
 
-def _learn(
-    model: ScoreModel, factors: VoteFactors, h: np.ndarray, rounds: int, priors: dict | None
-) -> Propagated:
-    for again in (True, True, False):
-        found = propagate(model, factors, h, rounds, Ascent(model, priors))
-        shrunk = (
-            model.prior.encoder
-            and h.shape[1] > 1
-            and found.gaussian.mean.var() + found.gaussian.residual_square < 0.5
-        )
-        if "restart" in _OFF or not (again and shrunk and model.prior.share_logits.requires_grad):
-            break
-        model.prior.share_logits.data.zero_()
-    return found
-
-
 def _with_blend(fit: _Fit) -> _Fit:
     """The fit on the better scores that new items get, as far as the networks have earned it.
 
@@ -218,12 +196,6 @@ def _with_blend(fit: _Fit) -> _Fit:
     if fit.features is None or explained <= 1 / 3:
         return fit
     features = fit.features.towards_blend(explained)
-    # The fold encoders err by at least as much as they differ, though the votes may have passed that off
-    # as their own noise.
-    floor = explained * float(features.ensemble_variance)
-    residual = prior.shares()[2].item()
-    residual = residual if "floor" in _OFF else max(residual, floor)
-    prior.set_residual(residual if "quarter" in _OFF else residual - min(floor, residual) / 4)
     return replace(fit, features=features, found=propagate(fit.model, fit.factors, features.h, 15, None))
 
 

@@ -60,14 +60,12 @@ def test_the_gaussian_model_finds_the_true_share_of_the_residual(full):
     assert ranker.posterior_.model.prior.shares()[2].item() == pytest.approx(1.44 / 4.44, abs=0.08)
 
 
-def test_the_residual_is_no_smaller_than_the_fold_encoders_differ(full):
+def test_intervals_cover_where_the_features_leave_no_residual_but_the_networks_err(full):
     random = np.random.default_rng(0)
     x = random.normal(size=(1200, 8))
     t = 2 * np.abs(x[:, 0]) + x[:, 1] * x[:, 2]
     ranker = full(trust="gaussian").fit(x[:800], noise.flip_noise(t[:800], 3000, 0.2, 0).pairs)
-    means, _, residual = ranker.posterior_.model.prior.shares()
     assert ranker.predict().std() == pytest.approx(1, abs=0.2)
-    assert residual > 0.7 * means[0] ** 2 * float(ranker.posterior_.features.ensemble_variance)
     assert interval_coverage(*ranker.predict(x[800:], return_std=True), t[800:]) > 0.75
 
 

@@ -1,0 +1,53 @@
+"""Whether naming the workers of a real crowd helps to predict its votes."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from unbraid.data import benchmarks
+from unbraid.data.errors import InputWarning
+from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.reader import read_comparisons
+from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
+from unbraid.experiments.tables import by_measure, markdown
+from unbraid.rovae.estimator import ROVAE
+
+_CROWDS = {
+    "LLMFAO": benchmarks.llmfao,
+    "readability": lambda: read_comparisons(benchmarks.readability().votes),
+    "reviews": lambda: read_comparisons(benchmarks.reviews().votes),
+}
+
+
+def _anonymous(votes: Comparisons) -> Comparisons:
+    return replace(votes, annotator=None, annotators=None)
+
+
+def workers_fit(bench: Bench, crowd: str, seed: int) -> Measures:
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        votes = _CROWDS[crowd]()
+        held_out = np.random.default_rng(seed).permutation(len(votes)) % 5 == 0
+        train = votes.take(~held_out)
+        test = votes.take(held_out)
+        arguments = bench.estimator_arguments(seed, trust="mixture")
+        named = ROVAE(**arguments).fit(None, train, items=votes.ids)
+        unnamed = ROVAE(**arguments).fit(None, _anonymous(train), items=votes.ids)
+    return {
+        "without": -np.nanmean(unnamed.log_likelihood(None, _anonymous(test))),
+        "with": -np.nanmean(named.log_likelihood(None, test)),
+        "unknown": -np.nanmean(named.log_likelihood(None, _anonymous(test))),
+    }
+
+
+_MEASURES = {"without": "Fitted without ids", "with": "With ids", "unknown": "With ids, voter unknown"}
+
+WORKERS = Experiment(
+    "workers",
+    "Real crowds with and without the workers' ids",
+    "The mixture's log loss on a random fifth of the votes, ties included.",
+    lambda budget, seeds: [
+        Run(workers_fit, {"crowd": crowd, "seed": seed}, 1000, 0.005) for crowd in _CROWDS for seed in seeds
+    ],
+    lambda results: markdown(by_measure(results, "crowd", _MEASURES, 3)),
+)
