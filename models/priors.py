@@ -56,10 +56,10 @@ class CrowdPrior(nn.Module):
         super().__init__()
         self.logit_crowd_mode = nn.Parameter(torch.tensor(2.5))
         self.log_crowd_concentration = nn.Parameter(torch.tensor(2.0))
-        self.logit_stray_share = nn.Parameter(torch.tensor(-2.5))
-        self.prior_logit_crowd_mode = ParameterPrior(2.5, 1.5)
-        self.prior_log_crowd_concentration = ParameterPrior(2.0, 1.5)
-        self.prior_logit_stray_share = ParameterPrior(-2.5, 1.0)
+        self.logit_stray_share = nn.Parameter(torch.tensor(-3.0))
+        self.prior_logit_crowd_mode = ParameterPrior(2.5)
+        self.prior_log_crowd_concentration = ParameterPrior(2.0)
+        self.prior_logit_stray_share = ParameterPrior(-3.0)
 
     def forward(self) -> dist.TorchDistribution:
         """The prior of one annotator's reliability."""

@@ -164,14 +164,15 @@ def _warn_of_ladder(posterior: Posterior) -> None:
 
 
 def _warn_of_chains(posterior: Posterior) -> None:
-    """The common level and scale mix slowly and matter to nobody, so the scores are judged without them."""
+    """The common level and scale mix slowly and matter to nobody, so vectors are judged without them."""
     size = posterior.draws["u"].shape[:2]
     scores = posterior.fitted.draws(np.arange(posterior.n_draws), np.random.default_rng(0))
     judged = {"a score": scores[:, :: max(scores.shape[1] // 1000, 1)].reshape(*size, -1)}
     assert posterior.joint is not None
     for name in posterior.joint.latents:
         if name in posterior.draws and posterior.joint.levels[name] == "shared":
-            judged[repr(name)] = posterior.draws[name].reshape(*size, -1)[..., :1000]
+            values = posterior.draws[name].reshape(*size, -1)[..., :1000]
+            judged[repr(name)] = values - values.mean(-1, keepdims=True) * (values.shape[-1] > 2)
     problems = []
     for name, draws in judged.items():
         r_hat, effective = convergence(draws)

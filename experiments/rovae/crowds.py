@@ -21,6 +21,8 @@ from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE
 
 TRUST = {"mixture": "mixture", "ROVAE": "gaussian", "VOVAE": "none"}
+_RANKERS: dict[str, dict] = {name: {"trust": trust} for name, trust in TRUST.items()}
+_RANKERS["mixture, prior (4, 1)"] = {"trust": "mixture", "reliability_prior": (4, 1)}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("choix", "crowd-kit BradleyTerry", "crowd-kit NoisyBradleyTerry")
 
@@ -51,16 +53,16 @@ def readability_fit(bench: Bench, method: str, seed: int) -> Measures:
     votes = votes[votes["winner"] != votes["loser"]]
 
     def fit(votes: pd.DataFrame) -> ROVAE:
-        return ROVAE(**bench.estimator_arguments(seed, trust=TRUST[method])).fit(None, votes)
+        return ROVAE(**bench.estimator_arguments(seed, **_RANKERS[method])).fit(None, votes)
 
     def rank(votes: pd.DataFrame) -> pd.Series:
-        return fit(votes).scores()["score"] if method in TRUST else _library_scores(method, votes, seed)
+        return fit(votes).scores()["score"] if method in _RANKERS else _library_scores(method, votes, seed)
 
     with warnings.catch_warnings(action="ignore"):
         rank(votes[:20])  # so that no method's time includes its imports
     start, scores = time.process_time(), rank(votes)
     measures = {"seconds": time.process_time() - start}
-    if method in TRUST:
+    if method in _RANKERS:
         trust = fit(votes).trust().query("p_wrong < 0.01")
         measures["sure_and_wrong"] = np.mean(
             grades[trust["winner"]].to_numpy() < grades[trust["loser"]].to_numpy()
@@ -76,7 +78,7 @@ READABILITY = Experiment(
     "last column is the share of votes with `p_wrong` under 0.01 that contradict the grades.",
     lambda budget, seeds: [
         Run(readability_fit, {"method": name, "seed": seed}, 1000, 0.005)
-        for name in (*TRUST, *_LIBRARIES)
+        for name in (*_RANKERS, *_LIBRARIES)
         for seed in seeds
     ],
     lambda results: markdown(

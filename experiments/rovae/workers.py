@@ -14,7 +14,8 @@ from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE
 
 _CROWDS = {
-    "LLMFAO": benchmarks.llmfao,
+    "LLMFAO, winners": benchmarks.llmfao,
+    "LLMFAO, ties too": benchmarks.llmfao,
     "readability": lambda: read_comparisons(benchmarks.readability().votes),
     "reviews": lambda: read_comparisons(benchmarks.reviews().votes),
 }
@@ -33,11 +34,24 @@ def workers_fit(bench: Bench, crowd: str, seed: int) -> Measures:
         arguments = bench.estimator_arguments(seed, trust="mixture")
         named = ROVAE(**arguments).fit(None, train, items=votes.ids)
         unnamed = ROVAE(**arguments).fit(None, _anonymous(train), items=votes.ids)
-    return {
-        "without": -np.nanmean(unnamed.log_likelihood(None, _anonymous(test))),
-        "with": -np.nanmean(named.log_likelihood(None, test)),
-        "unknown": -np.nanmean(named.log_likelihood(None, _anonymous(test))),
+    cases = {
+        "without": (unnamed, _anonymous(test)),
+        "with": (named, test),
+        "unknown": (named, _anonymous(test)),
     }
+    return {
+        name: _log_loss(ranker, votes, crowd.endswith("winners")) for name, (ranker, votes) in cases.items()
+    }
+
+
+def _log_loss(ranker: ROVAE, votes: Comparisons, winners: bool) -> float:
+    """Of the outcomes, or with `winners` only of who won where a vote is no tie."""
+    if not winners:
+        return -np.nanmean(ranker.log_likelihood(None, votes))
+    votes = votes.take(~votes.tie)
+    right_won = None if votes.right_won is None else ~votes.right_won
+    other_way = replace(votes, pairs=votes.pairs[:, ::-1], right_won=right_won)
+    return np.logaddexp(0, ranker.log_likelihood(None, other_way) - ranker.log_likelihood(None, votes)).mean()
 
 
 _MEASURES = {"without": "Fitted without ids", "with": "With ids", "unknown": "With ids, voter unknown"}
@@ -45,7 +59,7 @@ _MEASURES = {"without": "Fitted without ids", "with": "With ids", "unknown": "Wi
 WORKERS = Experiment(
     "workers",
     "Real crowds with and without the workers' ids",
-    "The mixture's log loss on a random fifth of the votes, ties included.",
+    "The mixture's log loss on a random fifth of the votes.",
     lambda budget, seeds: [
         Run(workers_fit, {"crowd": crowd, "seed": seed}, 1000, 0.005) for crowd in _CROWDS for seed in seeds
     ],

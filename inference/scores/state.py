@@ -170,7 +170,11 @@ class PosteriorState:
         middles = ((np.arange(_PANEL) + 0.5) * len(self.data) / _PANEL).astype(int)
         if self.data.annotator is None:
             return middles
-        return np.argsort(self.data.annotator, kind="stable")[middles]
+        order = self.data.annotator
+        if "reliability" in self.draws and not self.first_formats:  # from the least reliable to the most
+            reliability = self.flat("reliability").mean(0).ravel()
+            order = reliability[order] if len(reliability) > order.max() else order
+        return np.argsort(order, kind="stable")[middles]
 
     @cached_property
     def tie_counts(self) -> tuple[int, int]:
