@@ -40,6 +40,7 @@ _PARTS = {
         "suggestions",
         "scanners",
     ),
+    "Whole studies": ("football", "wmt13", "ruddit", "answers", "stopping"),
     "The ROVAE paper": ("rovae-noise", "rovae-prior", "knees"),
     "The DIVA paper": ("rotated-mnist", "mnist-unlabelled", "malaria", "diva-latents"),
 }

@@ -6,6 +6,7 @@ from unbraid.data.benchmarks.digits import digit_angles, rotated_digits, rotated
 from unbraid.data.benchmarks.factors import cars, chairs, utkface, yale
 from unbraid.data.benchmarks.glyphs import rotated_glyphs, slanted_glyphs
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
+from unbraid.data.benchmarks.studies import football, ruddit, wmt13
 from unbraid.data.benchmarks.tables import HEART_COLUMNS, gas_drift, heart, kang, myo
 from unbraid.data.benchmarks.votes import AgePairs, ClinicalTable, GradedVotes, fgnet, pbc, readability
 
@@ -22,6 +23,7 @@ __all__ = [
     "chairs",
     "digit_angles",
     "fgnet",
+    "football",
     "gas_drift",
     "heart",
     "kang",
@@ -35,7 +37,9 @@ __all__ = [
     "rotated_digits",
     "rotated_glyphs",
     "rotated_mnist",
+    "ruddit",
     "slanted_glyphs",
     "utkface",
+    "wmt13",
     "yale",
 ]

@@ -10,7 +10,9 @@ from unbraid.experiments.rovae.many_votes import MANY_VOTES
 from unbraid.experiments.rovae.posterior import POSTERIOR
 from unbraid.experiments.rovae.robustness import NOISE, PRIOR, TUNING
 from unbraid.experiments.rovae.scanners import SCANNERS
+from unbraid.experiments.rovae.simulated_studies import ANSWERS, STOPPING
 from unbraid.experiments.rovae.stories import SPEED, STORIES
+from unbraid.experiments.rovae.studies import FOOTBALL, RUDDIT, WMT13
 from unbraid.experiments.rovae.workers import WORKERS
 
 __all__ = ["EXPERIMENTS", "clinical_protocol"]
@@ -31,6 +33,11 @@ EXPERIMENTS = (
     FGNET,
     SUGGESTIONS,
     SCANNERS,
+    FOOTBALL,
+    WMT13,
+    RUDDIT,
+    ANSWERS,
+    STOPPING,
     NOISE,
     PRIOR,
     KNEES,

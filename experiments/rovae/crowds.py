@@ -27,7 +27,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("choix", "crowd-kit BradleyTerry", "crowd-kit NoisyBradleyTerry")
 
 
-def _library(name: str) -> ModuleType:
+def library(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError:
@@ -40,9 +40,9 @@ def _library_scores(method: str, votes: pd.DataFrame, seed: int) -> pd.Series:
     if method == "choix":
         codes, ids = pd.factorize(votes[["winner", "loser"]].to_numpy().ravel())
         return pd.Series(
-            _library("choix").opt_pairwise(len(ids), codes.reshape(-1, 2).tolist(), alpha=0.5), ids
+            library("choix").opt_pairwise(len(ids), codes.reshape(-1, 2).tolist(), alpha=0.5), ids
         )
-    kit = _library("crowdkit.aggregation")
+    kit = library("crowdkit.aggregation")
     table = votes.rename(columns={"annotator": "worker", "winner": "left", "loser": "right"})
     model = kit.NoisyBradleyTerry(random_state=seed) if "Noisy" in method else kit.BradleyTerry(n_iter=100)
     return model.fit_predict(table.assign(label=table["left"]))
@@ -99,7 +99,7 @@ def llmfao_fit(bench: Bench, method: str, seed: int) -> Measures:
     if method == "choix":
 
         def losses(alpha: float, fitted: np.ndarray, scored: np.ndarray) -> float:
-            u = _library("choix").opt_pairwise(
+            u = library("choix").opt_pairwise(
                 len(votes.ids), votes.pairs[fitted & ~votes.tie].tolist(), alpha
             )
             return np.logaddexp(0, np.diff(u[votes.pairs[scored & ~votes.tie]])).mean()
