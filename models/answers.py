@@ -14,7 +14,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from unbraid.models.base import Prior
-from unbraid.models.orders import GradedOrder, NoisyOrder
+from unbraid.models.orders import GradedOrder
 from unbraid.models.trust_base import Latents, Trust, per_vote
 
 
@@ -81,12 +81,14 @@ class ChoiceTrust(_Attentive):
 
     `margin` is `(answers, k)`: by how much each item shown leads the first. `vote` has the same shape, and
     holds each item's place, as `Choices.rank` does. Plain pairs are taken too, as choices between two.
+
+    Margins are logits, and the spread of the scores is learned. A learned sharpness would say the same,
+    but it trades off against all scores at once, along a ridge on which a sampler is slow.
     """
 
     def __init__(self, kind: str, n_annotators: int, prior_reliability: Prior | None) -> None:
         super().__init__(n_annotators, prior_reliability)
         self.kind = kind
-        self.order = NoisyOrder()
 
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
         """Observe the site "vote"."""
@@ -97,10 +99,9 @@ class ChoiceTrust(_Attentive):
             looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
             slope = looks * lean.sign()  # one who guesses sees all items as equal
             if vote is not None and several:
-                logits = self.order.log_sharpness.exp() * slope[..., None] * margin
-                pyro.sample("vote", Ranking(logits, vote, self.kind), obs=vote)
+                pyro.sample("vote", Ranking(slope[..., None] * margin, vote, self.kind), obs=vote)
             else:
-                pyro.sample("vote", self.order(slope * margin), obs=vote)
+                pyro.sample("vote", dist.Bernoulli(logits=slope * margin), obs=vote)
 
     def log_chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         """log p(vote | margin, shared)."""
@@ -113,21 +114,16 @@ class ChoiceTrust(_Attentive):
         """The log probability that the annotator looked and answered so, and that they guessed so."""
         lean = self._lean(margin, annotator, shared)
         if vote.dim() == 1:
-            seen = self.order(lean.sign() * margin).log_prob(vote)
+            seen = dist.Bernoulli(logits=lean.sign() * margin).log_prob(vote)
             guessed = torch.full_like(vote, -math.log(2))
         else:
-            logits = self.order.log_sharpness.exp() * lean.sign()[..., None] * margin
-            seen = Ranking(logits, vote, self.kind).log_prob(vote)
+            seen = Ranking(lean.sign()[..., None] * margin, vote, self.kind).log_prob(vote)
             guessed = Ranking(torch.zeros_like(vote), vote, self.kind).log_prob(vote)
         return seen + (lean.abs() + 1e-30).log(), guessed + (1 - lean.abs() + 1e-30).log()
 
     def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         """p(vote | margin, shared)."""
         return self.log_chance(margin, vote, annotator, shared).exp()
-
-    def has_scale(self) -> bool:
-        """It learns its sharpness."""
-        return True
 
 
 class Ranking(dist.TorchDistribution):
