@@ -38,6 +38,13 @@ def test_the_python_examples_run(name, few_steps):
     assert len(names["ranker"].trust()) == 3000
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_examples_of_a_study_run(few_steps):
+    names = {}
+    exec("\n".join(blocks(ROOT / "docs/studies.md", "python")), names)
+    assert names["ranker"].separation_ >= 0.9 and names["effects"].loc["home", "low"] > 0
+
+
 def test_stock_nuts_gets_the_posterior_of_the_documented_batch():
     names = {}
     pyro.set_rng_seed(0)

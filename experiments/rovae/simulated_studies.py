@@ -159,6 +159,7 @@ def stopping_fit(bench: Bench, pairs: str, seed: int) -> Measures:
         "forecast": count[early] + more_votes_needed(separation[early], count[early], _STOP),
         "r2": r2[-1],
         "largest_gap": np.abs(separation - r2).max(),
+        "later_gap": np.abs(separation - r2)[early:].max(),
     }
 
 
@@ -178,6 +179,13 @@ STOPPING = Experiment(
             "pairs",
             {"to_accuracy": "Votes to r² 0.85", "to_stop": "To the stop", "forecast": "Forecast"},
             0,
-        ).join(by_measure(results, "pairs", {"r2": "r² at the stop", "largest_gap": "Gap"}, 3))
+        ).join(
+            by_measure(
+                results,
+                "pairs",
+                {"r2": "r² at the stop", "largest_gap": "Gap", "later_gap": "From 0.7 on"},
+                3,
+            )
+        )
     ),
 )

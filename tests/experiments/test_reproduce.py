@@ -11,7 +11,7 @@ from unbraid import InputError
 from unbraid.data import benchmarks, read_comparisons
 from unbraid.experiments import catalogue, protocol, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run
-from unbraid.experiments.rovae import asking, clinical, crowds, factors, scanners
+from unbraid.experiments.rovae import asking, clinical, crowds, factors, scanners, simulated_studies
 from unbraid.experiments.tables import by_measure, markdown
 
 
@@ -84,6 +84,14 @@ def made_up_sets(monkeypatch, toy):
     texts = pd.DataFrame(toy.features).rename(index=str)
     monkeypatch.setattr(benchmarks, "reviews", lambda: (texts, votes, pd.Series(toy.t, texts.index)))
     monkeypatch.setattr(crowds, "MINILM", None)
+    games = read_comparisons(toy.sided_votes().assign(neutral=lambda table: table.index % 2))
+    monkeypatch.setattr(benchmarks, "football", lambda first, last: games)
+    choices = simulated_studies.simulated_choices(
+        pd.Series(toy.t[:10]).rename(index=str), "best-worst of four", random
+    )
+    judged = replace(choices, annotator=np.arange(50) % 2, annotators=["researcher_1", "turker_1"])
+    monkeypatch.setattr(benchmarks, "wmt13", lambda: {"train": judged, "test": judged})
+    monkeypatch.setattr(benchmarks, "ruddit", lambda: choices)
 
 
 @pytest.mark.parametrize("experiment", rovae.EXPERIMENTS, ids=lambda experiment: experiment.name)
