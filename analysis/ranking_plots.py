@@ -103,7 +103,8 @@ def _intervals(table: pd.DataFrame, column: str, ax: Axes | None, unnamed_label:
     if table.empty:
         return say_empty(ax, "Nothing to show")
     rank = np.arange(1, len(table) + 1)
-    ax.hlines(rank, table["low"], table["high"], color=BLUE, alpha=0.45, linewidth=2 if named else 0.5)
+    opacity = float(np.clip(200 / len(table), 0.05, 0.45))  # many lines overlap
+    ax.hlines(rank, table["low"], table["high"], color=BLUE, alpha=opacity, linewidth=2 if named else 0.5)
     ax.plot(table[column], rank, "o", color=BLUE if named else "black", markersize=5 if named else 1.5)
     if named:
         name_ticks(ax.yaxis, rank, table.index, fontsize="small")

@@ -1,5 +1,6 @@
 """`unbraid fit rovae`."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from unbraid.data.texts import texts_of
 from unbraid.data.votes.covariates import read_covariates
 
 if TYPE_CHECKING:
+    from unbraid.analysis.containers import Container
     from unbraid.analysis.report_rovae import HeldOut
     from unbraid.rovae.estimator import ROVAE
 
@@ -42,7 +44,10 @@ def fit_rovae(
     given = reader.comparisons(votes_path, vote_options)
     covariates = options.arguments(study).get("covariates")
     if covariates:
-        read_covariates(given, covariates)  # here an error can name the line
+        names = read_covariates(given, covariates)[0]  # here an error can name the line
+        reader.terminal.understood(
+            f"From its other columns come the covariates {', '.join(map(repr, names))}."
+        )
     items, domains, table = _items_and_table(reader, items_path, study, domain_options, arguments)
     if items is None and "backbone" in arguments:
         items = reader.texts(given)
@@ -228,10 +233,14 @@ def _say_agreement(run: Run, test: "HeldOut | None") -> None:
 def _write_posterior(run: Run, ranker: "ROVAE", used: np.ndarray) -> np.ndarray | None:
     """Write posterior.nc, and return its draws of the trust scores if the model has those."""
     from unbraid.analysis.containers import write_netcdf
+    from unbraid.rovae.export import LOOWarning
 
     n = len(ranker.votes_.item_ids)
     votes, items = at_most(_EXPORTED_VOTES, np.flatnonzero(used)), at_most(_EXPORTED_ITEMS, np.arange(n))
-    export = ranker.to_arviz(_DRAWS, items=items, votes=votes)
+    with warnings.catch_warnings(record=True, action="always", category=LOOWarning) as caught:
+        export = ranker.to_arviz(_DRAWS, items=items, votes=votes)
+    for warning in caught:  # it is about that file, and not about the results in the report
+        run.terminal.note(f"posterior.nc: {warning.message}", keep=False)
     write_netcdf(export, run.path / "posterior.nc")
     if len(votes) < used.sum() or len(items) < n:
         run.terminal.say(
@@ -241,9 +250,16 @@ def _write_posterior(run: Run, ranker: "ROVAE", used: np.ndarray) -> np.ndarray 
     return export["posterior"]["s"].to_numpy() if "s" in export["posterior"] else None
 
 
+def _voted_again(ranker: "ROVAE", rows: np.ndarray) -> "Container":
+    from unbraid.rovae.export import LOOWarning
+
+    with warnings.catch_warnings(action="ignore", category=LOOWarning):
+        return ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
+
+
 def _simulated(ranker: "ROVAE", rows: np.ndarray) -> tuple[None, np.ndarray]:
     """`(draws, rows)` new votes on these rows' pairs: 1 if the recorded winner wins, 0 if not, 2 a tie."""
-    export = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
+    export = _voted_again(ranker, rows)
     votes = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows)) % 3  # without grades
     right_won = export["observed_data"]["vote"].to_numpy() % 3 == 0
     return None, np.where(right_won & (votes != 2), 1 - votes, votes)
@@ -254,7 +270,7 @@ def _simulated_choices(ranker: "ROVAE", rows: np.ndarray) -> tuple[pd.DataFrame,
 
     The best and the worst would not do, because they were picked by the outcome.
     """
-    export = ranker.to_arviz(_DRAWS, var_names=["vote"], items=[0], votes=rows)
+    export = _voted_again(ranker, rows)
     seen = export["observed_data"]["vote"].to_numpy()
     slots = np.argsort(np.random.default_rng(0).random(seen.shape) + (seen < 0), axis=1)[:, :2]
     answer = np.arange(len(rows))[:, None]
