@@ -148,7 +148,7 @@ def stopping_fit(bench: Bench, pairs: str, seed: int) -> Measures:
             warnings.simplefilter("ignore", InputWarning)
             warnings.simplefilter("ignore", CollapseWarning)
             ranker.fit(None, pd.concat(votes, ignore_index=True), items=truth.index)
-        rounds.append((len(ranker.votes_), ranker.separation_, ranker.predict().corr(truth) ** 2))
+        rounds.append((len(ranker.votes_), ranker.separation_, ranker.scores()["score"].corr(truth) ** 2))
         if ranker.separation_ >= _STOP:
             break
     count, separation, r2 = np.transpose(rounds)

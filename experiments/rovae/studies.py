@@ -154,7 +154,8 @@ def ruddit_fit(bench: Bench, method: str, part: str, seed: int) -> Measures:
     def scores(answers: Choices) -> np.ndarray:
         if method == "counting":
             return _best_minus_worst(answers)
-        return ROVAE(**bench.estimator_arguments(seed)).fit(None, answers).predict()[answers.ids].to_numpy()
+        ranker = ROVAE(**bench.estimator_arguments(seed)).fit(None, answers)
+        return ranker.scores().loc[answers.ids, "score"].to_numpy()
 
     if part == "whole":
         start = time.process_time()
