@@ -121,7 +121,7 @@ ANSWERS = Experiment(
     "items' true scores. Ridge regression on the grades picks its penalty by cross-validation.",
     lambda budget, seeds: [
         Run(answers_fit, {"answers": answers, "studies": studies, "seed": seed}, studies, 3.0)
-        for answers, studies in ({"covariates": 20, "seven grades": 10} | dict.fromkeys(_CHOICES, 3)).items()
+        for answers, studies in ({"covariates": 15, "seven grades": 8} | dict.fromkeys(_CHOICES, 2)).items()
         for seed in seeds
     ],
     lambda results: markdown(by_measure(results, "answers", _ANSWERS, 3)),

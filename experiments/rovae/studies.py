@@ -137,7 +137,7 @@ WMT13 = Experiment(
         for method in ("ROVAE", "VOVAE", "choix")
         for seed in seeds
     ],
-    lambda results: markdown(by_measure(results, "method", _WMT13, 3)),
+    lambda results: markdown(by_measure(results, "method", _WMT13, 4)),
     seeds=_ONE_SEED,
 )
 
@@ -161,25 +161,36 @@ def ruddit_fit(bench: Bench, method: str, part: str, seed: int) -> Measures:
         start = time.process_time()
         scores(answers)
         return {"seconds": time.process_time() - start, "gigabytes": memory("VmHWM") * 2**20 / 1e9}
-    by_set = np.lexsort((np.random.default_rng(seed).random(len(answers)), *np.sort(answers.shown).T))
-    halves = [scores(answers.take(by_set[start::2])) for start in (0, 1)]
+    random = np.random.default_rng(seed)
+    if part == "halves":  # each set's answers go to both
+        by_set = np.lexsort((random.random(len(answers)), *np.sort(answers.shown).T))
+        halves = [scores(answers.take(by_set[start::2])) for start in (0, 1)]
+    else:
+        sets = np.unique(np.sort(answers.shown), axis=0, return_inverse=True)[1].ravel()
+        half = random.permutation(sets.max() + 1)[sets] % 2
+        halves = [scores(answers.take(half == each)) for each in (0, 1)]
     return {"spearman": stats.spearmanr(*halves).statistic, "pearson": stats.pearsonr(*halves).statistic}
+
+
+def _ruddit_report(results: pd.DataFrame) -> str:
+    splits = {"halves": "Each set's answers split", "sets": "The sets split"}
+    costs = by_measure(results, "method", {"seconds": "CPU seconds", "gigabytes": "GB"}, 1)
+    split = results[results["part"] != "whole"].replace({"part": splits})
+    return markdown(pivot(split, "method", "part", "spearman", 3).join(costs) if len(split) else costs)
 
 
 RUDDIT = Experiment(
     "ruddit",
     "Best-worst answers on 6,000 comments",
-    "The 53,715 answers of Hada et al. (2021) are split in halves within each set of four, and the halves' "
-    "scores are correlated. The baseline counts best minus worst. The cost is that of one fit on all.",
+    "Spearman's correlation between the scores from two halves of the 53,715 answers of Hada et al. (2021), "
+    "beside counting best minus worst. Where both halves have the same sets of four, a count's luck in its "
+    "opponents repeats, and passes for agreement. The cost is that of one fit on all.",
     lambda budget, seeds: [
         Run(ruddit_fit, {"method": method, "part": part, "seed": seed}, 900, 0.1 * (method == "ROVAE"))
-        for method, part in (("ROVAE", "whole"), ("ROVAE", "halves"), ("counting", "halves"))
+        for method in ("ROVAE", "counting")
+        for part in ("whole", "halves", "sets")[method == "counting" :]
         for seed in seeds
     ],
-    lambda results: markdown(
-        by_measure(results, "method", {"spearman": "Spearman", "pearson": "Pearson"}, 3)
-        .join(by_measure(results, "method", {"seconds": "CPU seconds"}, 0))
-        .join(by_measure(results, "method", {"gigabytes": "GB"}, 1))
-    ),
+    _ruddit_report,
     seeds=_ONE_SEED,
 )
