@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
