@@ -5,6 +5,7 @@ is wrong for a story that branches on a value, so it is checked against the stor
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import numpy as np
 import pyro
@@ -76,7 +77,8 @@ class Potential:
         self.seconds = max(self._slow, self.seconds)
 
     def _of_story(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self._run_story(torch.from_numpy(position).to(self.like))
+        with self.like.device if self.like.is_cuda else nullcontext():  # the sampler has a thread of its own
+            value, gradient = self._run_story(torch.from_numpy(position).to(self.like))
         return value.item(), gradient.cpu().double().numpy()
 
     def values(self, positions: np.ndarray) -> dict[str, np.ndarray]:

@@ -34,7 +34,8 @@ def record(function: Callable[[Tensor], tuple[Tensor, ...]], at: Tensor) -> tupl
         The same function on NumPy arrays, and about how many seconds a call takes.
     """
     trace = partial(make_fx, _error_on_data_dependent_ops=False)
-    traced = trace(lambda x: function(x))(at)
+    traced = _on_cpu(trace(lambda x: function(x))(at))
+    at = at.cpu()
     module = trace(torch.func.functionalize(lambda x: traced(x)))(at)  # now nothing is written in place
     run = fx.Interpreter(module, garbage_collect_values=False)
     run.run(at)
@@ -62,6 +63,17 @@ def record(function: Callable[[Tensor], tuple[Tensor, ...]], at: Tensor) -> tupl
     results = [values[node] for node in module.graph.nodes if node.op.startswith("call")]
     numbers = sum(result.numel() for result in results if isinstance(result, Tensor))
     return module.forward, _SECONDS_PER_OPERATION * len(results) + _SECONDS_PER_NUMBER * numbers
+
+
+def _on_cpu(module: fx.GraphModule) -> fx.GraphModule:
+    """Give a recording copies of its constants on the CPU, where it will be replayed."""
+    for node in module.graph.nodes:
+        if node.op == "get_attr":
+            vars(module)[node.target] = getattr(module, node.target).detach().cpu()
+        elif "device" in node.kwargs:
+            node.update_kwarg("device", torch.device("cpu"))
+    module.recompile()
+    return module
 
 
 def _name(node: fx.Node) -> str:
@@ -108,8 +120,7 @@ def _translate(node: fx.Node, values: dict) -> None:
         function = IN_NUMPY[name]
     else:
         types = map_aggregate(arguments, lambda given: getattr(values.get(given), "dtype", None))
-        options = dict(node.kwargs) | ({"device": "cpu"} if "device" in node.kwargs else {})
-        function = partial(_in_torch, node.target, types, options)
+        function = partial(_in_torch, node.target, types, dict(node.kwargs))
     vars(node.graph.owning_module)[f"{node.name}_function"] = function
     with node.graph.inserting_before(node):
         node.args = (node.graph.create_node("get_attr", f"{node.name}_function"), *arguments)

@@ -58,3 +58,7 @@ def own_w(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float) -> None
 def two_kinds() -> dist.TorchDistribution:
     kind = dist.Categorical(torch.tensor([0.5, 0.5]))
     return dist.MixtureSameFamily(kind, dist.Normal(torch.tensor([-1.5, 1.5]), 0.5))
+
+
+for _story in (Grouped, HomeAdvantage, Drifting, Tastes):  # like any user's code, they run in Python on a GPU
+    _story.replayable = False  # type: ignore[union-attr, attr-defined, assignment]

@@ -54,9 +54,15 @@ class Particles:
         levels = even_levels(n, cumulative).T
         if jitter:
             levels = torch.rand(len(cumulative), n).to(cumulative)
-        return self._at(
-            torch.searchsorted(cumulative, levels * cumulative[:, -1:]).clamp(max=_PARTICLES - 1).T
-        )
+        chosen = torch.searchsorted(cumulative, levels * cumulative[:, -1:]).clamp(max=_PARTICLES - 1).T
+        found = self._at(chosen)
+        name, *others = self.values
+        if jitter and not others and (self.values[name].diff(dim=0) > 0).all() and found[name].dim() == 2:
+            # A lone continuous latent is spread between its neighbours, so that its histogram is smooth.
+            offset = torch.rand_like(found[name]) - 0.5
+            neighbour = self._at((chosen + offset.sign().long()).clamp(0, _PARTICLES - 1))
+            return {name: torch.lerp(found[name], neighbour[name], offset.abs())}
+        return found
 
     def sample(self, priors: dict) -> None:
         """Draw at Pyro sites, as a guide does. `priors` are the story's own sites for these votes."""
