@@ -1,5 +1,6 @@
 """Opening a saved estimator."""
 
+import warnings
 from pathlib import Path
 
 from unbraid.base import storage
@@ -7,6 +8,7 @@ from unbraid.base.types import Device, Folder
 from unbraid.data.errors import InputError
 from unbraid.diva.adapted import AdaptedDIVA
 from unbraid.diva.estimator import DIVA
+from unbraid.diva.fitted import WITHOUT_SITE
 from unbraid.diva.new_site import Site
 from unbraid.diva.training_sites import from_tensors
 from unbraid.inference.checkpoints import section
@@ -34,5 +36,7 @@ def load(
         raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
     if header.get("adapted"):
         site = from_tensors(Site, section(storage.read(Path(folder))[1], "site."))
-        return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", WITHOUT_SITE)
+            return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)
     return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, backbone=backbone, **custom)

@@ -34,11 +34,6 @@ class AdaptedDIVA:
         diva: A copy of the model that was adapted.
         site: The posterior of the site's latents.
         classes_: The classes, in the order of the columns of `predict_proba`.
-
-    Example:
-        adapted = diva.adapt(X_new)
-        adapted.predict(X_new)
-        adapted.class_mix()
     """
 
     def __init__(self, diva: FittedDIVA, site: Site) -> None:

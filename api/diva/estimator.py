@@ -83,8 +83,8 @@ class DIVA(FittedDIVA):
             "uniform", a dict by class, or a list in the order of `classes_`.
         unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
             and "unlabelled" do so anyway, unless this is `[]`.
-        calibrate: Fit a temperature for the probabilities on left-out training domains, which takes up to
-            as long again. Only the default objective does so.
+        calibrate: Calibrate the probabilities, adapted and not, on left-out training domains. It takes
+            about as long as the fit. Only the default objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these.
@@ -293,7 +293,12 @@ class DIVA(FittedDIVA):
             The classifier, which also reports the site's class mix and how unusual the site is.
 
         Example:
-            diva.adapt(X_new).predict(X_new)
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(max_steps=30, random_state=0, progress=False).fit(X[::2], y[::2])
+            >>> adapted = diva.adapt(X[1::2] + 0.5)
+            >>> adapted.predict(X[1::2] + 0.5).shape, list(adapted.class_mix())
+            ((75,), ['share', 'low', 'high', 'training'])
         """
         return adapt(self, X, y, arguments.seed_from(random_state))
 
@@ -318,6 +323,14 @@ class DIVA(FittedDIVA):
 
         Returns:
             A table in its own units, a backbone's features, or images without their site's warp and colour.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(max_steps=30, random_state=0, progress=False).fit(X[::2], y[::2])
+            >>> corrected = diva.correct(X[1::2] + 0.5)
+            >>> bool(abs(corrected.mean() - X.mean()) < 0.2)
+            True
         """
         return correct(self, X, domains, y, arguments.seed_from(random_state))
 

@@ -1,6 +1,7 @@
 """What a DIVA can do once it is fitted: classify, draw, export and save."""
 
 from collections.abc import Hashable, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from unbraid.base import arguments, storage
 from unbraid.base.arguments import by_id
 from unbraid.base.estimator import Estimator
 from unbraid.base.export import Collector, selection
+from unbraid.base.inputs import Inputs
 from unbraid.base.types import (
     Columns,
     Generated,
@@ -40,6 +42,7 @@ from unbraid.models import DomainPopulation
 from unbraid.networks.assembly import named_by
 
 Label = Hashable | LabelsLike | None  # one for all rows, or one for each
+WITHOUT_SITE = "This model was adapted to a site, which DIVA.load leaves out."
 
 
 class TooOld(InputError, AttributeError):
@@ -174,6 +177,13 @@ class FittedDIVA(ClassifierMixin, Estimator):
         Returns:
             For each item, the share of held-out training rows that look stranger. About one in twenty
             rows of the training sites gets less than 0.05, and so does nearly all noise.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(max_steps=30, random_state=0, progress=False).fit(X[::2], y[::2])
+            >>> diva.familiarity(X[:2, ::-1]) < 0.05  # with the columns in the wrong order
+            array([ True,  True])
         """
         reference = self.training_sites_.reference
         features = (read(self.network, x)[1] for _, x in chunks(self.rows(X)))
@@ -329,6 +339,11 @@ class FittedDIVA(ClassifierMixin, Estimator):
 
     def __getstate__(self) -> dict:
         return {name: value for name, value in super().__getstate__().items() if name != "_training"}
+
+    def _restore(self, header: dict, tensors: dict[str, Tensor], inputs: Inputs | None) -> Self:
+        if header.get("adapted"):
+            warn(f"{WITHOUT_SITE} To keep it, open the folder with unbraid.load.")
+        return super()._restore(header, tensors, inputs)
 
     def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
         names = {

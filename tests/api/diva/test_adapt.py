@@ -15,6 +15,7 @@ from unbraid import InputError, InputWarning
 from unbraid.data import benchmarks
 from unbraid.diva.calibration import folds
 from unbraid.inference.temperature import best_temperature
+from unbraid.models.pooling import Opinions, Pooling
 
 NAMES = np.array(["ant", "bee", "cat"])
 MEANS = 1.5 * np.kron(np.eye(3), np.ones(3))
@@ -98,6 +99,8 @@ def test_a_loaded_model_adapts_and_an_adapted_one_loads(fitted, far, adapted, tm
     X = far[0]
     for other in (unbraid.load(tmp_path / "plain").adapt(X), unbraid.load(tmp_path / "adapted")):
         np.testing.assert_allclose(other.predict_proba(X), adapted.predict_proba(X), atol=1e-3)
+    with pytest.warns(InputWarning, match="open the folder with unbraid.load"):
+        unbraid.DIVA.load(tmp_path / "adapted")
     np.testing.assert_allclose(unbraid.load(tmp_path / "plain").familiarity(X), fitted.familiarity(X))
 
 
@@ -141,6 +144,18 @@ def test_the_temperature_undoes_a_known_exaggeration():
     logits = 2 * torch.randn(4000, 3, generator=torch.Generator().manual_seed(0))
     y = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
     assert best_temperature(3 * logits, y) == pytest.approx(3, rel=0.1)
+
+
+def test_pooling_falls_back_on_the_classifier_where_the_story_misleads():
+    y = torch.arange(100) % 2
+    right = (0.1 + 0.8 * torch.eye(2)[y]).log()
+    helpful, misleading = (
+        Pooling.fit(
+            [(Opinions(torch.stack([9 * story, 0 * story, 0 * story]), 0.2 + 0.6 * torch.eye(2)[y]), y)] * 3
+        )
+        for story in (right, right.flip(1))
+    )
+    assert helpful.doubt < 0.15 < Pooling.fit([]).doubt and misleading.doubt > 0.9
 
 
 def test_calibration_leaves_out_whole_domains_where_it_can():
