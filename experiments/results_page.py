@@ -4,7 +4,10 @@ import re
 import shutil
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
+
+import pandas as pd
 
 from unbraid.experiments.catalogue import EXPERIMENTS
 from unbraid.experiments.protocol import recorded
@@ -14,8 +17,8 @@ _INTRODUCTION = """\
 
 First come the defaults beside simple baselines, and then the papers' claims under the papers' own
 conditions. `unbraid reproduce NAME` reruns a section; see [Reproducing](reproducing.md). A ± is a
-standard error over up to three seeds. The papers' experiments have one seed. `experiments/results/`
-holds each run's hardware and commit.
+standard error over seeds, usually three. The papers' experiments have one seed. `experiments/results/`
+holds each run's hardware and commit. A section says so if an earlier version made its figures.
 "Coverage" is the share of unseen items whose 90% interval holds the truth, and
 "pair error" is the calibration error of "a is better than b"; [both are explained
 here](posterior.md#checking-coverage-yourself).
@@ -35,19 +38,34 @@ _PARTS = {
         "reviews",
         "readability",
         "llmfao",
+        "workers",
+        "calibration-grid",
         "posterior-quality",
+        "many-votes",
         "fgnet",
         "suggestions",
         "scanners",
     ),
+    "Changed stories": ("stories", "story-speed"),
     "Whole studies": ("football", "wmt13", "ruddit", "answers", "stopping"),
     "The ROVAE paper": ("rovae-noise", "rovae-prior", "knees"),
     "The DIVA paper": ("rotated-mnist", "mnist-unlabelled", "malaria", "diva-latents"),
 }
 _PICTURES = {
+    "calibration-grid": {"calibration-grid.png": "Coverage and pair error in each cell of the grid"},
     "trust-calibration": {"coverage.png": "The share of unseen items that intervals of each level cover"},
     "rovae-noise": {"flip-noise.png": "ROVAE and VOVAE on Yale, by the share of votes flipped"},
 }
+
+
+def _age(results: pd.DataFrame) -> str:
+    """A sentence on the runs that an earlier version made, if there are any."""
+    made_by = results["versions"].str.extract(r"unbraid=(\S+)")[0]
+    earlier = made_by[made_by != version("unbraid")]
+    if earlier.empty:
+        return ""
+    which = "Measured" if len(earlier) == len(results) else f"{len(earlier)} of these runs were measured"
+    return f" *{which} with version {' and '.join(earlier.unique())}.*"
 
 
 def page() -> str:
@@ -62,6 +80,7 @@ def page() -> str:
             planned = len({run.key for run in experiment.runs("quick", range(experiment.seeds["quick"]))})
             if len(results) < planned:
                 sections[-1] += f" Recorded are {len(results)} of {planned} runs."
+            sections[-1] += _age(results)
             sections.append(experiment.report(results))
             sections += [f"![{caption}]({file})" for file, caption in _PICTURES.get(name, {}).items()]
             if len(paper := recorded(f"{name}-paper")):

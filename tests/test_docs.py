@@ -36,6 +36,8 @@ def test_the_python_examples_run(name, few_steps):
     names = {}
     exec("\n".join(blocks(ROOT / name, "python")), names)
     assert len(names["ranker"].trust()) == 3000
+    if name == "README.md":
+        assert float(names["advantage"]) == pytest.approx(0.5, abs=0.15)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
