@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 EXTRAS := dev,docs,notebooks,backbones
 ARVIZ1_PYTHON ?= python3.12
 LOWEST_PYTHON ?= python3.11
+STUDENTS ?= build/students
 
-.PHONY: install demo test lint typecheck docs notebooks results test-arviz1 test-lowest
+.PHONY: install demo test lint typecheck docs notebooks students results test-arviz1 test-lowest
 
 install: $(VENV)/.installed
 
@@ -39,7 +40,14 @@ docs: install
 
 # Runs every notebook in full and stores its outputs.
 notebooks: install
-	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/python -m nbconvert --execute --inplace --coalesce-streams notebooks/*.ipynb \
+		--ExecutePreprocessor.store_widget_state=False --ExecutePreprocessor.record_timing=False
+
+# The course without its outputs, and without the cells that are tagged "solution".
+students: install
+	$(BIN)/python -m nbconvert --to notebook --output-dir "$(STUDENTS)" notebooks/*.ipynb \
+		--TagRemovePreprocessor.enabled=True --TagRemovePreprocessor.remove_cell_tags solution \
+		--ClearOutputPreprocessor.enabled=True
 
 results: install
 	$(BIN)/python -m unbraid.experiments.results_page docs

@@ -38,7 +38,14 @@ class Shown:
 
 
 def source(*definitions: Callable[..., object]) -> Shown:
-    """The code of these classes, methods or functions, as installed, each under its full name."""
+    """The code of these classes, methods or functions, as installed, each under its full name.
+
+    Args:
+        definitions: Anything whose source Python can find.
+
+    Returns:
+        Text that a notebook shows as highlighted code.
+    """
     text = "\n\n".join(
         f"# {definition.__qualname__}\n{textwrap.dedent(inspect.getsource(definition))}"
         for definition in definitions
@@ -51,6 +58,13 @@ def plates(program: Program, **batch: object) -> Shown:
 
     The domain `d` and the class `y` are drawn as observed, although they are arguments and no sample sites.
     A module in training mode would learn BatchNorm statistics from the batch. `fit` leaves none so.
+
+    Args:
+        program: A model or a guide.
+        batch: The keywords to call it with.
+
+    Returns:
+        A picture in a notebook, and the arrows as text in a terminal.
     """
     with own_parameters(program):
         relations = _relations(program, batch)
@@ -79,6 +93,9 @@ def _relations(program: Program, batch: dict[str, object]) -> dict:
         program(**batch | observed)
 
     relations = get_model_relations(with_given)
+    for name, family in relations["sample_dist"].items():
+        if family == "Unit":  # how Pyro stores a `pyro.factor`
+            relations["sample_dist"][name] = "factor"
     for name in given:
         relations["sample_dist"][name] = "data"
         for members in relations["plate_sample"].values():

@@ -1,12 +1,16 @@
-"""The notebooks and the examples of docs/extending.md run, and the stored notebooks read well unrun."""
+"""The course runs, its students' copy holds no solution, and the stored notebooks read well unrun."""
 
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 nbformat = pytest.importorskip("nbformat")
 nbclient = pytest.importorskip("nbclient")
+pytest.importorskip("nbconvert")
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -17,18 +21,62 @@ def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def tagged(notebook, *tags):
+    return [cell for cell in notebook.cells if set(tags) & set(cell.metadata.get("tags", ()))]
+
+
+def errors(cell):
+    return [output.ename for output in cell.outputs if output.output_type == "error"]
+
+
+@pytest.fixture(scope="module")
+def students_copy(tmp_path_factory):
+    if shutil.which("make") is None:
+        pytest.skip("needs make")
+    folder = tmp_path_factory.mktemp("students")
+    settings = [f"BIN={Path(sys.executable).parent}", f"STUDENTS={folder}"]
+    subprocess.run(["make", "--assume-old=install", "students", *settings], cwd=ROOT, check=True)
+    return folder
+
+
 def test_the_course_is_complete():
-    assert [path.name[:2] for path in NOTEBOOKS] == ["01", "02", "03", "04", "07", "09", "10"]
+    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(1, 11))
 
 
 @each_notebook
-def test_a_notebook_runs_without_any_data_set(path, tmp_path, monkeypatch):
+def test_the_students_copy_holds_no_solution(path, students_copy):
+    full = nbformat.read(path, as_version=4)
+    copy = nbformat.read(students_copy / path.name, as_version=4)
+    solutions = tagged(full, "solution")
+    assert [cell.source for cell in copy.cells] == [c.source for c in full.cells if c not in solutions]
+    assert not any(cell.outputs for cell in code_cells(copy))
+    assert not any(re.search("# Solution|What the result shows", cell.source) for cell in copy.cells)
+
+
+@each_notebook
+def test_a_notebook_runs_and_its_checks_fail_until_it_is_solved(path, students_copy, tmp_path, monkeypatch):
     monkeypatch.setenv("UNBRAID_NOTEBOOK_STEPS", "6")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.delenv("UNBRAID_DATA", raising=False)
     monkeypatch.delenv("MPLBACKEND", raising=False)  # the kernel draws inline, as it does for a reader
-    notebook = nbformat.read(path, as_version=4)
+    notebook = nbformat.read(students_copy / path.name, as_version=4)
+    unsolved = tagged(notebook, "check")
+    notebook.cells += tagged(nbformat.read(path, as_version=4), "solution", "check")
+    for number, cell in enumerate(notebook.cells):
+        cell.id = str(number)
+    for cell in unsolved:
+        cell.metadata.tags.append("raises-exception")  # an error in any other cell fails the test
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+    assert [errors(cell) for cell in unsolved] == [["NotImplementedError"]] * len(unsolved)
+
+
+@each_notebook
+def test_a_notebook_can_be_taught(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert re.findall(r"^- \*\*(\w+)", notebook.cells[0].source, re.MULTILINE) == ["Aims", "Assumes", "Time"]
+    assert "%pip install" in code_cells(notebook)[0].source
+    roles = [cell.metadata.tags[0] for cell in code_cells(notebook) if cell.metadata.get("tags")]
+    assert roles in (["exercise", "solution", "check"] * 2, ["exercise", "solution", "check"] * 3)
 
 
 @each_notebook
@@ -39,12 +87,11 @@ def test_a_stored_notebook_was_run_from_top_to_bottom(path):
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     outputs = [output for cell in cells for output in cell.outputs]
     assert [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"] == []
+    assert all(cell.outputs for cell in tagged(notebook, "check"))
 
     for call, kind in (("source(", "text/markdown"), ("plates(", "image/png")):
         shown = [cell.outputs[-1].data for cell in cells if cell.source.splitlines()[-1].startswith(call)]
         assert all(kind in data for data in shown)
-    solutions = [cell for cell in cells if cell.source.startswith("# Solution")]
-    assert len(solutions) in (2, 3)
 
 
 @pytest.mark.parametrize("name", ["01-vae-in-pyro", "03-rovae", "07-diva"])
