@@ -18,7 +18,7 @@ from unbraid.rovae.estimator import ROVAE
 
 _SHARPNESS = 2.0  # logits for each standard deviation of the scores
 _GUESSED = 0.1
-_EFFECTS = {"a": 0.5, "b": -0.3, "c": 0.1, "d": 0.0}
+_EFFECTS = {"home": 0.5, "length": -0.3, "tone": 0.1, "rain": 0.0}
 #: How many items an answer shows, and how many answers there are for each item.
 _CHOICES = {"one of four": (4, 8), "best-worst of four": (4, 5), "rankings of ten": (10, 1)}
 
