@@ -67,7 +67,7 @@ def test_a_chain_of_votes_is_ranked_in_order():
     Path("chain.csv").write_text("winner,loser,count\na,b,30\nb,c,30\nc,d,30\nd,e,30\n")
     result = succeeds("fit rovae chain.csv --seed 0 -o run")
     assert pd.read_csv("run/scores.csv")["item"].tolist() == list("abcde")
-    assert "untested" in result.out and "passes over the votes" in result.out
+    assert "untested" in result.out and "Inference by ep" in result.out
     best = pd.read_csv("run/scores.csv").iloc[0]
     assert best["rank"] == best["rank_low"] == best["rank_high"] == 1 and best["p_best"] > 0.95
     assert "--steps" not in Path("run/report.html").read_text()
