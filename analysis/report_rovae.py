@@ -17,6 +17,7 @@ from unbraid.analysis.trust_plots import plot_p_wrong, plot_predictive_check, pl
 _ALL_LISTED, _AT_EACH_END, _DOUBTFUL, _ANNOTATORS, _SUGGESTIONS = 200, 20, 12, 15, 5
 _TARGETS = (0.8, 0.9, 0.95, 0.99)  # of the separation
 _BY_CHANCE = 0.05
+_SHORT_ID = 24  # characters. Longer ids get wider cards.
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         doubtful=_doubtful(trust),
         annotators=None if found.annotators is None else _least_reliable(found.annotators, trust),
         grouped=grouped,
+        long_ids=any(len(str(item)) > _SHORT_ID for item in scores.index),
         shorten=shorten,
         inference=found.inference,
         effects=[] if found.effects is None else found.effects.reset_index(names="name").to_dict("records"),

@@ -34,6 +34,11 @@ class Bench:
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.safetensors"
 
+    @property
+    def chain_limit(self) -> dict[str, int]:
+        """The arguments that cut NUTS short, where there is a `step_limit`."""
+        return {} if self.step_limit is None else {"chains": 1, "draws": self.step_limit}
+
     def estimator_arguments(self, seed: int, **arguments: object) -> dict[str, Json]:
         """`arguments`, plus those that make an estimator seeded, silent and placed on this bench."""
         limit = {} if self.step_limit is None else {"max_steps": self.step_limit}

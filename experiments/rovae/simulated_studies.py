@@ -102,7 +102,7 @@ def _one_study(ranker: ROVAE, kind: str, random: np.random.Generator) -> Measure
 
 def answers_fit(bench: Bench, answers: str, studies: int, seed: int) -> Measures:
     random = np.random.default_rng(seed)
-    ranker = ROVAE(**bench.estimator_arguments(seed))
+    ranker = ROVAE(**bench.estimator_arguments(seed, **bench.chain_limit))
     found = [_one_study(ranker, answers, random) for _ in range(1 if bench.step_limit else studies)]
     return pd.DataFrame(found).mean().to_dict()
 

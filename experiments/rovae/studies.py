@@ -105,7 +105,8 @@ def wmt13_fit(bench: Bench, method: str, seed: int) -> Measures:
         loss = -Ranking(logits, places, "ranks").log_prob(places).mean().item()
         return {"log_loss": loss, "anonymous": loss}
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        ranker = ROVAE(**bench.estimator_arguments(seed, trust=TRUST[method])).fit(None, train)
+        arguments = bench.estimator_arguments(seed, trust=TRUST[method], **bench.chain_limit)
+        ranker = ROVAE(**arguments).fit(None, train)
     measures = {
         "log_loss": -ranker.log_likelihood(None, test).mean(),
         "anonymous": -ranker.log_likelihood(None, replace(test, annotator=None, annotators=None)).mean(),
@@ -155,7 +156,7 @@ def ruddit_fit(bench: Bench, method: str, part: str, seed: int) -> Measures:
     def scores(answers: Choices) -> np.ndarray:
         if method == "counting":
             return _best_minus_worst(answers)
-        ranker = ROVAE(**bench.estimator_arguments(seed)).fit(None, answers)
+        ranker = ROVAE(**bench.estimator_arguments(seed, **bench.chain_limit)).fit(None, answers)
         return ranker.scores().loc[answers.ids, "score"].to_numpy()
 
     if part == "whole":
