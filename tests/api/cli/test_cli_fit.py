@@ -178,3 +178,15 @@ def test_a_full_disk_after_training_loses_no_step(monkeypatch):
     assert Path("run/checkpoint.safetensors").read_bytes() == checkpoint
     assert "from step 4" in succeeds(f"fit rovae features.csv votes.csv --resume {QUICK} 4").out
     assert Path("run/report.html").exists() and not Path("run/checkpoint.safetensors").exists()
+
+
+def test_a_backbone_is_reported_at_its_own_size_and_adapts_like_a_table(toy):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.ViTModel(transformers.ViTConfig(image_size=32, **sizes)).save_pretrained("encoder")
+    succeeds(f"fit diva images labels.csv --backbone encoder --backbone-size 32 --no-refit {QUICK} 2")
+    assert "60 images from images, which the backbone sees at 32x32." in report()
+    assert "Adapted to south" in succeeds("predict run images --adapt --domains labels.csv -o new.csv").out
+    diva = unbraid.load("run")
+    images = unbraid.data.read_items("images")
+    assert diva.features(images).shape == diva.correct(images).shape == (60, 16)
