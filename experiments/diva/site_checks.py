@@ -184,8 +184,8 @@ def _digits(results: pd.DataFrame) -> str:
     swaps = found["class_swap"]
     return reporting.paragraphs(
         reporting.table("Unseen MNIST digits, after training at 0° to 60°", rows, columns),
-        f"With a new judging network for each of {len(swaps)} seeds, {swaps.mean():.0f}% of class swaps are "
-        f"read as the asked class ({swaps.min():.0f}% to {swaps.max():.0f}%).",
+        f"Each seed trains a judging network of its own, which reads {tables.mean_and_error(swaps, 0)}% of "
+        f"class swaps as the asked class. Seeds recorded for the digits: {len(swaps)}.",
     )
 
 
