@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from unbraid.diva.plain import PlainClassifier
     from unbraid.diva.unseen import leave_domains_out
     from unbraid.diva.views import Painter
+    from unbraid.inference.scores.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.loading import load
     from unbraid.rovae.ballot import Ballot
     from unbraid.rovae.cross_validation import cross_validate_votes
-    from unbraid.rovae.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.rovae.estimator import ROVAE
 
 __all__ = [
@@ -40,8 +40,8 @@ __all__ = [
 _HOMES = {
     "AdaptedDIVA": "diva.adapted",
     "Ballot": "rovae.ballot",
-    "CollapseWarning": "rovae.diagnostics",
-    "ConvergenceWarning": "rovae.diagnostics",
+    "CollapseWarning": "inference.scores.diagnostics",
+    "ConvergenceWarning": "inference.scores.diagnostics",
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",

@@ -16,7 +16,7 @@ from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.selection import columns_of
-from unbraid.rovae.study import Study, groups_of
+from unbraid.rovae.study import Study, check_order, groups_of
 
 
 def cross_validate_votes(
@@ -55,6 +55,7 @@ def cross_validate_votes(
     study = Study.read(comparisons, None if items is None else items.ids, vote_extra is not None)
     kept = {name: value for name, value in vars(study.votes).items() if name != "item_ids"}
     votes = study.choices or Comparisons(ids=study.votes.item_ids, lines=np.arange(len(study.votes)), **kept)
+    check_order(vote_extra, comparisons)
     columns = columns_of(study.votes, vote_extra)
     random = np.random.default_rng(arguments.seed_from(random_state))
     folds = arguments.whole("folds", folds, 2)

@@ -49,7 +49,7 @@ from unbraid.guides.supplied import MatchScales
 from unbraid.inference import Settings, draws, seeded
 from unbraid.inference.checkpoints import section, snapshot
 from unbraid.inference.evidence import log_prior
-from unbraid.inference.scores import by_draws, by_guide, cross_fitting, suggestions
+from unbraid.inference.scores import by_draws, by_guide, cross_fitting, diagnostics, suggestions
 from unbraid.inference.scores.belief import Scores
 from unbraid.inference.scores.features import Readings, ScoreFeatures, projections
 from unbraid.inference.scores.observations import Observations
@@ -59,7 +59,6 @@ from unbraid.models import ROVAEModel
 from unbraid.models.trust import expected_log_odds
 from unbraid.models.trust_base import as_trust
 from unbraid.rovae import (
-    diagnostics,
     export,
     fitting,
     guide_tables,
@@ -72,7 +71,7 @@ from unbraid.rovae import (
 from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
-from unbraid.rovae.study import Study, groups_of, item_ids, texts_and_votes
+from unbraid.rovae.study import Study, by_item, check_order, groups_of, item_ids, texts_and_votes
 
 
 class ROVAE(Estimator):
@@ -272,6 +271,7 @@ class ROVAE(Estimator):
                 naming("{items} lists items without features."),
                 "Those of X are known by their ids, so leave it out.",
             )
+        check_order(vote_extra, comparisons)
         with self._fitting(checkpoint):
             rows = None if X is None else as_items(X)
             ids = rows.ids if rows is not None else None if items is None else item_ids(items)
@@ -286,7 +286,8 @@ class ROVAE(Estimator):
             self._fit(study, columns, X, rows, domains, group, checkpoint, checkpoint_every)
         if len(self.history_):
             checked = int((self.held_out_ & ~self.votes_.tie).sum())
-            diagnostics.warn_of_doubts(self.posterior_, self._study, self.validation_score_, checked)
+            right_won = self.votes_.right_won if selection.has_sides(self.votes_) else None
+            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, checked)
         return self
 
     def _read_study(
@@ -300,7 +301,7 @@ class ROVAE(Estimator):
     ) -> tuple[Study, Observations]:
         """Learn what the further columns are, and return them."""
         ids = study.votes.item_ids
-        per_item = self._learn_extra(extra, X, ids)
+        per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
         vote_columns = selection.columns_of(study.votes, vote_extra)
         if not self._continuing:
             self._vote_extras = Extras.learn("vote_extra", vote_columns)
@@ -916,6 +917,7 @@ class ROVAE(Estimator):
             if X is not None:
                 raise InputError("X was given without comparisons. Give both, or neither.")
             return posterior.leave_one_out()
+        check_order(vote_extra, comparisons)
         scores, ids = self._scores(X)
         study = Study.read(comparisons, ids, bool(self._vote_extras.categories))
         columns = {}
@@ -1060,6 +1062,7 @@ class ROVAE(Estimator):
             tensor([[2, 0]])
         """
         self._check_fitted()
+        check_order(vote_extra, comparisons)
         items = None if X is None else as_items(X)
         if items is None and self.inputs_:
             raise InputError("This model was fitted on features. Give X.")
@@ -1067,6 +1070,7 @@ class ROVAE(Estimator):
             comparisons, self.votes_.item_ids if items is None else items.ids, vote_extra is not None
         )
         ids = study.votes.item_ids
+        extra = by_item(extra, ids) if X is None else extra
         votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
         votes = votes.with_columns(
             **self._vote_extras.arrays(selection.columns_of(study.votes, vote_extra), len(votes))

@@ -15,10 +15,12 @@ from torch import nn
 from unbraid import models
 from unbraid.base import arguments
 from unbraid.data.batches import Store
-from unbraid.data.errors import naming, warn
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.guides.supplied import SuppliedGuide
 from unbraid.inference import Settings, draws
+from unbraid.inference.scores import story_checks
 from unbraid.inference.scores.cross_fitting import cross_fit
+from unbraid.inference.scores.diagnostics import ConvergenceWarning
 from unbraid.inference.scores.features import ScoreFeatures
 from unbraid.inference.scores.fit_ep import SHARPNESS, fit_ep
 from unbraid.inference.scores.fit_nuts import fit_nuts, joint_model
@@ -29,8 +31,7 @@ from unbraid.inference.scores.state import UNANSWERABLE
 from unbraid.inference.scores.story import Outline, outline
 from unbraid.inference.types import Batch
 from unbraid.models.trust_base import as_trust
-from unbraid.rovae import plan, story_checks
-from unbraid.rovae.diagnostics import ConvergenceWarning
+from unbraid.rovae import plan
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores
 from unbraid.rovae.study import Study
@@ -85,6 +86,12 @@ class Story:
             try:
                 joint, shape = story.first_run
             except (AttributeError, TypeError, ValueError) as error:  # as when it reads x
+                if "unexpected keyword" in str(error) or "required positional" in str(error):
+                    names = [*columns.per_item, *columns.per_vote]
+                    raise InputError(
+                        f"The story does not fit its columns {names}: {error}.",
+                        "Each goes to forward, latents and margin. Name it there, or accept **context.",
+                    ) from error
                 if not for_svi and given["inference"] != "auto":
                     raise
                 if not for_svi:

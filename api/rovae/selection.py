@@ -31,7 +31,11 @@ def report_unused(votes: Votes, used: np.ndarray, choices: bool) -> None:
     counts = [f"{same.sum():,} that compare an item with itself"] if same.any() else []
     counts += [f"{ties:,} ties"] if ties else []
     if counts:
-        hint = naming("Only {trust='mixture'} can use ties.") if ties and not choices else ""
+        hint = (
+            naming("Only {trust='mixture'} can use ties, or a Trust of your own with ties = True.")
+            if ties and not choices
+            else ""
+        )
         warn(f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", hint)
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from unbraid.base.types import ComparisonsLike
+from unbraid.base.types import Columns, ComparisonsLike
 from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.ids import match_ids, natural_key
@@ -112,6 +112,35 @@ def item_ids(items: Sequence[object]) -> list[str]:
     ids = [str(name) for name in items]
     check_unique(ids, lambda row: f"items[{row}]")
     return ids
+
+
+def by_item(columns: Columns | None, ids: list[str]) -> Columns | None:
+    """Columns for items without features, in the order of `ids`. A Series goes by its index."""
+    if not isinstance(columns, Mapping | pd.DataFrame):
+        return columns
+    ordered = {}
+    for name, column in columns.items():
+        if isinstance(column, pd.Series):
+            found = match_ids(ids, [str(label) for label in column.index], skip_unknown=True)
+            if (found >= 0).all():
+                column = column.iloc[found]
+            elif not isinstance(column.index, pd.RangeIndex):
+                raise InputError(f"extra[{name!r}] has no entry for the item {ids[int(found.argmin())]!r}.")
+        ordered[name] = np.asarray(column) if isinstance(column, pd.Series) else column
+    return ordered
+
+
+def check_order(columns: object, votes: object) -> None:
+    """Refuse a Series of `vote_extra` that has the rows of the table `votes` in another order."""
+    if not isinstance(columns, Mapping | pd.DataFrame) or not isinstance(votes, pd.DataFrame):
+        return
+    for name, column in columns.items():
+        shuffled = isinstance(column, pd.Series) and not column.index.equals(votes.index)
+        if shuffled and len(column) == len(votes) and set(column.index) == set(votes.index):
+            raise InputError(
+                f"vote_extra[{name!r}] has the rows of the votes in another order.",
+                "Reorder it with .loc[votes.index], or pass .to_numpy() if its rows already line up.",
+            )
 
 
 def groups_of(groups: object, ids: list[str], name: str) -> np.ndarray:

@@ -15,8 +15,9 @@ _VOTES = 1_000_000
 
 def many_votes_fit(bench: Bench, items: int, trust: str, seed: int) -> Measures:
     random = np.random.default_rng(seed)
-    u = random.normal(size=items)
-    table = votes_on(u, pairs_by("random", u, _VOTES, random), 2.0, np.array([0.95]), random)
+    shrink = 100 if bench.step_limit else 1
+    u = random.normal(size=max(items // shrink, 20))
+    table = votes_on(u, pairs_by("random", u, _VOTES // shrink, random), 2.0, np.array([0.95]), random)
     pairs = table[["winner", "loser"]].to_numpy()
     ranker = ROVAE(**bench.estimator_arguments(seed, trust=trust))
     ranker.fit(None, 9 * [[0, 1]] + [[1, 0]])  # so that the time includes no imports

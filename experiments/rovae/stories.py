@@ -18,7 +18,7 @@ from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae import recipes
 from unbraid.experiments.tables import by_measure, markdown
 from unbraid.inference.nuts import convergence
-from unbraid.rovae.diagnostics import ConvergenceWarning
+from unbraid.inference.scores.diagnostics import ConvergenceWarning
 from unbraid.rovae.estimator import ROVAE
 
 _ITEMS = 40
@@ -110,7 +110,7 @@ def _covered(table: pd.DataFrame, truth: np.ndarray) -> float:
 def recipe_fit(bench: Bench, recipe: str, seed: int) -> Measures:
     found = simulate(recipe, seed)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        ranker = fit(recipe, found, **bench.estimator_arguments(seed))
+        ranker = fit(recipe, found, **bench.estimator_arguments(seed, **bench.chain_limit))
     table = ranker.scores()
     u = found.u + table["score"].mean() - found.u[:_ITEMS].mean()  # scores leave out the common level
     measures: Measures = {
@@ -161,9 +161,9 @@ def speed_fit(bench: Bench, trust: str, items: int, votes: int, seed: int) -> Me
     table = found.votes.assign(annotator=random.integers(20, size=votes))
     flipped = random.random(votes) < 0.1
     table.loc[flipped, "winner"] = np.where(table.loc[flipped, "winner"] == "left", "right", "left")
-    arguments = bench.estimator_arguments(seed, trust=trust, model=_Changed)
+    arguments = bench.estimator_arguments(seed, trust=trust, model=_Changed, **bench.chain_limit)
     with warnings.catch_warnings(action="ignore"):  # so that the time includes no imports
-        ROVAE(chains=1, draws=4, **arguments).fit(None, [[0, 1]], vote_extra={"home": [1.0]})
+        ROVAE(**arguments | {"chains": 1, "draws": 4}).fit(None, [[0, 1]], vote_extra={"home": [1.0]})
     start = time.process_time()
     ranker = ROVAE(**arguments).fit(None, table, **found.columns)
     seconds = time.process_time() - start

@@ -14,10 +14,10 @@ from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE
 
 _CROWDS = {
-    "LLMFAO, winners": benchmarks.llmfao,
-    "LLMFAO, ties too": benchmarks.llmfao,
-    "readability": lambda: read_comparisons(benchmarks.readability().votes),
-    "reviews": lambda: read_comparisons(benchmarks.reviews().votes),
+    "LLMFAO, winners": lambda: benchmarks.llmfao(),
+    "LLMFAO, ties too": lambda: benchmarks.llmfao(),
+    "readability": lambda: read_comparisons(benchmarks.readability()[0]),
+    "reviews": lambda: read_comparisons(benchmarks.reviews()[1]),
 }
 
 

@@ -283,3 +283,33 @@ def test_fit_works_where_gradients_are_switched_off(fit):
     with torch.no_grad():
         quiet = fit(PLAIN.x, PLAIN.votes, trust="mixture")
     pd.testing.assert_frame_equal(quiet.scores(), fit(PLAIN.x, PLAIN.votes, trust="mixture").scores())
+
+
+def test_columns_by_item_go_by_their_ids_without_features(fit):
+    found = stories.simulate("groups", 0)
+    shuffled = pd.Series(found.extra["group"]).sample(frac=1, random_state=0)
+    quick = {"model": recipes.Grouped, "chains": 1, "draws": 4}
+    ranker = fit(None, found.votes, {"extra": {"group": shuffled}}, **quick)
+    np.testing.assert_array_equal(ranker.posterior_.data.per_item["group"], found.extra["group"])
+    with pytest.raises(unbraid.InputError, match="no entry for the item"):
+        fit(None, found.votes, {"extra": {"group": shuffled[1:]}}, **quick)
+    with pytest.raises(unbraid.InputError, match=r"columns \['group', 'id'\]"):
+        fit(None, found.votes, {"extra": {"group": shuffled, "id": shuffled}}, model=recipes.HomeAdvantage)
+
+
+def test_a_column_of_the_votes_in_another_order_is_refused(fit):
+    with pytest.raises(unbraid.InputError, match="another order"):
+        fit(
+            None,
+            PLAIN.votes[::-1],
+            {"vote_extra": {"home": pd.Series(PLAIN.lead)}},
+            model=recipes.HomeAdvantage,
+        )
+
+
+def test_a_term_for_a_side_gets_a_warning_where_the_winner_stands_first(toy, fit):
+    quick = {"chains": 1, "draws": 30}
+    with pytest.warns(InputWarning, match="winner always stands first"):
+        fit(None, toy.votes[:200], parts={"trust": at_home}, **quick)
+    with warnings.catch_warnings(action="error", category=InputWarning):
+        fit(None, toy.votes[:200], parts={"prior_u": lambda: dist.StudentT(4.0)}, **quick)

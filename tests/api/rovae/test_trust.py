@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from unbraid import CollapseWarning, InputError, InputWarning
-from unbraid.rovae.diagnostics import signs_of_collapse
+from unbraid.inference.scores.diagnostics import signs_of_collapse
 
 
 @pytest.fixture(scope="module", params=["gaussian", "none", "mixture", "featureless"])

@@ -10,8 +10,6 @@ from unbraid.inference.nuts import convergence
 from unbraid.inference.scores import design
 from unbraid.inference.scores.observations import Observations
 from unbraid.inference.scores.posterior import Posterior
-from unbraid.rovae.selection import has_sides
-from unbraid.rovae.study import Study
 
 _CHECKED = 5000  # votes
 _LADDER = 0.05  # the share of the scores' variance that the choice of pairs leaves open
@@ -97,8 +95,13 @@ def signs_of_collapse(posterior: Posterior, validation_score: float | None, held
     return signs
 
 
-def warn_of_doubts(posterior: Posterior, study: Study, validation_score: float | None, held_out: int) -> None:
-    """Warn of a collapsed ranking, of what the story leaves unexplained, and of unmixed chains."""
+def warn_of_doubts(
+    posterior: Posterior, right_won: np.ndarray | None, validation_score: float | None, held_out: int
+) -> None:
+    """Warn of a collapsed ranking, of what the story leaves unexplained, and of unmixed chains.
+
+    `right_won` marks the votes that the right item won, if the votes have sides.
+    """
     if signs := signs_of_collapse(posterior, validation_score, held_out):
         other = "" if "reliability" in posterior.draws else "{trust='mixture'}, "
         more = (
@@ -109,16 +112,17 @@ def warn_of_doubts(posterior: Posterior, study: Study, validation_score: float |
         collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
         warnings.warn(CollapseWarning(collapsed, naming(f"Try {other}more votes{more}.")), stacklevel=3)
     if posterior.engine == "ep":
-        _warn_of_sides(posterior, study)
+        _warn_of_sides(posterior, right_won)
         _warn_of_reversal(posterior)
         _warn_of_ladder(posterior)
+    if posterior.joint and not posterior.data.choices and not (posterior.data.vote % 3 == 0).any():
+        _warn_of_first_place(posterior)
     if posterior.engine == "nuts":
         _warn_of_chains(posterior)
 
 
-def _warn_of_sides(posterior: Posterior, study: Study) -> None:
-    right_won = study.votes.right_won
-    if right_won is None or not has_sides(study.votes) or posterior.trust.sided:
+def _warn_of_sides(posterior: Posterior, right_won: np.ndarray | None) -> None:
+    if right_won is None or posterior.trust.sided:
         return
     rows = _checked_rows(posterior)
     votes = posterior.data.take(rows)
@@ -149,6 +153,19 @@ def _warn_of_reversal(posterior: Posterior) -> None:
             f"{against:,} annotators vote against this ranking, and fewer vote for it.",
             "A busy one may have the scale reversed.",
             naming("{trust='mixture'} allows for that."),
+        )
+
+
+def _warn_of_first_place(posterior: Posterior) -> None:
+    """Where the winner always stands first, a story with a term for that place learns nothing else."""
+    votes = posterior.data.take(_checked_rows(posterior)[:50])
+    blank = {name: 0 * column for name, column in votes.per_vote.items() if column.dtype.kind == "f"}
+    alike = votes.with_columns(**blank, pairs=votes.pairs[:, [0, 0]])
+    loss, win = posterior.chances(posterior.raw, alike)[:, :2].mean(0)
+    if win > 1.5 * loss:
+        warn(
+            "The story favours the first item of a pair, and in these votes the winner always stands first.",
+            "So its scores mean little. Give a table with the columns left, right and winner.",
         )
 
 
