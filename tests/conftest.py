@@ -16,6 +16,14 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _short_trajectories():
+    """Many tests have votes without noise, on which NUTS would take its longest paths."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unbraid.inference.nuts._MOST_DEPTH", 5)
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

@@ -81,6 +81,8 @@ def test_a_replaced_part_trains_afresh_each_time_and_loads(toy, rovae, diva, cas
     parts = REPLACEMENTS[case]()
     path, original = next(iter(parts.items()))
     estimator, target = (diva(parts=parts), toy.some_y) if "diva" in case else (rovae(parts=parts), toy.pairs)
+    if case == "mixture":
+        estimator.set_params(chains=1, draws=10)
     first = estimator.fit(toy.images, target).transform(toy.images)
     owner = estimator.model_ if hasattr(estimator.model_, path) else estimator.guide_
     for before, after in zip(original.parameters(), owner.get_submodule(path).parameters(), strict=True):

@@ -324,7 +324,7 @@ def test_a_trust_component_that_weights_its_votes_is_honoured(toy, rovae, how):
             if how == "factor":
                 pyro.factor("turn", -2 * margin.tanh())
 
-    ranker = rovae(trust="none", parts={"trust": trust}, max_steps=150).fit(None, toy.votes)
+    ranker = rovae(trust="none", parts={"trust": trust}, chains=1, draws=60).fit(None, toy.votes)
     assert stats.spearmanr(ranker.predict()[[str(i) for i in range(60)]], toy.t).statistic < -0.3
     with pytest.raises(InputError, match="weights its votes"):
         rovae(trust="none", parts={"trust": trust}, inference="ep").fit(None, toy.votes)
@@ -365,7 +365,7 @@ def test_a_featureless_history_has_the_columns_of_svi(toy, rovae):
 
 def test_a_featureless_prior_of_ones_own_is_honoured(toy, rovae):
     parts = {"prior_u": lambda: pyro.distributions.Normal(5.0, 0.1)}
-    assert rovae(parts=parts, max_steps=300).fit(None, toy.pairs).predict().mean() > 3
+    assert rovae(parts=parts, chains=1, draws=20).fit(None, toy.pairs).predict().mean() > 3
     with pytest.raises(InputError, match="prior_u"):
         rovae(parts=parts, inference="ep").fit(None, toy.pairs)
 
