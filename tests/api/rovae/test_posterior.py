@@ -150,7 +150,7 @@ def test_duplicates_do_not_hide_the_other_fitted_rows(toy, full):
 def test_one_fitted_row_does_not_widen_all_the_new_ones(toy, full):
     ranker = full(max_steps=3).fit(toy.features, toy.pairs)
     rows = np.concatenate([toy.features[:2], toy.features + 1])
-    scores, alone = ranker._scores(rows)[0], ranker.posterior_.fitted
+    scores, alone = ranker._scores(rows)[0], ranker.posterior_.raw
     assert scores.loadings.shape == (62, 4)
     np.testing.assert_allclose(scores.margins(np.array([[0, 1]])), alone.margins(np.array([[0, 1]])))
     draws = scores.draws(np.arange(20_000), np.random.default_rng(0))
@@ -248,7 +248,7 @@ def test_the_score_guide_is_a_pyro_guide_of_the_score_model(toy, full):
     draws = pyro.infer.Predictive(posterior.guide, num_samples=2000, parallel=True)(**batch)["u"].reshape(
         2000, -1
     )
-    np.testing.assert_allclose(draws.std(0), posterior.fitted.std, rtol=0.1)
+    np.testing.assert_allclose(draws.std(0), posterior.raw.std, rtol=0.1)
     elbo = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1, num_particles=5)
     assert 0.2 < elbo.loss(posterior.model, posterior.guide, **batch) / 600 < np.log(2)
 
