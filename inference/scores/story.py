@@ -56,7 +56,7 @@ def outline(joint: JointModel, votes: Observations, h: Tensor) -> Outline:
     probe = votes.probe(device)
     called: set[str] = set()
     joint.idle, joint.shared, joint.integrate = (), (), False
-    with reading(joint, device=device), pyro.validation_enabled(False):
+    with reading(joint, device=device), pyro.validation_enabled(False), pyro.get_param_store().scope():
         plain = {name: value for name, value in batch.items() if name != "vote_probability"}
         with torch.enable_grad(), _AsLeaves(), replaced(joint.story, _noting_calls(joint.story, called)):
             sites = dict(sample_sites(poutine.trace(joint).get_trace(**plain)))
