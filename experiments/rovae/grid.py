@@ -134,6 +134,7 @@ def _cells(results: pd.DataFrame) -> pd.DataFrame:
 
 def _report(results: pd.DataFrame) -> str:
     cells = _cells(results)
+    warned = cells["warned"].stack()
     rows = {}
     for name, title in _COVERED.items():
         if name in cells:
@@ -142,6 +143,7 @@ def _report(results: pd.DataFrame) -> str:
                 "Cells": len(values),
                 "Mean coverage": round(values.mean(), 2),
                 "Under 0.85": int((values.round(2) < 0.85).sum()),
+                "Of those, unwarned": int(((values.round(2) < 0.85) & (warned[values.index] < 0.5)).sum()),
                 "Over 0.95": int((values.round(2) > 0.95).sum()),
             }
     return markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("interval"))
@@ -159,7 +161,9 @@ def _plot(results: pd.DataFrame, folder: Path) -> None:
         ax.imshow(table, aspect="auto", cmap=colours[0], vmin=colours[1], vmax=colours[2])
         for (row, column), value in np.ndenumerate(table.to_numpy()):
             warned = cells["warned"].iloc[row][table.columns[column]] >= 0.5
-            ax.text(column, row, f"{value:.2f}{'*' * bool(warned)}", ha="center", va="center", fontsize=9)
+            text = "" if np.isnan(value) else f"{value:.2f}{'*' * bool(warned)}"
+            dark = name != "pair_error" and value < 0.7
+            ax.text(column, row, text, ha="center", va="center", fontsize=9, color="w" if dark else "k")
         ax.set_xticks(range(table.shape[1]), table.columns, fontsize=9)
         ax.set_yticks(range(len(table)), table.index, fontsize=9)
         ax.set_title(title)

@@ -12,7 +12,7 @@ from unbraid.inference.scores.observations import Observations
 from unbraid.inference.scores.posterior import Posterior
 
 _CHECKED = 5000  # votes
-_LADDER = 0.05  # the share of the scores' variance that the choice of pairs leaves open
+_LADDER = 0.12  # the share of the scores' variance that the choice of pairs leaves open
 
 
 class CollapseWarning(Message, UserWarning):
