@@ -163,7 +163,7 @@ def speed_fit(bench: Bench, trust: str, items: int, votes: int, seed: int) -> Me
     table.loc[flipped, "winner"] = np.where(table.loc[flipped, "winner"] == "left", "right", "left")
     arguments = bench.estimator_arguments(seed, trust=trust, model=_Changed, **bench.chain_limit)
     with warnings.catch_warnings(action="ignore"):  # so that the time includes no imports
-        ROVAE(**arguments | {"chains": 1, "draws": 4}).fit(None, [[0, 1]], vote_extra={"home": [1.0]})
+        ROVAE(**arguments).set_params(chains=1, draws=4).fit(None, [[0, 1]], vote_extra={"home": [1.0]})
     start = time.process_time()
     ranker = ROVAE(**arguments).fit(None, table, **found.columns)
     seconds = time.process_time() - start
