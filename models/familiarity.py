@@ -10,6 +10,7 @@ from unbraid.models.clouds import JITTER, Clouds, count_axes, group_means
 
 _FOLDS = 5
 _REMOTE = 4  # standard deviations
+_LEAST_WEIGHT = 0.3
 _INSIDE, _COLUMNS, _OUTSIDE, _BLANK, _MISSING = range(5)
 
 
@@ -36,10 +37,16 @@ class Signs:
         """The signs of each standardised row, as `(rows, 5)`, and its nearest class."""
         by_class, outside = self.clouds.distances(x.nan_to_num())
         inside, nearest = by_class.min(1)
-        columns = ((x - self.clouds.means[nearest]).square() / self.variances[nearest]).nansum(1)
+        by_column = (x - self.clouds.means[nearest]).square() / self.variances[nearest]
+        columns = (self._weights() * by_column).nansum(1)
         missing = x.isnan().to(x.dtype).mean(1)
         signs = inside.log1p(), columns.log1p(), outside.log1p(), -outside.log1p(), missing
         return torch.stack(signs, 1), nearest
+
+    def _weights(self) -> Tensor:
+        """A column counts more if it tells the known classes apart, since it may mark a new one too."""
+        telling = self.clouds.means.var(0, correction=0) / self.variances.mean(0)
+        return _LEAST_WEIGHT + telling / telling.mean().clamp(min=1e-6)
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,10 @@ class Familiarity:
 
 
 def _strangeness(scores: Tensor) -> Tensor:
-    """The strongest standardised sign. The two distances from the nearest class add up to one of them."""
+    """The strongest standardised sign. The two distances from the nearest class add up to one of them.
+
+    The other signs are for broken rows, which stand far out. They start one standard deviation behind, so
+    that their noise does not hide a new class.
+    """
     from_class = scores[:, _INSIDE] + scores[:, _COLUMNS]
-    return from_class.maximum(scores[:, [_OUTSIDE, _BLANK, _MISSING]].amax(1))
+    return from_class.maximum(scores[:, [_OUTSIDE, _BLANK, _MISSING]].amax(1) - 1)

@@ -133,6 +133,17 @@ def test_familiarity_is_uniform_for_usual_rows_and_low_for_strange_ones(fitted):
         fitted.predict(X)
 
 
+def test_familiarity_finds_a_class_that_a_few_of_many_columns_mark(diva):
+    random = np.random.default_rng(0)
+    y = np.arange(1500) % 3
+    X = random.normal(size=(1500, 300))
+    X[:1200, :6] += 3 * np.tile(np.eye(3), 2)[y[:1200]]
+    X[1200:, :6] += 2.5
+    fitted = diva(max_steps=0).fit(X[:900], y[:900], np.arange(900) % 2)
+    familiarity = fitted.familiarity(X[900:])
+    assert np.mean(familiarity[:300, None] > familiarity[300:]) > 0.85
+
+
 def test_fit_warns_when_the_domain_gives_the_class_away(diva, toy):
     with pytest.warns(InputWarning, match="domain alone tells the class of 100%"):
         diva(max_steps=0).fit(toy.features, toy.y, toy.y + 10)
