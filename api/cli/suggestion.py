@@ -55,6 +55,8 @@ def suggest(
             ids = Reader(terminal, options.NewItemOptions(), options.Dialect()).items(source).ids
         ranker = unbraid.ROVAE(progress=False).fit(None, None, items=ids)
     within = table.groups(study.within, ranker.votes_.item_ids) if table else None
+    if within is None:
+        within = _groups_of_run(source, ranker.votes_.item_ids)
     first_design = 0 if len(ranker.votes_) else len(ranker.votes_.item_ids)  # so many pairs connect the items
     count = count or min(max(USUAL_COUNT, first_design), possible_pairs(ranker, within))
     pairs = ranker.suggest(max(count, 1), within=within, random_state=seed)
@@ -63,6 +65,14 @@ def suggest(
         f"Wrote {len(pairs):,} pair(s) to {output}. Fill in its column outcome with left, right or tie, "
         "and it is a table of votes."
     )
+
+
+def _groups_of_run(run: Path, ids: list[str]) -> pd.Series | None:
+    """The groups of a run that was fitted with --within."""
+    if not (run / "model").is_dir() or not (run / "scores.csv").exists():
+        return None
+    scores = ItemTable.read(run / "scores.csv")
+    return scores.groups("group", ids) if "group" in scores.table.labels else None
 
 
 def possible_pairs(ranker: "ROVAE", within: pd.Series | None) -> int:

@@ -14,7 +14,7 @@ from unbraid.inference.scores.observations import Observations, opposite
 from unbraid.models import Trust
 from unbraid.models.parameters import parameter_priors, site_names
 
-_VOTES_AT_ONCE = 8192
+_VOTES_AT_ONCE = 32768
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
 _NARROW = 0.1  # the deviation of cavities across which a vote's curve hardly bends
 _STEP = 0.2  # of the finite differences that give the parameters' curvature

@@ -50,7 +50,8 @@ def test_a_study_goes_from_a_list_of_items_to_its_second_round():
     assert "more votes would raise it" in report() and "Inference by ep" in report()
 
     succeeds("suggest run --items items.csv --within prompt -n 10 -o second.csv")
-    for name in ("second.csv", "run/suggestions.csv"):
+    succeeds("suggest run -n 10 -o remembered.csv")
+    for name in ("second.csv", "remembered.csv", "run/suggestions.csv"):
         pairs = pd.read_csv(name)
         assert pairs["left"].map(scores["group"]).equals(pairs["right"].map(scores["group"]))
     both = pd.concat([first, pd.read_csv("second.csv")])[["left", "right"]]
