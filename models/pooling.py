@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 _ROWS_IN_A_SITE = 40  # a site's rows err together, so it counts as no more than this many
 _LEAST_DOUBT = 0.1  # a few training sites cannot show how rare a failure of the story is
-_LABELS_TO_HALVE_DOUBT = 10
+_DOUBT_IN_LABELS = 10  # what the training sites say of the doubt weighs as much as this many labels
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class Opinions:
     terms: Tensor
     fallback: Tensor
 
+    @classmethod
+    def joined(cls, parts: Sequence["Opinions"]) -> "Opinions":
+        """The opinions on all the rows of `parts`."""
+        return cls(torch.cat([part.terms for part in parts], 1), torch.cat([part.fallback for part in parts]))
+
 
 @dataclass(frozen=True)
 class Pooling:
@@ -35,10 +40,27 @@ class Pooling:
     powers: Tensor = field(default_factory=lambda: torch.tensor([0.2, 0.5, 0.6]))
     doubt: Tensor = field(default_factory=lambda: torch.tensor(0.2))
 
-    def chances(self, opinions: Opinions, n_labels: Tensor | float = 0.0) -> Tensor:
-        """The probability of each class, as `(rows, classes)`. A site's labels lessen the doubt."""
-        pooled = torch.einsum("t,tnc->nc", self.powers, opinions.terms).softmax(1)
-        return pooled.lerp(opinions.fallback, self.doubt / (1 + n_labels / _LABELS_TO_HALVE_DOUBT))
+    def pooled(self, opinions: Opinions) -> Tensor:
+        """The probability of each class if the story suits the site, as `(rows, classes)`."""
+        return torch.einsum("t,tnc->nc", self.powers, opinions.terms).softmax(1)
+
+    def chances(self, opinions: Opinions) -> Tensor:
+        """The probability of each class, as `(rows, classes)`."""
+        return self.pooled(opinions).lerp(opinions.fallback, self.doubt)
+
+    def doubt_after(self, opinions: Opinions, y: Tensor) -> Tensor:
+        """The doubt in one site, given the classes `y` of these rows of it.
+
+        Each label is explained by the story or by the classifier alone. The doubt is the classifier's
+        share, under a Beta prior, and is found by expectation maximisation.
+        """
+        by_story = self.pooled(opinions).gather(1, y[:, None])
+        by_classifier = opinions.fallback.gather(1, y[:, None])
+        doubt = self.doubt
+        for _ in range(30):
+            shares = doubt * by_classifier / by_story.lerp(by_classifier, doubt).clamp(min=1e-30)
+            doubt = (_DOUBT_IN_LABELS * self.doubt + shares.sum()) / (_DOUBT_IN_LABELS + len(y))
+        return doubt
 
     @classmethod
     def fit(cls, sites: Sequence[tuple[Opinions, Tensor]]) -> "Pooling":

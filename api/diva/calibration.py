@@ -139,9 +139,7 @@ def _adapted(
         members = np.random.default_rng(domain).permutation(new[d[new] == domain])[:_ROWS_IN_A_SITE]
         site = infer_site(sites, network, rows, np.full_like(y, -1), members, int(domain))
         parts = [site.opinions(sites, network, x) for _, x in chunks(rows, members)]
-        terms = torch.cat([part.terms for part in parts], 1)
-        fallback = torch.cat([part.fallback for part in parts])
-        found.append((Opinions(terms, fallback), torch.from_numpy(y[members]).long()))
+        found.append((Opinions.joined(parts), torch.from_numpy(y[members]).long()))
     return found
 
 

@@ -1,7 +1,7 @@
 """Inferring one new site by SVI, and reading rows through its posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -53,7 +53,7 @@ class Site:
     """The posterior of one site: the latents of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
 
     n_rows: Tensor
-    n_labels: Tensor
+    doubt: Tensor
     confusion: Tensor
     mix_counts: Tensor
     shift: Gaussian
@@ -71,7 +71,7 @@ class Site:
 
     def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
         """The probability of each class for rows `x` of this site."""
-        adapted = sites.pooling.chances(self.opinions(sites, network, x), self.n_labels)
+        adapted = replace(sites.pooling, doubt=self.doubt).chances(self.opinions(sites, network, x))
         unadapted = _opinion(sites, network, x, None)[0].exp()
         return unadapted.lerp(adapted, self.n_rows / (self.n_rows + FEW_ROWS))
 
@@ -115,9 +115,9 @@ def infer_site(
         table_network = network if len(rows.shape) == 2 else None
         named = confusion(opinion[labels >= 0].exp(), labels[labels >= 0])
         posteriors = _infer_columns(sites, table_network, features, opinion, named, labels)
-    return Site(
+    site = Site(
         n_rows=torch.tensor(float(len(positions))),
-        n_labels=(labels >= 0).sum().to(named.dtype),
+        doubt=sites.pooling.doubt,
         confusion=named,
         mix_counts=posteriors["mix"].concentration.detach(),
         shift=Gaussian.of(posteriors["shift"]),
@@ -125,6 +125,11 @@ def infer_site(
         class_shift=Gaussian.of(posteriors["class_shift"]),
         effect=effect,
     )
+    known = labels >= 0
+    if not known.any():
+        return site
+    opinions = [site.opinions(sites, network, x) for _, x in chunks(rows, positions[known.numpy()])]
+    return replace(site, doubt=sites.pooling.doubt_after(Opinions.joined(opinions), labels[known]))
 
 
 def _infer_columns(

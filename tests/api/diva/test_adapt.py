@@ -169,6 +169,20 @@ def test_pooling_falls_back_on_the_classifier_where_the_story_misleads():
     assert helpful.doubt < 0.15 < Pooling.fit([]).doubt and misleading.doubt > 0.9
 
 
+def test_a_sites_labels_lessen_the_doubt_only_if_the_story_explains_them():
+    y = torch.arange(30) % 2
+    right = torch.eye(2)[y]
+    pooling = Pooling(torch.ones(3), torch.tensor(0.6))
+
+    def doubt(story, classifier):
+        terms = torch.stack([30 * story, 0 * story, 0 * story])
+        return pooling.doubt_after(Opinions(terms, classifier), y).item()
+
+    assert doubt(right, 1 - right) == pytest.approx(6 / 40)
+    assert doubt(right, right) == pytest.approx(0.6)
+    assert doubt(1 - right, right) == pytest.approx(36 / 40)
+
+
 def test_calibration_leaves_out_whole_domains_where_it_can():
     y = np.arange(60) % 2
     d = np.arange(60) // 10
