@@ -365,9 +365,8 @@ class ROVAE(Estimator):
         )
         trained = used & ~held_out
         checked = votes.pairs[held_out & ~votes.tie]
-        diagnostics.warn_of_design(
-            study.observations(False, False, 1).take(trained), votes.item_ids, items is None
-        )
+        plain = study.observations(False, False, 1).take(trained)
+        diagnostics.warn_of_design(plain, votes.item_ids, items is None)
 
         spec = ROVAESpec(n_domains=len(self.domains_))
         rows = None
@@ -420,9 +419,7 @@ class ROVAE(Estimator):
             self._fold_encoders, folds, steps_behind = encoders
             settings = replace(self.settings_, max_steps=len(self.history_) + steps_behind)
             story.cross_fit(self._fold_encoders, store, folds, for_networks, size, settings)
-            winners = selection.for_networks(
-                study.observations(False, False, 1).take(trained), ties=False
-            ).pairs
+            winners = selection.for_networks(plain, ties=False).pairs
             features = ScoreFeatures.fit(self._readings(items, rows), folds, winners)
         posterior = None
         self.inference_ = story.inference

@@ -60,7 +60,11 @@ class Observations:
 
     def take(self, rows: np.ndarray | slice) -> Self:
         """The votes at `rows`."""
-        return replace(self, per_vote={name: column[rows] for name, column in self.per_vote.items()})
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        elif rows.dtype == bool:
+            rows = np.flatnonzero(rows)  # on a column of pairs, NumPy applies a mask many times more slowly
+        return replace(self, per_vote={name: column.take(rows, 0) for name, column in self.per_vote.items()})
 
     def with_columns(self, **columns: np.ndarray) -> Self:
         """These votes, with some columns added or replaced."""
