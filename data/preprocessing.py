@@ -71,7 +71,8 @@ class Preprocessor:
             return items.rows(self._format)
         if isinstance(items, FeatureItems) and isinstance(self._format, FeatureFormat):
             return self._format.rows(items)
-        hint = " A single image needs a first axis of length 1." if self.kind == "images" else ""
+        hint = " Give image files as their folder, and a single image with a first axis of length 1."
+        hint = hint if self.kind == "images" else ""
         raise InputError(
             f"{items.name} holds {items.kind}, but the model was fitted on {self.kind}. "
             f"Give items like those of fit.{hint}"

@@ -13,6 +13,7 @@ from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedText
 from unbraid.base.types import Generated
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.features.beside import ColumnType, columns_beside, joined
+from unbraid.data.features.items import FeatureItems
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.texts import text_column
@@ -89,6 +90,13 @@ class Inputs:
         """Rows as the model reads them, back in the form of the user's `X`."""
         return self.preprocessor.inverse((self.units.to_raw(x) if self.units else x).numpy())
 
+    def within_support(self, x: Tensor) -> Tensor:
+        """Rows with zero for a negative raw value, in a column that had none, such as one of counts."""
+        if self.units is None:
+            return x
+        signed = torch.tensor([column["low"] < 0 for column in self.preprocessor.to_dict()["columns"]])
+        return torch.where(signed, x, x.maximum(self.units.origin))
+
     def log_jacobian(self, x: Tensor) -> Tensor:
         """What turns each row's log density of standardised numbers into one in the table's own units."""
         if self.preprocessor.kind == "images":
@@ -126,9 +134,12 @@ def _features(
     beside: dict[str, ColumnType],
     device: torch.device,
     progress: bool = False,
-) -> np.ndarray | Items:
+) -> Items:
     encoded = pretrained.features(items, device, progress)
-    return joined(encoded, items, beside) if beside else encoded
+    table = joined(encoded, items, beside) if beside else as_items(encoded)
+    assert isinstance(table, FeatureItems)
+    table.computed = frozenset(table.columns[: encoded.shape[1]])
+    return table
 
 
 def _encoder(name: str, items: Items, size: int) -> Pretrained:

@@ -14,6 +14,7 @@ from unbraid.cli.reading import Reader, is_table, same_file
 from unbraid.cli.run_folder import check_writable
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Items, Preprocessor, read_labels, read_table, write_csv
+from unbraid.data.labels.reader import Choice, label_source
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
@@ -98,7 +99,7 @@ def _adapted_table(
         tables.append(class_table(adapted, own))
         terminal.say(
             f"Adapted to {name}, from {len(own):,} item(s). Its unusualness is {adapted.unusualness_:.1f}, "
-            "where up to 1 is like the training sites."
+            "where up to about 1 is like the training sites."
         )
     table = pd.concat(tables).loc[items.ids]
     if domains is not None:
@@ -111,17 +112,22 @@ def _domains_of(
 ) -> np.ndarray | None:
     """Each item's domain, from `--domains` or from a column of a table of items, if either has one."""
     path = given.domains or source
-    if not is_table(path):
-        if given.domain or given.domains:
-            raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
+    named = bool(given.domain or given.domains)
+    by_id: Choice = reader.item_options.id
+    if path.suffix.lower() == ".h5ad" or (path.suffix.lower() == ".npz" and named):
+        arrays, by_id = label_source(path, by_id, [given.domain] if given.domain else [])
+        table = read_table(arrays)
+    elif is_table(path):
+        dialect: dict = options.arguments(reader.dialect)
+        table = read_table(path, fields=[given.domain], **dialect)
+        if same_file(path, source):
+            by_id = getattr(items, "id_column", None) or False
+            features = [] if given.domain else getattr(items, "columns", [])
+            table = replace(table, frame=table.frame.drop(columns=features, errors="ignore"))
+    elif named:
+        raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
+    else:
         return None
-    dialect: dict = options.arguments(reader.dialect)
-    table = read_table(path, fields=[given.domain], **dialect)
-    by_id: str | bool | None = reader.item_options.id
-    if same_file(path, source):
-        by_id = getattr(items, "id_column", None) or False
-        features = [] if given.domain else getattr(items, "columns", [])
-        table = replace(table, frame=table.frame.drop(columns=features, errors="ignore"))
     table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
     labels = read_labels(table, id=by_id, label=_NO_CLASS, domain=given.domain)
     if labels.domains is None:

@@ -17,7 +17,8 @@ from unbraid.base import arguments, storage
 from unbraid.base.types import Folder, Generated, ItemsLike, LabelsLike, RandomState
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
-from unbraid.diva.fitted import FittedDIVA
+from unbraid.data.preprocessing import Rows
+from unbraid.diva.fitted import FittedDIVA, warn_if_unfamiliar
 from unbraid.diva.labels import accuracy, known_classes
 from unbraid.diva.new_site import Site, infer_site
 from unbraid.diva.training_sites import chunks, tensors_of
@@ -59,7 +60,7 @@ class AdaptedDIVA:
         return chances / chances.sum(1, keepdims=True)
 
     def predict(self, X: ItemsLike) -> np.ndarray:
-        """The likeliest class.
+        """The likeliest class. It warns if most items are unlike the training rows, their site apart.
 
         Args:
             X: Items of this site.
@@ -67,7 +68,7 @@ class AdaptedDIVA:
         Returns:
             One of `classes_` for each item.
         """
-        return self.classes_[self.predict_proba(X).argmax(1)]
+        return self.classes_[_checked_chances(self, self.diva.rows(X)).argmax(1)]
 
     def score(
         self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
@@ -117,15 +118,17 @@ class AdaptedDIVA:
     def unusualness_(self) -> float:
         """The size of the site's effect over the size that the training sites led one to expect.
 
+        It is the larger of two such ratios: of the shifts, and of a table's scales or an image's warp.
         Up to about 1, the site is like them. Above 2, it lies well outside them.
         """
-        sites = self.diva.training_sites_
-        expected = sites.prior.shift_trends.square().sum() + sites.prior.shift_sd.square().sum()
-        ratio = self.site.shift.mean.square().sum() / expected
-        if self.site.effect is not None and sites.image_prior is not None:
-            warp = self.site.effect.mean.square().sum() / sites.image_prior.effect_tril.square().sum()
-            ratio = ratio.maximum(warp)
-        return float(ratio.sqrt())
+        site = self.site
+        prior = self.diva.training_sites_.prior
+        image_prior = self.diva.training_sites_.image_prior
+        shift = site.shift.mean.norm() / torch.vstack([prior.shift_trends, prior.shift_sd]).norm()
+        if site.effect is not None and image_prior is not None:
+            return float(shift.maximum(site.effect.mean.norm() / image_prior.effect_tril.norm()))
+        scale = site.log_scale.mean.norm() / torch.vstack([prior.scale_trends, prior.scale_sd]).norm()
+        return float(shift.maximum(scale))
 
     def to_arviz(self, draws: int = 1000, *, random_state: RandomState = 0) -> Container:
         """Draws of the site's latents from the guide.
@@ -181,9 +184,24 @@ def adapt(diva: FittedDIVA, X: ItemsLike, y: LabelsLike | None, seed: int) -> Ad
     items = as_items(X)
     y = arguments.by_id(y, X, items.ids, "y")
     classes = known_classes(y, len(items), diva.classes_, diva.unlabelled)
-    site = infer_site(sites, diva.network, diva.rows(items), classes, np.arange(len(items)), seed)
+    rows = diva.rows(items)
+    site = infer_site(sites, diva.network, rows, classes, np.arange(len(items)), seed)
     shared = {id(diva.inputs_): diva.inputs_}  # it never changes, and may hold a large backbone
-    return AdaptedDIVA(copy.deepcopy(diva, shared), site)
+    adapted = AdaptedDIVA(copy.deepcopy(diva, shared), site)
+    _checked_chances(adapted, rows)
+    return adapted
+
+
+def _checked_chances(adapted: AdaptedDIVA, rows: Rows) -> np.ndarray:
+    """The class probabilities, with a warning if the site does not explain what is strange in the rows."""
+    sites = adapted.diva.training_sites_
+    chances = []
+    familiarity = []
+    for _, x in chunks(rows):
+        chances.append(adapted.site.chances(sites, adapted.diva.network, x))
+        familiarity.append(adapted.site.familiarity(sites, adapted.diva.network, x, chances[-1]))
+    warn_if_unfamiliar(torch.cat(familiarity).numpy(), adapted=True)
+    return torch.cat(chances).numpy()
 
 
 def correct(
@@ -205,7 +223,9 @@ def correct(
         for at, x in chunks(rows, positions):
             corrected[at] = site.removed(sites, diva.network, x, torch.from_numpy(classes[at]))
     assert diva.inputs_ is not None
-    result = diva.inputs_.inverse(corrected)
+    result = diva.inputs_.inverse(diva.inputs_.within_support(corrected))
     if isinstance(result, pd.DataFrame) and isinstance(X, pd.DataFrame):
         result.index = X.index
+    elif isinstance(result, pd.DataFrame) and items.ids != list(map(str, range(len(items)))):
+        result.index = pd.Index(items.ids)
     return result

@@ -49,13 +49,16 @@ class TooOld(InputError, AttributeError):
     """A model from an earlier release lacks what was asked for."""
 
 
-def warn_if_unfamiliar(familiarity: np.ndarray) -> None:
+def warn_if_unfamiliar(familiarity: np.ndarray, adapted: bool = False) -> None:
     """Warn if most rows have a `familiarity` under 0.05, and they are too many for chance."""
     strange = int((familiarity < 0.05).sum())
     if strange >= 5 and strange > len(familiarity) / 2:
         warn(
             f"{strange:,} of the {len(familiarity):,} items look unlike the training rows, so their classes "
-            "may be wrong. Check their columns and units. If they come from a new site, adapt to it."
+            "may be wrong. Check their columns and units.",
+            "Removing their site's effect does not make them familiar."
+            if adapted
+            else "If they come from a new site, adapt to it.",
         )
 
 
@@ -176,7 +179,7 @@ class FittedDIVA(ClassifierMixin, Estimator):
 
         Returns:
             For each item, the share of held-out training rows that look stranger. About one in twenty
-            rows of the training sites gets less than 0.05, and so does nearly all noise.
+            rows of the training sites gets less than 0.05, and so does nearly all noise in a table.
 
         Example:
             >>> from sklearn.datasets import load_iris

@@ -82,9 +82,18 @@ class Site:
         reference = sites.reference
         chances = self.chances(sites, network, x)
         chances[y >= 0] = F.one_hot(y[y >= 0], chances.shape[1]).to(chances.dtype)
-        corrected = (reference.standardised(x) - self.shift.mean) / self.log_scale.mean.exp()
-        corrected = corrected - chances @ sites.prior.clouds.unwhiten(self.class_shift.mean)
-        return corrected * reference.spread + reference.centre
+        return (
+            self._corrected(sites, reference.standardised(x), chances) * reference.spread + reference.centre
+        )
+
+    def familiarity(self, sites: TrainingSites, network: Network, x: Tensor, chances: Tensor) -> Tensor:
+        """How familiar rows `x` with these `chances` are, once this site's effect is removed."""
+        features = _opinion(sites, network, x, None if self.effect is None else self.effect.mean)[1]
+        return sites.reference.familiarity(self._corrected(sites, features, chances))
+
+    def _corrected(self, sites: TrainingSites, features: Tensor, chances: Tensor) -> Tensor:
+        corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
+        return corrected - chances @ sites.prior.clouds.unwhiten(self.class_shift.mean)
 
 
 def infer_site(

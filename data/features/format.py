@@ -163,6 +163,7 @@ def _mended(
     items: FeatureItems, names: Sequence[str | None], values: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     mended, changed = mend(values, low, high)
+    changed = changed & np.array([name not in items.computed for name in names])
     for cells, treatment in (
         (changed & np.isnan(mended), "looks like a code for a missing value, and counts as missing"),
         (changed & ~np.isnan(mended), "is extreme, and counts as the nearest usual value"),

@@ -26,6 +26,8 @@ class FeatureItems(Items):
     """
 
     kind = "features"
+    computed: frozenset[str] = frozenset()
+    """Columns that a pretrained encoder made. No warning names them, since a user cannot correct them."""
 
     def __init__(
         self,

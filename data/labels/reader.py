@@ -135,7 +135,7 @@ def read_labels(
     Returns:
         The labels, which `align` brings into the order of the items.
     """
-    source, id = _label_source(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
+    source, id = label_source(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
     tree = tree_table(source, label, domain)
     if tree is None:
         given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
@@ -187,7 +187,7 @@ def read_labels(
     )
 
 
-def _label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:
+def label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:
     """An AnnData or a file of arrays as a table, with the column of its ids. Other sources stay."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path()
     if path.suffix.lower() == ".h5ad":

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import threading
+import warnings
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 import unbraid
-from unbraid import InputError
+from unbraid import InputError, InputWarning
 from unbraid.base.inputs import Inputs
 from unbraid.data import as_items
 from unbraid.networks.backbones import Backbone
@@ -65,6 +66,14 @@ def test_features_are_computed_once_and_follow_the_pixels(toy, rovae, folder, mo
     assert not seen
     assert not np.allclose(ranker.predict(1 - toy.images), scores)
     assert sum(seen) == 60
+
+
+def test_an_extreme_feature_is_not_blamed_on_a_cell_of_the_user(toy, rovae, folder, monkeypatch):
+    ranker = rovae(backbone=folder, backbone_size=32).fit(toy.images, toy.pairs)
+    forward = Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda self, x: forward(self, x) + 1e6)
+    with warnings.catch_warnings(action="error", category=InputWarning):
+        assert np.isfinite(ranker.predict(1 - toy.images)).all()
 
 
 def test_tables_and_folders_without_a_model_are_refused(toy, rovae, folder, tmp_path):

@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,6 +55,35 @@ def test_a_shifted_site_is_inferred(fitted, far, adapted):
     assert adapted.score(*far) > 0.9 and adapted.score(*site(11, shift=FAR)) > 0.9
     assert np.corrcoef(adapted.effects()["shift"][:9], FAR)[0, 1] > 0.95
     assert adapted.unusualness_ > 2 and fitted.adapt(site(12)[0]).unusualness_ < 1
+
+
+def test_a_site_of_another_spread_is_unusual(fitted):
+    assert fitted.adapt(site(12, noise=1.6)[0]).unusualness_ > 2
+
+
+def test_adapting_warns_only_of_rows_that_the_site_does_not_explain(fitted, far, adapted):
+    with warnings.catch_warnings(action="error"):
+        fitted.adapt(far[0]).predict(far[0])
+    nearly_empty = far[0].assign(**dict.fromkeys("abcdefghi", np.nan))
+    for call in (fitted.adapt, adapted.predict):
+        with pytest.warns(InputWarning, match="does not make them familiar"):
+            call(nearly_empty)
+
+
+def test_corrected_rows_keep_their_ids(fitted, far, tmp_path):
+    X = far[0][:20].set_axis(pd.Index([f"r{row}" for row in range(20)], name="id"))
+    X.to_csv(tmp_path / "new.csv")
+    for source in (tmp_path / "new.csv", anndata.AnnData(X)):
+        assert list(fitted.correct(source).index) == list(X.index)
+
+
+def test_corrected_counts_are_not_negative(diva):
+    random = np.random.default_rng(0)
+    y = np.arange(240) % 2
+    d = np.arange(240) // 60
+    counts = random.poisson(np.exp(random.normal(size=(2, 12))[y] + 0.5 * random.normal(size=(4, 12))[d]))
+    corrected = diva(likelihood="counts").fit(counts[:180], y[:180], d[:180]).correct(counts[180:])
+    assert corrected.min() == 0 and np.corrcoef(corrected.ravel(), counts[180:].ravel())[0, 1] > 0.5
 
 
 def test_adapting_is_repeatable_and_changes_neither_the_model_nor_the_random_state(fitted, far, adapted):
@@ -211,6 +241,7 @@ def test_the_turn_of_a_distant_site_of_images_is_found(diva):
     assert adapted.effects()["degrees"].item() == pytest.approx(80, abs=6)
     assert adapted.score(new.x, new.y) > model.score(new.x, new.y) + 0.3
     assert "degrees" in adapted.to_arviz(10).posterior and adapted.unusualness_ > 2
+    assert model.adapt(benchmarks.rotated_digits([30], per_class=15, part=1).x).unusualness_ < 1
     with pytest.raises(InputError, match="no backbone"):
         model.features(new.x)
 
@@ -247,3 +278,9 @@ def test_the_command_line_adapts_to_each_site_that_the_rows_name(fitted, far, tm
     assert (out["domain"] == table["site"]).all() and out["familiarity"].equals(plain["familiarity"])
     pd.testing.assert_frame_equal(out, same)
     assert "--adapt" in refused("predict model new.csv -o no.csv --domain site")
+
+    cells = anndata.AnnData(table[far[0].columns], obs=table[["site"]].assign(ward=table["site"]))
+    cells.write_h5ad("new.h5ad")
+    for flags in ("", "--domain ward", "--domains new.h5ad"):
+        succeeds(f"predict model new.h5ad -o cells.csv --overwrite --adapt {flags}")
+        pd.testing.assert_frame_equal(pd.read_csv("cells.csv", index_col=0), out)
