@@ -82,7 +82,8 @@ def rovae_loss(
     items = _pixel_loss(model, [model.rescale_u(u), v], x) + beta * kl
 
     first, second = pairs.unbind(1)
-    shift, raw_scale = trust.network(torch.cat([h[first], h[second]], 1)).unbind(1)
+    winner, loser = torch.where(vote[:, None] == 0, pairs.flip(1), pairs).unbind(1)
+    shift, raw_scale = trust.network(torch.cat([h[winner], h[loser]], 1)).unbind(1)
     loc, scale = trust.mu_w + shift, trust.sigma_w * (4 * torch.tanh(raw_scale / 4)).exp()
     w = loc + scale * torch.randn(loc.shape, dtype=loc.dtype, device=loc.device)
     kl_w = (
