@@ -105,13 +105,11 @@ def cell_fit(
 
 def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     names = ("features", "design", "per_annotator", "votes", "flips", "seed")
+    fewer = seeds[: len(seeds) // 4 + 1]
     parts = (
         (product(["none"], _DESIGNS, _PER_ANNOTATOR, _SHARPNESS, _FLIPS, seeds), 0.0005),
-        (
-            product(["twins", "gaps"], ["random"], [50], _SHARPNESS, _FLIPS, seeds[: len(seeds) // 4 + 1]),
-            0.005,
-        ),
-        (product(["pixels"], ["random"], [50], _SHARPNESS, _FLIPS, seeds[:1]), 0.08),
+        (product(["twins", "gaps"], ["random"], [50], _SHARPNESS, _FLIPS, fewer), 0.005),
+        (product(["pixels"], ["random"], [50], _SHARPNESS, _FLIPS, fewer), 0.08),
     )
     return [
         Run(cell_fit, dict(zip(names, cell, strict=True)), 1500, seconds)
@@ -177,8 +175,8 @@ GRID = Experiment(
     "reliabilities come from Beta(6, 1.5). Without features there are 100 items, 1 to 500 votes for each "
     "annotator, and 20 runs in a cell. Pairs are random, within ten ranks, or mostly within ten leagues. "
     "With features, 400 items have votes and 400 new ones are scored. Twins are four near copies of each "
-    "row. Gaps are 5% of the fitted cells and 30% of the new ones. Tables have 6 runs in a cell, and pixels "
-    "one. A run gives a single flip rate, so that coverage is rough. A star means that most fits warn.",
+    "row. Gaps are 5% of the fitted cells and 30% of the new ones. Those cells have 6 runs each. "
+    "A run gives a single flip rate, so that coverage is rough. A star means that most fits warn.",
     _runs,
     _report,
     _plot,
