@@ -77,7 +77,7 @@ class Lifted(nn.Module):
     def forward(self, **batch: Tensor | None) -> None:
         """Run the story on the keywords `batch`."""
         values = {path: pyro.sample(self.sites[path], prior) for path, prior in self.priors.items()}
-        torch.func.functional_call(self.story, values, kwargs=batch)
+        torch.func.functional_call(self.story, values, (), batch)
 
     def assign(self, draw: Mapping[str, Tensor]) -> None:
         """Give the story's parameters their values in `draw`, which goes by the names of the sites."""

@@ -15,6 +15,7 @@ import pyro
 import pytest
 import release_models
 import release_survey as survey
+import torch
 
 import unbraid
 from unbraid.base.estimator import Estimator
@@ -64,8 +65,11 @@ def test_every_released_flag_is_still_there(release):
 @pytest.mark.parametrize("case", survey.FITS)
 def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
     new = survey.short_fit(case, objective="paper")
-    for release in RELEASES:
-        old = released(release, "fits")[case]
+    records = [(release, "fits") for release in RELEASES]
+    if torch.__version__ < "2.6":  # under the lowest versions, the release itself gives other numbers
+        records = [("release-c2a9cbc", "fits-lowest")]
+    for record in records:
+        old = released(*record)[case]
         histories = (pd.DataFrame(fit["history"]) for fit in (new, old))
         pd.testing.assert_frame_equal(*histories, check_like=True, rtol=2e-3, atol=2e-3)
         np.testing.assert_allclose(new["predictions"], old["predictions"], atol=0.01)
