@@ -89,9 +89,8 @@ def test_arviz_compares_trust_models_on_votes_with_ties(toy, rovae):
     }
     draws = {name: ranker.to_arviz(500) for name, ranker in fits.items()}
     assert az.compare(draws).index[0] == "mixture"
-    assert az.loo(draws["none"]).elpd_loo / 600 == pytest.approx(
-        fits["none"].log_likelihood().mean(), abs=0.01
-    )
+    by_vote = getattr(az.loo(draws["none"], pointwise=True), "elpd_i" if az.__version__ >= "1" else "loo_i")
+    assert float(by_vote.mean()) == pytest.approx(fits["none"].log_likelihood().mean(), abs=0.01)
 
 
 def test_draws_of_an_encoder_that_learned_the_votes_warn_against_loo(toy, rovae):
