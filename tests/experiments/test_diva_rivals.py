@@ -83,7 +83,7 @@ def test_adv_reverses_the_encoders_gradient_of_the_texture_error(case):
 
 @pytest.mark.parametrize("name", rivals.RIVALS)
 def test_each_learns_and_predicts_a_row_whatever_its_batch(toy, case, name):
-    fitted = case(name, 60)[0]
+    fitted = case(name, 150)[0]  # ADV and its adversary take this long to settle
     assert fitted.score(toy.images, toy.y) > 0.6  # chance is a third
     np.testing.assert_allclose(
         fitted.predict_proba(toy.images[:1])[0], fitted.predict_proba(toy.images)[0], atol=1e-5
