@@ -12,7 +12,6 @@ from pyro.infer import ELBO
 from torch import nn
 
 from unbraid.base import arguments
-from unbraid.base.architectures import program
 from unbraid.base.arguments import by_id
 from unbraid.base.estimator import warn_of_groups
 from unbraid.base.types import (
@@ -27,7 +26,7 @@ from unbraid.base.types import (
     RandomState,
 )
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.augment import Shift, augmentations
+from unbraid.data.augment import augmentations
 from unbraid.data.batches import RowBatches, Store
 from unbraid.data.errors import Argument, InputError
 from unbraid.data.items import as_items
@@ -45,16 +44,15 @@ from unbraid.diva.labels import (
     hold_out,
     warn_if_domains_tell_classes,
 )
-from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
-from unbraid.diva.spec import COMPACT, DIVASpec
+from unbraid.diva.programs import ARCHITECTURES, build_diva
+from unbraid.diva.spec import DIVASpec
 from unbraid.diva.training_sites import TrainingSites, image_effects, some_rows
 from unbraid.diva.weights import paper_weights, site_weights
-from unbraid.guides import ColumnNoise, Disturbance, DIVAGuide, SmoothedDIVAGuide, Thinning
+from unbraid.guides import ColumnNoise, DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import warm_up
 from unbraid.inference.types import Batch
 from unbraid.models import DIVAModel, DomainPopulation
 
-ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 BATCH_SIZE = 100
 _DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
 
@@ -376,28 +374,5 @@ class DIVA(FittedDIVA):
         return classes, d
 
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
-        smoothed = spec.smoothing is not None
-        if isinstance(self.guide, type) and issubclass(self.guide, SmoothedDIVAGuide) != smoothed:
-            raise InputError("With smoothing above 0, and only then, give a subclass of SmoothedDIVAGuide.")
-        guide = program("guide", self.guide, SmoothedDIVAGuide if smoothed else DIVAGuide)
-        if smoothed:
-            guide = partial(guide, radius=spec.smoothing, weight=spec.gamma)
-        model = program("model", self.model, DIVAModel)
-        model, guide = ARCHITECTURES[spec.architecture].build(spec, model, guide)
-        if spec.objective == "default":
-            population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
-            added: dict[str, object] = {"population": population, "disturbance": Disturbance()}
-            added["nudge"] = self._nudge(spec)
-            for owner, parts in ((model, {"domain_effects": population}), (guide, added)):
-                for name in parts:
-                    if getattr(owner, name, None) is None:  # a subclass's own stays
-                        setattr(owner, name, parts[name])
-        return model, guide
-
-    def _nudge(self, spec: DIVASpec) -> object:
-        """The change that a row gets in an imagined domain, beside that domain's effect."""
-        if spec.images:
-            return Shift() if self.augment is None else None
-        if self.likelihood == "counts" and self.inputs_ and self.inputs_.units:
-            return Thinning(copy.deepcopy(self.inputs_.units))
-        return ColumnNoise(spec.shape[0])
+        units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
+        return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)

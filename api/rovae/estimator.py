@@ -35,8 +35,7 @@ from unbraid.base.types import (
     RandomState,
     Selection,
 )
-from unbraid.data.augment import augmentations, shift_half
-from unbraid.data.batches import FeaturelessBatches, PairBatches, Store, to_device
+from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import encode_domains
@@ -46,7 +45,7 @@ from unbraid.data.votes.covariates import Covariate
 from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ROVAEGuide
 from unbraid.guides.supplied import MatchScales
-from unbraid.inference import Settings, draws, seeded
+from unbraid.inference import Settings, seeded
 from unbraid.inference.checkpoints import section, snapshot
 from unbraid.inference.evidence import log_prior
 from unbraid.inference.scores import by_draws, by_guide, cross_fitting, diagnostics, suggestions
@@ -59,6 +58,7 @@ from unbraid.models import ROVAEModel
 from unbraid.models.trust import expected_log_odds
 from unbraid.models.trust_base import as_trust
 from unbraid.rovae import (
+    encoders,
     export,
     fitting,
     guide_tables,
@@ -68,6 +68,7 @@ from unbraid.rovae import (
     selection,
     tables,
 )
+from unbraid.rovae.batches import batches_of, store_of
 from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
@@ -339,7 +340,7 @@ class ROVAE(Estimator):
         self._assemble(self.spec_)
         self.settings_ = Settings(max_steps=0, seed=self.seed_)
         self.history_ = pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
-        self.features_ = self._item_table()
+        self.features_ = encoders.item_table(self.guide_)
         self.validation_score_ = None
         self.inference_ = Inference("none", "there are no votes yet")
         self._keep(study, np.zeros(0, bool), study.pairs(), None)
@@ -375,30 +376,20 @@ class ROVAE(Estimator):
         else:
             rows = self._learn_inputs(items, X, domains=domains)
             spec = spec.for_x(self._known_inputs().preprocessor)
-        chosen, story = self._prepare(spec, given, study, columns, trained)
+        chosen, story = self._prepare(spec, given, study, columns, trained, plain)
         data = story.data
-        encoders = self._fold_encoders_for(items, rows, groups) if story.own_posterior else None
+        to_cross_fit = self._fold_encoders_for(items, rows, groups) if story.own_posterior else None
 
         for_networks = selection.for_networks(
             data.take(trained), plan.uses_ties(self.spec_.trust) or story.trust.ties
         )
         size = arguments.whole("batch_size", chosen["batch_size"])
-        per_vote = {name: column for name, column in for_networks.per_vote.items() if name != "pairs"}
-        store = None
-        batches: Callable[[int], Batch]
-        if rows is None:
-            batches = FeaturelessBatches(
-                data.n_items, for_networks.pairs, per_vote, size, self.seed_, self.device_, data.per_item
-            )
-        else:
-            by_default = self.augment is True and self.spec_.objective == "default"
-            augment = augmentations(shift_half if by_default else self.augment) if self.spec_.images else ()
-            store = Store(rows, self.device_, augment)
-            batches = PairBatches(store, for_networks.pairs, per_vote, data.per_item, size, self.seed_)
+        store = None if rows is None else store_of(rows, self.spec_, self.augment, self.device_)
+        batches = batches_of(for_networks, store, size, self.seed_, self.device_)
         weights = plan.schedule(self.spec_, chosen, self.weights_, self._continuing)
         self._supply(story.unguided(self.guide_, batches, weights(0)), story)
 
-        validate = self._validator(rows, checked) if len(checked) else None
+        validate = encoders.validator(self.guide_, self._map, rows, checked) if len(checked) else None
         facts = [rows, data.per_item.get("d"), votes.pairs, votes.tie, votes.annotator, votes.item_ids]
         facts += [*(columns.per_item | columns.per_vote).values()]
         no_svi = rows is None and story.own_posterior
@@ -414,9 +405,12 @@ class ROVAE(Estimator):
             )
 
         self._fold_encoders = features = None
-        self.features_ = self._item_table() if rows is None else self._encoded(rows)["h"]
-        if items is not None and rows is not None and store is not None and encoders is not None:
-            self._fold_encoders, folds, steps_behind = encoders
+        if rows is None:
+            self.features_ = encoders.item_table(self.guide_)
+        else:
+            self.features_ = encoders.encode(self.guide_, self._map, rows)["h"]
+        if items is not None and rows is not None and store is not None and to_cross_fit is not None:
+            self._fold_encoders, folds, steps_behind = to_cross_fit
             settings = replace(self.settings_, max_steps=len(self.history_) + steps_behind)
             story.cross_fit(self._fold_encoders, store, folds, for_networks, size, settings)
             winners = selection.for_networks(plain, ties=False).pairs
@@ -428,7 +422,7 @@ class ROVAE(Estimator):
             posterior, losses, self.inference_ = story.fit(features, given, most, self.seed_)
             guide_tables.adopt(self.model_, self.guide_, posterior)
         if no_svi:
-            self.features_ = self._item_table()
+            self.features_ = encoders.item_table(self.guide_)
             self.history_ = fitting.history_of(losses, story)
         self._keep(study, held_out, data, posterior, sided=story.reads_vote)
         self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
@@ -436,9 +430,18 @@ class ROVAE(Estimator):
             self.history_.loc[len(self.history_), "validation"] = self.validation_score_
 
     def _prepare(
-        self, spec: ROVAESpec, given: plan.Chosen, study: Study, columns: Observations, trained: np.ndarray
+        self,
+        spec: ROVAESpec,
+        given: plan.Chosen,
+        study: Study,
+        columns: Observations,
+        trained: np.ndarray,
+        plain: Observations,
     ) -> tuple[plan.Chosen, Story]:
-        """Settle the spec, the weights and the engine, and make `model_` and `guide_` fit them."""
+        """Settle the spec, the weights and the engine, and make `model_` and `guide_` fit them.
+
+        `plain` has the `trained` votes, without sides or grades.
+        """
         own = list(self._code_arguments()["parts"])
         assigned = (
             replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
@@ -447,7 +450,7 @@ class ROVAE(Estimator):
         )
         assigned = [path for path in assigned if path not in own]
         for_svi = plan.reason_for_svi(given, featureless=not spec.shape)
-        for_networks = selection.for_networks(study.observations(False, False, 1).take(trained), ties=True)
+        for_networks = selection.for_networks(plain, ties=True)
         chosen = self._settings(rovae_defaults(spec, len(for_networks)))
         decoder = "convolutional" if spec.images and given["objective"] != "paper" else "dense"
         spec = replace(spec, inference="svi" if for_svi else "ep", decoder=decoder)
@@ -502,17 +505,6 @@ class ROVAE(Estimator):
                 k: v for k, v in parts.items() if k.startswith("supplied")
             }
 
-    def _validator(self, rows: Rows | None, pairs: np.ndarray) -> Callable[[], float]:
-        """The guide's agreement with enough of the held-out votes to follow progress."""
-        involved, local = np.unique(
-            np.random.default_rng(0).permutation(pairs)[:2000].ravel(), return_inverse=True
-        )
-
-        def validate() -> float:
-            return agreement(self._encoded(rows, involved)["mean"], local.reshape(-1, 2))
-
-        return validate
-
     def _fold_encoders_for(
         self, items: Items | None, rows: Rows | None, groups: np.ndarray | None
     ) -> tuple[nn.ModuleList, np.ndarray, int] | None:
@@ -524,19 +516,19 @@ class ROVAE(Estimator):
             return None
         folds = cross_fitting.folds_of(items.ids, projections(rows), groups)
         earlier = self._posterior.features if self._continuing and groups is None else None
-        encoders = self._fold_encoders
-        if earlier and encoders and repr(encoders[0].features) == repr(self.guide_.features):
+        copies = self._fold_encoders
+        if earlier and copies and repr(copies[0].features) == repr(self.guide_.features):
             signatures = questions.signatures(
                 self._known_inputs(), items, rows, self._posterior.first_formats
             )
             known = earlier.equal_items(signatures)[:, 0]
-            return copy.deepcopy(encoders), np.where(known < 0, folds, earlier.folds[known]), 0
-        encoders = cross_fitting.fold_encoders(self.guide_.features)
+            return copy.deepcopy(copies), np.where(known < 0, folds, earlier.folds[known]), 0
+        copies = cross_fitting.fold_encoders(self.guide_.features)
         steps = len(self.history_) if self._continuing else 0
         if steps:  # the encoder has learned the votes, so its copies start again and catch up
             with seeded(self.device_, self.seed_):
-                cross_fitting.forget(encoders)
-        return encoders, folds, steps
+                cross_fitting.forget(copies)
+        return copies, folds, steps
 
     # The posterior
 
@@ -563,12 +555,7 @@ class ROVAE(Estimator):
             count = saved.draws_for(len(self.spec_.votes_per_annotator))
             posterior = replace(posterior, draws=by_guide.shared_draws(posterior, count))
         self._posterior = posterior
-        self._guide_sum = self._sum_of_guide()
-
-    def _sum_of_guide(self) -> float:
-        """Enough to notice that the guide was trained further or given another part, outside `fit`."""
-        parameters = [p for p in self.guide_.parameters() if not nn.parameter.is_lazy(p)]
-        return sum(p.detach().double().abs().sum().item() for p in parameters)
+        self._guide_sum = encoders.checksum(self.guide_)
 
     @property
     def posterior_(self) -> Posterior:
@@ -576,7 +563,7 @@ class ROVAE(Estimator):
         self._check_fitted()
         posterior = self._posterior
         follows_guide = posterior.engine == "svi" or posterior.features is not None
-        if follows_guide and not np.isclose(self._guide_sum, self._sum_of_guide(), rtol=1e-9):
+        if follows_guide and not np.isclose(self._guide_sum, encoders.checksum(self.guide_), rtol=1e-9):
             if posterior.engine != "svi":
                 warn("guide_ has changed since fit, so these scores and their narrow intervals are its own.")
                 self.inference_ = Inference("svi", "guide_ was changed after the fit")
@@ -595,30 +582,10 @@ class ROVAE(Estimator):
         """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
         return self.posterior_.separation
 
-    def _item_table(self) -> np.ndarray:
-        return self.guide_.features(None).detach().cpu().numpy().copy()
-
-    def _encoded(self, rows: Rows | None, at: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """The encoder's features `h` of these rows, and the `mean` and `std` of its q(u)."""
-
-        def read(x: Tensor) -> dict[str, Tensor]:
-            h = x if rows is None else self.guide_.features(x)
-            mean, std = draws.mean_and_std(by_guide.item_sites(self.guide_, h)["u"]["fn"])
-            return {"h": h, "mean": mean, "std": std}
-
-        return self._map(read, self._item_table() if rows is None else rows, at)
-
     def _readings(self, items: Items, rows: Rows, first_formats: bool = False) -> Readings:
-        def read(x: Tensor) -> dict[str, Tensor]:
-            own = draws.mean_and_std(self._posteriors(x)["u"]["fn"])[0]
-            scores = torch.stack([own, *(encoder(x) for encoder in self._fold_encoders or ())], 1)
-            return {"scores": scores, "table": x.flatten(1)[:, :0] if self.spec_.images else x}
-
-        found = self._map(read, rows)
-        return Readings(
-            found["scores"],
-            found["table"],
-            questions.signatures(self._known_inputs(), items, rows, first_formats),
+        signatures = questions.signatures(self._known_inputs(), items, rows, first_formats)
+        return encoders.readings(
+            self.guide_, self._fold_encoders or (), self._map, rows, signatures, self.spec_.images
         )
 
     def _scores(self, X: ItemsLike | None, extra: Columns | None = None) -> tuple[Scores, list[str]]:
@@ -632,7 +599,7 @@ class ROVAE(Estimator):
             return Scores.independent(np.zeros(len(ids)), np.ones(len(ids))), ids
         rows = self._rows(items)
         if posterior.features is None:
-            found = self._encoded(rows)
+            found = encoders.encode(self.guide_, self._map, rows)
             return Scores.independent(found["mean"], found["std"]), ids
         readings = self._readings(items, rows, posterior.first_formats)
         return posterior.scores(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva.estimator import ARCHITECTURES, BATCH_SIZE, DIVA
+from unbraid.diva.estimator import BATCH_SIZE, DIVA
+from unbraid.diva.programs import ARCHITECTURES
 from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.diva import baselines
 from unbraid.experiments.diva.rivals import RIVALS
