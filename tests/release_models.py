@@ -18,6 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import unbraid
 from unbraid import guides, models
+from unbraid.data import read_choices, read_comparisons
 
 
 class StudentPrior(nn.Module):
@@ -52,6 +53,21 @@ class InkGuide(guides.ROVAEGuide):
         return super().latents(h) | {"ink": pyro.sample("ink", self.encoder_ink(h))}
 
 
+class AtHome(models.ROVAEModel):
+    def margin(self, z, pairs, home):
+        return super().margin(z, pairs) + home * pyro.sample("advantage", dist.Normal(0.0, 1.0))
+
+
+class Grouped(models.ROVAEModel):
+    def forward(self, group, **batch):
+        with pyro.plate("groups", 2):
+            mean = pyro.sample("group_mean", dist.Normal(0.0, 1.0))
+        super().forward(centre=mean[group], **batch)
+
+    def latents(self, centre):
+        return {"u": pyro.sample("u", dist.Normal(centre, 1.0)), "v": pyro.sample("v", self.prior_v())}
+
+
 CHAINS = {"inference": "nuts", "chains": 2, "draws": 12}
 
 #: A name starts with the form of `X`. With "sides", the votes have annotators, ties and sides.
@@ -79,6 +95,16 @@ MODELS = {
     "table-diva-paper-domains": {"objective": "paper"},
     "counts-diva-domains": {"likelihood": "counts"},
     "images-mixture-sides": {"trust": "mixture"},
+    "featureless-mixture-sides-covariate": {"trust": "mixture"},
+    "featureless-none-sides-own-margin": {"trust": "none", **CHAINS},
+    "featureless-gaussian-own-groups": CHAINS,
+    "featureless-gaussian-grades": {},
+    "featureless-mixture-grades": {"trust": "mixture"},
+    "featureless-gaussian-choices": CHAINS,
+    "featureless-mixture-choices": {"trust": "mixture", **CHAINS},
+    "table-mixture-sides-own-margin": {"trust": "mixture", **CHAINS},
+    "table-none-own-groups": {"trust": "none", **CHAINS},
+    "images-diva-domains": {},
 }
 
 
@@ -90,6 +116,10 @@ def own_code(name):
         return {"parts": {"trust": lapsing}}
     if name.endswith("own-latent"):
         return {"model": InkModel, "guide": InkGuide}
+    if name.endswith("own-margin"):
+        return {"model": AtHome}
+    if name.endswith("own-groups"):
+        return {"model": Grouped}
     return {}
 
 
@@ -116,24 +146,46 @@ def simulate():
     }
 
 
-def votes_for(name, data):
+def votes_for(name, data, rows):
     votes = pd.DataFrame({column: data[column] for column in ("annotator", "left", "right", "winner")})
+    lead = data["table"][votes["left"], 0] - data["table"][votes["right"], 0]
+    if "grades" in name:
+        graded = votes.drop(columns="winner").assign(rating=lead.round().clip(-2, 2).astype(int))
+        return read_comparisons(graded[rows], grade="rating", left_wins=2)
+    if "choices" in name:
+        shown = (data["left"][:, None] + [0, 7, 13]) % 30
+        best = shown[np.arange(len(shown)), data["table"][shown, 0].argmax(1)]
+        answers = pd.DataFrame(shown, columns=["a", "b", "c"]).assign(best=best, annotator=data["annotator"])
+        return read_choices(answers[rows], items=["a", "b", "c"], best="best")
+    if "covariate" in name or "own-margin" in name:
+        return votes.assign(home=np.arange(len(votes)) % 2.0)[rows]
     if "sides" in name:
-        return votes
+        return votes[rows]
     pairs = votes[["left", "right"]].to_numpy()
-    return np.where(votes[["winner"]] == "right", pairs[:, ::-1], pairs)
+    return np.where(votes[["winner"]] == "right", pairs[:, ::-1], pairs)[rows]
+
+
+def further_columns(name):
+    if "covariate" in name:
+        return {"covariates": ["home"]}
+    if "own-margin" in name:
+        return {"vote_extra": ["home"]}
+    if "own-groups" in name:
+        return {"extra": {"group": np.arange(30) % 2}}
+    return {}
 
 
 def fit(name, data):
     arguments = {"max_steps": 40, "random_state": 0, "progress": False, "device": "cpu"}
     arguments |= MODELS[name] | own_code(name)
     domains = data["domains"][:30] if "domains" in name else None
+    votes = votes_for(name, data, slice(240))
     if name.startswith("featureless"):
-        return unbraid.ROVAE(**arguments).fit(None, votes_for(name, data)[:240])
+        return unbraid.ROVAE(**arguments).fit(None, votes, **further_columns(name))
     X = data[name.split("-")[0]][:30]
     if "diva" in name:
         return unbraid.DIVA(latent_dim=2, **arguments).fit(X, data["y"][:30], domains)
-    return unbraid.ROVAE(latent_dim=2, **arguments).fit(X, votes_for(name, data)[:240], domains)
+    return unbraid.ROVAE(latent_dim=2, **arguments).fit(X, votes, domains, **further_columns(name))
 
 
 def questions(name, fitted, data):
@@ -158,8 +210,11 @@ def questions(name, fitted, data):
         a, b = X[:10], X[25:35]
         asked["scores of fitted rows"] = lambda: fitted.scores(known)
         asked["scores of new rows"] = lambda: fitted.scores(X[30:])
+    if "covariate" in name:
+        asked["effects"] = fitted.effects
     if "sides" in name:
         asked["outcomes of one annotator"] = lambda: fitted.outcomes(a, b, annotator="leans left")
+    new_votes = votes_for(name, data, slice(240, None))
     return asked | {
         "scores": fitted.scores,
         "compare": lambda: fitted.compare(a, b),
@@ -168,7 +223,7 @@ def questions(name, fitted, data):
         "trust": fitted.trust,
         "annotators": fitted.annotators,
         "log_likelihood": fitted.log_likelihood,
-        "log_likelihood of new votes": lambda: fitted.log_likelihood(known, votes_for(name, data)[240:]),
+        "log_likelihood of new votes": lambda: fitted.log_likelihood(known, new_votes),
     }
 
 
@@ -206,8 +261,8 @@ def write(folder):
     data = simulate()
     np.savez(folder / "data.npz", **data)
     for name in MODELS:
-        fitted = fit(name, data)
-        fitted.save(folder / name)
+        fit(name, data).save(folder / name)
+        fitted = unbraid.load(folder / name, device="cpu", **own_code(name))
         np.savez(folder / f"{name}.npz", **answers(name, fitted, data))
 
 

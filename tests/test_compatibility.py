@@ -19,7 +19,7 @@ import torch
 
 import unbraid
 from unbraid.base.estimator import Estimator
-from unbraid.inference import nuts
+from unbraid.inference.ranking.nuts import sampler
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = ["release-0.1.0", "release-c2a9cbc"]
@@ -84,7 +84,7 @@ def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
         Estimator, "_settings", lambda *args: (s := settings(*args)) | {"max_steps": min(s["max_steps"], 3)}
     )
     monkeypatch.setattr(
-        nuts, "run_chains", lambda potential, *_, run=nuts.run_chains: run(potential, 2, 8, 0)
+        sampler, "run_chains", lambda potential, *_, run=sampler.run_chains: run(potential, 2, 8, 0)
     )
     monkeypatch.setattr(builtins, "display", repr, raising=False)
     monkeypatch.setenv("UNBRAID_NOTEBOOK_STEPS", "6")
@@ -98,8 +98,9 @@ def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
-    with zipfile.ZipFile(FIXTURES / "release-c2a9cbc" / "models.zip") as archive:
-        archive.extractall(folder)
+    for release in ("c2a9cbc", "1d466e7"):
+        with zipfile.ZipFile(FIXTURES / f"release-{release}" / "models.zip") as archive:
+            archive.extractall(folder / release)
     return folder
 
 
@@ -114,8 +115,14 @@ def differs(key, found, expected):
     return not np.allclose(found, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
-@pytest.mark.parametrize("name", release_models.MODELS)
-def test_a_released_model_opens_with_the_same_answers_and_saves_again(name, saved, tmp_path):
+def saved_models(release):
+    with zipfile.ZipFile(FIXTURES / f"release-{release}" / "models.zip") as archive:
+        return [(release, name) for name in release_models.MODELS if f"{name}.npz" in archive.namelist()]
+
+
+@pytest.mark.parametrize(("release", "name"), saved_models("c2a9cbc") + saved_models("1d466e7"))
+def test_a_released_model_opens_with_the_same_answers_and_saves_again(release, name, saved, tmp_path):
+    saved = saved / release
     data, expected = (dict(np.load(saved / f"{file}.npz")) for file in ("data", name))
     opened = unbraid.load(saved / name, device="cpu", **release_models.own_code(name))
     opened.save(tmp_path)
