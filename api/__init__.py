@@ -8,15 +8,15 @@ if TYPE_CHECKING:
     from unbraid.base.pyro_estimator import PyroEstimator
     from unbraid.data.errors import InputError, InputWarning
     from unbraid.diva.adapted import AdaptedDIVA
+    from unbraid.diva.cross_validation import leave_domains_out
     from unbraid.diva.estimator import DIVA
     from unbraid.diva.plain import PlainClassifier
-    from unbraid.diva.unseen import leave_domains_out
     from unbraid.diva.views import Painter
-    from unbraid.inference.scores.diagnostics import CollapseWarning, ConvergenceWarning
-    from unbraid.loading import load
+    from unbraid.inference.ranking.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.rovae.ballot import Ballot
     from unbraid.rovae.cross_validation import cross_validate_votes
     from unbraid.rovae.estimator import ROVAE
+    from unbraid.saving.loading import load
 
 __all__ = [
     "DIVA",
@@ -40,8 +40,8 @@ __all__ = [
 _HOMES = {
     "AdaptedDIVA": "diva.adapted",
     "Ballot": "rovae.ballot",
-    "CollapseWarning": "inference.scores.diagnostics",
-    "ConvergenceWarning": "inference.scores.diagnostics",
+    "CollapseWarning": "inference.ranking.diagnostics",
+    "ConvergenceWarning": "inference.ranking.diagnostics",
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",
@@ -51,8 +51,8 @@ _HOMES = {
     "ROVAE": "rovae.estimator",
     "compare_models": "base.comparison",
     "cross_validate_votes": "rovae.cross_validation",
-    "leave_domains_out": "diva.unseen",
-    "load": "loading",
+    "leave_domains_out": "diva.cross_validation",
+    "load": "saving.loading",
 }
 _FOLDERS = ("analysis", "data", "experiments", "guides", "inference", "models", "networks")
 

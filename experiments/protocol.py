@@ -10,8 +10,8 @@ from types import ModuleType
 
 import pandas as pd
 
-from unbraid.base.storage import Json
 from unbraid.data.errors import InputError
+from unbraid.saving.storage import Json
 
 #: The project's own results: one CSV file for each experiment, from which docs/results.md is made.
 RESULTS = Path(__file__).parent / "results"

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from unbraid.models.clouds import main_axes
-from unbraid.models.raw_values import Units
+from unbraid.models.diva.class_densities import main_axes
+from unbraid.models.likelihoods.raw_values import Units
 
 _SHARED_AXES = 32
 

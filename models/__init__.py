@@ -1,20 +1,17 @@
 """Generative stories, priors and likelihoods."""
 
-from unbraid.models.answers import ChoiceTrust, GradedTrust, Ranking
 from unbraid.models.base import Model
-from unbraid.models.counts import CountLikelihood, CountRow
-from unbraid.models.diva import DIVAModel
-from unbraid.models.joint import JointModel
-from unbraid.models.likelihoods import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
-from unbraid.models.orders import GradedOrder, NoisyOrder
-from unbraid.models.paper_likelihoods import (
+from unbraid.models.diva.model import DIVAModel
+from unbraid.models.diva.population import DomainPopulation, ImagePopulation, TablePopulation
+from unbraid.models.diva.site import ImageSiteModel, SiteModel
+from unbraid.models.likelihoods.counts import CountLikelihood, CountRow
+from unbraid.models.likelihoods.default import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
+from unbraid.models.likelihoods.paper import (
     CategoricalImage,
     CategoricalLikelihood,
     LogisticMixtureImage,
     LogisticMixtureLikelihood,
 )
-from unbraid.models.parameters import ParameterPrior
-from unbraid.models.population import DomainPopulation, ImagePopulation, TablePopulation
 from unbraid.models.priors import (
     BetaPrior,
     CategoricalPrior,
@@ -24,11 +21,14 @@ from unbraid.models.priors import (
     NormalPrior,
     SpreadPrior,
 )
-from unbraid.models.rovae import DomainROVAEModel, FeaturelessModel, ROVAEModel
-from unbraid.models.scores import ScoreModel, ScorePrior
-from unbraid.models.site import ImageSiteModel, SiteModel
-from unbraid.models.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
-from unbraid.models.trust_base import Trust
+from unbraid.models.rovae.answers import ChoiceTrust, GradedTrust, Ranking
+from unbraid.models.rovae.joint import JointModel
+from unbraid.models.rovae.model import DomainROVAEModel, FeaturelessModel, ROVAEModel
+from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
+from unbraid.models.rovae.parameters import ParameterPrior
+from unbraid.models.rovae.scores import ScoreModel, ScorePrior
+from unbraid.models.rovae.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
+from unbraid.models.rovae.trust_base import Trust
 
 __all__ = [
     "BetaPrior",

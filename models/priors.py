@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import biject_to
 from torch.nn import functional as F
 
-from unbraid.models.parameters import ParameterPrior
+from unbraid.models.rovae.parameters import ParameterPrior
 
 # PyTorch knows no map onto the support of a mixture, which NUTS and guides need.
 if _of_mixture := getattr(torch.distributions.constraints, "MixtureSameFamilyConstraint", None):

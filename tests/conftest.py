@@ -20,7 +20,7 @@ def _private_cache(tmp_path_factory):
 def _short_trajectories():
     """Many tests have votes without noise, on which NUTS would take its longest paths."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("unbraid.inference.nuts._MOST_DEPTH", 5)
+        patch.setattr("unbraid.inference.ranking.nuts.sampler._MOST_DEPTH", 5)
         yield
 
 

@@ -14,7 +14,8 @@ MAY_IMPORT = {
     "models": ["networks"],
     "guides": ["networks", "models"],
     "inference": [],
-    "inference/scores": ["inference", "data", "networks", "models", "guides"],
+    "inference/ranking": ["inference", "data", "networks", "models", "guides"],
+    "inference/sites": ["inference", "data", "networks", "models", "guides"],
     "analysis": [],
 }
 
@@ -33,7 +34,7 @@ def imports(folder):
 def test_imports_follow_the_layers(folder):
     allowed = tuple(f"unbraid.{name}." for name in [folder, *MAY_IMPORT[folder], "data.errors", "data.files"])
     below = [ROOT / other for other in MAY_IMPORT if other.startswith(f"{folder}/")]
-    found = [(path, name) for path, name in imports(folder) if path.parent not in below]
+    found = [(path, name) for path, name in imports(folder) if not any(map(path.is_relative_to, below))]
     ours = [(path.name, name) for path, name in found if name.split(".")[0] == "unbraid"]
     assert ours
     assert [(file, name) for file, name in ours if not f"{name}.".startswith(allowed)] == []
@@ -63,7 +64,7 @@ def test_there_is_no_import_cycle():
     needs = {module_name(path): set() for path in SOURCES}
     for path, name in (found for folder in FOLDERS for found in imports(folder)):
         needs[module_name(path)] |= {name if name in needs else name.rpartition(".")[0]} & needs.keys()
-    assert "unbraid.inference.objective" in needs["unbraid.inference.loop"]
+    assert "unbraid.inference.svi.objective" in needs["unbraid.inference.svi.loop"]
     graphlib.TopologicalSorter(needs).prepare()
 
 
@@ -100,7 +101,7 @@ def test_private_members_cross_files_only_from_the_base_of_all_estimators():
     """Mixins that share private members are one class in several files."""
     assert privates_through_self("self._a = self._b + self._a + self.c")[0] == {"_b"}
     of_base = {"_validate_args", "_validate_sample"}  # PyTorch's
-    for path in (ROOT / "api/base").glob("*.py"):
+    for path in [*(ROOT / "api/base").glob("*.py"), ROOT / "api/saving/saveable.py"]:
         of_base |= privates_through_self(SOURCES[path])[1]
     found = {module_name(path): privates_through_self(text)[0] - of_base for path, text in SOURCES.items()}
     del found["unbraid.diva.estimator"]  # DIVA's training and its answers are two classes

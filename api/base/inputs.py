@@ -17,7 +17,7 @@ from unbraid.data.features.items import FeatureItems
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.texts import text_column
-from unbraid.models.raw_values import Units
+from unbraid.models.likelihoods.raw_values import Units
 
 
 @dataclass

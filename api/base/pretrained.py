@@ -19,7 +19,7 @@ from unbraid.data.files import cache_dir, write_atomically
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.data.texts import texts_of
-from unbraid.inference.distributed import rank_and_size
+from unbraid.inference.svi.distributed import rank_and_size
 from unbraid.networks.backbones import Backbone
 from unbraid.networks.model_files import ModelFiles, loading
 from unbraid.networks.text_backbones import TextBackbone, text_backbone

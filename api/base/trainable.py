@@ -22,9 +22,7 @@ from unbraid.base import arguments
 from unbraid.base.extras import Extras
 from unbraid.base.inputs import Inputs
 from unbraid.base.parts import fingerprint, install, part_types
-from unbraid.base.saving import Saveable
 from unbraid.base.spec import Spec
-from unbraid.base.storage import Json
 from unbraid.base.types import Augment, Columns, Folder, ItemsLike, LabelsLike, Parts, RandomState
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
@@ -33,11 +31,13 @@ from unbraid.data.errors import InputError, naming
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
 from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded, train
-from unbraid.inference.checkpoints import snapshot
-from unbraid.inference.distributed import agreed
 from unbraid.inference.evidence import log_mean_weight
+from unbraid.inference.svi.checkpoints import snapshot
+from unbraid.inference.svi.distributed import agreed
 from unbraid.inference.types import Batch
-from unbraid.models.likelihoods import kind_of
+from unbraid.models.likelihoods.default import kind_of
+from unbraid.saving.saveable import Saveable
+from unbraid.saving.storage import Json
 
 _DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from torch import nn
 
-from unbraid.base.storage import Json
 from unbraid.data.errors import InputError
 from unbraid.models import CategoricalPrior
+from unbraid.saving.storage import Json
 
 
 def carry_over(

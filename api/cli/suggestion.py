@@ -77,7 +77,7 @@ def _groups_of_run(run: Path, ids: list[str]) -> pd.Series | None:
 
 def possible_pairs(ranker: "ROVAE", within: pd.Series | None) -> int:
     """How many different pairs `ranker` can suggest."""
-    from unbraid.inference.scores.suggestions import count_pairs
+    from unbraid.inference.ranking.suggestions import count_pairs
     from unbraid.rovae.study import groups_of
 
     ids = ranker.votes_.item_ids

@@ -51,7 +51,7 @@ class Run:
         from sklearn.base import clone
 
         from unbraid.inference import choose_device
-        from unbraid.inference.distributed import process_group, rank_and_size
+        from unbraid.inference.svi.distributed import process_group, rank_and_size
 
         terminal, folder = self.terminal, self.folder
         progress = arguments.get("progress", sys.stderr.isatty()) and terminal.is_first
@@ -114,7 +114,7 @@ class Run:
 
     def _fit(self, estimator: Fitted, data: tuple, keywords: dict, checkpoint: Path, title: str) -> None:
         from unbraid.inference import Checkpoint
-        from unbraid.inference.distributed import agreed
+        from unbraid.inference.svi.distributed import agreed
 
         header = Checkpoint(checkpoint).header() if self.terminal.is_first else None
         done = agreed(len(header["progress"]["history"]) if header else 0)
@@ -127,7 +127,7 @@ class Run:
         )
 
     def _save(self, estimator: Fitted) -> None:
-        from unbraid.base import storage
+        from unbraid.saving import storage
 
         self.folder.start_results()
         try:

@@ -13,7 +13,7 @@ from scipy import stats
 from torch import Tensor
 
 from unbraid.analysis.containers import Container, to_container
-from unbraid.base import arguments, storage
+from unbraid.base import arguments
 from unbraid.base.types import Folder, Generated, ItemsLike, LabelsLike, RandomState
 from unbraid.data.items import as_items
 from unbraid.data.labels.codes import encode_domains
@@ -23,7 +23,8 @@ from unbraid.diva.labels import accuracy, known_classes
 from unbraid.diva.new_site import Site, infer_site
 from unbraid.diva.training_sites import chunks, tensors_of
 from unbraid.inference import seeded
-from unbraid.models.population import image_summary
+from unbraid.models.diva.population import image_summary
+from unbraid.saving import storage
 
 
 class AdaptedDIVA:

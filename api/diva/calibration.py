@@ -16,10 +16,10 @@ from unbraid.diva.classifier_model import EmptyGuide
 from unbraid.diva.new_site import infer_site
 from unbraid.diva.training_sites import Network, TrainingSites, chunks, image_effects, read_all, some_rows
 from unbraid.inference import Settings, draws, train
-from unbraid.inference.temperature import best_temperature
+from unbraid.inference.sites.opinion_pool import Opinions, Pooling
+from unbraid.inference.sites.temperature import best_temperature
 from unbraid.inference.types import Batch
 from unbraid.models import DomainPopulation
-from unbraid.models.pooling import Opinions, Pooling
 
 Copy = tuple[Network, Tensor | None]
 """A classifier and, for pixels, the effects of its domains."""

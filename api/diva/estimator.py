@@ -36,7 +36,6 @@ from unbraid.diva import calibration
 from unbraid.diva.adapted import AdaptedDIVA, adapt, correct
 from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.fitted import FittedDIVA
-from unbraid.diva.idle import warn_of_idle_parts
 from unbraid.diva.labels import (
     ClassPrior,
     as_vector,
@@ -47,6 +46,7 @@ from unbraid.diva.labels import (
 from unbraid.diva.programs import ARCHITECTURES, build_diva
 from unbraid.diva.spec import DIVASpec
 from unbraid.diva.training_sites import TrainingSites, image_effects, some_rows
+from unbraid.diva.unused_arguments import warn_of_idle_parts
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import ColumnNoise, DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference import warm_up

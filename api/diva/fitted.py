@@ -11,7 +11,7 @@ from pyro.poutine.runtime import Message
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from unbraid.base import arguments, storage
+from unbraid.base import arguments
 from unbraid.base.arguments import by_id
 from unbraid.base.estimator import Estimator
 from unbraid.base.export import Collector, selection
@@ -36,10 +36,11 @@ from unbraid.diva.training_sites import TrainingSites, chunks, from_tensors, rea
 from unbraid.diva.views import Domains
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws
-from unbraid.inference.checkpoints import section
 from unbraid.inference.evidence import log_prior
+from unbraid.inference.svi.checkpoints import section
 from unbraid.models import DomainPopulation
 from unbraid.networks.assembly import named_by
+from unbraid.saving import storage
 
 Label = Hashable | LabelsLike | None  # one for all rows, or one for each
 WITHOUT_SITE = "This model was adapted to a site, which DIVA.load leaves out."

@@ -16,11 +16,11 @@ from unbraid.data.preprocessing import Rows
 from unbraid.diva.training_sites import Network, TrainingSites, chunks, read, thumbnails, unwarped
 from unbraid.guides import SiteGuide
 from unbraid.inference import seeded
+from unbraid.inference.sites.opinion_pool import Opinions, confusion
 from unbraid.inference.types import Batch
 from unbraid.models import ImageSiteModel, SiteModel
-from unbraid.models.clouds import JITTER
-from unbraid.models.pooling import Opinions, confusion
-from unbraid.models.site_priors import ImageSitePrior
+from unbraid.models.diva.class_densities import JITTER
+from unbraid.models.diva.site_priors import ImageSitePrior
 
 STEPS = 60
 LEARNING_RATE = 0.2

@@ -12,7 +12,7 @@ from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
 from unbraid.guides import ColumnNoise, Disturbance, DIVAGuide, SmoothedDIVAGuide, Thinning
 from unbraid.models import DIVAModel, DomainPopulation
-from unbraid.models.raw_values import Units
+from unbraid.models.likelihoods.raw_values import Units
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
 

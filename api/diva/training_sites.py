@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.preprocessing import Rows
-from unbraid.inference.checkpoints import section
-from unbraid.models.familiarity import Familiarity
-from unbraid.models.pooling import Pooling
-from unbraid.models.population import ImagePopulation, between
-from unbraid.models.site_priors import ImageSitePrior, MixPrior, SitePrior
+from unbraid.inference.sites.familiarity import Familiarity
+from unbraid.inference.sites.opinion_pool import Pooling
+from unbraid.inference.svi.checkpoints import section
+from unbraid.models.diva.population import ImagePopulation, between
+from unbraid.models.diva.site_priors import ImageSitePrior, MixPrior, SitePrior
 
 T = TypeVar("T")
 Network = Callable[[Tensor], tuple[Tensor, Tensor]]

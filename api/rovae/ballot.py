@@ -15,7 +15,7 @@ from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.data.tables.writing import append_row, start_csv
 from unbraid.data.texts import text_column, texts_of
-from unbraid.inference.scores.suggestions import count_pairs
+from unbraid.inference.ranking.suggestions import count_pairs
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.study import groups_of
 

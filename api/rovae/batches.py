@@ -8,7 +8,7 @@ from unbraid.base.types import Augment
 from unbraid.data.augment import augmentations, shift_half
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store
 from unbraid.data.preprocessing import Rows
-from unbraid.inference.scores.observations import Observations
+from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.types import Batch
 from unbraid.rovae.spec import ROVAESpec
 

@@ -10,8 +10,8 @@ from unbraid.analysis.metrics import agreement
 from unbraid.data.preprocessing import Rows
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import draws
-from unbraid.inference.scores import by_guide
-from unbraid.inference.scores.features import Readings
+from unbraid.inference.ranking.features.score_features import Readings
+from unbraid.inference.ranking.posterior import by_guide
 
 #: `map_rows(read, rows, at)` applies `read` to the rows, or to those `at` some positions, a batch at a time.
 MapRows = Callable[..., dict[str, np.ndarray]]

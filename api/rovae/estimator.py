@@ -17,11 +17,10 @@ from torch import Tensor, nn
 
 from unbraid.analysis.containers import Container
 from unbraid.analysis.metrics import agreement
-from unbraid.base import arguments, storage
+from unbraid.base import arguments
 from unbraid.base.estimator import Estimator
 from unbraid.base.extras import Extras
 from unbraid.base.parts import part_types, replaced_parts
-from unbraid.base.storage import Json
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -46,17 +45,19 @@ from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ROVAEGuide
 from unbraid.guides.supplied import MatchScales
 from unbraid.inference import Settings, seeded
-from unbraid.inference.checkpoints import section, snapshot
 from unbraid.inference.evidence import log_prior
-from unbraid.inference.scores import by_draws, by_guide, cross_fitting, diagnostics, suggestions
-from unbraid.inference.scores.belief import Scores
-from unbraid.inference.scores.features import Readings, ScoreFeatures, projections
-from unbraid.inference.scores.observations import Observations
-from unbraid.inference.scores.posterior import Posterior
+from unbraid.inference.ranking import diagnostics, suggestions
+from unbraid.inference.ranking.features import cross_fitting
+from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures, projections
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior import by_draws, by_guide
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
-from unbraid.models.trust import expected_log_odds
-from unbraid.models.trust_base import as_trust
+from unbraid.models.rovae.trust import expected_log_odds
+from unbraid.models.rovae.trust_base import as_trust
 from unbraid.rovae import (
     encoders,
     export,
@@ -73,6 +74,8 @@ from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
 from unbraid.rovae.study import Study, by_item, check_order, groups_of, item_ids, texts_and_votes
+from unbraid.saving import storage
+from unbraid.saving.storage import Json
 
 
 class ROVAE(Estimator):

@@ -11,12 +11,12 @@ from unbraid.analysis.containers import Container
 from unbraid.base.export import Collector, selection
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
-from unbraid.inference.scores.by_guide import item_sites
-from unbraid.inference.scores.gaussian_draws import traced
-from unbraid.inference.scores.posterior import Posterior
-from unbraid.inference.scores.state import Variable
+from unbraid.inference.ranking.posterior.by_guide import item_sites
+from unbraid.inference.ranking.posterior.gaussian_draws import traced
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.state import Variable
 from unbraid.models import ROVAEModel
-from unbraid.models.votes import opposite
+from unbraid.models.rovae.votes import opposite
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study

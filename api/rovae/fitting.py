@@ -18,19 +18,19 @@ from unbraid.data.batches import Store
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.guides.supplied import SuppliedGuide
 from unbraid.inference import Settings, draws
-from unbraid.inference.scores import story_checks
-from unbraid.inference.scores.cross_fitting import cross_fit
-from unbraid.inference.scores.diagnostics import ConvergenceWarning
-from unbraid.inference.scores.features import ScoreFeatures
-from unbraid.inference.scores.fit_ep import SHARPNESS, fit_ep
-from unbraid.inference.scores.fit_nuts import fit_nuts, joint_model
-from unbraid.inference.scores.observations import Observations
-from unbraid.inference.scores.posterior import Posterior
-from unbraid.inference.scores.stand_ins import rough_trust
-from unbraid.inference.scores.state import UNANSWERABLE
-from unbraid.inference.scores.story import Outline, outline
+from unbraid.inference.ranking.diagnostics import ConvergenceWarning
+from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, fit_ep
+from unbraid.inference.ranking.features.cross_fitting import cross_fit
+from unbraid.inference.ranking.features.score_features import ScoreFeatures
+from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.state import UNANSWERABLE
+from unbraid.inference.ranking.rough_trust import rough_trust
+from unbraid.inference.ranking.story import story_checks
+from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.inference.types import Batch
-from unbraid.models.trust_base import as_trust
+from unbraid.models.rovae.trust_base import as_trust
 from unbraid.rovae import plan
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores

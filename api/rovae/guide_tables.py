@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ReliabilityPosterior
 from unbraid.guides.heads import ItemTable
-from unbraid.inference.scores.posterior import Posterior
+from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.models import LearnedPrior, NormalPrior
 from unbraid.rovae.selection import positions_among
 from unbraid.rovae.spec import ROVAESpec

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unbraid.base import arguments
-from unbraid.base.storage import Json
 from unbraid.data.errors import Argument, InputError, naming, warn
-from unbraid.inference.scores.observations import Observations
+from unbraid.inference.ranking.observations import Observations
 from unbraid.rovae.selection import has_sides, usable
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
+from unbraid.saving.storage import Json
 
 #: An estimator's arguments by name, as the user gave them or with defaults filled in.
 Chosen = Mapping[str, Json]

@@ -17,10 +17,10 @@ from unbraid.data.preprocessing import Rows
 from unbraid.data.texts import texts_of
 from unbraid.data.votes.covariates import read_covariates
 from unbraid.data.votes.resolved import Votes
-from unbraid.inference.scores.belief import Scores
-from unbraid.inference.scores.features import projections
-from unbraid.inference.scores.observations import Observations
-from unbraid.inference.scores.posterior import Posterior
+from unbraid.inference.ranking.features.score_features import projections
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.rovae.selection import has_sides, positions_among
 from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study

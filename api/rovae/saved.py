@@ -9,24 +9,24 @@ import torch
 from torch import nn
 from torch.distributions import biject_to
 
-from unbraid.base.storage import Json
 from unbraid.data.batches import to_device
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.resolved import Votes
-from unbraid.inference.checkpoints import section, snapshot
-from unbraid.inference.scores import by_quadrature
-from unbraid.inference.scores.features import ScoreFeatures
-from unbraid.inference.scores.fit_ep import score_model
-from unbraid.inference.scores.fit_nuts import lifted
-from unbraid.inference.scores.observations import STOCK_COLUMNS, Observations
-from unbraid.inference.scores.posterior import Posterior
-from unbraid.inference.scores.story import outline
+from unbraid.inference.ranking.ep.fit_ep import score_model
+from unbraid.inference.ranking.features.score_features import ScoreFeatures
+from unbraid.inference.ranking.nuts.fit_nuts import lifted
+from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.posterior import by_quadrature
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.story.outline import outline
+from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.models import ROVAEModel
 from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
 from unbraid.rovae.selection import usable
 from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
+from unbraid.saving.storage import Json
 
 Arrays = dict[str, np.ndarray]
 

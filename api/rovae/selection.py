@@ -11,7 +11,7 @@ from unbraid.base.types import Columns
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.votes.resolved import Votes
-from unbraid.inference.scores.observations import Observations
+from unbraid.inference.ranking.observations import Observations
 
 
 def usable(votes: Votes, ties: bool) -> np.ndarray:

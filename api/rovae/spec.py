@@ -12,9 +12,9 @@ from torch import nn
 from unbraid import guides, models, networks
 from unbraid.base.architectures import features, observation, program
 from unbraid.base.spec import Spec
-from unbraid.inference.scores.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
-from unbraid.models.joint import no_observation
-from unbraid.models.trust_base import as_trust
+from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
+from unbraid.models.rovae.joint import no_observation
+from unbraid.models.rovae.trust_base import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)
 

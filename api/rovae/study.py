@@ -20,7 +20,7 @@ from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_covariates
 from unbraid.data.votes.reader import read_comparisons
 from unbraid.data.votes.resolved import Votes, resolve_votes
-from unbraid.inference.scores.observations import Observations
+from unbraid.inference.ranking.observations import Observations
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import pandas as pd
 from scipy import stats
 
 from unbraid.data.errors import InputError
-from unbraid.inference.scores.belief import Scores
-from unbraid.inference.scores.posterior import Posterior
-from unbraid.inference.scores.reliabilities import fit_reliabilities
-from unbraid.models.trust_base import INTERVAL, Latents
+from unbraid.inference.ranking.ep.reliabilities import fit_reliabilities
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.models.rovae.trust_base import INTERVAL, Latents
 from unbraid.rovae.selection import has_sides, usable
 from unbraid.rovae.spec import ROVAESpec, plain_mixture
 from unbraid.rovae.study import Study

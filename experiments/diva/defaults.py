@@ -17,9 +17,9 @@ from torch.nn import functional as F
 from unbraid.data import benchmarks
 from unbraid.data.benchmarks import MALARIA_PATIENTS, DomainSet
 from unbraid.data.benchmarks.digits import ANGLES
+from unbraid.diva.cross_validation import class_measures
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.plain import PlainClassifier
-from unbraid.diva.unseen import class_measures
 from unbraid.experiments.diva import figures, fits, judge, reporting, runs, splits
 from unbraid.experiments.diva.methods import training_record
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run

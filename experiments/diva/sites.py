@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from unbraid.data.benchmarks import DomainSet
+from unbraid.diva.cross_validation import class_measures
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.logistic import fit_logistic, log_normalised
-from unbraid.diva.unseen import class_measures
 from unbraid.experiments import tables
 from unbraid.experiments.diva import reporting
 from unbraid.experiments.diva.site_splits import HELD_OUT, arguments_for, five_of_each, only_labels, split

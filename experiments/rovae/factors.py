@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import roc_auc_score
 
 from unbraid.analysis.metrics import calibration_error, interval_coverage, knn_r2, mig, pair_error
-from unbraid.base.storage import Json
 from unbraid.data import benchmarks, noise
 from unbraid.data.benchmarks import FactorSet
 from unbraid.experiments.protocol import Bench, Measures, Run, recorded
 from unbraid.experiments.rovae import figures, methods
 from unbraid.rovae.estimator import ROVAE
+from unbraid.saving.storage import Json
 
 LOADERS = {"Yale": "yale", "cars": "cars", "UTKFace": "utkface", "chairs": "chairs"}
 PAIRS = 5000

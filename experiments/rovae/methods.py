@@ -8,7 +8,6 @@ import numpy as np
 from torch import nn
 
 from unbraid.analysis.metrics import mutual_information
-from unbraid.base.storage import Json
 from unbraid.base.types import ItemsLike
 from unbraid.data.items import as_items
 from unbraid.data.preprocessing import Preprocessor
@@ -16,6 +15,7 @@ from unbraid.experiments.protocol import Bench
 from unbraid.experiments.rovae import baselines
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.spec import ROVAESpec, rovae_defaults
+from unbraid.saving.storage import Json
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from unbraid.data.errors import InputWarning
 from unbraid.data.votes.choices import Choices
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.tables import by_measure, markdown
-from unbraid.inference.scores.diagnostics import CollapseWarning
+from unbraid.inference.ranking.diagnostics import CollapseWarning
 from unbraid.rovae.estimator import ROVAE
 
 _SHARPNESS = 2.0  # logits for each standard deviation of the scores

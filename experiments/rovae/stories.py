@@ -13,13 +13,13 @@ from torch import Tensor
 
 from unbraid import models
 from unbraid.analysis.metrics import pair_error
-from unbraid.base.storage import Json
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae import recipes
 from unbraid.experiments.tables import by_measure, markdown
-from unbraid.inference.nuts import convergence
-from unbraid.inference.scores.diagnostics import ConvergenceWarning
+from unbraid.inference.ranking.diagnostics import ConvergenceWarning
+from unbraid.inference.ranking.nuts.sampler import convergence
 from unbraid.rovae.estimator import ROVAE
+from unbraid.saving.storage import Json
 
 _ITEMS = 40
 _VOTES = 600

@@ -17,7 +17,7 @@ from unbraid.experiments.speed.baseline import PlainDIVA
 from unbraid.experiments.speed.by_hand import diva_loss, rovae_loss
 from unbraid.experiments.speed.measures import Clock, comparison, in_fresh_process, in_turns, memory
 from unbraid.inference import Objective, Settings
-from unbraid.inference.loop import make_optimizer, make_stepper
+from unbraid.inference.svi.loop import make_optimizer, make_stepper
 from unbraid.inference.types import Batch
 from unbraid.rovae.estimator import ROVAE
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import unbraid
-from unbraid.inference import Objective, steps
+from unbraid.inference import Objective
+from unbraid.inference.svi import steps
 
 
 @pytest.mark.cuda
@@ -48,7 +49,7 @@ def test_replayed_steps_equal_plain_ones(fit, monkeypatch):
     monkeypatch.setattr(steps.GraphStepper, "_record", lambda *args: recorded.append(1) or record(*args))
     replayed = fit().history_
     assert 0 < len(recorded) < 20
-    monkeypatch.setattr("unbraid.inference.loop.replayable", lambda objective: False)
+    monkeypatch.setattr("unbraid.inference.svi.loop.replayable", lambda objective: False)
     pd.testing.assert_frame_equal(replayed, fit().history_, rtol=0.02, atol=0.02)
 
 
@@ -118,7 +119,9 @@ def test_training_goes_on_unchanged_after_a_failed_capture(toy, diva, monkeypatc
         monkeypatch.setattr(torch.cuda, name, MagicMock())
     torch.cuda.stream.return_value.__exit__.return_value = False
     torch.cuda.CUDAGraph.return_value.capture_begin.side_effect = RuntimeError("operation not permitted")
-    monkeypatch.setattr("unbraid.inference.loop.make_stepper", lambda *args: steps.GraphStepper(*args[:2]))
+    monkeypatch.setattr(
+        "unbraid.inference.svi.loop.make_stepper", lambda *args: steps.GraphStepper(*args[:2])
+    )
     with pytest.warns(UserWarning, match="without CUDA graphs: operation not permitted") as caught:
         found = diva(max_steps=5).fit(toy.features, toy.some_y).history_
     assert len([warning for warning in caught if "CUDA" in str(warning.message)]) == 1

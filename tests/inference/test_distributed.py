@@ -8,7 +8,7 @@ PROGRAM = """
 import sys, numpy as np, torch, unbraid
 from safetensors.torch import save_file
 from unbraid.inference import Objective
-from unbraid.inference.distributed import parallel
+from unbraid.inference.svi.distributed import parallel
 
 rank, folder = int(sys.argv[1]), sys.argv[2]
 random = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from torch import nn
 
 import unbraid
 from unbraid.inference import Checkpoint, NonFiniteLoss, Settings, one_cycle, train, warm_up
-from unbraid.inference.checkpoints import snapshot
+from unbraid.inference.svi.checkpoints import snapshot
 
 DATA = torch.tensor([1.0, 2.0, 3.0])
 

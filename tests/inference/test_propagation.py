@@ -6,11 +6,11 @@ import torch
 from scipy import special, stats
 
 from unbraid import models
-from unbraid.inference.gaussian import Graph
-from unbraid.inference.quadrature import gaussian_points
-from unbraid.inference.scores import propagation
-from unbraid.inference.scores.observations import Observations
-from unbraid.inference.scores.vote_factors import Ascent, VoteFactors
+from unbraid.inference.ranking.ep import propagation
+from unbraid.inference.ranking.ep.gaussian import Graph
+from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.quadrature import gaussian_points
 
 
 def test_the_points_integrate_moments_and_a_step_at_zero():

@@ -10,9 +10,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unbraid
-from unbraid.inference import seeded, steps
-from unbraid.inference.plain_sum import plain_terms
+from unbraid.inference import seeded
 from unbraid.inference.programs import own_parameters
+from unbraid.inference.svi import steps
+from unbraid.inference.svi.plain_sum import plain_terms
 
 aten = torch.ops.aten
 faults = []
@@ -66,7 +67,7 @@ def faults_of(monkeypatch):
             return steps.GraphStepper(objective, optimizer)
         return steps.Stepper(objective, optimizer)
 
-    monkeypatch.setattr("unbraid.inference.loop.make_stepper", make_stepper)
+    monkeypatch.setattr("unbraid.inference.svi.loop.make_stepper", make_stepper)
 
     def run(estimator, *data):
         faults.clear()

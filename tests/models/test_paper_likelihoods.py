@@ -8,7 +8,8 @@ import torch
 from scipy.stats import logistic
 
 from unbraid.experiments.speed.baseline import categorical_loss, mixture_loss
-from unbraid.models import CategoricalImage, LogisticMixtureImage, chunked
+from unbraid.models import CategoricalImage, LogisticMixtureImage
+from unbraid.models.likelihoods import chunked
 
 #: Each distribution, the channels of its parameters and of its images, and its plain loss.
 KINDS = {

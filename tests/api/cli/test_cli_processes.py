@@ -17,8 +17,8 @@ from cli_support import refused, skip_drawing, succeeds, write_inputs
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from unbraid.analysis import containers
-from unbraid.base import storage
 from unbraid.cli import main
+from unbraid.saving import storage
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and gloo on loopback")
 

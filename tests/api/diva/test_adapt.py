@@ -15,8 +15,8 @@ import unbraid
 from unbraid import InputError, InputWarning
 from unbraid.data import benchmarks
 from unbraid.diva.calibration import folds
-from unbraid.inference.temperature import best_temperature
-from unbraid.models.pooling import Opinions, Pooling
+from unbraid.inference.sites.opinion_pool import Opinions, Pooling
+from unbraid.inference.sites.temperature import best_temperature
 
 NAMES = np.array(["ant", "bee", "cat"])
 MEANS = 1.5 * np.kron(np.eye(3), np.ones(3))

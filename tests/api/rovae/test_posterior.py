@@ -14,7 +14,7 @@ from unbraid import InputError, InputWarning
 from unbraid.analysis import interval_coverage, pair_error
 from unbraid.data import benchmarks, noise
 from unbraid.experiments.rovae.posterior import simulate
-from unbraid.models.trust_base import as_trust
+from unbraid.models.rovae.trust_base import as_trust
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
 

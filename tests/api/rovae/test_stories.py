@@ -13,7 +13,7 @@ from scipy import special
 import unbraid
 from unbraid import InputWarning, models
 from unbraid.experiments.rovae import recipes, stories
-from unbraid.inference import nuts
+from unbraid.inference.ranking.nuts import sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains may not", "ignore:arviz.loo")
 
@@ -257,7 +257,7 @@ def test_what_cannot_affect_the_answer_gets_a_warning(fit, arguments, message):
 
 
 def test_where_nuts_would_take_too_long_auto_says_what_it_does(fit, monkeypatch):
-    monkeypatch.setattr("unbraid.inference.scores.fit_nuts.MOST_SECONDS", 0.01)
+    monkeypatch.setattr("unbraid.inference.ranking.nuts.fit_nuts.MOST_SECONDS", 0.01)
     parts = {"prior_u": lambda: dist.StudentT(4.0)}
     with pytest.warns(InputWarning, match="NUTS would take about .*ADVI"):
         ranker = fit(None, PLAIN.votes, parts=parts)
@@ -273,9 +273,9 @@ def test_a_story_that_branches_on_a_value_is_not_replayed_wrongly():
         z = pyro.sample("z", dist.Normal(0.0, 1.0))
         pyro.factor("wall", -20 * z if z > 0 else 0 * z)
 
-    potential = unbraid.inference.potential.Potential(story, {}, {"z": torch.tensor(-3.0)})
+    potential = unbraid.inference.ranking.nuts.potential.Potential(story, {}, {"z": torch.tensor(-3.0)})
     with warnings.catch_warnings(action="ignore"):
-        z = nuts.run_chains(potential, 1, 200, 0)["z"]
+        z = sampler.run_chains(potential, 1, 200, 0)["z"]
     assert not potential.recorded and np.mean(z > 0) < 0.15
 
 

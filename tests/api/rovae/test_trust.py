@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from unbraid import CollapseWarning, InputError, InputWarning
-from unbraid.inference.scores.diagnostics import signs_of_collapse
+from unbraid.inference.ranking.diagnostics import signs_of_collapse
 
 
 @pytest.fixture(scope="module", params=["gaussian", "none", "mixture", "featureless"])
@@ -108,7 +108,7 @@ def test_suggestions_repeat_pairs_only_when_all_were_asked(rovae):
 
 
 def test_suggestions_do_not_build_all_pairs():
-    from unbraid.inference.scores.suggestions import next_pairs
+    from unbraid.inference.ranking.suggestions import next_pairs
 
     random = np.random.default_rng(0)
     assert next_pairs(random.random(1_000_000), np.ones(1_000_000), np.array([[0, 1]]), 50, random).shape == (

@@ -1,0 +1,1 @@
+"""The saved format, and the way from older formats to it."""

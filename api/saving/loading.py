@@ -1,0 +1,42 @@
+"""Opening a saved estimator."""
+
+import warnings
+from pathlib import Path
+
+from unbraid.base.types import Device, Folder
+from unbraid.data.errors import InputError
+from unbraid.diva.adapted import AdaptedDIVA
+from unbraid.diva.estimator import DIVA
+from unbraid.diva.fitted import WITHOUT_SITE
+from unbraid.diva.new_site import Site
+from unbraid.diva.training_sites import from_tensors
+from unbraid.inference.svi.checkpoints import section
+from unbraid.rovae.estimator import ROVAE
+from unbraid.saving import storage
+
+
+def load(
+    folder: Folder, *, device: Device = "auto", backbone: Folder | None = None, **custom: object
+) -> ROVAE | DIVA | AdaptedDIVA:
+    """Open what `save` or `unbraid fit` wrote.
+
+    Args:
+        folder: The saved model, or the folder of a run.
+        device: Where it is to run, wherever it was trained.
+        backbone: The new folder of its pretrained encoder, if that has moved.
+        **custom: A saved model holds no code, so anything of your own is handed over again under the
+            name of its argument: `load(folder, parts={"prior_v": MyPrior()}, model=MyModel)`.
+
+    Returns:
+        The fitted estimator.
+    """
+    header = storage.read_header(Path(folder))
+    name = header.get("estimator")
+    if name not in ("ROVAE", "DIVA"):
+        raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
+    if header.get("adapted"):
+        site = from_tensors(Site, section(storage.read(Path(folder))[1], "site."))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", WITHOUT_SITE)
+            return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)
+    return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, backbone=backbone, **custom)

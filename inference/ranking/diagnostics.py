@@ -1,0 +1,210 @@
+"""Warnings about a ranking that should not be relied on."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+
+from unbraid.data.errors import Message, naming, warn
+from unbraid.inference.ranking.features import design
+from unbraid.inference.ranking.nuts.sampler import convergence
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.posterior import Posterior
+
+_CHECKED = 5000  # votes
+_LADDER = 0.12  # the share of the scores' variance that the choice of pairs leaves open
+
+
+class CollapseWarning(Message, UserWarning):
+    """A fit ended in a score that says little or nothing about the votes."""
+
+
+class ConvergenceWarning(Message, UserWarning):
+    """An engine stopped before it had found the posterior."""
+
+
+def warn_of_design(votes: Observations, ids: list[str], featureless: bool) -> None:
+    """Warn of votes that stand twice, and of items that are never or hardly compared with each other."""
+    keys = votes.pairs[:, 0] * len(ids) + votes.pairs[:, 1]
+    half = len(votes) // 2
+    if len(np.unique(keys[:100])) >= 10 and all(
+        np.array_equal(c[:half], c[half:]) for c in votes.per_vote.values()
+    ):
+        warn(
+            f"The last {half:,} votes repeat the first {half:,}.",
+            "If they were pasted twice, all intervals are too narrow.",
+        )
+    met = design.opponents(votes.as_pairs().pairs, len(ids))
+    voted = np.flatnonzero(met.sum(1))
+    group = sparse.csgraph.connected_components(met, directed=False)[1][voted]
+    sizes = np.sort(np.unique(group, return_counts=True)[1])
+    if len(sizes) > 1 and (featureless or sizes[-2] >= max(10, len(voted) / 10)):
+        other = voted[np.argmax(group != group[0])]
+        relates = "Without features, only the prior relates" if featureless else "Only the features relate"
+        warn(
+            f"The training votes split the items into {len(sizes):,} groups that are never compared with "
+            f"each other, such as those of {ids[voted[0]]!r} and {ids[other]!r}.",
+            f"{relates} scores from different groups. Add comparisons between them.",
+        )
+    elif featureless and len(ids) > design.MOST_ITEMS and design.has_slow_modes(met):
+        warn(
+            "The items mostly meet a few others of their own kind, as on a ladder or in leagues.",
+            f"With more than {design.MOST_ITEMS:,} items the model does not allow for that,",
+            "so distant items may be ranked wrongly. Add comparisons between random items.",
+        )
+
+
+def _checked_rows(posterior: Posterior) -> np.ndarray:
+    rows = np.flatnonzero(posterior.trained & ~posterior.data.tie)
+    return (
+        rows
+        if len(rows) <= _CHECKED
+        else np.sort(np.random.default_rng(0).choice(rows, _CHECKED, replace=False))
+    )
+
+
+def signs_of_collapse(posterior: Posterior, validation_score: float | None, held_out: int = 0) -> list[str]:
+    """What suggests that the scores mean nothing. `validation_score` rests on `held_out` votes."""
+    signs = []
+    mean = posterior.fitted.mean
+    std = posterior.fitted.std
+    if mean.std() < 0.5 * np.sqrt(np.mean(std**2)):
+        signs.append(
+            f"the scores spread less ({mean.std():.2g}) than half their uncertainty ({std.mean():.2g})"
+        )
+    rows = _checked_rows(posterior)
+    if posterior.engine == "svi":  # a guide that ignores a vote learns nothing from it
+        columns = posterior.trust_columns(rows)
+        if "p_ignored" in columns and columns["p_ignored"].mean() > 0.5:
+            signs.append(f"{columns['p_ignored'].mean():.0%} of the votes are ignored")
+    elif posterior.engine == "ep" and len(rows) >= 100:
+        lead = posterior.cavities()[0, rows]
+        if "reliability" in posterior.draws and posterior.data.annotator is not None:
+            busy = (
+                np.bincount(posterior.data.annotator, minlength=posterior.flat("reliability").shape[1]) >= 20
+            )
+            reverses = busy & (posterior.flat("reliability").mean(0) < 0.5)
+            lead = np.where(reverses[posterior.data.annotator[rows]], -lead, lead)
+        if lead.sum() < 2.5 * np.sqrt(lead @ lead):
+            signs.append("the other votes predict each vote no better than a coin toss could")
+    # within two standard errors of a coin toss
+    if validation_score is not None and validation_score < 0.5 + 1 / np.sqrt(held_out):
+        signs.append(
+            f"agreement with {held_out:,} held-out votes is {validation_score:.0%}, which chance could give"
+        )
+    return signs
+
+
+def warn_of_doubts(
+    posterior: Posterior, right_won: np.ndarray | None, validation_score: float | None, held_out: int
+) -> None:
+    """Warn of a collapsed ranking, of what the story leaves unexplained, and of unmixed chains.
+
+    `right_won` marks the votes that the right item won, if the votes have sides.
+    """
+    if signs := signs_of_collapse(posterior, validation_score, held_out):
+        other = "" if "reliability" in posterior.draws else "{trust='mixture'}, "
+        more = (
+            ", a larger {max_steps} or, for photos, a {backbone}"
+            if posterior.features or posterior.amortized
+            else ""
+        )
+        collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
+        warnings.warn(CollapseWarning(collapsed, naming(f"Try {other}more votes{more}.")), stacklevel=3)
+    if posterior.engine == "ep":
+        _warn_of_sides(posterior, right_won)
+        _warn_of_reversal(posterior)
+        _warn_of_ladder(posterior)
+    if posterior.joint and not posterior.data.choices and not (posterior.data.vote % 3 == 0).any():
+        _warn_of_first_place(posterior)
+    if posterior.engine == "nuts":
+        _warn_of_chains(posterior)
+
+
+def _warn_of_sides(posterior: Posterior, right_won: np.ndarray | None) -> None:
+    if right_won is None or posterior.trust.sided:
+        return
+    rows = _checked_rows(posterior)
+    votes = posterior.data.take(rows)
+    chances = posterior.chances(
+        posterior.raw, votes.with_columns(annotator=np.zeros(len(rows), int)), careful=True
+    )
+    first = chances[:, 1::3].sum(1) / (1 - chances[:, 2])
+    expected = np.where(right_won[rows] == (votes.sign < 0), first, 1 - first)
+    excess = np.mean(~right_won[rows] - expected)
+    if abs(excess) > max(0.03, 2 / np.sqrt(len(rows))):
+        warn(
+            f"The left item wins {np.mean(~right_won[rows]):.0%} of the votes, where the scores explain "
+            f"{expected.mean():.0%}. If a side has an advantage, such as playing at home, name its column in",
+            naming("{covariates}."),
+        )
+
+
+def _warn_of_reversal(posterior: Posterior) -> None:
+    who = posterior.data.annotator
+    if who is None or "reliability" in posterior.draws:
+        return
+    rows = posterior.trained & ~posterior.data.tie
+    counts = np.bincount(who[rows])
+    agreeing = np.bincount(who[rows], np.sign(posterior.cavities()[0, rows]))
+    against = (agreeing < -3 * np.sqrt(counts)).sum()
+    if against > (agreeing > 3 * np.sqrt(counts)).sum():
+        warn(
+            f"{against:,} annotators vote against this ranking, and fewer vote for it.",
+            "A busy one may have the scale reversed.",
+            naming("{trust='mixture'} allows for that."),
+        )
+
+
+def _warn_of_first_place(posterior: Posterior) -> None:
+    """Where the winner always stands first, a story with a term for that place learns nothing else."""
+    votes = posterior.data.take(_checked_rows(posterior)[:50])
+    blank = {name: 0 * column for name, column in votes.per_vote.items() if column.dtype.kind == "f"}
+    alike = votes.with_columns(**blank, pairs=votes.pairs[:, [0, 0]])
+    loss, win = posterior.chances(posterior.raw, alike)[:, :2].mean(0)
+    if win > 1.5 * loss:
+        warn(
+            "The story favours the first item of a pair, and in these votes the winner always stands first.",
+            "So its scores mean little. Give a table with the columns left, right and winner.",
+        )
+
+
+def _warn_of_ladder(posterior: Posterior) -> None:
+    if posterior.features is not None or not posterior.numbers["h"].size:
+        return
+    if posterior.model.prior.shares()[2] < _LADDER:  # type: ignore[union-attr, operator]
+        warn(
+            "The items meet only their near neighbours, as on a ladder. The votes give their order, but the",
+            "distances and the reliabilities may be further off than their intervals say.",
+            "Add comparisons between random items.",
+        )
+
+
+def _warn_of_chains(posterior: Posterior) -> None:
+    """The common level and scale mix slowly and matter to nobody, so vectors are judged without them."""
+    size = posterior.draws["u"].shape[:2]
+    scores = posterior.fitted.draws(np.arange(posterior.n_draws), np.random.default_rng(0))
+    judged = {"a score": scores[:, :: max(scores.shape[1] // 1000, 1)].reshape(*size, -1)}
+    assert posterior.joint is not None
+    for name in posterior.joint.latents:
+        if name in posterior.draws and posterior.joint.levels[name] == "shared":
+            values = posterior.draws[name].reshape(*size, -1)[..., :1000]
+            judged[repr(name)] = values - values.mean(-1, keepdims=True) * (values.shape[-1] > 2)
+    problems = []
+    for name, draws in judged.items():
+        r_hat, effective = convergence(draws)
+        typical = {"method": "higher"}  # among many numbers, a few always look bad by chance
+        if not np.quantile(r_hat, 0.95, **typical) < 1.05:  # type: ignore[call-overload]
+            problems.append(f"the chains disagree about {name} (R-hat {r_hat.max():.2f})")
+        elif not np.median(effective) >= (100 if name == "a score" else 25):
+            problems.append(
+                f"{name} rests on only about {np.median(effective):.0f} independent draws (effective size)"
+            )
+    if (diverged := posterior.draws["diverging"].sum()) > 0.002 * posterior.n_draws:
+        problems.append(f"{diverged:,} draws diverged, so a part of the posterior was missed")
+    if problems:
+        advice = naming("Raise {draws}, and look at arviz.summary(to_arviz()).")
+        warnings.warn(
+            ConvergenceWarning(f"The chains may not have converged: {'; '.join(problems)}.", advice),
+            stacklevel=4,
+        )

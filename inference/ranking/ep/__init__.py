@@ -1,0 +1,1 @@
+"""Expectation propagation, the engine of the stock story."""

@@ -1,0 +1,1 @@
+"""The features on which the scores are regressed."""

@@ -1,0 +1,1 @@
+"""The No-U-Turn sampler, the engine of any other story."""

@@ -1,0 +1,1 @@
+"""What an engine found, and the answers that follow from it."""

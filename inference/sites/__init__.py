@@ -1,0 +1,1 @@
+"""What training sites do to their rows, adapting to a new one, calibration and familiarity."""

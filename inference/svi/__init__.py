@@ -1,0 +1,1 @@
+"""The one SVI loop, with its objective, schedules, CUDA graphs and checkpoints."""

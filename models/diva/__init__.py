@@ -1,0 +1,1 @@
+"""DIVA's story, and the stories of its sites."""

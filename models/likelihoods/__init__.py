@@ -1,0 +1,1 @@
+"""Distributions over one `x`, given a decoder's output."""

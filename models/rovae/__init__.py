@@ -1,0 +1,1 @@
+"""ROVAE's story and its trust components."""

@@ -1,0 +1,129 @@
+"""The scores as a Bayesian regression on features, with every vote counted once. It is not in the paper.
+
+Eq. 6 trains the encoder as a point estimate and weights the votes by `alpha`, so its q(u | x) says little
+about how wrong a score may be. This model supplies what is missing: a prior on the score head, and a
+residual for each item.
+"""
+
+import math
+from collections.abc import Sequence
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from unbraid.models.rovae.parameters import ParameterPrior
+from unbraid.models.rovae.trust_base import Trust
+from unbraid.models.rovae.votes import observe_votes
+
+
+class ScoreModel(nn.Module):
+    """u = h · weights + a residual. An item with many votes follows its votes, and a new one its features.
+
+    This is the stock story in the form that expectation propagation fits. It takes `h`, the items'
+    features in standard units, and the votes as `JointModel` does. Nothing is scaled, so any of Pyro's
+    inference gives the true posterior.
+    """
+
+    def __init__(self, prior: "ScorePrior", trust: Trust, effect_scales: Sequence[float] = ()) -> None:
+        super().__init__()
+        self.prior = prior
+        self.trust = trust
+        self.prior_effect = ParameterPrior([0.0] * len(effect_scales), list(effect_scales))
+
+    def forward(
+        self,
+        h: Tensor,
+        pairs: Tensor,
+        vote: Tensor | None = None,
+        annotator: Tensor | None = None,
+        vote_covariates: Tensor | None = None,
+        vote_weight: Tensor | None = None,
+        vote_probability: Tensor | None = None,
+    ) -> None:
+        """Sample the weights and the scores, and observe the votes."""
+        prior_weights, residual_scale = self.prior()
+        explained = h.new_zeros(len(h))
+        if h.shape[1]:
+            weights = pyro.sample("weights", prior_weights.to_event(1))
+            explained = (h * weights).sum(-1)
+        with pyro.plate("items", len(h), device=h.device):
+            u = pyro.sample("u", dist.Normal(explained, residual_scale))
+        margin = u[..., pairs[:, 0]] - u[..., pairs[:, 1]]
+        if vote_covariates is not None:
+            effect = pyro.sample("effect", self.prior_effect().to_event(1))
+            margin = margin + (vote_covariates * effect).sum(-1)
+        observe_votes(self.trust, margin, vote, annotator, vote_weight, vote_probability)
+
+
+class ScorePrior(nn.Module):
+    """How much of the scores' variance lies with each feature, and with the residual. All of it is learned.
+
+    The features are the encoder's own score, and then the principal components of a table, whose
+    shares follow a power of their `eigenvalues`. At the power 1 that is ridge regression.
+    Without features, the components are those of the design: groups of items that mostly meet each other.
+    `spread` is the standard deviation of the scores. It stays 1 if the trust component has its own scale.
+    """
+
+    log_eigenvalues: Tensor
+
+    def __init__(self, encoder: bool, eigenvalues: Tensor, learn_spread: bool) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.register_buffer("log_eigenvalues", eigenvalues.log())
+        self.share_logits = nn.Parameter(torch.zeros(encoder + bool(len(eigenvalues)) + 1))
+        self.raw_power = nn.Parameter(torch.zeros(()))
+        self.log_spread = nn.Parameter(torch.zeros(()), requires_grad=learn_spread)
+        self.prior_share_logits = ParameterPrior()
+        self.prior_raw_power = ParameterPrior()
+        self.prior_log_spread = ParameterPrior()
+
+    def shares(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights' means and variances, and the residual's variance, for scores with a spread of 1.
+
+        The encoder's score is known to point the right way, so its share lies in the mean of its weight.
+        """
+        groups, first = (2 * self.share_logits).softmax(0), int(self.encoder)
+        components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
+        means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
+        return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
+
+    @torch.no_grad()
+    def set_residual(self, share: float) -> None:
+        """Give the residual this share of the variance. The features divide the rest as before."""
+        self.share_logits[-1] = (
+            (2 * self.share_logits[:-1]).logsumexp(0) + math.log(share / (1 - share))
+        ) / 2
+
+    def forward(self) -> tuple[dist.Normal, Tensor]:
+        """The prior of the weights, and the standard deviation of the residual."""
+        (means, variances, residual), spread = self.shares(), self.log_spread.exp()
+        return dist.Normal(spread * means, spread * variances.sqrt()), spread * residual.sqrt()
+
+    def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:
+        """log p(t | h) for standardised scores `t`, up to a constant, with the weights integrated out.
+
+        That takes one product with `h`, because principal components are orthogonal.
+        """
+        variances, residual, rest, seen = self._split(t, h)
+        total = residual + len(t) * variances
+        left_over = rest.square().sum() - seen.square().sum()
+        freedom = max(len(t) - len(seen) - 2, 0)  # standardising takes two
+        along = (seen.square() / total + total.log()).sum()
+        return -(along + left_over.clamp(min=0) / residual + freedom * residual.log()) / 2
+
+    def weights_given(self, t: Tensor, h: Tensor) -> Tensor:
+        """A draw of the weights that `log_marginal` integrates out."""
+        variances, residual, _, seen = self._split(t, h)
+        variance = 1 / (1 / variances + len(t) / residual)
+        components = dist.Normal(variance * math.sqrt(len(t)) * seen / residual, variance.sqrt()).sample()
+        return torch.cat([self.shares()[0][: int(self.encoder)], components])
+
+    def _split(self, t: Tensor, h: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The components' and the residual's variances, `t` without the encoder's part, and its loadings."""
+        means, variances, residual = self.shares()
+        first = int(self.encoder)
+        rest = t - h[:, :first] @ means[:first]
+        directions = nn.functional.normalize(h[:, first:], dim=0)
+        return variances[first:], residual, rest, rest @ directions
