@@ -243,27 +243,8 @@ class Story:
         length = arguments.whole(
             "draws", given["draws"] if given["draws"] is not None else 400 if asked else 300, least=4
         )
-        ran = [self.inference]
-
-        def give_way(slow: str) -> None:
-            ran.append(Inference("advi", f"{self.inference.reason}, and {slow}"))
-            warn(
-                f"{slow} on this story, so a mean-field Gaussian (ADVI) is fitted in its place.",
-                "Its intervals are too narrow.",
-                naming("Give {inference='nuts'} to wait for the chains."),
-            )
-
-        posterior = fit_nuts(
-            joint,
-            rough,
-            data,
-            self.trained,
-            (chains, length),
-            seed,
-            given["progress"],
-            None if asked else give_way,
-        )
-        return posterior, losses, ran[-1]
+        posterior = fit_nuts(joint, rough, data, self.trained, (chains, length), seed, given["progress"])
+        return posterior, losses, self.inference
 
 
 def history_of(losses: list[float], story: Story) -> pd.DataFrame:

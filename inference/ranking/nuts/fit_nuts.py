@@ -1,7 +1,6 @@
 """Any story's posterior, by NUTS."""
 
 import copy
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from unbraid.models import JointModel, ROVAEModel, ScorePrior, SpreadPrior, Trus
 from unbraid.models.rovae.joint import standardised
 from unbraid.models.rovae.parameters import Lifted, parameter_priors
 
-MOST_SECONDS = 600.0
 _RESOLUTION = (32, 129)  # enough for a sampler, at a sixteenth of the cost
 
 
@@ -64,7 +62,6 @@ def fit_nuts(
     size: tuple[int, int],
     seed: int,
     progress: bool,
-    give_up: Callable[[str], None] | None,
 ) -> Posterior:
     """Sample the story `joint`, given the `trained` votes of `data`.
 
@@ -74,8 +71,6 @@ def fit_nuts(
         data, trained: The votes, and which of them to use.
         size: The number of chains, and of draws in each.
         seed, progress: For the sampler.
-        give_up: If NUTS would take more than `MOST_SECONDS`, this is told how long, and a Gaussian is fitted
-            in its place. With None, NUTS runs however long it takes.
     """
     device = rough.device
     numbers = {name: rough.numbers[name] for name in ("h", "eigenvalues")}
@@ -105,19 +100,13 @@ def fit_nuts(
             for trust in trusts:
                 trust.resolution = _RESOLUTION
             potential = Potential(model, batch, _start(model, shape, rough, batch))
-            engine = "nuts"
-            draws = sampler.run_chains(potential, *size, seed, progress, MOST_SECONDS if give_up else np.inf)
-        except sampler.TooSlowError as error:
-            assert give_up
-            give_up(str(error))
-            engine = "advi"
-            draws = sampler.fit_gaussian(potential, 200, seed, progress)
+            draws = sampler.run_chains(potential, *size, seed, progress)
         finally:
             for trust in trusts:
                 del trust.resolution
         model.assign({site: rough.tensor(draws[site].mean((0, 1))) for site in model.sites.values()})
         draws |= _derived(model, draws, batch)
-    return Posterior(engine, model, data, trained, numbers, draws, device, rough.features)
+    return Posterior("nuts", model, data, trained, numbers, draws, device, rough.features)
 
 
 def _start(model: Lifted, shape: Outline, rough: Posterior, batch: dict) -> dict[str, Tensor]:

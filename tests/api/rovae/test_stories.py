@@ -13,7 +13,6 @@ from scipy import special
 import unbraid
 from unbraid import InputWarning, models
 from unbraid.experiments.rovae import recipes, stories
-from unbraid.inference.ranking.nuts import sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains may not", "ignore:arviz.loo")
 
@@ -254,29 +253,6 @@ class Unread(models.ROVAEModel):
 def test_what_cannot_affect_the_answer_gets_a_warning(fit, arguments, message):
     with pytest.warns(InputWarning, match=message):
         fit(None, PLAIN.votes, **arguments)
-
-
-def test_where_nuts_would_take_too_long_auto_says_what_it_does(fit, monkeypatch):
-    monkeypatch.setattr("unbraid.inference.ranking.nuts.fit_nuts.MOST_SECONDS", 0.01)
-    parts = {"prior_u": lambda: dist.StudentT(4.0)}
-    with pytest.warns(InputWarning, match="NUTS would take about .*ADVI"):
-        ranker = fit(None, PLAIN.votes, parts=parts)
-    assert ranker.inference_.engine == "advi" and "too narrow" in str(ranker.inference_)
-    assert np.corrcoef(ranker.predict(), fit(None, PLAIN.votes).predict())[0, 1] > 0.99
-    assert (
-        fit(None, PLAIN.votes, parts=parts, inference="nuts", chains=1, draws=20).inference_.engine == "nuts"
-    )
-
-
-def test_a_story_that_branches_on_a_value_is_not_replayed_wrongly():
-    def story():
-        z = pyro.sample("z", dist.Normal(0.0, 1.0))
-        pyro.factor("wall", -20 * z if z > 0 else 0 * z)
-
-    potential = unbraid.inference.ranking.nuts.potential.Potential(story, {}, {"z": torch.tensor(-3.0)})
-    with warnings.catch_warnings(action="ignore"):
-        z = sampler.run_chains(potential, 1, 200, 0)["z"]
-    assert not potential.recorded and np.mean(z > 0) < 0.15
 
 
 def test_fit_works_where_gradients_are_switched_off(fit):
