@@ -1,6 +1,7 @@
 """Where the work runs: devices, random streams, and faster ways to run the networks."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.data.errors import Argument, InputError
+
+#: Pyro's handlers and settings and PyTorch's random streams are global, so threads take turns with them.
+#: `seeded` and `own_parameters` hold this lock, and every fit and answer runs inside one of the two.
+#: A thread that such a block starts and waits for, such as a sampler's, must enter neither.
+GLOBAL_STATE = threading.RLock()
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -54,6 +60,8 @@ def reseed(device: torch.device, *key: int) -> None:
 def seeded(device: torch.device | int, *key: int) -> Iterator[None]:
     """Make the draws inside the block repeatable, and leave the caller's random state as it was.
 
+    One thread at a time is inside such a block. The others wait.
+
     Args:
         device: A seed, which seeds the CPU and every GPU in use. Or a device, which seeds the CPU and
             that device from `key`.
@@ -73,7 +81,7 @@ def seeded(device: torch.device | int, *key: int) -> Iterator[None]:
         key = (device, *key)
         # PyTorch lists no generators until CUDA is first used, so work on a CPU does not start it.
         gpus = [torch.device("cuda", index) for index in range(len(torch.cuda.default_generators))]
-    with torch.random.fork_rng(gpus):
+    with GLOBAL_STATE, torch.random.fork_rng(gpus):
         for place in (torch.device("cpu"), *gpus):
             reseed(place, *key)
         yield

@@ -16,15 +16,15 @@ from unbraid.inference.types import Program, Site
 @contextmanager
 def reading(*modules: nn.Module, device: torch.device, seed: int = 0) -> Iterator[None]:
     """Evaluate without gradients, and without a trace in BatchNorm or in the caller's random state."""
-    modes = [module.training for module in modules]
-    for module in modules:
-        module.eval()
-    try:
-        with torch.no_grad(), seeded(device, seed), own_parameters(*modules):
+    with seeded(device, seed), own_parameters(*modules), torch.no_grad():
+        modes = [module.training for module in modules]
+        for module in modules:
+            module.eval()
+        try:
             yield
-    finally:
-        for module, mode in zip(modules, modes, strict=True):
-            module.train(mode)
+        finally:
+            for module, mode in zip(modules, modes, strict=True):
+                module.train(mode)
 
 
 def sites(program: Program, *args: object, **kwargs: object) -> dict[str, Site]:

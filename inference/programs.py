@@ -10,6 +10,7 @@ from pyro import poutine
 from pyro.nn import PyroModule
 from torch import nn
 
+from unbraid.inference.devices import GLOBAL_STATE
 from unbraid.inference.types import Batch, Program, Site
 
 
@@ -28,7 +29,7 @@ def own_parameters(*programs: Program) -> Iterator[None]:
     for module in modules.modules():
         if isinstance(module, PyroModule):  # Pyro adds this in the constructor only, and fails without it
             vars(vars(module)["_pyro_context"]).setdefault("param_state", {"params": {}, "constraints": {}})
-    with pyro.settings.context(module_local_params=True), own_device(modules):
+    with GLOBAL_STATE, pyro.settings.context(module_local_params=True), own_device(modules):
         yield
 
 
