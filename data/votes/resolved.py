@@ -45,6 +45,11 @@ class Votes:
         return len(self.pairs)
 
 
+def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """`pairs`, with the two items exchanged in the rows that `where` marks."""
+    return np.where(where[:, None], pairs[:, ::-1], pairs)
+
+
 def resolve_votes(
     comparisons: TableSource | Comparisons | ArrayLike,
     item_ids: Sequence[str] | None,

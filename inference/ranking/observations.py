@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from unbraid.data.batches import to_device
+from unbraid.data.votes.resolved import swapped
+from unbraid.models.rovae.vote_codes import SECOND_WON, TIE, opposite, outcome
 
 #: The columns of the votes that the stock stories take. Any other is a user's own.
 STOCK_COLUMNS = ("pairs", "vote", "annotator", "vote_covariates", "vote_weight", "vote_probability")
@@ -35,7 +37,7 @@ class Observations:
 
     @property
     def vote(self) -> np.ndarray:
-        """1 if the first item won, 0 if the second did and 2 for a tie, plus 3 for each further grade."""
+        """The code of each vote, as `vote_codes` defines it."""
         return self.per_vote["vote"]
 
     @property
@@ -51,12 +53,19 @@ class Observations:
     @property
     def tie(self) -> np.ndarray:
         """Which votes prefer no item."""
-        return self.vote.max(1) == 0 if self.choices else self.vote == 2
+        if self.choices:
+            return self.vote.max(1) == 0
+        return self.vote == TIE
 
     @property
     def sign(self) -> np.ndarray:
         """-1 where the second item won, and else 1."""
-        return np.where(self.vote % 3 == 0, np.float32(-1), np.float32(1))
+        return np.where(outcome(self.vote) == SECOND_WON, np.float32(-1), np.float32(1))
+
+    @property
+    def winner_first(self) -> np.ndarray:
+        """`pairs` as winner and loser. A tie keeps its order."""
+        return swapped(self.pairs, outcome(self.vote) == SECOND_WON)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         """The votes at `rows`."""
@@ -113,8 +122,3 @@ class Observations:
         first[inverse] = np.arange(len(self))
         weight = np.bincount(inverse, self.per_vote.get("vote_weight")).astype(np.float32)
         return self.take(first).with_columns(vote_weight=weight), inverse
-
-
-def opposite(vote: np.ndarray) -> np.ndarray:
-    """The same votes, with the other side winning."""
-    return np.where(vote == 2, vote, vote + 1 - 2 * (vote % 3))

@@ -65,7 +65,7 @@ class GradedTrust(_Attentive):
         possible = (vote % 3 != 2) | ((vote == 2) & self.ties)
         return possible / (2 * self.n_grades + self.ties)
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         """p(vote | margin, shared)."""
         lean = self._lean(margin, annotator, shared)
         seen = self.order.both_ways(lean.sign() * margin, vote)[0]
@@ -121,7 +121,7 @@ class ChoiceTrust(_Attentive):
             guessed = Ranking(torch.zeros_like(vote), vote, self.kind).log_prob(vote)
         return seen + (lean.abs() + 1e-30).log(), guessed + (1 - lean.abs() + 1e-30).log()
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         """p(vote | margin, shared)."""
         return self.log_chance(margin, vote, annotator, shared).exp()
 

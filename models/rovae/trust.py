@@ -22,7 +22,7 @@ class FullTrust(Trust):
         with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
             pyro.sample("vote", dist.Bernoulli(logits=margin), obs=vote)  # Eq. 2
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         return ((2 * vote - 1) * margin).sigmoid()
 
     def sharpness(self) -> float:
@@ -107,9 +107,11 @@ class MixtureTrust(Trust):
             faithful = pyro.sample("faithful", dist.Bernoulli(chance), infer={"enumerate": "parallel"})
             pyro.sample("vote", self.order((2 * faithful - 1) * margin), obs=vote)
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+    def closed_form(
+        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
+    ) -> Tensor | None:
         if type(self.order) is not NoisyOrder:
-            return super().chance(margin, vote, annotator, shared)
+            return None
         faithful, turned = self.order.both_ways(margin, vote)
         return torch.lerp(turned, faithful, per_vote(annotator, shared["reliability"]))
 
@@ -184,7 +186,7 @@ class HabitTrust(Trust):
         left = shared.get("guess_left", 0.5)
         return (1 - tie) * (1 - left), (1 - tie) * left, tie
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         lean = 2 * per_vote(annotator, shared["reliability"]) - 1
         guess = self.guess(vote, annotator, shared)
         return lean.abs() * self.order.both_ways(lean.sign() * margin, vote)[0] + (1 - lean.abs()) * guess

@@ -19,7 +19,9 @@ Latents = Mapping[str, Tensor]
 
 INTERVAL = (0.05, 0.95)
 _FINEST, _WIDEST = 0.003, 300.0  # of the margins at which a vote's probability is tabulated
-_CLOSED_FORMS = "chance log_chance columns for_scores has_scale p_wrong_after sharpness stand_in".split()  # noqa: SIM905
+_CLOSED_FORMS = (
+    "closed_form chance log_chance columns for_scores has_scale p_wrong_after sharpness stand_in".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -159,8 +161,17 @@ class Trust(Assembly):
         given |= {k: v if len(v) == 1 else torch.cat([v] * count) for k, v in shared.items()}
         return self.likelihood(margin.repeat(count, 1), vote, annotator, given).view(count, *margin.shape)
 
+    def closed_form(
+        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
+    ) -> Tensor | None:
+        """p(vote | margin, shared) as a formula, if there is one."""
+        return None
+
     def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         """p(vote | margin, shared): the likelihood with all of a vote's own latents integrated out."""
+        exact = self.closed_form(margin, vote, annotator, shared)
+        if exact is not None:
+            return exact
         if not self.latent_sites(vote, annotator)[1]:
             return self.likelihood(margin, vote, annotator, shared)
 

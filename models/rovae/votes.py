@@ -1,7 +1,7 @@
 """Observing all votes of a study at once, so that each vote and each prior counts once."""
 
 from collections.abc import Collection
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import pyro
 import torch
@@ -31,15 +31,14 @@ def observe_votes(
         integrate: Integrate each vote's own latents out, such as `w`. The posterior of all else stays
             the same, and is much easier to sample.
     """
-    weighted = nullcontext() if weight is None else ScaleVotes(weight)
     if vote is None or not (integrate or probability is not None):
-        with weighted:
+        with weighted(weight):
             trust(margin, vote, annotator, alpha)
         return
     shared = sample_shared(trust, vote, annotator)
     with poutine.block():
         log_chance = log_likelihood(trust, margin[None], vote, annotator, shared, probability)[0]
-    with weighted, pyro.plate("votes", len(vote), device=vote.device):
+    with weighted(weight), pyro.plate("votes", len(vote), device=vote.device):
         pyro.factor("vote", alpha * log_chance)
 
 
@@ -74,6 +73,11 @@ def sample_shared(trust: Trust, vote: Tensor, annotator: Tensor | None) -> Laten
         trust(one, one, None if annotator is None else annotator[:1], 1.0)
     nodes = tracer.trace.nodes
     return {name: nodes[name]["value"].reshape(site["value"].shape) for name, site in sites.items()}
+
+
+def weighted(weight: Tensor | None) -> AbstractContextManager:
+    """A context in which each vote counts `weight` times."""
+    return nullcontext() if weight is None else ScaleVotes(weight)
 
 
 class CountOnce(poutine.messenger.Messenger):
