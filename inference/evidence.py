@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from unbraid.inference.draws import sites
@@ -26,7 +28,25 @@ def log_prior(latents: Program, z: Mapping[str, Tensor], **context: object) -> T
     )
 
 
-def log_mean_weight(log_weights: Callable[[int], Tensor], draws: int, at_once: int) -> Tensor:
-    """The log of each row's mean weight over `draws`. `log_weights(k)` gives k of them, as `(k, rows)`."""
-    parts = [log_weights(min(at_once, draws - start)).logsumexp(0) for start in range(0, draws, at_once)]
+def log_weights(
+    posteriors: Callable[[Tensor], dict[str, Site]],
+    log_p_z: Callable[[dict[str, Tensor]], Tensor],
+    observation: Callable[[dict[str, Tensor]], TorchDistribution],
+    x: Tensor,
+    draws: int,
+) -> tuple[Tensor, TorchDistribution]:
+    """log p(x, z) - log q(z | x) for `draws` of z from `posteriors`, as `(draws, rows)`, and p(x | z)."""
+    with (
+        pyro.plate("draws", draws, dim=-2, device=x.device),
+        pyro.plate("rows", len(x), dim=-1, device=x.device),
+    ):
+        q = {name: site for name, site in posteriors(x).items() if not site["is_observed"]}
+    z = {name: site["value"] for name, site in q.items()}
+    p_x = observation(z)
+    return p_x.log_prob(x) + log_p_z(z) - log_density(q.values()), p_x
+
+
+def log_mean_weight(weigh: Callable[[int], Tensor], draws: int, at_once: int) -> Tensor:
+    """The log of each row's mean weight over `draws`. `weigh(k)` gives k of them, as `(k, rows)`."""
+    parts = [weigh(min(at_once, draws - start)).logsumexp(0) for start in range(0, draws, at_once)]
     return torch.stack(parts).logsumexp(0) - math.log(draws)

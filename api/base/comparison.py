@@ -5,7 +5,7 @@ from typing import cast
 
 import pandas as pd
 
-from unbraid.base.trainable import Trainable
+from unbraid.base.estimator import Estimator
 from unbraid.base.types import Columns, ItemsLike, RandomState
 from unbraid.data.containers import as_pandas
 from unbraid.data.errors import InputError, warn
@@ -13,7 +13,7 @@ from unbraid.data.items import as_items
 
 
 def compare_models(
-    models: Mapping[str, Trainable],
+    models: Mapping[str, Estimator],
     X: ItemsLike,
     *,
     draws: int = 100,

@@ -1,28 +1,75 @@
-"""What ROVAE and DIVA share: latents for each row, and one decoder over them."""
+"""The base of every estimator: what a fit shares, and the answers that any model with latents gives."""
 
+import copy
 import inspect
-from collections.abc import Callable, Collection, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro
 import torch
 from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
-from torch import Tensor
+from pyro.infer import ELBO
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags, TransformerTags
+from torch import Tensor, nn
 
-from unbraid.base import arguments
-from unbraid.base.trainable import Trainable
-from unbraid.base.types import Generated, ItemsLike, RandomState
+from unbraid import models
+from unbraid.base import arguments, drawing, training
+from unbraid.base.extras import Extras
+from unbraid.base.inputs import Inputs
+from unbraid.base.parts import fingerprint, install, part_types
+from unbraid.base.spec import Spec
+from unbraid.base.types import Augment, Columns, Folder, Generated, ItemsLike, LabelsLike, Parts, RandomState
+from unbraid.base.warm_starts import carry_over
+from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError, warn
-from unbraid.data.items import as_array
-from unbraid.inference import draws
-from unbraid.inference.evidence import log_density
-from unbraid.inference.types import Site
+from unbraid.data.items import Items, as_items
+from unbraid.data.preprocessing import Rows
+from unbraid.inference import Checkpoint, choose_device, draws, seeded, train
+from unbraid.inference.evidence import log_mean_weight, log_weights
+from unbraid.inference.svi.checkpoints import snapshot
+from unbraid.inference.svi.distributed import agreed
+from unbraid.inference.types import Batch, Site
+from unbraid.models.likelihoods.default import kind_of
+from unbraid.saving.saveable import Saveable
+from unbraid.saving.storage import Json
+
+_DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
 
 
-class Estimator(Trainable):
-    """The base of `ROVAE` and `DIVA`, whose models have `latents` and `observation`."""
+class Estimator(TransformerMixin, Saveable):
+    """The base of every estimator. A subclass builds a model and a guide, and makes their batches."""
+
+    # scikit-learn wants the arguments listed in each `__init__`. One that lacks some gets these values.
+    augment: Augment = None
+    backbone: Folder | None = None
+    backbone_size: int = 224
+    bfloat16: bool = False
+    compile: bool = False
+    elbo: ELBO | None = None
+    guide: type | None = None
+    likelihood: str | None = None
+    model: type | None = None
+    num_particles: int = 1
+    parts: Parts | None = None
+    progress: bool = True
+    random_state: RandomState = None
+    warm_start: bool = False
+
+    _built_with: dict[str, object]
+
+    def _build(self, spec: Any) -> tuple[nn.Module, nn.Module]:
+        """A new model and guide, from the subclass's own kind of `Spec`."""
+        raise NotImplementedError
 
     def _posteriors(self, x: Tensor) -> dict[str, Site]:
         """The guide's sample sites for the latents of `x`."""
@@ -32,6 +79,100 @@ class Estimator(Trainable):
         """log p(z) for latents of shape `(draws, rows, ...)`, with the class and the domain summed out."""
         raise NotImplementedError
 
+    def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
+        """log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and some draw's p(x | z)."""
+        log_prior = partial(self._log_prior, **columns)
+        return log_weights(self._posteriors, log_prior, self.model_.observation, x, draws)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = tags.input_tags.sparse = True
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        return tags
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of the `X` of `fit`. Only a model of a table has it."""
+        return len(self._columns_in())
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those columns, if they had any."""
+        return np.array(self._columns_in(named=True), dtype=object)
+
+    @property
+    def extra_columns_(self) -> dict[str, list[str] | None]:
+        """The further columns of `fit` by name, each with its categories, or None if it held numbers."""
+        self._check_fitted()
+        return self._extras.categories | self._vote_extras.categories
+
+    def _columns_in(self, named: bool = False) -> list[str]:
+        self._check_fitted()
+        saved = {}
+        if self.inputs_ and not self.inputs_.pretrained:
+            saved = self.inputs_.preprocessor.to_dict()
+        if "columns" not in saved:
+            raise AttributeError("This model was not fitted on a table.")
+        if named and not saved["named"]:
+            raise AttributeError("This model was not fitted on a table with named columns.")
+        return [column["name"] for column in saved["columns"]]
+
+    # Fitting
+
+    @contextmanager
+    def _fitting(self, checkpoint: Folder | None) -> Iterator[None]:
+        """Choose the device and seed. If the fit fails, an earlier fit stays as it was."""
+        before = dict(vars(self))
+        weights = [(m, snapshot(m)) for m in (self.model_, self.guide_)] if self._continuing else []
+        try:
+            self.device_ = choose_device(self.device)
+            header = Checkpoint(Path(checkpoint)).header() if checkpoint is not None else None
+            if self._continuing:  # the next seed, or each round would see the same batches
+                self.seed_ = arguments.seed_from(np.random.default_rng(self.seed_))
+            elif header and self.random_state is None:
+                self.seed_ = header["run"]["seed"]
+            else:
+                self.seed_ = agreed(arguments.seed_from(self.random_state))
+            # The seed serves whatever draws outside the loop. A caller's no_grad must not stop the fit.
+            with seeded(self.device_, self.seed_, 1), torch.inference_mode(False), torch.enable_grad():
+                yield
+        except BaseException:
+            self.__dict__ = before
+            for module, state in weights:
+                module.load_state_dict(state, strict=False)
+            raise
+
+    @property
+    def _continuing(self) -> bool:
+        return self.warm_start and hasattr(self, "history_")
+
+    def _learn_inputs(self, items: Items, X: object, **targets: LabelsLike | None) -> Rows:
+        if not (self._continuing and self.inputs_):
+            size = arguments.whole("backbone_size", self.backbone_size, least=16)
+            raw = self._wants_raw_values()
+            with warnings.catch_warnings():
+                if raw:  # which undoes the clipping that would be warned of
+                    warnings.simplefilter("ignore")
+                self.inputs_ = Inputs.fit(items, self.backbone, size, self.device_, self.progress)
+            if raw:
+                self.inputs_ = self.inputs_.raw(items, with_units=not getattr(self, "raw_values", False))
+        for name, values in targets.items():
+            arguments.not_a_feature(values, X, self.inputs_.preprocessor.feature_names, name)
+        return self._rows(items)
+
+    def _wants_raw_values(self) -> bool:
+        own = self.parts.get("likelihood") if isinstance(self.parts, Mapping) else None
+        if self.likelihood is not None and own is not None:
+            raise InputError("likelihood and parts['likelihood'] both set the likelihood. Give one of them.")
+        if self.likelihood is not None:
+            arguments.one_of("likelihood", self.likelihood, ("counts",))
+        return self.likelihood is not None or getattr(own, "raw_values", False)
+
+    def _learn_extra(self, extra: Columns | None, X: object, ids: Sequence[str]) -> dict[str, np.ndarray]:
+        if not self._continuing:
+            self._extras = Extras.learn("extra", extra)
+        return self._extra(extra, X, ids)
+
     def _check_columns(self, per_row: Collection[str], per_vote: Collection[str] = ()) -> None:
         if (per_row or per_vote) and self.model is None and self.guide is None:
             raise InputError(
@@ -40,15 +181,190 @@ class Estimator(Trainable):
         for name in set(per_row) & set(per_vote):
             raise InputError(f"Both extra and vote_extra have a column {name!r}. Rename one of them.")
 
-    def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
-        with (
-            pyro.plate("draws", draws, dim=-2, device=x.device),
-            pyro.plate("rows", len(x), dim=-1, device=x.device),
-        ):
-            q = {name: site for name, site in self._posteriors(x).items() if not site["is_observed"]}
-        z = {name: site["value"] for name, site in q.items()}
-        observation = self.model_.observation(z)
-        return observation.log_prob(x) + self._log_prior(z, **columns) - log_density(q.values()), observation
+    def _code_arguments(self) -> dict:
+        parts = dict(self.parts) if isinstance(self.parts, Mapping) else {}
+        code = {"parts": parts, "model": self.model, "guide": self.guide}
+        return code | {"backbone": self.backbone, "likelihood": self.likelihood}
+
+    def _assemble(self, spec: Spec, keep: bool = False) -> None:
+        if keep:
+            old, new = self.layout_ | self._built_with, spec.saved() | self._code_arguments()
+            carry_over(old, new, spec.counts, self.model_, self.guide_)
+            self.spec_ = spec
+        else:
+            with seeded(torch.device("cpu"), self.seed_, 0):
+                self.model_, self.guide_ = self._build(spec)
+            if self.inputs_ and self.inputs_.units:
+                self.model_.units = copy.deepcopy(self.inputs_.units)
+                if self.likelihood == "counts":
+                    self.model_.likelihood = models.CountLikelihood(self.inputs_.units.means.tolist())
+            self.spec_, self._stock_parts = spec, part_types(self.model_, self.guide_)
+            install(self.parts, self.model_, self.guide_)
+            self._built_with, self._given_parts = self._code_arguments(), list(self.parts or ())
+        likelihood = getattr(self.model_, "likelihood", None)
+        if getattr(likelihood, "raw_values", False) and not self._wants_raw_values():
+            raise InputError(
+                "A likelihood with raw_values must be given to a new fit, as parts['likelihood']."
+            )
+        self.model_.to(self.device_, torch.get_default_dtype())
+        self.guide_.to(self.device_, torch.get_default_dtype())
+
+    def _settings(self, defaults: Mapping[str, object]) -> dict[str, Json]:
+        """`defaults`, overridden by every argument that is not None."""
+        return dict(defaults) | {
+            name: value for name, value in self.get_params(False).items() if value is not None
+        }
+
+    def _train(
+        self,
+        chosen: Mapping[str, Json],
+        batches: Callable[[int], Batch],
+        weights: Callable[[int], dict[str, float]],
+        validate: Callable[[], float] | None,
+        checkpoint: Folder | None,
+        checkpoint_every: int,
+        data: Sequence[object],
+    ) -> None:
+        for name in self.weights_.keys() & {*self._extras.categories, *self._vote_extras.categories}:
+            raise InputError(f"The column {name!r} has the name of a loss weight. Give it another.")
+        self.settings_ = replace(
+            training.schedule(chosen, self.get_params(False), validates=validate is not None),
+            seed=self.seed_,
+            progress=self.progress,
+            compile=self.compile,
+            bfloat16=self.bfloat16,
+            num_particles=arguments.whole("num_particles", self.num_particles),
+        )
+        saver = None
+        if checkpoint is not None:
+            code = fingerprint(self.model_, self.guide_, *augmentations(self.augment))
+            run = training.identity(self._plain_params(), self.seed_, data, code, self.elbo)
+            saver = Checkpoint(Path(checkpoint), arguments.whole("checkpoint_every", checkpoint_every), run)
+        self.history_ = train(
+            self.model_,
+            self.guide_,
+            batches,
+            self.settings_,
+            weights=weights,
+            validate=validate,
+            checkpoint=saver,
+            elbo=self.elbo,
+        )
+
+    # Reading
+
+    def _reading(self, random_state: RandomState = 0) -> AbstractContextManager[None]:
+        return draws.reading(
+            self.model_, self.guide_, device=self.device_, seed=arguments.seed_from(random_state)
+        )
+
+    def _known_inputs(self) -> Inputs:
+        if self.inputs_ is None:
+            raise InputError(
+                "This model was fitted without features (X=None), so it cannot read or make an x."
+            )
+        return self.inputs_
+
+    def _rows(self, X: object) -> Rows:
+        return self._known_inputs().rows(X, self.device_, counts=self.likelihood == "counts")
+
+    def _extra(
+        self, extra: Columns | None, X: object, ids: Sequence[str], required: bool = True
+    ) -> dict[str, np.ndarray]:
+        """The `extra` columns of the items `X`, as numbers."""
+        for name, column in extra.items() if isinstance(extra, Mapping | pd.DataFrame) else ():
+            arguments.by_id(column, X, ids, f"extra[{name!r}]")
+        return self._extras.arrays(extra, len(ids), required)
+
+    def _tensors(self, columns: Mapping[str, np.ndarray], at: np.ndarray | slice) -> dict[str, Tensor]:
+        return {name: to_device(column[at], self.device_) for name, column in columns.items()}
+
+    def _map(
+        self,
+        read: Callable[..., Mapping[str, Tensor]],
+        rows: Rows | np.ndarray,
+        positions: np.ndarray | None = None,
+        columns: Mapping[str, np.ndarray] | None = None,
+        random_state: RandomState = 0,
+        numbers: int = 2**19,
+    ) -> dict[str, np.ndarray]:
+        """Apply `read` to `rows`, or to those at `positions`, in batches with their `columns`."""
+        positions = np.arange(len(rows)) if positions is None else positions
+        size = int(np.clip(numbers // np.prod(rows.shape[1:]), 1, 1024))
+        results: dict[str, np.ndarray] = {}
+        with self._reading(random_state):
+            for start in range(0, len(positions), size):
+                at = positions[start : start + size]
+                found = read(to_device(rows[at], self.device_), **self._tensors(columns or {}, at))
+                for name, value in found.items():
+                    part = value.cpu().numpy()
+                    if name not in results:
+                        results[name] = np.empty((len(positions), *part.shape[1:]), part.dtype)
+                    results[name][start : start + size] = part
+        return results
+
+    # Answers
+
+    def score_samples(
+        self, X: ItemsLike, *, draws: int = 100, extra: Columns | None = None, random_state: RandomState = 0
+    ) -> np.ndarray:
+        """An importance-weighted estimate of log p(x) for each row. Higher is better.
+
+        It averages p(x, z) / q(z | x) over draws from the guide, and so rises to the true value as they
+        grow. No loss weight, auxiliary term or vote counts. The class and the domain are summed out, so `X`
+        needs neither and may come from an unseen domain. A table's density is in the table's own units.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            draws: How many draws from the guide to average over for each row.
+            extra: The further columns that the model's priors read.
+            random_state: The seed of the draws.
+
+        Returns:
+            One estimate for each row, in nats.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.score_samples(X[:3], draws=10).shape
+            (3,)
+        """
+        return self.evidence(X, draws=draws, extra=extra, random_state=random_state).to_numpy(copy=True)
+
+    def evidence(
+        self, X: ItemsLike, *, draws: int = 100, extra: Columns | None = None, random_state: RandomState = 0
+    ) -> pd.Series:
+        """`score_samples` by item id.
+
+        Args:
+            X: The rows, in any form that `fit` takes.
+            draws: How many draws from the guide to average over for each row.
+            extra: The further columns that the model's priors read.
+            random_state: The seed of the draws.
+
+        Returns:
+            A Series that is named after the kind of score, such as "density".
+        """
+        self._check_fitted()
+        items = as_items(X)
+        inputs = self._known_inputs()
+        kinds = []
+        draws = arguments.whole("draws", draws)
+
+        def estimate(x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
+            def weigh(k: int) -> Tensor:
+                weights, observation = self._log_weights(k, x, **columns)
+                kinds.append(kind_of(observation))
+                return weights
+
+            at_once = int(np.clip(_DECODED // x.numel(), 1, 2**14 // len(x)))
+            return {"log_p": log_mean_weight(weigh, draws, at_once) + inputs.log_jacobian(x)}
+
+        columns = self._extra(extra, X, items.ids, required=False)
+        found = self._map(estimate, self._rows(items), None, columns, random_state, _DECODED)["log_p"]
+        of = f" of the features of {inputs.pretrained.name}" if inputs.pretrained else ""
+        return pd.Series(found.astype(float), pd.Index(items.ids, name="id"), name=kinds[0] + of)
 
     def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
         """The posterior mean of each latent.
@@ -67,9 +383,11 @@ class Estimator(Trainable):
             (150, 2)
         """
         self._check_fitted()
-        return self._map(
-            lambda x: {k: draws.mean(s["fn"]) for k, s in self._posteriors(x).items()}, self._rows(X)
-        )
+
+        def means(x: Tensor) -> dict[str, Tensor]:
+            return {name: draws.mean(site["fn"]) for name, site in self._posteriors(x).items()}
+
+        return self._map(means, self._rows(X))
 
     def transform(self, X: ItemsLike) -> np.ndarray:
         """The latents of `encode` side by side, in the order of their names.
@@ -91,7 +409,7 @@ class Estimator(Trainable):
         return np.column_stack([latents[name] for name in sorted(latents)])
 
     def decode(self, latents: Mapping[str, ArrayLike]) -> Generated:
-        """The mean of p(x | latents).
+        """The mean of p(x | latents), which is the model's `observation`.
 
         Args:
             latents: An array for each latent's name, as from `encode`.
@@ -107,7 +425,8 @@ class Estimator(Trainable):
             (3, 4)
         """
         self._check_fitted()
-        return self._generate(self._checked_latents(latents), draws.mean)
+        checked = drawing.checked_latents(latents, self._latent_shapes(), self.device_)
+        return self._generate(checked, draws.mean)
 
     def _latent_shapes(self) -> dict[str, torch.Size]:
         blank = to_device(np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32), self.device_)
@@ -128,29 +447,12 @@ class Estimator(Trainable):
         names = [f"{name}_{i}" if shape else name for name, shape in shapes for i in range(shape.numel())]
         return np.array(names, dtype=object)
 
-    def _checked_latents(self, latents: Mapping[str, ArrayLike]) -> dict[str, Tensor]:
-        shapes = self._latent_shapes()
-        if not isinstance(latents, Mapping) or latents.keys() != shapes.keys():
-            raise InputError(f"latents must be a dict with the keys {list(shapes)}, as encode returns.")
-        tensors = {k: to_device(as_array(latents[k]).astype(np.float32), self.device_) for k in shapes}
-        n = len(next(iter(tensors.values())))
-        for name, z in tensors.items():
-            if z.shape != (n, *shapes[name]) or n == 0:
-                raise InputError(
-                    f"latents[{name!r}] has shape {tuple(z.shape)}. Give {(max(n, 1), *shapes[name])}."
-                )
-        return tensors
-
     def _generate(
         self, latents: Mapping[str, Tensor], read: Callable[[TorchDistribution], Tensor], seed: int = 0
     ) -> Generated:
-        chunks = zip(*(z.split(64) for z in latents.values()), strict=True)
         with self._reading(seed):
-            x = [
-                read(self.model_.observation(dict(zip(latents, chunk, strict=True)))).cpu()
-                for chunk in chunks
-            ]
-        return self._known_inputs().inverse(torch.cat(x))
+            x = drawing.decoded(self.model_, latents, read)
+        return self._known_inputs().inverse(x)
 
     def _sample(
         self, n: int, prior: Callable[[], dict[str, Tensor]], noise: bool, random_state: RandomState

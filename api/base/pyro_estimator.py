@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from unbraid.analysis.containers import Container
 from unbraid.base import arguments
+from unbraid.base.estimator import Estimator
 from unbraid.base.export import Collector, dim_of, selection
 from unbraid.base.spec import Spec
-from unbraid.base.trainable import Trainable
 from unbraid.base.types import Columns, Device, Folder, ItemsLike, RandomState, Selection
 from unbraid.data.batches import Store, to_device
 from unbraid.data.errors import InputError
@@ -26,7 +26,7 @@ from unbraid.inference.programs import sample_sites, traces
 from unbraid.inference.types import Batch, Site
 
 
-class PyroEstimator(Trainable):
+class PyroEstimator(Estimator):
     """Gives a model and a guide of your own `fit`, a history, checkpoints, saving and an ArviZ export.
 
     A subclass implements `build`. Both programs are modules, and are called with these keywords:
@@ -159,15 +159,23 @@ class PyroEstimator(Trainable):
         """
         self._check_fitted()
         items = as_items(X)
+        return self._map(self._means, self._rows(items), columns=self._extra(extra, X, items.ids))
 
-        def means(x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
-            found = reading.sites(self.guide_, x=x, share=1.0, **columns)
-            local = {name: site["fn"] for name, site in found.items() if _is_latent(site) and _in_rows(site)}
-            return {
-                name: fn.probs if fn.has_enumerate_support else reading.mean(fn) for name, fn in local.items()
-            }
+    def _means(self, x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
+        means = {}
+        for name, site in reading.sites(self.guide_, x=x, share=1.0, **columns).items():
+            if _is_latent(site) and _in_rows(site):
+                q = site["fn"]
+                means[name] = q.probs if q.has_enumerate_support else reading.mean(q)
+        return means
 
-        return self._map(means, self._rows(items), columns=self._extra(extra, X, items.ids))
+    def _blank_rows(self) -> dict[str, Tensor]:
+        x = torch.zeros(2, *self.spec_.shape, device=self.device_)
+        return {"x": x} | self._tensors(self._extras.blank(2), slice(None))
+
+    def _latent_shapes(self) -> dict[str, torch.Size]:
+        with self._reading():
+            return {name: mean.shape[1:] for name, mean in self._means(**self._blank_rows()).items()}
 
     def transform(self, X: ItemsLike, extra: Columns | None = None) -> np.ndarray:
         """The latents of `encode` side by side, in the order of their names.
@@ -261,8 +269,7 @@ class PyroEstimator(Trainable):
     def _load_weights(self, tensors: dict[str, Tensor]) -> None:
         if any(isinstance(module, AutoGuide) for module in self.guide_.modules()):
             with self._reading():  # an autoguide makes its parameters when it first runs
-                blank = {"x": torch.zeros(2, *self.spec_.shape, device=self.device_), "share": 1.0}
-                self.guide_(**blank, **self._tensors(self._extras.blank(2), slice(None)))
+                self.guide_(share=1.0, **self._blank_rows())
         super()._load_weights(tensors)
 
     def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:

@@ -166,7 +166,7 @@ BAD_DATA = {
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("unbraid.base.trainable.train", lambda *_, **__: pytest.fail("training started"))
+    monkeypatch.setattr("unbraid.base.estimator.train", lambda *_, **__: pytest.fail("training started"))
 
 
 @pytest.mark.parametrize("message", BAD_DATA)
