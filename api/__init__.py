@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unbraid.base.comparison import compare_models
+    from unbraid.base.painter import Painter
     from unbraid.base.pyro_estimator import PyroEstimator
     from unbraid.data.errors import InputError, InputWarning
     from unbraid.diva.adapted import AdaptedDIVA
     from unbraid.diva.cross_validation import leave_domains_out
     from unbraid.diva.estimator import DIVA
     from unbraid.diva.plain import PlainClassifier
-    from unbraid.diva.views import Painter
     from unbraid.inference.ranking.diagnostics import CollapseWarning, ConvergenceWarning
     from unbraid.rovae.ballot import Ballot
     from unbraid.rovae.cross_validation import cross_validate_votes
@@ -45,7 +45,7 @@ _HOMES = {
     "DIVA": "diva.estimator",
     "InputError": "data.errors",
     "InputWarning": "data.errors",
-    "Painter": "diva.views",
+    "Painter": "base.painter",
     "PlainClassifier": "diva.plain",
     "PyroEstimator": "base.pyro_estimator",
     "ROVAE": "rovae.estimator",

@@ -6,7 +6,7 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import TorchDistribution
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.guides.additions import Population, class_losses
 from unbraid.guides.base import Guide, Posterior
@@ -81,3 +81,10 @@ class DIVAGuide(Guide):
         if type(self).latents is DIVAGuide.latents:  # the other two encoders can be spared
             return self.classifier_y(self.encoder_y(x)())
         return self.classifier_y(poutine.block(self.latents)(x, **named_by(self.latents, columns))["z_y"])
+
+
+class EmptyGuide(nn.Module):
+    """The guide of a model without latents, whose ELBO is its log likelihood."""
+
+    def forward(self, **batch: object) -> None:
+        pass

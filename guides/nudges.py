@@ -5,10 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from unbraid.models.diva.class_densities import main_axes
 from unbraid.models.likelihoods.raw_values import Units
-
-_SHARED_AXES = 32
 
 
 class ColumnNoise(nn.Module):
@@ -16,6 +13,7 @@ class ColumnNoise(nn.Module):
 
     A few domains cannot show how each of many columns may move. So a column moves by as much as it varies
     on its own, outside the table's 32 main directions. A table of up to 32 columns gets no noise.
+    A fit sets `sd` from `inference.sites.effects.column_noise`.
 
     Args:
         n_columns: The table's width.
@@ -26,12 +24,6 @@ class ColumnNoise(nn.Module):
     def __init__(self, n_columns: int) -> None:
         super().__init__()
         self.register_buffer("sd", torch.zeros(n_columns), persistent=False)
-
-    def fit(self, x: Tensor) -> None:
-        """Learn each column's noise from standardised rows `x`. It draws random numbers."""
-        x = x.nan_to_num()
-        axes = main_axes(x, _SHARED_AXES)
-        self.sd.copy_((x - x @ axes @ axes.T).square().mean(0).sqrt())
 
     def forward(self, x: Tensor) -> Tensor:
         """The batch `x` with noise."""

@@ -104,7 +104,6 @@ def test_private_members_cross_files_only_from_the_base_of_all_estimators():
     for path in [*(ROOT / "api/base").glob("*.py"), ROOT / "api/saving/saveable.py"]:
         of_base |= privates_through_self(SOURCES[path])[1]
     found = {module_name(path): privates_through_self(text)[0] - of_base for path, text in SOURCES.items()}
-    del found["unbraid.diva.estimator"]  # DIVA's training and its answers are two classes
     assert {module: names for module, names in found.items() if names} == {}
 
 

@@ -1,7 +1,6 @@
 """The base of every estimator: what a fit shares, and the answers that any model with latents gives."""
 
 import copy
-import inspect
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -31,7 +30,7 @@ from unbraid.base.types import Augment, Columns, Folder, Generated, ItemsLike, L
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
-from unbraid.data.errors import InputError, warn
+from unbraid.data.errors import InputError
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
 from unbraid.inference import Checkpoint, choose_device, draws, seeded, train
@@ -461,20 +460,3 @@ class Estimator(TransformerMixin, Saveable):
         with self._reading(seed), pyro.plate("draws", n, device=self.device_):
             latents = {name: z.to(self.device_) for name, z in prior().items()}
         return self._generate(latents, (lambda x: x.sample()) if noise else draws.mean, seed + 1)
-
-
-def warn_of_groups(domains: object) -> None:
-    """Warn if scikit-learn's model selection was given `groups`, while this fit got no domains.
-
-    It hands `groups` to the splitter alone, so only its own call shows them.
-    """
-    frame = inspect.currentframe() if domains is None else None
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
-            names = frame.f_locals
-            if names.get("groups") is not None or (names.get("params") or {}).get("groups") is not None:
-                warn(
-                    "scikit-learn gives groups to the splitter alone, so this fit sees a single domain.",
-                    "If they are the domains, add params={'domains': groups}, or domains= to a search.",
-                )
-                return

@@ -19,8 +19,8 @@ from unbraid.data.item_base import listed
 
 if TYPE_CHECKING:
     from unbraid.analysis.report_diva import Drawn, Swap
+    from unbraid.base.painter import Painter
     from unbraid.diva.estimator import DIVA
-    from unbraid.diva.views import Painter
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
 _JUDGED_IMAGES = 40
@@ -92,7 +92,7 @@ def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[obj
 
 
 def _say_counts(run: Run, classifier: "DIVA", y: np.ndarray, kept_out: np.ndarray) -> None:
-    from unbraid.diva.estimator import BATCH_SIZE
+    from unbraid.diva.settings import BATCH_SIZE
 
     run.terminal.understood(
         f"Of {len(y):,} items, the saved model was given {(~kept_out).sum():,} "

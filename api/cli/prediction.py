@@ -64,7 +64,7 @@ def predict(
     else:
         table = class_table(estimator, items)
         if "familiarity" in table and isinstance(estimator, unbraid.DIVA):
-            from unbraid.diva.fitted import warn_if_unfamiliar
+            from unbraid.diva.adapted import warn_if_unfamiliar
 
             warn_if_unfamiliar(table["familiarity"].to_numpy())
     write_csv(table, output)

@@ -1,8 +1,8 @@
 """A DIVA that has met one new site."""
 
-import copy
 import tempfile
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,36 @@ from torch import Tensor
 
 from unbraid.analysis.containers import Container, to_container
 from unbraid.base import arguments
-from unbraid.base.types import Folder, Generated, ItemsLike, LabelsLike, RandomState
-from unbraid.data.items import as_items
-from unbraid.data.labels.codes import encode_domains
+from unbraid.base.inputs import Inputs
+from unbraid.base.types import Folder, ItemsLike, LabelsLike, RandomState
+from unbraid.data.errors import warn
+from unbraid.data.labels.codes import Words
 from unbraid.data.preprocessing import Rows
-from unbraid.diva.fitted import FittedDIVA, warn_if_unfamiliar
-from unbraid.diva.labels import accuracy, known_classes
-from unbraid.diva.new_site import Site, infer_site
-from unbraid.diva.training_sites import chunks, tensors_of
+from unbraid.diva.labels import accuracy
+from unbraid.diva.spec import DIVASpec
 from unbraid.inference import seeded
+from unbraid.inference.sites.new_site import SitePosterior
+from unbraid.inference.sites.rows import chunks
+from unbraid.inference.sites.training_sites import TrainingSites
 from unbraid.models.diva.population import image_summary
 from unbraid.saving import storage
+from unbraid.saving.records import tensors_of
+
+
+class FittedDIVA(Protocol):
+    """What a site's classifier needs of the `DIVA` that was adapted."""
+
+    classes_: np.ndarray
+    inputs_: Inputs | None
+    spec_: DIVASpec
+    unlabelled: Words
+
+    @property
+    def training_sites_(self) -> TrainingSites: ...
+    def rows(self, X: ItemsLike) -> Rows: ...
+    def network(self, x: Tensor) -> tuple[Tensor, Tensor]: ...
+    def familiarity(self, X: ItemsLike) -> np.ndarray: ...
+    def save(self, folder: Folder) -> None: ...
 
 
 class AdaptedDIVA:
@@ -38,7 +57,7 @@ class AdaptedDIVA:
         classes_: The classes, in the order of the columns of `predict_proba`.
     """
 
-    def __init__(self, diva: FittedDIVA, site: Site) -> None:
+    def __init__(self, diva: FittedDIVA, site: SitePosterior) -> None:
         self.diva = diva
         self.site = site
         self.classes_ = diva.classes_
@@ -69,7 +88,7 @@ class AdaptedDIVA:
         Returns:
             One of `classes_` for each item.
         """
-        return self.classes_[_checked_chances(self, self.diva.rows(X)).argmax(1)]
+        return self.classes_[checked_chances(self, self.diva.rows(X)).argmax(1)]
 
     def score(
         self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
@@ -122,14 +141,7 @@ class AdaptedDIVA:
         It is the larger of two such ratios: of the shifts, and of a table's scales or an image's warp.
         Up to about 1, the site is like them. Above 2, it lies well outside them.
         """
-        site = self.site
-        prior = self.diva.training_sites_.prior
-        image_prior = self.diva.training_sites_.image_prior
-        shift = site.shift.mean.norm() / torch.vstack([prior.shift_trends, prior.shift_sd]).norm()
-        if site.effect is not None and image_prior is not None:
-            return float(shift.maximum(site.effect.mean.norm() / image_prior.effect_tril.norm()))
-        scale = site.log_scale.mean.norm() / torch.vstack([prior.scale_trends, prior.scale_sd]).norm()
-        return float(shift.maximum(scale))
+        return self.site.unusualness(self.diva.training_sites_)
 
     def to_arviz(self, draws: int = 1000, *, random_state: RandomState = 0) -> Container:
         """Draws of the site's latents from the guide.
@@ -179,21 +191,7 @@ class AdaptedDIVA:
         return names or [str(index) for index in range(len(self.site.shift.mean))]
 
 
-def adapt(diva: FittedDIVA, X: ItemsLike, y: LabelsLike | None, seed: int) -> AdaptedDIVA:
-    """What `DIVA.adapt` does."""
-    sites = diva.training_sites_
-    items = as_items(X)
-    y = arguments.by_id(y, X, items.ids, "y")
-    classes = known_classes(y, len(items), diva.classes_, diva.unlabelled)
-    rows = diva.rows(items)
-    site = infer_site(sites, diva.network, rows, classes, np.arange(len(items)), seed)
-    shared = {id(diva.inputs_): diva.inputs_}  # it never changes, and may hold a large backbone
-    adapted = AdaptedDIVA(copy.deepcopy(diva, shared), site)
-    _checked_chances(adapted, rows)
-    return adapted
-
-
-def _checked_chances(adapted: AdaptedDIVA, rows: Rows) -> np.ndarray:
+def checked_chances(adapted: AdaptedDIVA, rows: Rows) -> np.ndarray:
     """The class probabilities, with a warning if the site does not explain what is strange in the rows."""
     sites = adapted.diva.training_sites_
     chances = []
@@ -205,28 +203,14 @@ def _checked_chances(adapted: AdaptedDIVA, rows: Rows) -> np.ndarray:
     return torch.cat(chances).numpy()
 
 
-def correct(
-    diva: FittedDIVA, X: ItemsLike, domains: LabelsLike | None, y: LabelsLike | None, seed: int
-) -> Generated:
-    """What `DIVA.correct` does."""
-    sites = diva.training_sites_
-    items = as_items(X)
-    rows = diva.rows(items)
-    y = arguments.by_id(y, X, items.ids, "y")
-    classes = known_classes(y, len(items), diva.classes_, diva.unlabelled)
-    d = np.zeros(len(items), int)
-    if domains is not None:
-        d = encode_domains(arguments.by_id(domains, X, items.ids, "domains"), len(items))[0]
-    corrected = torch.empty(rows.shape)
-    for domain in np.unique(d):
-        positions = np.flatnonzero(d == domain)
-        site = infer_site(sites, diva.network, rows, classes, positions, seed)
-        for at, x in chunks(rows, positions):
-            corrected[at] = site.removed(sites, diva.network, x, torch.from_numpy(classes[at]))
-    assert diva.inputs_ is not None
-    result = diva.inputs_.inverse(diva.inputs_.within_support(corrected))
-    if isinstance(result, pd.DataFrame) and isinstance(X, pd.DataFrame):
-        result.index = X.index
-    elif isinstance(result, pd.DataFrame) and items.ids != list(map(str, range(len(items)))):
-        result.index = pd.Index(items.ids)
-    return result
+def warn_if_unfamiliar(familiarity: np.ndarray, adapted: bool = False) -> None:
+    """Warn if most rows have a `familiarity` under 0.05, and they are too many for chance."""
+    strange = int((familiarity < 0.05).sum())
+    if strange >= 5 and strange > len(familiarity) / 2:
+        warn(
+            f"{strange:,} of the {len(familiarity):,} items look unlike the training rows, so their classes "
+            "may be wrong. Check their columns and units.",
+            "Removing their site's effect does not make them familiar."
+            if adapted
+            else "If they come from a new site, adapt to it.",
+        )

@@ -3,7 +3,7 @@
 import pyro
 from pyro import poutine
 from pyro.distributions import TorchDistribution
-from torch import Tensor, nn
+from torch import Tensor
 
 from unbraid.diva.spec import DIVASpec
 from unbraid.guides import DIVAGuide
@@ -43,10 +43,3 @@ class ClassifierModel(Assembly):
 
     def classify(self, x: Tensor, **columns: object) -> TorchDistribution:
         return self.classifier_y(draws.mean(self.encoder_y(x)))
-
-
-class EmptyGuide(nn.Module):
-    """The guide of a model without latents, whose ELBO is its log likelihood."""
-
-    def forward(self, **batch: object) -> None:
-        pass

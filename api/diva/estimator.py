@@ -1,19 +1,24 @@
-"""The DIVA estimator."""
+"""The DIVA estimator. A fit reads its input, trains the networks, summarises the sites and calibrates."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from pyro.infer import ELBO
-from torch import nn
+from sklearn.base import ClassifierMixin
+from torch import Tensor, nn
 
 from unbraid.base import arguments
 from unbraid.base.arguments import by_id
-from unbraid.base.estimator import warn_of_groups
+from unbraid.base.estimator import Estimator
+from unbraid.base.export import Collector, selection
+from unbraid.base.inputs import Inputs
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -24,40 +29,44 @@ from unbraid.base.types import (
     LabelsLike,
     Parts,
     RandomState,
+    Selection,
 )
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.augment import augmentations
-from unbraid.data.batches import RowBatches, Store
-from unbraid.data.errors import Argument, InputError
-from unbraid.data.items import as_items
-from unbraid.data.labels.codes import Words, encode_domains, encode_labels
+from unbraid.data.batches import RowBatches, Store, to_device
+from unbraid.data.errors import InputError, warn
+from unbraid.data.items import Items, as_items
+from unbraid.data.labels.codes import Words, encode_domains
 from unbraid.data.preprocessing import Rows
-from unbraid.diva import calibration
-from unbraid.diva.adapted import AdaptedDIVA, adapt, correct
+from unbraid.diva import answers, labels, settings
+from unbraid.diva.adapted import AdaptedDIVA, checked_chances, warn_if_unfamiliar
 from unbraid.diva.classifier_model import ClassifierModel
-from unbraid.diva.fitted import FittedDIVA
-from unbraid.diva.labels import (
-    ClassPrior,
-    as_vector,
-    class_probs,
-    hold_out,
-    warn_if_domains_tell_classes,
-)
+from unbraid.diva.labels import ClassPrior, Label
+from unbraid.diva.population import Domains
 from unbraid.diva.programs import ARCHITECTURES, build_diva
 from unbraid.diva.spec import DIVASpec
-from unbraid.diva.training_sites import TrainingSites, image_effects, some_rows
-from unbraid.diva.unused_arguments import warn_of_idle_parts
+from unbraid.diva.unused_arguments import warn_of_unused_arguments
 from unbraid.diva.weights import paper_weights, site_weights
-from unbraid.guides import ColumnNoise, DIVAGuide, SmoothedDIVAGuide
-from unbraid.inference import warm_up
-from unbraid.inference.types import Batch
+from unbraid.guides import DIVAGuide
+from unbraid.inference import draws, warm_up
+from unbraid.inference.sites import calibration
+from unbraid.inference.sites.effects import fit_added_parts
+from unbraid.inference.sites.new_site import infer_site, remove_sites
+from unbraid.inference.sites.rows import LabelledRows, chunks, read
+from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
+from unbraid.inference.svi.checkpoints import section
+from unbraid.inference.types import Batch, Site
 from unbraid.models import DIVAModel, DomainPopulation
+from unbraid.saving import storage
+from unbraid.saving.records import from_tensors, tensors_of
 
-BATCH_SIZE = 100
-_DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
+WITHOUT_SITE = "This model was adapted to a site, which DIVA.load leaves out."
 
 
-class DIVA(FittedDIVA):
+class NoSiteSummary(InputError, AttributeError):
+    """A saved model holds no summary of its training sites, which the answer needs."""
+
+
+class DIVA(ClassifierMixin, Estimator):
     """A classifier for unseen domains that also learns from unlabelled rows (Ilse et al. 2019).
 
     Each row is made from three latents: `z_y` for its class, `z_d` for its domain and `z_x` for the rest.
@@ -98,7 +107,16 @@ class DIVA(FittedDIVA):
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
 
+    spec_: DIVASpec
+    classes_: np.ndarray
+    domains_: np.ndarray
+    held_out_: np.ndarray
+    validation_score_: float | None
+
+    _spec_type = DIVASpec
     _switched_off: tuple[str, ...] = ()
+    _sites: TrainingSites | None = None
+    _training: tuple[Items, np.ndarray, np.ndarray]
 
     def __init__(
         self,
@@ -151,6 +169,8 @@ class DIVA(FittedDIVA):
         self.random_state, self.progress = random_state, progress
         self.calibrate = calibrate
 
+    # Fitting
+
     def fit(
         self,
         X: ItemsLike,
@@ -167,84 +187,122 @@ class DIVA(FittedDIVA):
         With `checkpoint`, progress is written to that file, and a fit that finds it goes on from there.
         """
         with self._fitting(checkpoint):
-            architecture = ARCHITECTURES[arguments.one_of("architecture", self.architecture, ARCHITECTURES)]
+            arguments.one_of("architecture", self.architecture, ARCHITECTURES)
             items = as_items(X)
-            warn_of_groups(domains)
-            y, columns = items.labels if y is None else y, self._learn_extra(extra, X, items.ids)
+            columns = self._learn_extra(extra, X, items.ids)
             self._check_columns(columns)
-            y, domains = by_id(y, X, items.ids, "y"), by_id(domains, X, items.ids, "domains")
-            classes, d = self._learn_vocabularies(y, domains, len(items))
-            warn_if_domains_tell_classes(classes, d)
-            rows = self._learn_inputs(items, X, y=y, domains=domains)
-            spec = DIVASpec(objective=self._objective(), n_domains=len(self.domains_))
-            spec = spec.for_x(self._known_inputs().preprocessor)
-            size = BATCH_SIZE if self.batch_size is None else arguments.whole("batch_size", self.batch_size)
-            chosen = self._settings(_DEFAULTS | architecture.defaults(spec, len(rows), size))
+            data, chosen = self._prepare(self._read(X, items, y, domains))
+            batches_of = self._batches_of(data, columns, chosen)
 
-            held = arguments.fraction("validation_fraction", chosen["validation_fraction"])
-            if self._continuing and held:
-                same_rows = len(self.held_out_) == len(d)
-                self.held_out_ = still_held_out(self.held_out_ & (classes >= 0) if same_rows else np.zeros(0))
-            else:
-                self.held_out_ = hold_out(classes, d, held, self.seed_)
-            training, validation = np.flatnonzero(~self.held_out_), np.flatnonzero(self.held_out_)
-            self.weights_ = self._weights(spec, chosen, classes[training])
-            twice = spec.images and self.weights_.keys() & {"imagined_y", "consistent_y"}
-            if twice and self.batch_size is None:  # the class encoder reads each row twice
-                size //= 2
-            spec = replace(
-                spec,
-                architecture=self.architecture,
-                decoder="convolutional" if spec.images and spec.objective == "default" else "dense",
-                latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
-                class_probs=tuple(
-                    class_probs(chosen["class_prior"], self.classes_.tolist(), classes[training])
-                ),
-            )
-            if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
-                spec = replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
-            self._assemble(spec, keep=self._continuing)
-            warn_of_idle_parts(self.get_params(deep=False), self.weights_, classes[training])
-            for part in dict.fromkeys((*self.model_.modules(), *self.guide_.modules())):
-                if isinstance(part, DomainPopulation):
-                    part.fit(rows, d, classes, training)
-                elif isinstance(part, ColumnNoise):
-                    part.fit(torch.from_numpy(rows[some_rows(rows, classes, d, training, self.seed_)]))
-
-            def accuracy() -> float:
-                predicted = self._map(self._class_logits, rows, validation)["y"].argmax(1)
-                return float(np.mean(predicted == classes[validation]))
-
-            def training_log_likelihood() -> float:
-                labelled = np.flatnonzero(classes >= 0)
-                logits = self._map(self._class_logits, rows, labelled)["y"]
-                return float(logits[np.arange(len(labelled)), classes[labelled]].clip(-69).mean())
-
-            validate = accuracy if len(validation) else None
-            if (
-                chosen.get("stall_epochs")
-                and self.max_steps is None
-                and self.patience is None
-                and not validate
-            ):
-                validate = training_log_likelihood  # the paper's rule for MNIST, which holds nothing out
-                chosen |= {"patience": chosen["stall_epochs"], "validate_every": chosen["warmup_stair"]}
-
-            # Shifts would fill z_x with position, so only rows in imagined domains get them, from `nudge`.
-            nudged = self.augment is None and chosen["augment"] is True and "imagined_y" in self.weights_
-            augment = augmentations(False if nudged else chosen["augment"])
-            store = Store(rows, self.device_, augment if spec.images else ())
-            batches_of = partial(RowBatches, store, classes, d, size=size, seed=self.seed_, per_row=columns)
             untrained = None
-            if self.calibrate and spec.objective == "default" and not self._continuing:
+            if self.calibrate and self.spec_.objective == "default" and not self._continuing:
                 untrained = copy.deepcopy(self._class_program())
-            weights, data = partial(self._weights_at, chosen=chosen), [rows, classes, d, *columns.values()]
             earlier = self._sites if self._continuing else None
-            self._train(chosen, batches_of(training), weights, validate, checkpoint, checkpoint_every, data)
-            self._learn_sites(rows, classes, d, untrained, batches_of, earlier)
-            self.validation_score_ = accuracy() if len(validation) else None
-            self._training = items, classes, d
+            validate = settings.validation(self.network, data, self.held_out_, chosen)
+            weights = partial(self._weights_at, chosen=chosen)
+            seen = [data.rows, data.y, data.d, *columns.values()]
+            self._train(
+                chosen, batches_of(data.positions), weights, validate, checkpoint, checkpoint_every, seen
+            )
+
+            effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
+            sites = summarise_sites(self.network, data.some(self.seed_), effects)
+            if earlier is not None:  # a warm start keeps its calibration
+                sites = replace(sites, temperature=earlier.temperature, pooling=earlier.pooling)
+            if untrained is not None and len(self.history_) >= calibration.LEAST_STEPS:
+                as_trained = replace(self.settings_, max_steps=len(self.history_))
+                copies = calibration.Copies(untrained, batches_of, as_trained, self.weights_, self.device_)
+                sites = calibration.calibrated(sites, self.network, copies, data)
+
+            self._sites = sites
+            self._training = items, data.y, data.d
+            self.validation_score_ = validate() if validate and self.held_out_.any() else None
         return self
+
+    def _read(
+        self, X: ItemsLike, items: Items, y: LabelsLike | None, domains: LabelsLike | None
+    ) -> LabelledRows:
+        """Learn the classes, the domains and the preprocessing, and return all rows."""
+        labels.warn_of_groups(domains)
+        y = by_id(items.labels if y is None else y, X, items.ids, "y")
+        domains = by_id(domains, X, items.ids, "domains")
+        classes, class_names, d, domain_names = labels.read_targets(y, domains, len(items), self.unlabelled)
+        if self._continuing and [class_names, domain_names] != [
+            self.classes_.tolist(),
+            self.domains_.tolist(),
+        ]:
+            raise InputError(
+                "warm_start=True needs the classes and domains of the last fit. Set it to False."
+            )
+        self.classes_ = labels.as_vector(class_names)
+        self.domains_ = labels.as_vector(domain_names)
+        labels.warn_if_domains_tell_classes(classes, d)
+        rows = self._learn_inputs(items, X, y=y, domains=domains)
+        return LabelledRows(rows, classes, d, np.arange(len(rows)))
+
+    def _prepare(self, data: LabelledRows) -> tuple[LabelledRows, settings.Chosen]:
+        """Hold rows out, weigh the terms and build the programs. Returns the training rows and settings."""
+        spec = DIVASpec(
+            architecture=self.architecture, objective=self._objective(), n_domains=len(self.domains_)
+        )
+        spec = spec.for_x(self._known_inputs().preprocessor)
+        size = settings.batch_size(self.batch_size, spec, {})
+        defaults = ARCHITECTURES[self.architecture].defaults(spec, len(data.rows), size)
+        chosen = self._settings(settings.DEFAULTS | defaults)
+
+        fraction = arguments.fraction("validation_fraction", chosen["validation_fraction"])
+        if self._continuing and fraction:
+            same_rows = len(self.held_out_) == len(data.y)
+            self.held_out_ = still_held_out(self.held_out_ & (data.y >= 0) if same_rows else np.zeros(0))
+        else:
+            self.held_out_ = labels.hold_out(data.y, data.d, fraction, self.seed_)
+        data = data.at(np.flatnonzero(~self.held_out_))
+        classes = data.y[data.positions]
+
+        self.weights_ = self._weights(spec, chosen, classes)
+        self._assemble(settings.complete_spec(spec, chosen, self.classes_, classes), keep=self._continuing)
+        warn_of_unused_arguments(self.get_params(deep=False), self.weights_, classes)
+        fit_added_parts([self.model_, self.guide_], data, self.seed_)
+        return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
+
+    def _objective(self) -> str:
+        if self.objective is not None:
+            return arguments.one_of("objective", self.objective, ("default", "paper"))
+        if self._continuing:
+            return self.spec_.objective
+        return settings.default_objective(self.architecture, self.model, self.guide)
+
+    def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
+        weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
+        return weights | site_weights(
+            spec,
+            self.site_weights,
+            weights["alpha_y"],
+            own_beta=self.beta is not None,
+            classes=classes,
+            off=self._switched_off,
+            counts=self.likelihood == "counts",
+        )
+
+    def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
+        warmup = arguments.whole(
+            "warmup_steps", chosen.get("warmup_steps", chosen["max_steps"] // 5), least=0
+        )
+        beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
+        return self.weights_ | {"beta": beta}
+
+    def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
+        units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
+        return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
+
+    def _batches_of(
+        self, data: LabelledRows, columns: dict[str, np.ndarray], chosen: settings.Chosen
+    ) -> Callable[[np.ndarray], Callable[[int], Batch]]:
+        """From the positions of some rows to their batches."""
+        changes = settings.batch_augmentations(self.augment, chosen, self.spec_, self.weights_)
+        store = Store(data.rows, self.device_, changes)
+        size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
+        return partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=columns)
 
     def _class_program(self) -> nn.Module | None:
         """The classifier as a program that can be trained alone, unless a user's guide has its own way."""
@@ -252,27 +310,144 @@ class DIVA(FittedDIVA):
             return None
         return ClassifierModel(self.guide_, self.spec_)
 
-    def _learn_sites(
-        self,
-        rows: Rows,
-        y: np.ndarray,
-        d: np.ndarray,
-        untrained: nn.Module | None,
-        batches_of: Callable[[np.ndarray], Callable[[int], Batch]],
-        earlier: TrainingSites | None,
-    ) -> None:
-        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` calibration."""
-        training = np.flatnonzero(~self.held_out_)
-        effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
-        chosen = some_rows(rows, y, d, training, self.seed_)
-        sites = TrainingSites.fit(self.network, rows, y, d, chosen, effects)
-        if earlier is not None:
-            sites = replace(sites, temperature=earlier.temperature, pooling=earlier.pooling)
-        if untrained is not None and len(self.history_) >= calibration.LEAST_STEPS:
-            settings = replace(self.settings_, max_steps=len(self.history_))
-            copies = calibration.Copies(untrained, batches_of, settings, self.weights_, self.device_)
-            sites = calibration.calibrated(sites, self.network, copies, rows, y, d, training)
-        self._sites = sites
+    # Classifying
+
+    def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
+        return answers.class_logits(self.guide_, x)
+
+    def rows(self, X: ItemsLike) -> Rows:
+        """Items as the networks read them.
+
+        Args:
+            X: The items.
+
+        Returns:
+            Their preprocessed rows, which are made as they are indexed.
+        """
+        self._check_fitted()
+        return self._rows(X)
+
+    def network(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the class encoder and the classifier, without calibration.
+
+        Args:
+            x: Some of `rows(X)`, on the CPU.
+
+        Returns:
+            log q(y | z_y) at the mean of `z_y`, and that mean, on the CPU.
+        """
+        found = self._map(self._class_logits, x.numpy())
+        return torch.from_numpy(found["y"]), torch.from_numpy(found["z_y"])
+
+    def _classify(self, X: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
+        """The class probabilities and the familiarity, which is 1 where the model cannot judge it."""
+        log_probs = []
+        familiarity = []
+        for _, x in chunks(self.rows(X)):
+            logits, features = read(self.network, x)
+            familiar = torch.ones(len(x))
+            if self._sites is not None:
+                logits, familiar = self._sites.classify(logits, features)
+            log_probs.append(logits)
+            familiarity.append(familiar)
+        return torch.cat(log_probs).double().softmax(1).numpy(), torch.cat(familiarity).double().numpy()
+
+    def predict_proba(self, X: ItemsLike) -> np.ndarray:
+        """The probability of each class: q(y | z_y) at the mean of `z_y`, calibrated if the fit was.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            A row for each item, and a column for each of `classes_`.
+        """
+        return self._classify(X)[0]
+
+    def predict(self, X: ItemsLike) -> np.ndarray:
+        """The likeliest class. It warns if most of the items are unlike the training rows.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            One of `classes_` for each item.
+        """
+        chances, familiarity = self._classify(X)
+        warn_if_unfamiliar(familiarity)
+        return self.classes_[chances.argmax(1)]
+
+    def familiarity(self, X: ItemsLike) -> np.ndarray:
+        """How much each item looks like the training rows.
+
+        Args:
+            X: Items of any domain.
+
+        Returns:
+            For each item, the share of held-out training rows that look stranger. About one in twenty
+            rows of the training sites gets less than 0.05, and so does nearly all noise in a table.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(max_steps=30, random_state=0, progress=False).fit(X[::2], y[::2])
+            >>> diva.familiarity(X[:2, ::-1]) < 0.05  # with the columns in the wrong order
+            array([ True,  True])
+        """
+        sites = self.training_sites_
+        shares = [sites.classify(*read(self.network, x))[1] for _, x in chunks(self.rows(X))]
+        return torch.cat(shares).double().numpy()
+
+    def features(self, X: ItemsLike) -> np.ndarray:
+        """The backbone's own features, before any scaling and before DIVA's encoders.
+
+        Args:
+            X: Images or texts.
+
+        Returns:
+            A row for each item.
+        """
+        self._check_fitted()
+        pretrained = self._known_inputs().pretrained
+        if pretrained is None:
+            raise InputError("This model has no backbone, so it has no features. encode gives its latents.")
+        return pretrained.features(as_items(X), self.device_)
+
+    def score(
+        self, X: ItemsLike, y: LabelsLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The accuracy.
+
+        Args:
+            X, y: Items and their classes. Rows without a label do not count.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of the labelled rows that get their class.
+        """
+        self._check_fitted()
+        return labels.accuracy(self.predict_proba, X, y, sample_weight, self.classes_, self.unlabelled)
+
+    # Sites
+
+    @property
+    def training_sites_(self) -> TrainingSites:
+        """What `fit` kept of the training sites: the priors of `adapt`, and the temperature."""
+        self._check_fitted()
+        if self._sites is None:
+            raise NoSiteSummary(
+                "This model was saved without a summary of its training sites. "
+                "Fit it again, or keep its weights with set_params(warm_start=True, max_steps=0).fit(...)."
+            )
+        return self._sites
+
+    @property
+    def population_(self) -> Domains:
+        """The learned population of domains, with `effects()` and `imagine(X, domains)` to look at it."""
+        self._check_fitted()
+        if not isinstance(population := getattr(self.guide_, "population", None), DomainPopulation):
+            raise AttributeError("Only objective='default' learns a population of domains.")
+        names = self.domains_.tolist(), self.classes_.tolist()
+        return Domains(population, self._known_inputs().preprocessor, *names)
 
     def adapt(
         self, X: ItemsLike, y: LabelsLike | None = None, *, random_state: RandomState = 0
@@ -298,7 +473,15 @@ class DIVA(FittedDIVA):
             >>> adapted.predict(X[1::2] + 0.5).shape, list(adapted.class_mix())
             ((75,), ['share', 'low', 'high', 'training'])
         """
-        return adapt(self, X, y, arguments.seed_from(random_state))
+        sites = self.training_sites_
+        data = self._new_rows(X, as_items(X), y, None)
+        site = infer_site(
+            sites, self.network, data.rows, data.y, data.positions, arguments.seed_from(random_state)
+        )
+        shared = {id(self.inputs_): self.inputs_}  # it never changes, and may hold a large backbone
+        adapted = AdaptedDIVA(copy.deepcopy(self, shared), site)
+        checked_chances(adapted, data.rows)
+        return adapted
 
     def correct(
         self,
@@ -330,49 +513,154 @@ class DIVA(FittedDIVA):
             >>> bool(abs(corrected.mean() - X.mean()) < 0.2)
             True
         """
-        return correct(self, X, domains, y, arguments.seed_from(random_state))
+        sites = self.training_sites_
+        items = as_items(X)
+        inputs = self._known_inputs()
+        data = self._new_rows(X, items, y, domains)
+        corrected = remove_sites(sites, self.network, data, arguments.seed_from(random_state))
+        result = inputs.inverse(inputs.within_support(corrected))
+        if isinstance(result, pd.DataFrame) and isinstance(X, pd.DataFrame):
+            result.index = X.index
+        elif isinstance(result, pd.DataFrame) and items.ids != list(map(str, range(len(items)))):
+            result.index = pd.Index(items.ids)
+        return result
 
-    def _objective(self) -> str:
-        if self.objective is not None:
-            return arguments.one_of("objective", self.objective, ("default", "paper"))
-        if self._continuing:
-            return self.spec_.objective
-        stock = DIVAModel.forward, DIVAGuide.forward, SmoothedDIVAGuide.forward
-        own = any(getattr(kind, "forward", stock[0]) not in stock for kind in (self.model, self.guide))
-        return "paper" if own or self.architecture != "compact" else "default"
+    def _new_rows(
+        self, X: ItemsLike, items: Items, y: LabelsLike | None, domains: LabelsLike | None
+    ) -> LabelledRows:
+        """Rows with the classes of the fit, from sites that it need not have seen."""
+        n = len(items)
+        classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
+        d = np.zeros(n, int)
+        if domains is not None:
+            d = encode_domains(by_id(domains, X, items.ids, "domains"), n)[0]
+        return LabelledRows(self._rows(items), classes, d, np.arange(n))
 
-    def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
-        weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
-        own = self.site_weights, weights["alpha_y"], self.beta is not None
-        return weights | site_weights(spec, *own, classes, self._switched_off, self.likelihood == "counts")
+    # Answers from the generative model
 
-    def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
-        warmup = arguments.whole(
-            "warmup_steps", chosen.get("warmup_steps", chosen["max_steps"] // 5), least=0
-        )
-        beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
-        return self.weights_ | {"beta": beta}
+    def _posteriors(self, x: Tensor) -> dict[str, Site]:
+        return draws.sites(self.guide_.latents, x)
 
-    def _learn_vocabularies(
-        self, y: LabelsLike, domains: LabelsLike | None, n: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if y is None:
-            raise InputError("DIVA requires y to be passed, but the target y is None. Label some rows.")
-        classes, class_names = encode_labels(y, n, unlabelled=self.unlabelled)
-        if len(class_names) < 2:
-            found = f"only one class, {class_names[0]!r}" if class_names else "no labelled row"
-            raise InputError(Argument("y"), f"has {found}. Label some rows of at least two classes.")
-        d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
-        if self._continuing and (class_names, domain_names) != (
-            self.classes_.tolist(),
-            self.domains_.tolist(),
-        ):
-            raise InputError(
-                "warm_start=True needs the classes and domains of the last fit. Set it to False."
-            )
-        self.classes_, self.domains_ = as_vector(class_names), as_vector(domain_names)
-        return classes, d
+    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
+        return answers.log_prior(self.model_, self.spec_, z, columns)
 
-    def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
-        units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
-        return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
+    def _given(self, y: Label, domain: Label, n: int) -> dict[str, Tensor]:
+        """The `d` and `y` of `n` rows, as far as the user names them."""
+        given = {}
+        if domain is not None:
+            given["d"] = labels.indices("domain", domain, self.domains_, n)
+        if y is not None:
+            given["y"] = labels.indices("y", y, self.classes_, n)
+        return self._tensors(given, slice(None))
+
+    def sample(
+        self,
+        n: int = 1,
+        *,
+        y: Label = None,
+        domain: Label = None,
+        extra: Columns | None = None,
+        noise: bool = False,
+        random_state: RandomState = None,
+    ) -> Generated:
+        """Generate `n` items from the priors, of the class and domain given or of random ones.
+
+        The result is the likelihood's mean, or with `noise` a draw from it. `extra` holds `n` entries of
+        the further columns that the model's priors read.
+        """
+        self._check_fitted()
+        n = arguments.whole("n", n)
+        columns = self._tensors(self._extras.arrays(extra, n, required=False), slice(None))
+        given = columns | self._given(y, domain, n)
+        prior = partial(answers.prior_latents, self.model_, self.spec_, n, given, self.device_)
+        return self._sample(n, prior, noise, random_state)
+
+    def swap(self, X: ItemsLike, *, y: Label = None, domain: Label = None) -> Generated:
+        """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
+        latents = self.encode(X)
+        given = self._given(y, domain, len(latents["z_y"]))
+        with self._reading():
+            swapped = answers.swapped_latents(self.model_, given)
+        return self.decode({**latents, **swapped})
+
+    def batch(
+        self,
+        X: ItemsLike,
+        y: LabelsLike | None = None,
+        domains: LabelsLike | None = None,
+        *,
+        extra: Columns | None = None,
+    ) -> dict[str, Tensor | float]:
+        """Keywords for calling `model_` and `guide_` on this data, as in `svi.step(**batch)`."""
+        self._check_fitted()
+        items = as_items(X)
+        rows = self._rows(items)
+        n = len(rows)
+        if domains is None and len(self.domains_) > 1:
+            raise InputError("The model needs each row's domain. Pass domains=.")
+        domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
+        batch = {
+            "x": to_device(rows[:], self.device_),
+            "d": to_device(labels.indices("domains", domains, self.domains_, n), self.device_),
+        }
+        if y is not None:
+            classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
+            batch["y"] = to_device(classes, self.device_)
+            if (classes < 0).any():
+                batch["labelled"] = batch["y"] >= 0
+        return batch | self._tensors(self._extra(extra, X, items.ids), slice(None)) | self.weights_
+
+    def to_arviz(
+        self,
+        draws: int = 1000,
+        *,
+        X: ItemsLike | None = None,
+        var_names: Sequence[str] | None = None,
+        rows: Selection = None,
+        random_state: RandomState = 0,
+    ) -> object:
+        """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
+
+        They are for the training items or for `X`, which a loaded model needs. `var_names` and
+        `rows` (ids or positions) limit them.
+        """
+        self._check_fitted()
+        if X is None and not hasattr(self, "_training"):
+            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
+        items, y, d = self._training if X is None else (as_items(X), None, None)
+        shown = selection("rows", rows, items.ids, len(items))
+        x = self._rows(items)
+        out = Collector(draws, var_names)
+        parts = np.array_split(shown, -(-len(shown) // 256))
+        with self._reading(random_state):
+            answers.collect_draws(out, self.guide_, (to_device(x[at], self.device_) for at in parts))
+        classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
+        if y is not None and d is not None:
+            out.groups["observed_data"] = {"label": np.append(classes, "")[y[shown]]}
+            out.groups["constant_data"] = {"domain": domains[d[shown]]}
+        return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")
+
+    # Saving
+
+    def __getstate__(self) -> dict:
+        return {name: value for name, value in super().__getstate__().items() if name != "_training"}
+
+    def _restore(self, header: dict, tensors: dict[str, Tensor], inputs: Inputs | None) -> Self:
+        if header.get("adapted"):
+            warn(f"{WITHOUT_SITE} To keep it, open the folder with unbraid.load.")
+        return super()._restore(header, tensors, inputs)
+
+    def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
+        names = {
+            "classes": storage.labels_to_json(self.classes_),
+            "domains": storage.labels_to_json(self.domains_),
+        }
+        arrays = {name: tensor.numpy() for name, tensor in tensors_of(self._sites, "sites.").items()}
+        return names | {"validation_score": self.validation_score_}, arrays | {"held_out": self.held_out_}
+
+    def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
+        self.classes_ = labels.as_vector(storage.from_json(values["classes"]))
+        self.domains_ = labels.as_vector(storage.from_json(values["domains"]))
+        self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
+        if saved := section(arrays, "sites."):
+            self._sites = from_tensors(TrainingSites, {k: torch.from_numpy(v) for k, v in saved.items()})

@@ -1,18 +1,22 @@
 """DIVA's classes: their names, their prior, and the labelled rows that a fit holds out."""
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from unbraid.base import arguments
 from unbraid.base.types import ItemsLike, LabelsLike
 from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
+from unbraid.data.labels.codes import encode_domains
 from unbraid.data.labels.reader import Words, encode_labels, no_label_words
 
+Label: TypeAlias = Hashable | LabelsLike | None  # one for all rows, or one for each
 ClassPrior: TypeAlias = str | Sequence[float] | Mapping[Hashable, float]
 
 
@@ -21,6 +25,30 @@ def as_vector(names: list[Hashable]) -> np.ndarray:
     if len({type(name) for name in names}) == 1 and type(names[0]) in (bool, int, float, str):
         return np.array(names)
     return np.fromiter(names, dtype=object, count=len(names))
+
+
+def read_targets(
+    y: LabelsLike | None, domains: LabelsLike | None, n: int, unlabelled: Words
+) -> tuple[np.ndarray, list[Hashable], np.ndarray, list[Hashable]]:
+    """Each row's class, which is -1 where unknown, and the classes' names. Then the same for its domain."""
+    if y is None:
+        raise InputError("DIVA requires y to be passed, but the target y is None. Label some rows.")
+    classes, class_names = encode_labels(y, n, unlabelled=unlabelled)
+    if len(class_names) < 2:
+        found = f"only one class, {class_names[0]!r}" if class_names else "no labelled row"
+        raise InputError(Argument("y"), f"has {found}. Label some rows of at least two classes.")
+    d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
+    return classes, class_names, d, domain_names
+
+
+def indices(name: str, values: Label, vocabulary: np.ndarray, n: int) -> np.ndarray:
+    """Positions in `vocabulary` of one value for all `n` rows, or of one value for each."""
+    if isinstance(values, np.ndarray | pd.Series | Tensor):
+        values = values.tolist()
+    values = list(values) if isinstance(values, list | range) else [values] * n
+    if len(values) != n:
+        raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
+    return arguments.positions_in(name, values, vocabulary.tolist())
 
 
 def hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -102,6 +130,23 @@ def warn_if_domains_tell_classes(classes: np.ndarray, d: np.ndarray) -> None:
             "tell what a class does from what a domain does. It may fail in a new domain, however well it "
             "scores in these. Add domains that hold several classes, or use coarser domains."
         )
+
+
+def warn_of_groups(domains: object) -> None:
+    """Warn if scikit-learn's model selection was given `groups`, while this fit got no domains.
+
+    It hands `groups` to the splitter alone, so only its own call shows them.
+    """
+    frame = inspect.currentframe() if domains is None else None
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("sklearn.model_selection"):
+            names = frame.f_locals
+            if names.get("groups") is not None or (names.get("params") or {}).get("groups") is not None:
+                warn(
+                    "scikit-learn gives groups to the splitter alone, so this fit sees a single domain.",
+                    "If they are the domains, add params={'domains': groups}, or domains= to a search.",
+                )
+                return
 
 
 def class_probs(prior: ClassPrior, names: list[Hashable], classes: np.ndarray) -> list[float]:

@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from unbraid.base.types import ItemsLike
-from unbraid.diva.fitted import FittedDIVA
-from unbraid.diva.training_sites import chunks, thumbnails
+from unbraid.diva.estimator import DIVA
+from unbraid.inference.sites.rows import chunks, thumbnails
 
 
 def log_normalised(counts: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ def log_normalised(counts: np.ndarray) -> np.ndarray:
     return np.log1p(1e4 * counts / np.nansum(counts, 1, keepdims=True).clip(min=1))
 
 
-def flat_features(diva: FittedDIVA, X: ItemsLike) -> np.ndarray:
+def flat_features(diva: DIVA, X: ItemsLike) -> np.ndarray:
     """A table's columns, a backbone's features, log-normalised counts, or the pixels of thumbnails."""
     parts = [thumbnails(x).flatten(1) if x.dim() > 2 else x for _, x in chunks(diva.rows(X))]
     if diva.likelihood == "counts" and diva.inputs_ and diva.inputs_.units:

@@ -5,10 +5,11 @@ from typing import cast
 
 from torch import Tensor, nn
 
-from unbraid.diva.classifier_model import ClassifierModel, EmptyGuide
+from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.spec import DIVASpec
 from unbraid.guides import DIVAGuide
+from unbraid.guides.diva import EmptyGuide
 from unbraid.inference import draws
 
 

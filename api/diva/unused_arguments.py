@@ -10,12 +10,12 @@ _ALL_LABELLED = "every row has a label"
 _NO_IMAGINED = "no domain is imagined, which takes two domains and a weight on 'imagined_y'"
 
 
-def warn_of_idle_parts(given: Mapping, weights: Mapping[str, float], classes: np.ndarray) -> None:
+def warn_of_unused_arguments(given: Mapping, weights: Mapping[str, float], classes: np.ndarray) -> None:
     """Warn of each part, prior or weight that the user gave and that training will never read.
 
     Args:
         given: The estimator's arguments.
-        weights: The loss weights of this fit, which lack the terms that are off or idle.
+        weights: The loss weights of this fit, which lack the terms that are off or have no rows.
         classes: The training rows' classes, which are -1 where unknown.
     """
     asked = {f"parts[{name!r}]" for name in given["parts"] or ()}

@@ -34,7 +34,7 @@ def site_weights(
     off: Collection[str] = (),
     counts: bool = False,
 ) -> dict[str, float]:
-    """The keywords that add the default objective's terms. One that is off or idle is left out.
+    """The keywords that add the default objective's terms. One that is off or has no rows is left out.
 
     A `beta` of the user's own is the weight of every KL term that `given` does not name. The terms in
     `off` are off unless `given` names them. With `counts`, even one domain lets other depths be imagined.

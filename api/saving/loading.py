@@ -6,13 +6,12 @@ from pathlib import Path
 from unbraid.base.types import Device, Folder
 from unbraid.data.errors import InputError
 from unbraid.diva.adapted import AdaptedDIVA
-from unbraid.diva.estimator import DIVA
-from unbraid.diva.fitted import WITHOUT_SITE
-from unbraid.diva.new_site import Site
-from unbraid.diva.training_sites import from_tensors
+from unbraid.diva.estimator import DIVA, WITHOUT_SITE
+from unbraid.inference.sites.new_site import SitePosterior
 from unbraid.inference.svi.checkpoints import section
 from unbraid.rovae.estimator import ROVAE
 from unbraid.saving import storage
+from unbraid.saving.records import from_tensors
 
 
 def load(
@@ -35,7 +34,7 @@ def load(
     if name not in ("ROVAE", "DIVA"):
         raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
     if header.get("adapted"):
-        site = from_tensors(Site, section(storage.read(Path(folder))[1], "site."))
+        site = from_tensors(SitePosterior, section(storage.read(Path(folder))[1], "site."))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", WITHOUT_SITE)
             return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)

@@ -81,7 +81,7 @@ class Saveable(BaseEstimator):
     def _family(cls) -> str:
         """The name that a model is saved under: "ROVAE", "DIVA", or that of a user's own estimator."""
         ours = [kind for kind in cls.__mro__ if issubclass(kind, Saveable)]
-        bases = ("unbraid.base", "unbraid.saving", "unbraid.diva.fitted")
+        bases = ("unbraid.base", "unbraid.saving")
         return [kind.__name__ for kind in ours if not kind.__module__.startswith(bases)][-1]
 
     def _plain_params(self) -> dict[str, Json]:

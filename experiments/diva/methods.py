@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from unbraid.data.benchmarks import DomainSet
-from unbraid.diva.estimator import BATCH_SIZE, DIVA
+from unbraid.diva.estimator import DIVA
 from unbraid.diva.programs import ARCHITECTURES
+from unbraid.diva.settings import BATCH_SIZE
 from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.diva import baselines
 from unbraid.experiments.diva.rivals import RIVALS

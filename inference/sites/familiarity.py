@@ -6,7 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from unbraid.models.diva.class_densities import JITTER, Clouds, count_axes, group_means
+from unbraid.inference.sites.densities import count_axes, fit_densities, group_means
+from unbraid.models.diva.class_densities import JITTER, ClassDensities
 
 _FOLDS = 5
 _REMOTE = 4  # standard deviations
@@ -23,13 +24,13 @@ class Signs:
     and its share of missing cells. `variances` is each class's variance in each column.
     """
 
-    clouds: Clouds
+    clouds: ClassDensities
     variances: Tensor
 
     @classmethod
     def fit(cls, x: Tensor, y: Tensor, n_classes: int, n_axes: int) -> Self:
-        """Learn from standardised rows. It takes the arguments of `Clouds.fit`, and allows missing cells."""
-        clouds = Clouds.fit(x.nan_to_num(), y, n_classes, n_axes)
+        """Learn from standardised rows as `fit_densities` does, but with missing cells."""
+        clouds = fit_densities(x.nan_to_num(), y, n_classes, n_axes)
         variances, counts = group_means((x - clouds.means[y]).square(), y, n_classes)
         return cls(clouds, (counts * variances + 3) / (counts + 3) + JITTER**2)
 
@@ -45,8 +46,8 @@ class Signs:
 
     def _weights(self) -> Tensor:
         """A column counts more if it tells the known classes apart, since it may mark a new one too."""
-        telling = self.clouds.means.var(0, correction=0) / self.variances.mean(0)
-        return _LEAST_WEIGHT + telling / telling.mean().clamp(min=1e-6)
+        separation = self.clouds.means.var(0, correction=0) / self.variances.mean(0)
+        return _LEAST_WEIGHT + separation / separation.mean().clamp(min=1e-6)
 
 
 @dataclass(frozen=True)

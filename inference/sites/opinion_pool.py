@@ -16,7 +16,7 @@ _DOUBT_IN_LABELS = 10  # what the training sites say of the doubt weighs as much
 class Opinions:
     """What is known of the class of some rows of one site.
 
-    `terms` is `(3, rows, classes)`: the log likelihood under the site's clouds, that of the classifier,
+    `terms` is `(3, rows, classes)`: the log likelihood under the site's story, that of the classifier,
     and the log of the class mix. `fallback` holds the classifier's own probabilities.
     """
 

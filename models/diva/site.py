@@ -23,7 +23,7 @@ class SiteModel(nn.Module):
     - `present`: for each cell, whether it was there.
     - `evidence`: for each row and class, a log likelihood from elsewhere: the classifier's, or a label's.
     - `weight`: the power of each row's own likelihood. Below 1, it allows for classes that are not
-      the round clouds of this story.
+      as round as this story has them.
 
     Args:
         prior: What the training sites were like.

@@ -21,7 +21,7 @@ def cells(monkeypatch):
     counts = np.random.default_rng(0).poisson(2 + 40 * np.eye(5)[y].repeat(2, 1)).astype(float)
     made_up = DomainSet(counts, TYPES[y], np.repeat(["ctrl1", "ctrl2", "stim1", "stim2"], 50))
     monkeypatch.setattr(benchmarks, "kang", lambda: made_up)
-    monkeypatch.setattr("unbraid.diva.new_site.STEPS", 2)
+    monkeypatch.setattr("unbraid.inference.sites.new_site.STEPS", 2)
     return made_up
 
 

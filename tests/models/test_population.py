@@ -5,12 +5,15 @@ import pytest
 import torch
 
 from unbraid.data import benchmarks
+from unbraid.inference.sites.effects import fit_population
 from unbraid.models import DomainPopulation
 
 
 def fitted(x, d, groups=None):
     n_groups = 1 if groups is None else groups.max() + 1
-    return DomainPopulation.of(x.shape[1:], d.max() + 1, n_groups).fit(x.astype(np.float32), d, groups)
+    return fit_population(
+        DomainPopulation.of(x.shape[1:], d.max() + 1, n_groups), x.astype(np.float32), d, groups
+    )
 
 
 @pytest.fixture(scope="module")

@@ -23,6 +23,7 @@ from unbraid.inference import Settings, train
 from unbraid.inference.devices import seeded
 from unbraid.inference.draws import reading
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.sites.effects import fit_population
 from unbraid.models import Trust
 from unbraid.models.diva.population import DomainPopulation
 from unbraid.networks import Assembly
@@ -138,7 +139,8 @@ def cross_fit(
     per_vote = {name: votes.per_vote[name] for name in ("vote", "annotator") if name in votes.per_vote}
 
     if d is not None:
-        population = DomainPopulation.of(store.rows.shape[1:], d.max() + 1).fit(store.rows, d).to(device)
+        population = DomainPopulation.of(store.rows.shape[1:], d.max() + 1)
+        fit_population(population, store.rows, d).to(device)
 
     def batches(index: int) -> dict[str, Tensor]:
         random = np.random.default_rng([settings.seed, 11, index])

@@ -14,7 +14,7 @@ from cli_support import refused, succeeds
 import unbraid
 from unbraid import InputError, InputWarning
 from unbraid.data import benchmarks
-from unbraid.diva.calibration import folds
+from unbraid.inference.sites.calibration import folds
 from unbraid.inference.sites.opinion_pool import Opinions, Pooling
 from unbraid.inference.sites.temperature import best_temperature
 

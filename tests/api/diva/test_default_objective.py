@@ -14,8 +14,8 @@ from sklearn.metrics import log_loss
 import unbraid
 from unbraid import InputError, InputWarning, guides, models, networks
 from unbraid.data import benchmarks
-from unbraid.guides import ColumnNoise
 from unbraid.inference import Objective
+from unbraid.inference.sites.effects import column_noise
 from unbraid.models import CategoricalPrior
 
 PAPER = {"loss", "x", "y", "z_d", "z_x", "z_y", "classify_d", "classify_y"}
@@ -212,7 +212,6 @@ def test_a_model_of_counts_holds_at_a_tenth_of_the_depth(diva):
 def test_only_a_column_of_a_wide_table_that_varies_on_its_own_gets_noise():
     torch.manual_seed(0)
     shared = torch.randn(2000, 3) @ torch.randn(3, 50)
-    wide, narrow = ColumnNoise(350), ColumnNoise(20)
-    wide.fit(torch.cat([shared, torch.randn(2000, 300)], 1))
-    narrow.fit(torch.randn(100, 20))
-    assert wide.sd[:50].max() < 0.1 and wide.sd[50:].min() > 0.8 and not narrow.sd.any()
+    wide = column_noise(torch.cat([shared, torch.randn(2000, 300)], 1))
+    narrow = column_noise(torch.randn(100, 20))
+    assert wide[:50].max() < 0.1 and wide[50:].min() > 0.8 and not narrow.any()

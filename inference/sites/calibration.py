@@ -3,21 +3,22 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from unbraid.base.parts import Assembled
 from unbraid.data.batches import to_device
-from unbraid.data.preprocessing import Rows
-from unbraid.diva.classifier_model import EmptyGuide
-from unbraid.diva.new_site import infer_site
-from unbraid.diva.training_sites import Network, TrainingSites, chunks, image_effects, read_all, some_rows
+from unbraid.guides.diva import EmptyGuide
 from unbraid.inference import Settings, draws, train
+from unbraid.inference.sites.effects import fit_population
+from unbraid.inference.sites.new_site import infer_site
 from unbraid.inference.sites.opinion_pool import Opinions, Pooling
+from unbraid.inference.sites.rows import LabelledRows, Network, chunks
 from unbraid.inference.sites.temperature import best_temperature
+from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
 from unbraid.inference.types import Batch
 from unbraid.models import DomainPopulation
 
@@ -35,21 +36,22 @@ LEAST_STEPS = 60
 class Copies:
     """What it takes to train the classifier again. A copy takes a quarter of the steps of `settings`."""
 
-    untrained: Assembled
+    untrained: Any
+    """A program with an `encoder_y` and a `classifier_y`, and no latents."""
     batches_of: Callable[[np.ndarray], Callable[[int], Batch]]
     settings: Settings
     weights: Mapping[str, float]
     device: torch.device
 
-    def train(self, rows: Rows, y: np.ndarray, d: np.ndarray, positions: np.ndarray) -> Copy:
-        """A copy that knows only the rows at `positions`, also in its population of domains."""
+    def train(self, data: LabelledRows) -> Copy:
+        """A copy that knows only these rows, also in its population of domains."""
         program = copy.deepcopy(self.untrained)
         for part in program.modules():
             if isinstance(part, DomainPopulation):
-                part.fit(rows, d, y, positions)
+                fit_population(part, data.rows, data.d, data.y, data.positions)
         steps = self.settings.max_steps // 4
         settings = replace(self.settings, max_steps=steps, progress=False, patience=None, compile=False)
-        batches = self.batches_of(positions)
+        batches = self.batches_of(data.positions)
         train(program, EmptyGuide(), batches, settings, weights=lambda _: dict(self.weights))
 
         def network(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,67 +81,75 @@ def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> lis
     return [labelled & (fold == index) for index in range(FOLDS)]
 
 
-def calibrated(
-    sites: TrainingSites,
-    network: Network,
-    copies: Copies,
-    rows: Rows,
-    y: np.ndarray,
-    d: np.ndarray,
-    positions: np.ndarray,
-) -> TrainingSites:
+def calibrated(sites: TrainingSites, network: Network, copies: Copies, data: LabelledRows) -> TrainingSites:
     """Fit the temperature and the pooling that suit domains which the classifier has not seen.
 
     Args:
         sites, network: The summary of the training sites, and the fitted classifier.
         copies: Trains it again on fewer rows.
-        rows, y, d: All rows with their classes, which are -1 where unknown, and their domains.
-        positions: The rows that `network` was trained on.
+        data: The rows that `network` was trained on.
 
     Returns:
         `sites` with both, or as it was if no labelled row could be left out.
     """
-    seed = copies.settings.seed
-    hidden = not copies.settings.progress
+    y, positions = data.y, data.positions
+    masks = folds(y, data.d, positions, copies.settings.seed)
     trials = []
-    logits = []
-    labels = []
-    for out in tqdm(folds(y, d, positions, seed), "calibrating", disable=hidden, leave=False):
+    for out in tqdm(masks, "calibrating", disable=not copies.settings.progress, leave=False):
         kept = positions[~out]
         seen = np.unique(y[kept][y[kept] >= 0])
         tested = positions[out & np.isin(y[positions], seen)]
-        if len(seen) < 2 or not len(tested):
-            continue
-        stand_in, effects = copies.train(rows, y, d, kept)
-        new = tested[~np.isin(d[tested], d[kept])]
-        kept = some_rows(rows, y, d, kept, seed)
-        tested = some_rows(rows, y, d, tested, seed)
-        own_sites = TrainingSites.fit(stand_in, rows, y, d, kept, effects)
-        # A copy trains for fewer steps, so its logits are first brought to the size of the network's.
-        growth = _size(read_all(network, rows, kept)[0]) / _size(read_all(stand_in, rows, kept)[0])
-        logits.append(growth * own_sites.reference.softened(*read_all(stand_in, rows, tested)))
-        labels.append(torch.from_numpy(y[tested]).long())
-        trials.append((own_sites, stand_in, growth, new))
+        if len(seen) >= 2 and len(tested):
+            trials.append(_trial(network, copies, data.at(kept), data.at(tested)))
     if not trials:
         return sites
-    temperature = best_temperature(torch.cat(logits), torch.cat(labels))
+    logits = torch.cat([trial.logits for trial in trials])
+    temperature = best_temperature(logits, torch.cat([trial.labels for trial in trials]))
     adapted = []
-    for own_sites, stand_in, growth, new in trials:
-        adapted += _adapted(replace(own_sites, temperature=temperature / growth), stand_in, rows, y, d, new)
+    for trial in trials:
+        own_sites = replace(trial.sites, temperature=temperature / trial.growth)
+        adapted += _adapted(own_sites, trial.network, trial.new)
     return replace(sites, temperature=temperature, pooling=Pooling.fit(adapted))
 
 
-def _adapted(
-    sites: TrainingSites, network: Network, rows: Rows, y: np.ndarray, d: np.ndarray, new: np.ndarray
-) -> list[tuple[Opinions, Tensor]]:
-    """Adapt to the largest sites among the rows at `new`, without their labels, which come back beside."""
+@dataclass(frozen=True)
+class _Trial:
+    """One copy with its own summary of the sites, and its `logits` for left-out rows with these `labels`.
+
+    A copy trains for fewer steps, so its logits are multiplied by `growth` to be of the network's size.
+    `new` has the left-out rows of the domains that it never saw.
+    """
+
+    network: Network
+    sites: TrainingSites
+    growth: Tensor
+    logits: Tensor
+    labels: Tensor
+    new: LabelledRows
+
+
+def _trial(network: Network, copies: Copies, kept: LabelledRows, tested: LabelledRows) -> _Trial:
+    copied, effects = copies.train(kept)
+    unseen = ~np.isin(tested.d[tested.positions], kept.d[kept.positions])
+    new = tested.at(tested.positions[unseen])
+    kept = kept.some(copies.settings.seed)
+    tested = tested.some(copies.settings.seed)
+    sites = summarise_sites(copied, kept, effects)
+    growth = _size(kept.read(network)[0]) / _size(kept.read(copied)[0])
+    logits = growth * sites.reference.softened(*tested.read(copied))
+    return _Trial(copied, sites, growth, logits, torch.from_numpy(tested.y[tested.positions]).long(), new)
+
+
+def _adapted(sites: TrainingSites, network: Network, new: LabelledRows) -> list[tuple[Opinions, Tensor]]:
+    """Adapt to the largest of the `new` sites without their labels, which come back beside the opinions."""
     found = []
-    domains, sizes = np.unique(d[new], return_counts=True)
+    d = new.d[new.positions]
+    domains, sizes = np.unique(d, return_counts=True)
     for domain in domains[np.argsort(-sizes, kind="stable")[:_SITES_IN_A_FOLD]]:
-        members = np.random.default_rng(domain).permutation(new[d[new] == domain])[:_ROWS_IN_A_SITE]
-        site = infer_site(sites, network, rows, np.full_like(y, -1), members, int(domain))
-        parts = [site.opinions(sites, network, x) for _, x in chunks(rows, members)]
-        found.append((Opinions.joined(parts), torch.from_numpy(y[members]).long()))
+        members = np.random.default_rng(domain).permutation(new.positions[d == domain])[:_ROWS_IN_A_SITE]
+        site = infer_site(sites, network, new.rows, np.full_like(new.y, -1), members, int(domain))
+        parts = [site.opinions(sites, network, x) for _, x in chunks(new.rows, members)]
+        found.append((Opinions.joined(parts), torch.from_numpy(new.y[members]).long()))
     return found
 
 

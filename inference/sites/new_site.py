@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.preprocessing import Rows
-from unbraid.diva.training_sites import Network, TrainingSites, chunks, read, thumbnails, unwarped
 from unbraid.guides import SiteGuide
 from unbraid.inference import seeded
 from unbraid.inference.sites.opinion_pool import Opinions, confusion
+from unbraid.inference.sites.priors import matching_moments, matching_warp
+from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails
+from unbraid.inference.sites.training_sites import TrainingSites, unwarped
 from unbraid.inference.types import Batch
 from unbraid.models import ImageSiteModel, SiteModel
 from unbraid.models.diva.class_densities import JITTER
@@ -36,8 +38,8 @@ _REREAD_EVERY = 10
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """The posterior of a latent."""
+class Moments:
+    """The posterior mean and standard deviation of a latent."""
 
     mean: Tensor
     sd: Tensor
@@ -49,21 +51,21 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
-class Site:
-    """The posterior of one site: the latents of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
+class SitePosterior:
+    """One site's latents: those of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
 
     n_rows: Tensor
     doubt: Tensor
     confusion: Tensor
     mix_counts: Tensor
-    shift: Gaussian
-    log_scale: Gaussian
-    class_shift: Gaussian
-    effect: Gaussian | None = None
+    shift: Moments
+    log_scale: Moments
+    class_shift: Moments
+    effect: Moments | None = None
 
     def opinions(self, sites: TrainingSites, network: Network, x: Tensor) -> Opinions:
         """What the story and the classifier say of rows `x` of this site, at the latents' means."""
-        opinion, features = _opinion(sites, network, x, None if self.effect is None else self.effect.mean)
+        opinion, features = _opinion(sites, network, x, self.effect)
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
         evidence = _evidence(sites, opinion, self.confusion, network if x.dim() == 2 else None, corrected)
         own = sites.prior.clouds.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
@@ -82,13 +84,21 @@ class Site:
         reference = sites.reference
         chances = self.chances(sites, network, x)
         chances[y >= 0] = F.one_hot(y[y >= 0], chances.shape[1]).to(chances.dtype)
-        return (
-            self._corrected(sites, reference.standardised(x), chances) * reference.spread + reference.centre
-        )
+        corrected = self._corrected(sites, reference.standardised(x), chances)
+        return corrected * reference.spread + reference.centre
+
+    def unusualness(self, sites: TrainingSites) -> float:
+        """The size of this site's effect over the size that the training sites led one to expect."""
+        prior = sites.prior
+        shift = self.shift.mean.norm() / torch.vstack([prior.shift_trends, prior.shift_sd]).norm()
+        if self.effect is not None and sites.image_prior is not None:
+            return float(shift.maximum(self.effect.mean.norm() / sites.image_prior.effect_tril.norm()))
+        scale = self.log_scale.mean.norm() / torch.vstack([prior.scale_trends, prior.scale_sd]).norm()
+        return float(shift.maximum(scale))
 
     def familiarity(self, sites: TrainingSites, network: Network, x: Tensor, chances: Tensor) -> Tensor:
         """How familiar rows `x` with these `chances` are, once this site's effect is removed."""
-        features = _opinion(sites, network, x, None if self.effect is None else self.effect.mean)[1]
+        features = _opinion(sites, network, x, self.effect)[1]
         return sites.reference.familiarity(self._corrected(sites, features, chances))
 
     def _corrected(self, sites: TrainingSites, features: Tensor, chances: Tensor) -> Tensor:
@@ -98,7 +108,7 @@ class Site:
 
 def infer_site(
     sites: TrainingSites, network: Network, rows: Rows, y: np.ndarray, positions: np.ndarray, seed: int
-) -> Site:
+) -> SitePosterior:
     """Fit the posterior of the site that the rows at `positions` come from.
 
     Args:
@@ -118,20 +128,19 @@ def infer_site(
         if sites.image_prior is not None:
             small = torch.cat([thumbnails(x) for _, x in chunks(rows, positions)])
             effect = _infer_warp(sites.image_prior, small, labels)
-        warp = None if effect is None else effect.mean
-        parts = [_opinion(sites, network, x, warp) for _, x in chunks(rows, positions)]
+        parts = [_opinion(sites, network, x, effect) for _, x in chunks(rows, positions)]
         opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
         table_network = network if len(rows.shape) == 2 else None
         named = confusion(opinion[labels >= 0].exp(), labels[labels >= 0])
         posteriors = _infer_columns(sites, table_network, features, opinion, named, labels)
-    site = Site(
+    site = SitePosterior(
         n_rows=torch.tensor(float(len(positions))),
         doubt=sites.pooling.doubt,
         confusion=named,
         mix_counts=posteriors["mix"].concentration.detach(),
-        shift=Gaussian.of(posteriors["shift"]),
-        log_scale=Gaussian.of(posteriors["log_scale"]),
-        class_shift=Gaussian.of(posteriors["class_shift"]),
+        shift=Moments.of(posteriors["shift"]),
+        log_scale=Moments.of(posteriors["log_scale"]),
+        class_shift=Moments.of(posteriors["class_shift"]),
         effect=effect,
     )
     known = labels >= 0
@@ -141,12 +150,23 @@ def infer_site(
     return replace(site, doubt=sites.pooling.doubt_after(Opinions.joined(opinions), labels[known]))
 
 
+def remove_sites(sites: TrainingSites, network: Network, data: LabelledRows, seed: int) -> Tensor:
+    """Infer each domain of `data` as a new site, and return all rows without their site's effect."""
+    corrected = torch.empty(data.rows.shape)
+    for domain in np.unique(data.d):
+        positions = np.flatnonzero(data.d == domain)
+        site = infer_site(sites, network, data.rows, data.y, positions, seed)
+        for at, x in chunks(data.rows, positions):
+            corrected[at] = site.removed(sites, network, x, torch.from_numpy(data.y[at]))
+    return corrected
+
+
 def _infer_columns(
     sites: TrainingSites, network: Network | None, x: Tensor, opinion: Tensor, named: Tensor, y: Tensor
 ) -> dict[str, TorchDistribution]:
     """Fit `SiteModel`. With a `network`, the classifier reads the corrected rows again now and then."""
     prior = sites.prior
-    shift, log_scale = prior.matching(x)
+    shift, log_scale = matching_moments(prior, x)
     starts = {
         "trend": (torch.zeros(len(prior.shift_trends)), torch.ones(())),
         "shift": (shift, prior.shift_sd),
@@ -175,11 +195,11 @@ def _infer_columns(
     return _fit(SiteModel(prior), guide, batches)
 
 
-def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Gaussian:
+def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Moments:
     """Fit `ImageSiteModel`, from the best of many effects, since a large turn has many local optima."""
     evidence = _with_labels(torch.zeros(len(x), len(prior.templates)), y)
     starts = {
-        "effect": (prior.matching(x[_batch(y)]), torch.tensor(0.05)),
+        "effect": (matching_warp(prior, x[_batch(y)]), torch.tensor(0.05)),
         "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
     }
     guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
@@ -188,7 +208,7 @@ def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Gaussian:
         at = _batch(y)
         return {"x": x[at], "evidence": evidence[at]}
 
-    return Gaussian.of(_fit(ImageSiteModel(prior), guide, batches)["effect"])
+    return Moments.of(_fit(ImageSiteModel(prior), guide, batches)["effect"])
 
 
 def _fit(model: nn.Module, guide: SiteGuide, batches: Callable[[int], Batch]) -> dict[str, TorchDistribution]:
@@ -200,25 +220,25 @@ def _fit(model: nn.Module, guide: SiteGuide, batches: Callable[[int], Batch]) ->
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
             optimizer.zero_grad()
             elbo.differentiable_loss(model, guide, **batches(step)).backward()
-            if step < STEPS // 4:  # a mix that moves first can drop a class before its cloud is found
+            if step < STEPS // 4:  # a mix that moves first can drop a class before its rows are found
                 guide.log_counts.grad = None
             optimizer.step()
     return guide.posteriors()
 
 
 def _batch(y: Tensor) -> Tensor:
-    """Random positions. Labelled rows, being few and telling, get the first third of the places."""
+    """Random positions. Labelled rows, being few and informative, get the first third of the places."""
     order = torch.randperm(len(y))
     first = order[y[order] >= 0][: BATCH_SIZE // 3]
     return torch.cat([first, order[~torch.isin(order, first)]])[:BATCH_SIZE]
 
 
 def _opinion(
-    sites: TrainingSites, network: Network, x: Tensor, effect: Tensor | None
+    sites: TrainingSites, network: Network, x: Tensor, effect: Moments | None
 ) -> tuple[Tensor, Tensor]:
     """The classifier's log probabilities and the standardised features, with an image's `effect` undone."""
     if effect is not None:
-        x = unwarped(x, effect)
+        x = unwarped(x, effect.mean)
     logits, features = read(network, x)
     return sites.log_probs(logits, features), sites.reference.standardised(features)
 
