@@ -6,7 +6,7 @@ ARVIZ1_PYTHON ?= python3.12
 LOWEST_PYTHON ?= python3.11
 STUDENTS ?= build/students
 
-.PHONY: install demo test lint typecheck docs notebooks students results test-arviz1 test-lowest
+.PHONY: install demo test test-slow lint typecheck docs notebooks students results test-arviz1 test-lowest
 
 install: $(VENV)/.installed
 
@@ -20,7 +20,11 @@ demo: install
 	$(BIN)/unbraid demo
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+# The notebooks, the manual's examples, the experiments and the simulations.
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

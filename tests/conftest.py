@@ -24,6 +24,11 @@ def _short_trajectories():
         yield
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name == "experiments":
+        item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

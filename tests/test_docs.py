@@ -31,6 +31,7 @@ def few_steps(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["README.md", "docs/trust.md"])
 def test_the_python_examples_run(name, few_steps):
     names = {}
@@ -40,6 +41,7 @@ def test_the_python_examples_run(name, few_steps):
         assert float(names["advantage"]) == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_examples_of_a_study_run(few_steps):
     names = {}
@@ -47,6 +49,7 @@ def test_the_examples_of_a_study_run(few_steps):
     assert names["ranker"].separation_ >= 0.9 and names["effects"].loc["home", "low"] > 0
 
 
+@pytest.mark.slow
 def test_stock_nuts_gets_the_posterior_of_the_documented_batch():
     names = {}
     pyro.set_rng_seed(0)
@@ -56,6 +59,7 @@ def test_stock_nuts_gets_the_posterior_of_the_documented_batch():
     assert spread == pytest.approx(names["ranker"].scores()["std"].mean(), rel=0.4)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run_on_the_files_that_it_describes(toy, few_steps):
     files = np.array([f"{i}.png" for i in range(60)])
     for folder in ("photos", "new_photos"):

@@ -43,6 +43,7 @@ def test_the_course_is_complete():
     assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(1, 11))
 
 
+@pytest.mark.slow
 @each_notebook
 def test_the_students_copy_holds_no_solution(path, students_copy):
     full = nbformat.read(path, as_version=4)
@@ -53,6 +54,7 @@ def test_the_students_copy_holds_no_solution(path, students_copy):
     assert not any(re.search("# Solution|What the result shows", cell.source) for cell in copy.cells)
 
 
+@pytest.mark.slow
 @each_notebook
 def test_a_notebook_runs_and_its_checks_fail_until_it_is_solved(path, students_copy, tmp_path, monkeypatch):
     monkeypatch.setenv("UNBRAID_NOTEBOOK_STEPS", "6")
@@ -115,6 +117,7 @@ def test_a_stored_notebook_is_small_and_portable(path):
     assert [link for link in links if not (path.parent / link).exists()] == []
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_extending_page_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ import pytest
 import unbraid
 from unbraid.experiments.rovae import recipes
 
+pytestmark = pytest.mark.slow
 DOCS = Path(__file__).parent.parent / "docs"
 
 

@@ -11,6 +11,8 @@ from scipy import special, stats
 from unbraid import CollapseWarning, InputWarning
 from unbraid.analysis import interval_coverage, pair_error
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def full(rovae):
