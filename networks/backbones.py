@@ -30,7 +30,7 @@ class Backbone(nn.Module):
         size: The side that images are stretched to.
         files: Where the model lies, if it has been found already.
         own_colours: Whether to scale and order the channels as the model's own image processor does.
-            False takes only its mean and standard deviation, as models saved in format 1 expect.
+            False takes only its mean and standard deviation.
     """
 
     mean: Tensor

@@ -137,7 +137,7 @@ class ModelFiles:
         return self._checksum_with(next(filter(self._files, _WEIGHTS), ()))
 
     def matches(self, checksum: str) -> bool:
-        """Whether these files had `checksum`. Format 2 also counted safetensors files that nothing reads."""
+        """Whether these files had `checksum`, which may also count safetensors files that nothing reads."""
         if checksum == self.checksum():
             return True
         return any(checksum == self._checksum_with([f"{start}*.safetensors"]) for start in ("model", ""))

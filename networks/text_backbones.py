@@ -99,7 +99,7 @@ class _SentenceModel(TextBackbone):
 class _PooledTokens(TextBackbone):
     """The mean of a transformers model's tokens.
 
-    Models saved in format 2 read sentence-transformers models this way too, with the pooling, the
+    Without `with_steps`, sentence-transformers models are read this way too, with the pooling, the
     scaling and the length that those name.
     """
 

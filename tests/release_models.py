@@ -3,6 +3,7 @@
 Run as a script under a release, it writes that release's `models.zip` to the folder that it is given.
 """
 
+import contextlib
 import sys
 import tempfile
 import zipfile
@@ -33,6 +34,13 @@ class StudentPrior(nn.Module):
 def lapsing(margin, vote, annotator, alpha):
     with pyro.plate("votes", margin.shape[-1], device=margin.device), pyro.poutine.scale(scale=alpha):
         pyro.sample("vote", dist.Bernoulli(0.1 + 0.8 * torch.sigmoid(3 * margin)), obs=vote)
+
+
+def keen_annotators(margin, vote, annotator, alpha):
+    with pyro.plate("annotators", 3, device=margin.device):
+        keenness = pyro.sample("keenness", dist.LogNormal(1.0, 0.5))
+    with pyro.plate("votes", margin.shape[-1], device=margin.device), pyro.poutine.scale(scale=alpha):
+        pyro.sample("vote", dist.Bernoulli(logits=keenness[..., annotator] * margin), obs=vote)
 
 
 class InkModel(models.ROVAEModel):
@@ -105,6 +113,14 @@ MODELS = {
     "table-mixture-sides-own-margin": {"trust": "mixture", **CHAINS},
     "table-none-own-groups": {"trust": "none", **CHAINS},
     "images-diva-domains": {},
+    "images-none-backbone": {"trust": "none", "backbone": "image-encoder", "backbone_size": 32},
+    "images-diva-backbone": {"backbone": "image-encoder", "backbone_size": 32},
+    "texts-gaussian-backbone": {"backbone": "text-encoder"},
+    "featureless-mixture-sides-svi-own-margin": {"trust": "mixture", "inference": "svi"},
+    "featureless-none-nuts-own-prior": {"trust": "none", **CHAINS},
+    "featureless-none-advi-own-prior": {"trust": "none"},  # recorded with no time allowed for NUTS
+    "featureless-none-sides-own-annotators": {"trust": "none"},
+    "featureless-no-votes": {},
 }
 
 
@@ -114,6 +130,8 @@ def own_code(name):
         return {"parts": {"prior_u": StudentPrior()}}
     if name.endswith("own-trust"):
         return {"parts": {"trust": lapsing}}
+    if name.endswith("own-annotators"):
+        return {"parts": {"trust": keen_annotators}}
     if name.endswith("own-latent"):
         return {"model": InkModel, "guide": InkGuide}
     if name.endswith("own-margin"):
@@ -143,7 +161,24 @@ def simulate():
         "left": left,
         "right": right,
         "winner": outcome,
+        "texts": np.array(["film " + "good " * k + "bad " * (39 - k) for k in t.argsort().argsort()]),
     }
+
+
+def write_encoders(folder):
+    """Tiny untrained backbones, which a saved model finds because they lie beside it."""
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    images = transformers.ViTConfig(image_size=32, patch_size=8, **sizes)
+    transformers.ViTModel(images).save_pretrained(folder / "image-encoder")
+    texts = folder / "text-encoder"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)
+    transformers.BertModel(config).save_pretrained(texts)
+    (texts / "vocab.txt").write_text("\n".join(words))
+    transformers.BertTokenizerFast.from_pretrained(texts).save_pretrained(texts)
 
 
 def votes_for(name, data, rows):
@@ -180,6 +215,8 @@ def fit(name, data):
     arguments |= MODELS[name] | own_code(name)
     domains = data["domains"][:30] if "domains" in name else None
     votes = votes_for(name, data, slice(240))
+    if "no-votes" in name:
+        return unbraid.ROVAE(**arguments).fit(None, None, items=range(30))
     if name.startswith("featureless"):
         return unbraid.ROVAE(**arguments).fit(None, votes, **further_columns(name))
     X = data[name.split("-")[0]][:30]
@@ -190,14 +227,18 @@ def fit(name, data):
 
 def questions(name, fitted, data):
     """What a user can ask of this model: functions without arguments, by name."""
+    if "no-votes" in name:
+        return {"scores": fitted.scores}
     X = data.get(name.split("-")[0])
     asked = {"history": lambda: fitted.history_}
     if X is not None:
         asked["transform"] = lambda: fitted.transform(X)
         asked["decode"] = lambda: fitted.decode(fitted.encode(X))
+        asked["sample"] = lambda: fitted.sample(3, random_state=0)
     if "diva" in name:
         asked["predict_proba"] = lambda: fitted.predict_proba(X)
         asked["predict"] = lambda: fitted.predict(X)
+        asked["swap"] = lambda: fitted.swap(X[:3], y=1)
         if "paper" not in name:
             asked["effects"] = lambda: fitted.population_.effects()
         return asked
@@ -210,6 +251,8 @@ def questions(name, fitted, data):
         a, b = X[:10], X[25:35]
         asked["scores of fitted rows"] = lambda: fitted.scores(known)
         asked["scores of new rows"] = lambda: fitted.scores(X[30:])
+    if name.startswith("images") and "backbone" not in name:
+        asked["traverse"] = lambda: fitted.traverse(X[:2], 3)
     if "covariate" in name:
         asked["effects"] = fitted.effects
     if "sides" in name:
@@ -240,11 +283,12 @@ def columns(answer):
     return found
 
 
-def answers(name, fitted, data):
-    """Each column of each answer, under a key such as "scores: std"."""
+def answers(name, fitted, data, only=None):
+    """Each column of each answer, or of the answers to `only`, under a key such as "scores: std"."""
     found = {}
     for question, ask in questions(name, fitted, data).items():
-        found |= {f"{question}: {column}": values for column, values in columns(ask()).items()}
+        if only is None or question in only:
+            found |= {f"{question}: {column}": values for column, values in columns(ask()).items()}
     return found
 
 
@@ -260,6 +304,7 @@ def round_large_matrices(optimizer, args, kwargs):
 def write(folder):
     data = simulate()
     np.savez(folder / "data.npz", **data)
+    write_encoders(folder)
     for name in MODELS:
         fit(name, data).save(folder / name)
         fitted = unbraid.load(folder / name, device="cpu", **own_code(name))
@@ -272,6 +317,7 @@ if __name__ == "__main__":
         tempfile.TemporaryDirectory() as scratch,
         zipfile.ZipFile(Path(sys.argv[1], "models.zip"), "x", zipfile.ZIP_BZIP2) as archive,
     ):
-        write(Path(scratch))
+        with contextlib.chdir(scratch):
+            write(Path(scratch))
         for path in sorted(Path(scratch).rglob("*.*")):
             archive.write(path, path.relative_to(scratch))

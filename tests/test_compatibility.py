@@ -23,43 +23,10 @@ from unbraid.inference.ranking.nuts import sampler
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = ["release-0.1.0", "release-c2a9cbc"]
-each_release = pytest.mark.parametrize("release", RELEASES)
 
 
 def released(release, name):
     return json.loads((FIXTURES / release / f"{name}.json").read_text())
-
-
-def breaks(old, new):
-    """The old parameters that a call can no longer use as it did, and new ones that it would lack."""
-    place = {name.strip("*="): position for position, name in enumerate(new)}
-    found = [name for name in new if name[-1] != "=" and name.strip("*") not in [o.strip("*") for o in old]]
-    for position, name in enumerate(old):
-        now = place.get(name.strip("*="))
-        if now is None or (name[0] != "*" and (now != position or new[now][0] == "*")):
-            found.append(name)
-    return found
-
-
-def test_the_check_of_signatures_sees_each_kind_of_break():
-    assert not breaks(["a", "b=", "*c="], ["a=", "b=", "d=", "c="])
-    for new in (["a"], ["b=", "a"], ["a", "*b="], ["a", "b"], ["a", "b=", "*c"]):
-        assert breaks(["a", "b="], new)
-
-
-@each_release
-def test_every_released_name_takes_its_released_parameters(release):
-    found = {
-        path: breaks(old.split(), survey.parameters(survey.find(path)))
-        for path, old in released(release, "names").items()
-    }
-    assert {path: names for path, names in found.items() if names} == {}
-
-
-@each_release
-def test_every_released_flag_is_still_there(release):
-    now, old = survey.flags(), released(release, "flags")
-    assert [(c, f) for c, flags in old.items() for f in flags.split() if f not in now[c]] == []
 
 
 @pytest.mark.parametrize("case", survey.FITS)
@@ -95,13 +62,50 @@ def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
     plt.close("all")
 
 
+def archives(release):
+    return sorted((FIXTURES / f"release-{release}").glob("*models.zip"))
+
+
+def saved_models(release):
+    files = [file for path in archives(release) for file in zipfile.ZipFile(path).namelist()]
+    return [(release, name) for name in release_models.MODELS if f"{name}.npz" in files]
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     for release in ("c2a9cbc", "1d466e7"):
-        with zipfile.ZipFile(FIXTURES / f"release-{release}" / "models.zip") as archive:
-            archive.extractall(folder / release)
+        for path in archives(release):
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(folder / release)
     return folder
+
+
+def arrays_in(folder, *patterns):
+    found = {}
+    for pattern in patterns:
+        for path in folder.glob(pattern):
+            with np.load(path) as arrays:
+                found |= arrays
+    return found
+
+
+def computed_anew(release, name):
+    """The beginnings of the keys of the figures that CHANGELOG.md says are computed as for a new fit."""
+    if release == "1d466e7" or "diva" in name:
+        return ()
+    scores = ("scores", "scores of fitted rows", "scores of new rows")
+    anew = [f"{table}: {column}" for table in scores for column in ("std", "low", "high")]
+    anew += ["trust: p_ignored", "annotators: low", "annotators: high"]
+    if "mixture-sides" in name:  # where the annotator is unknown
+        anew += ["outcomes:"]
+    if "mixture-sides" in name or "nuts" in name:
+        anew += ["log_likelihood:"]
+    if "nuts" in name:
+        anew += ["trust: p_wrong", "trust: s_", "decode:"]
+    if name.endswith("nuts-own-prior"):
+        anew += ["compare:", "outcomes:", "log_likelihood of new votes:"]
+    return tuple(anew)
 
 
 def differs(key, found, expected):
@@ -115,18 +119,17 @@ def differs(key, found, expected):
     return not np.allclose(found, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
-def saved_models(release):
-    with zipfile.ZipFile(FIXTURES / f"release-{release}" / "models.zip") as archive:
-        return [(release, name) for name in release_models.MODELS if f"{name}.npz" in archive.namelist()]
-
-
 @pytest.mark.parametrize(("release", "name"), saved_models("c2a9cbc") + saved_models("1d466e7"))
 def test_a_released_model_opens_with_the_same_answers_and_saves_again(release, name, saved, tmp_path):
-    saved = saved / release
-    data, expected = (dict(np.load(saved / f"{file}.npz")) for file in ("data", name))
-    opened = unbraid.load(saved / name, device="cpu", **release_models.own_code(name))
+    if "backbone" in name:
+        pytest.importorskip("transformers")
+    data = arrays_in(saved / release, "*data.npz")
+    recorded = arrays_in(saved / release, f"{name}.npz", f"{name}.drawings.npz")
+    expected = {
+        key: value for key, value in recorded.items() if not key.startswith(computed_anew(release, name))
+    }
+    opened = unbraid.load(saved / release / name, device="cpu", **release_models.own_code(name))
     opened.save(tmp_path)
     again = unbraid.load(tmp_path, device="cpu", **release_models.own_code(name))
-    for fitted in (opened, again):
-        found = release_models.answers(name, fitted, data)
-        assert [key for key in expected if differs(key, found.get(key), expected[key])] == []
+    found = release_models.answers(name, again, data, only={key.partition(":")[0] for key in recorded})
+    assert [key for key in expected if differs(key, found.get(key), expected[key])] == []

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts
+from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts, pretrained_from
 from unbraid.base.types import Generated
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.features.beside import ColumnType, columns_beside, joined
@@ -30,6 +30,8 @@ class Inputs:
     """For a likelihood of raw values: the scaling, which `preprocessor` then leaves out."""
     beside: dict[str, ColumnType] = field(default_factory=dict)
     """The columns beside the images or texts. In the rows, they follow the pretrained encoder's features."""
+    known_by_features: bool = False
+    """Whether fitted items are known again by the pretrained encoder's features, and not by their content."""
 
     @classmethod
     def fit(
@@ -106,26 +108,27 @@ class Inputs:
 
     def to_dict(self) -> dict[str, object]:
         """Everything that was learned, as plain JSON values."""
-        saved: dict[str, object] = {"preprocessor": self.preprocessor.to_dict()}
+        units = None
         if self.units:
-            saved["units"] = {name: values.tolist() for name, values in self.units.named_buffers()}
-        if self.beside:
-            saved["beside"] = self.beside
-        return saved | {"pretrained": self.pretrained.to_dict()} if self.pretrained else saved
+            units = {name: values.tolist() for name, values in self.units.named_buffers()}
+        return {
+            "preprocessor": self.preprocessor.to_dict(),
+            "pretrained": self.pretrained.to_dict() if self.pretrained else None,
+            "units": units,
+            "beside": self.beside,
+            "known_by_features": self.known_by_features,
+        }
 
     @classmethod
     def from_dict(cls, saved: dict) -> Self:
         """The inverse of `to_dict`."""
-        inputs, found = cls(Preprocessor.from_dict(saved["preprocessor"])), saved.get("pretrained")
-        inputs.units = Units(**saved["units"]) if "units" in saved else None
-        inputs.beside = dict(saved.get("beside", {}))
-        if found and "images" in found:
-            inputs.pretrained = PretrainedImages(
-                **found | {"images": Preprocessor.from_dict(found["images"])}
-            )
-        elif found:
-            inputs.pretrained = PretrainedTexts(**found)
-        return inputs
+        return cls(
+            Preprocessor.from_dict(saved["preprocessor"]),
+            pretrained_from(saved["pretrained"]) if saved["pretrained"] else None,
+            Units(**saved["units"]) if saved["units"] else None,
+            dict(saved["beside"]),
+            saved["known_by_features"],
+        )
 
 
 def _features(

@@ -30,7 +30,7 @@ _CHUNK = 32
 
 @dataclass(kw_only=True)
 class Pretrained(ABC):
-    """An encoder by `name`. Its files must have the `checksum` seen in `fit`, which format 1 did not save."""
+    """An encoder by `name`. Its files must have the `checksum` seen in `fit`, if that is known."""
 
     name: str
     checksum: str | None = None
@@ -140,14 +140,17 @@ class PretrainedImages(Pretrained):
 
     size: int
     images: Preprocessor
+    own_colours: bool = True
+    """Whether the channels are scaled and ordered as the model's own image processor does."""
 
     def to_dict(self) -> dict[str, object]:
-        return super().to_dict() | {"size": self.size, "images": self.images.to_dict()}
+        own = {"size": self.size, "images": self.images.to_dict(), "own_colours": self.own_colours}
+        return super().to_dict() | own
 
     def features(self, items: Items, device: torch.device, progress: bool = False) -> np.ndarray:
         rows = self.images.transform(items)
         contents = [_sha256(rows[position].data) for position in range(len(rows))]
-        form = (self.size, rows.shape[1:], self.checksum is not None)
+        form = (self.size, rows.shape[1:], self.own_colours)
         return self._cached(
             form,
             contents,
@@ -157,7 +160,7 @@ class PretrainedImages(Pretrained):
         )
 
     def _load(self, files: ModelFiles) -> nn.Module:
-        return Backbone(self.name, self.size, files, own_colours=self.checksum is not None)
+        return Backbone(self.name, self.size, files, self.own_colours)
 
 
 @dataclass(kw_only=True)
@@ -165,12 +168,8 @@ class PretrainedTexts(Pretrained):
     """An encoder that reads the texts in `column`, which is None if `fit` got a list or Series."""
 
     column: str | None
-    with_steps: bool = False
-    """Whether sentence-transformers runs the models that are its own. In format 2 it did not."""
-
-    def identify(self) -> None:
-        self.with_steps = True
-        super().identify()
+    with_steps: bool = True
+    """Whether sentence-transformers runs the models that are its own, with their prompts and later layers."""
 
     def to_dict(self) -> dict[str, object]:
         return super().to_dict() | {"column": self.column, "with_steps": self.with_steps}
@@ -199,6 +198,13 @@ class PretrainedTexts(Pretrained):
 
     def _find(self, name: str) -> ModelFiles:
         return ModelFiles.find(name, self.revision, self.with_steps)
+
+
+def pretrained_from(saved: dict) -> Pretrained:
+    """The encoder whose `to_dict` gave `saved`."""
+    if "images" in saved:
+        return PretrainedImages(**saved | {"images": Preprocessor.from_dict(saved["images"])})
+    return PretrainedTexts(**saved)
 
 
 def _places(old: str, model_folder: Path) -> Iterator[Path]:

@@ -11,8 +11,7 @@ from unbraid.data.preprocessing import Preprocessor
 class Spec:
     """The form of `x`. A subclass adds its model's own fields, as JSON values.
 
-    A field that is None is not saved. A new field needs a default that builds what earlier
-    releases built, because their saved models lack it.
+    Every field is saved, so a change to the fields needs a step in `saving/migrate.py`.
     """
 
     #: The fields that count the data, and may so change in a warm start.
@@ -40,12 +39,12 @@ class Spec:
 
     def saved(self) -> dict[str, object]:
         """The `layout` of `model.json`."""
-        values = {name: value for name, value in asdict(self).items() if value is not None}
+        values = asdict(self)
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     @classmethod
     def from_saved(cls, saved: dict) -> Self:
         """The inverse of `saved`."""
-        if not saved or saved.keys() - {field.name for field in fields(cls)}:
-            raise KeyError("layout")
+        if odd := saved.keys() ^ {field.name for field in fields(cls)}:
+            raise KeyError(f"layout: {sorted(odd)}")
         return cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()})  # type: ignore[arg-type]

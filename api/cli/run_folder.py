@@ -115,10 +115,8 @@ class RunFolder:
         raise InputError(f"{self.path} {problem}.")
 
     def _leftovers(self) -> list[Path]:
-        """The temporary files of a killed run. Version 0.1 ended their names in `.partial`."""
-        partial = [self.path / f".{path}.partial" for path in (*RESULTS, self.checkpoints[0].name)]
-        drafts = [*drafts_in(self.path), *drafts_in(self.model), *self.model.glob(".*.partial")]
-        return [*self._aside.values(), *partial, *drafts]
+        """The temporary files of a killed run."""
+        return [*self._aside.values(), *drafts_in(self.path), *drafts_in(self.model)]
 
     @contextmanager
     def training(self) -> Iterator[None]:

@@ -26,14 +26,13 @@ from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
 
 
-def signatures(inputs: Inputs, items: Items, rows: Rows, of_features: bool) -> np.ndarray:
+def signatures(inputs: Inputs, items: Items, rows: Rows, *_: bool) -> np.ndarray:
     """Eight numbers by which each item is known again.
 
     They come from its raw content, because a pretrained encoder rounds differently on each device.
-    Models in the first formats know their items by those features.
     """
     encoder = inputs.pretrained
-    if encoder is None or of_features:
+    if encoder is None or inputs.known_by_features:
         return projections(rows)
     names = inputs.preprocessor.feature_names
     last = sum(name in inputs.beside or name.partition("=")[0] in inputs.beside for name in names)

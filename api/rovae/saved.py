@@ -1,10 +1,9 @@
-"""A ROVAE's votes and posterior as JSON values and arrays, and back. Formats 1 and 2 are read here too."""
+"""A ROVAE's votes and posterior as JSON values and arrays, and back."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
 import torch
 from torch import nn
 from torch.distributions import biject_to
@@ -16,7 +15,6 @@ from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.nuts.fit_nuts import lifted
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
-from unbraid.inference.ranking.posterior import by_quadrature
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.story.outline import outline
 from unbraid.inference.svi.checkpoints import section, snapshot
@@ -31,17 +29,6 @@ from unbraid.saving.storage import Json
 Arrays = dict[str, np.ndarray]
 
 _OF_VOTES = ("pairs", "tie", "annotator", "right_won", "weight", "grade", "probability")
-#: The beginnings of the names in format 2, with those that they have now.
-_RENAMED = {
-    "regression.model.": "story.",
-    "regression.scorers.": "fold_encoders.",
-    "regression.numbers.honest": "numbers.out_of_fold",
-    "regression.numbers.encoder": "guide_sum",
-    "regression.numbers.": "numbers.",
-    "regression.head.usual_discord": "score_features.ensemble_variance",
-    "regression.head.": "score_features.",
-    "chains.": "draws.",
-}
 
 
 def prefixed(prefix: str, arrays: dict) -> Arrays:
@@ -56,18 +43,13 @@ def load_module(module: nn.Module, arrays: Arrays, prefix: str, strict: bool = T
 
 
 def renamed(arrays: Arrays) -> Arrays:
-    """The arrays of any format under the present names."""
-    found = {}
-    for name, values in arrays.items():
-        old = next((start for start in _RENAMED if name.startswith(start)), None)
-        found[name if old is None else _RENAMED[old] + name.removeprefix(old)] = values
-    return found
+    return arrays
 
 
 def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]:
     """The votes, and the columns that the story reads."""
     votes = study.votes
-    values: dict[str, Json] = {"item_ids": votes.item_ids, "annotators": votes.annotators}
+    values: dict[str, Json] = {"item_ids": votes.item_ids, "annotators": votes.annotators, "extra": []}
     arrays = {name: getattr(votes, name) for name in _OF_VOTES if getattr(votes, name) is not None}
     if votes.extra is not None:
         coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
@@ -87,7 +69,7 @@ def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]
 
 def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> Study:
     """The inverse of `of_study`. `kind` is that of the choices, if any."""
-    coded = zip(values.get("extra", ()), arrays.get("extra", ()), strict=True)
+    coded = zip(values["extra"], arrays.get("extra", ()), strict=True)
     extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
     votes = Votes(
         **{name: arrays.get(name) for name in _OF_VOTES},  # type: ignore[arg-type]
@@ -121,11 +103,8 @@ def of_posterior(posterior: Posterior) -> Arrays:
 
 
 def inference_from(values: dict[str, Json], arrays: Arrays) -> Inference:
-    """The engine of a saved fit. The first formats show it by what they hold."""
-    if "inference" in values:
-        return Inference(**values["inference"])
-    engine = "nuts" if "draws.u" in arrays else "ep" if "numbers.mean" in arrays else "svi"
-    return Inference(engine, "an earlier release fitted it so")
+    """The engine of a saved fit."""
+    return Inference(**values["inference"])
 
 
 def story_from(
@@ -154,19 +133,15 @@ def posterior_from(values: dict[str, Json], arrays: Arrays, story: Story) -> Pos
     numbers = section(arrays, "numbers.")
     features = None
     if found := section(arrays, "score_features."):
-        features = ScoreFeatures(
-            **{field.name: found[field.name] for field in fields(ScoreFeatures) if field.name in found}
-        )
-        numbers |= {"h": features.h, "eigenvalues": features.eigenvalues}
-    numbers.setdefault("h", np.zeros((data.n_items, 0), np.float32))
-    numbers.setdefault("eigenvalues", np.zeros(0))
-    model: nn.Module = story.model  # the chains of a user's own story in format 2 have nothing else
+        features = ScoreFeatures(**found)
+        numbers["h"] = features.h
+    model: nn.Module
     if "mean" in numbers:
         model = score_model(
             story.trust, features is not None, numbers["eigenvalues"], data, bool(story.spec.learn_spread)
         )
         load_module(model.to(device), arrays, "story")
-    elif "inference" in values and not values["posterior"]["first_formats"]:
+    else:
         joint = story.joint(numbers["eigenvalues"] if numbers["h"].size else None)
         outline(joint, data.take(story.trained), to_device(numbers["h"], device))
         load_module(joint, arrays, "story", strict=False)
@@ -178,29 +153,17 @@ def posterior_from(values: dict[str, Json], arrays: Arrays, story: Story) -> Pos
     posterior = Posterior(
         engine, model, data, story.trained, numbers, section(arrays, "draws."), device, features
     )
-    return (
-        posterior if "inference" in values else _from_format_2(posterior, len(story.spec.votes_per_annotator))
-    )
+    return _with_free_draws(posterior, section(arrays, "free_draws."))
 
 
-def _from_format_2(posterior: Posterior, n_annotators: int) -> Posterior:
-    """Format 2 kept a Gaussian for each shared latent, and worked out the cavities of chains when asked."""
-    numbers = {
-        name: value for name, value in posterior.numbers.items() if not name.startswith(("loc.", "scale."))
-    }
-    if posterior.engine == "nuts":
-        numbers["cavity"] = by_quadrature.cavities_of_chains(posterior)
-        return replace(posterior, numbers=numbers)
+def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:
+    """`posterior` with these unconstrained draws of its shared latents, each mapped onto its support."""
+    if not free:
+        return posterior
     draws = {}
-    sites = posterior.trust_sites[0]
-    with posterior.reading():
-        for name, site in sites.items():
-            loc, scale = (
-                posterior.tensor(posterior.numbers[f"{part}.{name}"])[0] for part in ("loc", "scale")
-            )
-            free = dist.Normal(loc, scale).sample((1, draws_for(n_annotators)))
-            draws[name] = biject_to(site["fn"].support)(free).cpu().numpy()
-    return replace(posterior, numbers=numbers, draws=draws)
+    for name, site in posterior.trust_sites[0].items():
+        draws[name] = biject_to(site["fn"].support)(posterior.tensor(free[name])).cpu().numpy()
+    return replace(posterior, draws=draws)
 
 
 def draws_for(n_annotators: int) -> int:

@@ -174,8 +174,7 @@ class Saveable(BaseEstimator):
         self.device_, self.settings_ = choose_device(self.device), Settings(**header["settings"])
         self.seed_, self.weights_ = self.settings_.seed, header["weights"]
         self.inputs_ = inputs
-        if "extra" in header:
-            self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
+        self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
         self._assemble(self._spec_type.from_saved(header["layout"]))
         self._load_weights(tensors)
         self._set_state(header["state"], {k: v.numpy() for k, v in section(tensors, "state.").items()})

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
+from unbraid.saving.migrate import lacks_checksum, migrate
 
-FORMAT = 3
+FORMAT = 4
 HEADER = "model.json"
 
 #: What `json` reads and writes. Its shape is known only to the code that asks for it.
@@ -96,21 +97,26 @@ def write(folder: Path, header: dict[str, Json], tensors: dict[str, Tensor]) -> 
 
 
 def read(folder: Path) -> tuple[dict[str, Json], dict[str, Tensor]]:
-    """The header and tensors of a saved model, or of the `model` folder of a run."""
+    """The header and tensors of a saved model, or of the `model` folder of a run, in today's format."""
     header = read_header(folder)
     path = _model_folder(folder) / Path(header["tensors"]["file"]).name
     content = path.read_bytes() if path.is_file() else b""
     if hashlib.sha256(content).hexdigest() != header["tensors"]["sha256"]:
         raise InputError(f"{path} is missing, cut off or damaged. Copy the whole folder again.")
-    return header, load(content)
+    try:
+        return migrate(header, load(content))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"The model in {folder} is damaged ({error!r}). Copy it again.") from error
 
 
 def read_header(folder: Path) -> dict[str, Json]:
     """The content of `model.json`, if it matches its checksum."""
     folder = _model_folder(folder)
     header = _parse(folder)
+    if lacks_checksum(header):
+        return header
     checksum = header.pop("sha256", None)
-    if checksum != _checksum(header) and (checksum is not None or header["format"] != 1):  # format 1 has none
+    if checksum != _checksum(header):
         raise InputError(
             f"{folder / HEADER} was changed or damaged after saving. Copy the whole folder again."
         )

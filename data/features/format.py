@@ -131,12 +131,9 @@ class FeatureFormat:
 
 
 def _saved_column(saved: Mapping) -> NumberColumn | TextColumn:
-    """Format 1 has no range, so a wide one takes its place, which leaves ordinary rows as they were."""
     if saved["type"] == "text":
         return TextColumn(saved["name"], tuple(saved["categories"]))
-    mean, scale = saved["mean"], float(saved["scale"])
-    low, high = ((mean or 0) + side * 20 * scale for side in (-1, 1))
-    return NumberColumn(saved["name"], mean, scale, saved.get("low", low), saved.get("high", high))
+    return NumberColumn(saved["name"], saved["mean"], float(saved["scale"]), saved["low"], saved["high"])
 
 
 def _blocks(items: FeatureItems, names: Sequence[str | None]) -> Iterator[tuple[slice, np.ndarray]]:

@@ -73,8 +73,8 @@ class Checkpoint:
             with safe_open(self.path, "pt") as file:
                 notes = file.metadata()
             header, tensors = json.loads(notes["checkpoint"]), load(self.path.read_bytes())
-            newer, unchecked = header["format"] > FORMAT, header["format"] == 1 and "sha256" not in notes
-            if not (newer or unchecked or notes["sha256"] == _checksum(notes["checkpoint"], tensors)):
+            newer = header["format"] > FORMAT
+            if not (newer or notes["sha256"] == _checksum(notes["checkpoint"], tensors)):
                 raise ValueError("checksum")
         except (SafetensorError, OSError, KeyError, TypeError, ValueError):
             raise InputError(

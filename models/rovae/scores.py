@@ -89,13 +89,6 @@ class ScorePrior(nn.Module):
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
 
-    @torch.no_grad()
-    def set_residual(self, share: float) -> None:
-        """Give the residual this share of the variance. The features divide the rest as before."""
-        self.share_logits[-1] = (
-            (2 * self.share_logits[:-1]).logsumexp(0) + math.log(share / (1 - share))
-        ) / 2
-
     def forward(self) -> tuple[dist.Normal, Tensor]:
         """The prior of the weights, and the standard deviation of the residual."""
         (means, variances, residual), spread = self.shares(), self.log_spread.exp()

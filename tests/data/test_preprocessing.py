@@ -18,7 +18,7 @@ SAVED_FEATURES = {
     "named": True,
     "columns": [
         {"name": "sex", "type": "text", "categories": ["f", "m"]},
-        {"name": "age", "type": "number", "mean": 20.0, "scale": 10.0},
+        {"name": "age", "type": "number", "mean": 20.0, "scale": 10.0, "low": 10, "high": 30},
         {"name": "site", "type": "text", "categories": ["1", "x"]},
     ],
 }
@@ -99,11 +99,11 @@ def test_batches_are_fresh_and_inverse_restores_the_layout(shape):
     np.testing.assert_array_equal(X, original)
 
 
-def test_format_1_is_written_and_read():
+def test_what_was_learned_is_written_and_read():
     deep = np.array([[[819, 4000]]], dtype=np.uint16)
     assert Preprocessor.fit(deep).to_dict() == SAVED_IMAGES
     sex, age, site = SAVED_FEATURES["columns"]
-    columns = [sex, pytest.approx(age | {"low": 10, "high": 30}), site]
+    columns = [sex, pytest.approx(age), site]
     assert Preprocessor.fit(FRAME).to_dict() == SAVED_FEATURES | {"columns": columns}
     np.testing.assert_allclose(Preprocessor.from_dict(SAVED_FEATURES).transform(FRAME)[:], EXPECTED)
     with pytest.warns(InputWarning, match="clipped"):

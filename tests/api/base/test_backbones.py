@@ -135,12 +135,12 @@ def test_pixels_are_prepared_as_the_checkpoint_says(processor, options, tmp_path
     torch.testing.assert_close(found, pooled(network, expected["pixel_values"].float()), atol=1e-4, rtol=0)
 
 
-def test_format_1_names_no_weights_and_keeps_its_preprocessing(tmp_path):
+def test_without_own_colours_only_the_mean_and_deviation_count(tmp_path):
     network = vit(tmp_path)
     transformers.ViTImageProcessor(do_normalize=False).save_pretrained(tmp_path)
     cpu, items = torch.device("cpu"), as_items(PIXELS)
     saved = Inputs.fit(items, tmp_path, 32, cpu, False).to_dict()
-    saved["pretrained"] = {key: saved["pretrained"][key] for key in ("name", "size", "images")}
+    saved["pretrained"] |= {"checksum": None, "own_colours": False}
     found = Inputs.from_dict(saved).pretrained.features(items, cpu)
     np.testing.assert_allclose(found, pooled(network, 2 * PIXELS - 1), atol=1e-5)
 

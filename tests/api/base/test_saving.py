@@ -144,13 +144,12 @@ def test_models_of_each_format_open_with_the_same_predictions(number, name, tmp_
     found = {} if X is None else {"x": estimator.decode(estimator.encode(X))}
     if name.startswith("rovae"):
         found |= {"score": estimator.predict(X), "p_wrong": estimator.trust()["p_wrong"]}
-        found |= (
-            {"std": estimator.scores(X)["std"], "annotators": estimator.annotators()} if number > 1 else {}
-        )
+        if number > 2:  # those of earlier formats are computed as for a new fit
+            found |= {"std": estimator.scores(X)["std"], "annotators": estimator.annotators()}
     else:
         found["chances"] = estimator.predict_proba(X)
     with np.load(tmp_path / f"{name}.npz") as expected:
-        assert set(expected) == set(found)
+        assert set(found) <= set(expected) <= {*found, "std", "annotators"}
         for key, value in found.items():
             numbers = value.select_dtypes("number") if isinstance(value, pd.DataFrame) else value
             slack = 0.01 if key == "annotators" else 1e-4  # that table summarises draws

@@ -102,10 +102,12 @@ def test_a_models_own_prompt_length_and_width_are_used(encoder, tmp_path):
     np.testing.assert_allclose(found[0], mean_of_tokens(encoder, 2, 8, *[5] * 10, 3)[:5], atol=1e-5)
 
 
-def test_a_model_saved_in_format_2_keeps_its_features(encoder, tmp_path):
+def test_without_steps_there_is_no_prompt(encoder, tmp_path):
     folder = with_prompt_and_limits(encoder, tmp_path)
     features(folder, ["good " * 10])  # which fills the cache with the new ones
-    saved = PretrainedTexts(name=str(folder), column=None, checksum=ModelFiles(folder).checksum())
+    saved = PretrainedTexts(
+        name=str(folder), column=None, checksum=ModelFiles(folder).checksum(), with_steps=False
+    )
     with pytest.warns(InputWarning, match="first 6 tokens"):
         found = PretrainedTexts(**saved.to_dict()).features(as_items(["good " * 10]), CPU)
     np.testing.assert_allclose(found[0], mean_of_tokens(encoder, 2, 5, 5, 5, 5, 3), atol=1e-5)

@@ -94,7 +94,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies_and_then_swept():
         for flag in ("", "--resume", "--overwrite"):
             assert "in use by another fit" in refused(f"{FIT} -o run {flag}")
     Path("run/model").mkdir()
-    for name in (".unfinished-1.nc", "model/.unfinished-2.json", ".scores.csv.partial"):
+    for name in (".unfinished-1.nc", "model/.unfinished-2.json"):
         Path("run", name).write_text("half")
     assert "from step 5" in succeeds(f"{FIT} -o run --resume").out
     assert not list(Path("run").rglob(".*"))

@@ -59,8 +59,8 @@ def test_skewed_sparse_and_small_columns_are_left_alone(values):
     np.testing.assert_allclose(scaled(fit(values), values), expected, atol=1e-5)
 
 
-def test_format_1_keeps_ordinary_rows_and_gains_the_guard():
-    column = {"name": "age", "type": "number", "mean": 50.0, "scale": 10.0}
+def test_a_wide_range_keeps_ordinary_rows_and_still_guards():
+    column = {"name": "age", "type": "number", "mean": 50.0, "scale": 10.0, "low": -150.0, "high": 250.0}
     fitted = Preprocessor.from_dict({"version": 1, "kind": "features", "named": True, "columns": [column]})
     assert scaled(fitted, [99, 0, -9, 1050]).tolist() == pytest.approx([4.9, -5, -5.9, 100])
     with pytest.warns(InputWarning):
