@@ -74,6 +74,8 @@ def _index_put(x: np.ndarray, indices: list, values: np.ndarray, adding: bool = 
     return x
 
 
+#: Operations whose result holds the numbers of their argument, in the same order.
+RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze", "detach", "alias", "clone", "lift_fresh_copy")
 _OPERATORS = ("add", "sub", "mul", "neg", "pow", "lt", "le", "gt", "ge", "eq", "ne")
 _SAME_NAME = ("abs", "exp", "expm1", "log", "log1p", "sqrt", "sign", "tanh", "reciprocal", "dot", "cumsum")
 _SAME_TOO = ("where", "stack", "logical_and", "bitwise_and")

@@ -1,104 +1,229 @@
 """A story's log density as a function of one flat vector, recorded once so that it is quick to call.
 
-Pyro spends far longer on its handlers than on the arithmetic. A recording keeps the arithmetic alone. It
-is wrong for a story that branches on a value, so it is checked against the story before it is trusted.
+Pyro spends far longer on its handlers than on the arithmetic. A recording keeps the arithmetic alone.
+Wherever the story would take another path than the recorded one, the story itself is run.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyro
 import torch
-from pyro.infer.autoguide import init_to_median, init_to_value
-from pyro.infer.mcmc.util import initialize_model
+from pyro import poutine
+from pyro.infer import config_enumerate
+from pyro.infer.autoguide import init_to_median
+from pyro.infer.mcmc.util import TraceEinsumEvaluator
 from torch import Tensor
+from torch.distributions import Transform, biject_to
 
+from unbraid.data.errors import InputError
+from unbraid.inference.programs import sample_sites
 from unbraid.inference.ranking.nuts.recording import record
-from unbraid.inference.types import Batch, Program
+from unbraid.inference.types import Batch, Program, Site
 
-_STORY_SECONDS = (5e-3, 1e-7)  # of a gradient without a recording: for each call, and for each number of data
+_FAILED_FACTORISATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError)
+_STARTS = 20  # attempts to find a point with a finite density
 
 
 class Potential:
-    """The log density of `model(**batch)` in unconstrained space, with enumerated latents summed out.
+    """The log density of `model(**batch)` in unconstrained space, with discrete latents summed out.
 
     Attributes:
         start: The position of the values `start`. Other latents stand near their priors' medians.
-        seconds: About how long one gradient takes, judged by its operations and not by the clock.
+        shapes: The unconstrained shape of each continuous latent, in the order of a position.
     """
 
     def __init__(self, model: Program, batch: Batch, start: Mapping[str, Tensor]) -> None:
-        strategy = init_to_value(values=dict(start), fallback=init_to_median)
-        with torch.enable_grad(), pyro.validation_enabled(False):
-            values, self._energy, self.transforms, _ = initialize_model(
-                model, model_kwargs=batch, init_strategy=strategy
-            )
-        self.shapes = {name: value.shape for name, value in values.items()}
-        self.like = torch.cat([value.detach().flatten() for value in values.values()])
-        self.start = self.like.cpu().double().numpy()
-        self._type = self.like.cpu().numpy().dtype
-        self._slow = _STORY_SECONDS[0] + _STORY_SECONDS[1] * sum(map(_size, batch.values()))
-        self._recording: Callable | None = None
-        self.seconds = self._slow
-        try:
-            self._recording, self.seconds = record(self._run_story, self.like)
-            noise = np.random.default_rng(0).standard_normal((3, len(self.start)))
-            self.check(self.start + np.array([[0.1], [0.5], [1.0]]) * noise)
-        except (RuntimeError, TypeError, ValueError, IndexError):  # as for a story that leaves PyTorch
-            self._drop_recording()
-
-    @property
-    def recorded(self) -> bool:
-        """Whether a recording is in use."""
-        return self._recording is not None
+        self._model = model
+        self._batch = batch
+        self._find_start(start)
+        self._type = self._like.cpu().numpy().dtype
+        self._recording = None
+        with suppress(RuntimeError, TypeError, ValueError, IndexError):  # as for a story that leaves PyTorch
+            self._recording = record(self._run_story, self._like)
+        noise = np.random.default_rng(0).standard_normal((3, len(self.start)))
+        self.check(self.start + np.array([[0.0], [0.1], [1.0]]) * noise)
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density at `position`, and its gradient."""
-        if self._recording is None:
-            return self._of_story(position)
-        with np.errstate(all="ignore"):
-            value, gradient = self._recording(position.astype(self._type))
-        return float(value), gradient.astype(float)
+        return self.replayed(position) or self.told(position)
+
+    def replayed(self, position: np.ndarray) -> tuple[float, np.ndarray] | None:
+        """The same from the recording, or None where that does not hold. Any thread may call this."""
+        found = self._replay(position)
+        if found is None:
+            return None
+        return float(found[0]), found[1].astype(float)
+
+    def told(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        """The same from a run of the story. It is NaN where a factorisation fails, which is a divergence."""
+        try:
+            log_density, gradient, *_ = self._run_story(torch.from_numpy(position).to(self._like))
+        except _FAILED_FACTORISATION:
+            return np.nan, np.full(len(position), np.nan)
+        return log_density.item(), gradient.cpu().double().numpy()
 
     def check(self, positions: np.ndarray) -> bool:
-        """Whether the recording agrees with the story at `positions`. If not, it is dropped."""
-        for position in positions if self.recorded else ():
-            for found, told in zip(self(position), self._of_story(position), strict=True):
-                wanted = np.asarray(told)
-                tolerance = 0.02 + np.abs(np.nan_to_num(wanted)).max() * (1e-2 if wanted.ndim else 1e-4)
-                if not np.allclose(np.asarray(found), wanted, rtol=0, atol=tolerance, equal_nan=True):
-                    self._drop_recording()
-                    return False
+        """Whether NumPy's arithmetic agrees with the story's at `positions`. If not, it is used no more."""
+        for position in positions:
+            replayed = self.replayed(position)
+            if replayed is not None and not _agree(replayed, self.told(position)):
+                self._recording = None
+                return False
         return True
-
-    def _drop_recording(self) -> None:
-        self._recording = None
-        self.seconds = max(self._slow, self.seconds)
-
-    def _of_story(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        with self.like.device if self.like.is_cuda else nullcontext():  # the sampler has a thread of its own
-            value, gradient = self._run_story(torch.from_numpy(position).to(self.like))
-        return value.item(), gradient.cpu().double().numpy()
 
     def values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The latents at `positions`, by site. The leading axes stay."""
-        split = self._split(torch.from_numpy(positions).to(self.like))
-        return {name: self.transforms[name].inv(value).cpu().numpy() for name, value in split.items()}
-
-    def _split(self, position: Tensor) -> dict[str, Tensor]:
-        parts = position.split([shape.numel() for shape in self.shapes.values()], -1)
+        rows = []
+        for position in positions.reshape(-1, len(self.start)):
+            found = self._replay(position)
+            if found is None:
+                told = self._run_story(torch.from_numpy(position).to(self._like))
+                found = [tensor.cpu().numpy() for tensor in told]
+            rows.append(found[2:])
         return {
-            name: part.reshape(position.shape[:-1] + shape)
-            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+            name: np.reshape(column, positions.shape[:-1] + column[0].shape)
+            for name, column in zip(self.shapes, zip(*rows, strict=True), strict=True)
         }
 
-    def _run_story(self, position: Tensor) -> tuple[Tensor, Tensor]:
+    def _find_start(self, start: Mapping[str, Tensor]) -> None:
+        """Learn the story's latents and plates from a run, and keep a position whose density is finite."""
+        for _ in range(_STARTS):
+            try:
+                with torch.no_grad(), pyro.validation_enabled(False), _AtStart(start) as first:
+                    trace = poutine.trace(self._model).get_trace(**self._batch)
+            except _FAILED_FACTORISATION as error:
+                failure = error
+                continue
+            sites = dict(sample_sites(trace))
+            plates = [plate for site in sites.values() for plate in site["cond_indep_stack"]]
+            self._nesting = max((-plate.dim for plate in plates if plate.vectorized), default=0)
+            self.shapes = {name: part.shape for name, part in first.parts.items()}
+            self._like = torch.cat([part.flatten() for part in first.parts.values()])
+            self.start = self._like.cpu().double().numpy()
+            log_density, gradient = self.told(self.start)
+            if np.isfinite(log_density) and np.isfinite(gradient).all():
+                return
+            failure = _not_finite(sites)
+        raise failure
+
+    def _replay(self, position: np.ndarray) -> list[np.ndarray] | None:
+        if self._recording is None:
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                return self._recording(position.astype(self._type))
+        except Exception:  # another branch, or a failure: the story itself will say which
+            return None
+
+    def _run_story(self, position: Tensor) -> tuple[Tensor, ...]:
+        """The log density, its gradient, and the value of each continuous latent."""
         with torch.enable_grad(), pyro.validation_enabled(False):
             position = position.detach().requires_grad_()
-            log_density = -self._energy(self._split(position))
-            return log_density.detach(), torch.autograd.grad(log_density, position)[0]
+            pieces = position.split([shape.numel() for shape in self.shapes.values()])
+            parts = {
+                name: piece.view(self.shapes[name]) for name, piece in zip(self.shapes, pieces, strict=True)
+            }
+            model = poutine.enum(config_enumerate(self._model), first_available_dim=-1 - self._nesting)
+            with _AtPosition(parts) as placed:
+                trace = poutine.trace(model).get_trace(**self._batch)
+            for name in parts.keys() - placed.values.keys():
+                raise _on_some_branches(name)
+            enumerates = any("_enumerate_dim" in site["infer"] for _, site in sample_sites(trace))
+            log_joint = TraceEinsumEvaluator(trace, enumerates, self._nesting).log_prob(trace)
+            log_density = log_joint + placed.log_jacobian
+            gradient = torch.autograd.grad(log_density, position)[0]
+        return log_density.detach(), gradient, *(placed.values[name].detach() for name in parts)
 
 
-def _size(value: object) -> int:
-    return value.numel() if isinstance(value, Tensor) else 0
+class _AtStart(poutine.messenger.Messenger):
+    """A handler that puts each continuous latent at its `start`, or else near its prior's median."""
+
+    def __init__(self, start: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.start = start
+        self.parts: dict[str, Tensor] = {}
+
+    def _pyro_sample(self, msg: Site) -> None:
+        if not _is_continuous_latent(msg):
+            return
+        transform = _onto_support(msg)
+        value = self.start.get(msg["name"])
+        if value is None or not msg["fn"].support.check(value).all():
+            value = init_to_median(msg)
+        msg["value"] = value
+        self.parts[msg["name"]] = transform.inv(value)
+
+
+class _AtPosition(poutine.messenger.Messenger):
+    """A handler that maps each unconstrained part onto its latent's support, as that is in this run."""
+
+    def __init__(self, parts: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.parts = parts
+        self.values: dict[str, Tensor] = {}
+        self.log_jacobian: Tensor | float = 0.0
+
+    def _pyro_sample(self, msg: Site) -> None:
+        if not _is_continuous_latent(msg):
+            return
+        name = msg["name"]
+        if name not in self.parts:
+            raise _on_some_branches(name)
+        part = self.parts[name]
+        transform = _onto_support(msg)
+        value = transform(part)
+        if value.dim() - transform.codomain.event_dim != part.dim() - transform.domain.event_dim:
+            raise InputError(
+                f"The bounds of the latent {name!r} depend on a discrete latent, which is summed out.",
+                "Sample it between fixed bounds, and stretch it afterwards.",
+            )
+        self.log_jacobian = self.log_jacobian + transform.log_abs_det_jacobian(part, value).sum()
+        msg["value"] = self.values[name] = value
+        msg["is_observed"] = True
+
+
+def _is_continuous_latent(msg: Site) -> bool:
+    if msg["value"] is not None or poutine.util.site_is_subsample(msg):
+        return False
+    return not msg["fn"].has_enumerate_support
+
+
+def _onto_support(msg: Site) -> Transform:
+    try:
+        return biject_to(msg["fn"].support)
+    except NotImplementedError:
+        raise InputError(
+            f"NUTS can neither move the latent {msg['name']!r} smoothly nor sum over its values.",
+            "Give it a continuous distribution, or a Bernoulli or Categorical one inside a plate.",
+        ) from None
+
+
+def _on_some_branches(name: str) -> InputError:
+    return InputError(
+        f"The story samples the latent {name!r} on some of its branches only.",
+        "Sample it before the `if`, and use it where it is needed.",
+    )
+
+
+def _not_finite(sites: Mapping[str, Site]) -> InputError:
+    with pyro.validation_enabled(False):
+        names = [
+            name for name, site in sites.items() if not site["fn"].log_prob(site["value"]).isfinite().all()
+        ]
+    if names:
+        return InputError(f"NUTS cannot start, because the log density of the sites {names} is not finite.")
+    return InputError(
+        "NUTS cannot start, because the story's gradient is not finite.",
+        "Look for a root, a logarithm or a division at 0, even in the unused half of a torch.where.",
+    )
+
+
+def _agree(found: tuple[float, np.ndarray], wanted: tuple[float, np.ndarray]) -> bool:
+    """Whether two log densities and their gradients differ by no more than rounding explains."""
+    if not np.isfinite(found[0]) and not np.isfinite(wanted[0]):
+        return True
+    steepest = np.abs(np.nan_to_num(wanted[1])).max()
+    same_value = np.isclose(found[0], wanted[0], rtol=1e-4, atol=0.02)
+    return bool(same_value) and np.allclose(found[1], wanted[1], 0, 0.02 + steepest / 100, equal_nan=True)

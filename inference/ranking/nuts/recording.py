@@ -2,6 +2,10 @@
 
 A story's gradient is a few hundred operations on small arrays. NumPy starts each several times as fast as
 PyTorch does, and needs no compiler. An operation that it lacks is handed back to PyTorch.
+
+A recording follows one path through the function. Python chose that path by what it read from tensors: the
+truth of a comparison, a number, or the length of a selection. The replay makes each of those reads again,
+and stops if one comes out differently.
 """
 
 import operator
@@ -14,55 +18,65 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
-from unbraid.inference.ranking.nuts.numpy_operations import IN_NUMPY
+from unbraid.inference.ranking.nuts.numpy_operations import IN_NUMPY, RESHAPES
+from unbraid.inference.ranking.nuts.simplify import operation_name, simplify
 
-# What an operation and one of its numbers cost on a modest laptop. They only choose between engines.
-_SECONDS_PER_OPERATION = 3e-6
-_SECONDS_PER_NUMBER = 1.5e-9
-
-_OF_SHAPE = {"zeros_like", "ones_like", "empty_like", "new_zeros"}
-_RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "detach", "alias", "clone", "lift_fresh_copy"}
-#: The number with which an operation leaves its first argument as it is.
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
+_EXPORTS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
-def record(function: Callable[[Tensor], tuple[Tensor, ...]], at: Tensor) -> tuple[Callable, float]:
-    """Record `function` as it runs `at` one point. Its branches stay as they were taken there.
+class OtherPathError(Exception):
+    """At this point the function would not do what it did when it was recorded."""
+
+
+def record(function: Callable[[Tensor], tuple[Tensor, ...]], at: Tensor) -> Callable:
+    """Record `function` as it runs `at` one point.
 
     Returns:
-        The same function on NumPy arrays, and about how many seconds a call takes.
+        The same function on NumPy arrays. It raises `OtherPathError` where the recording does not hold.
     """
+
+    def watched(x: Tensor) -> tuple[Tensor, ...]:
+        with _ShowExports():
+            return function(x)
+
     trace = partial(make_fx, _error_on_data_dependent_ops=False)
-    traced = _on_cpu(trace(lambda x: function(x))(at))
+    traced = _on_cpu(trace(watched)(at))
     at = at.cpu()
     module = trace(torch.func.functionalize(lambda x: traced(x)))(at)  # now nothing is written in place
     run = fx.Interpreter(module, garbage_collect_values=False)
     run.run(at)
     values = run.env
 
-    moving: set[fx.Node] = set()
+    constants = simplify(module.graph, values)
+    reads = set()
     for node in list(module.graph.nodes):
-        if node.op in ("placeholder", "output"):
-            moving.add(node)
-        elif not moving.intersection(node.all_input_nodes) or _name(node) in _OF_SHAPE:
-            vars(module)[f"{node.name}_value"] = map_aggregate(values[node], _to_numpy)
-            node.op = "get_attr"
-            node.target = f"{node.name}_value"
-            node.args = ()
-            node.kwargs = {}
-        elif _changes_nothing(node, values, moving):
-            node.replace_all_uses_with(node.args[0])
-        else:
-            moving.add(node)
-            _translate(node, values)
+        if node in constants:
+            _make_constant(node, values[node])
+        elif node.op == "call_function" and node.target is not operator.getitem:
+            function_of_arrays, arguments = _in_numpy(node, values)
+            if _is_read(node, values, constants):
+                function_of_arrays = partial(_as_recorded, function_of_arrays, _seen(values[node]))
+                reads.add(node)
+            _make_call(node, function_of_arrays, arguments)
     for node in reversed(module.graph.nodes):
-        if not node.users and node.op not in ("placeholder", "output"):
+        if not node.users and node not in reads and node.op not in ("placeholder", "output"):
             module.graph.erase_node(node)
     module.recompile()
-    results = [values[node] for node in module.graph.nodes if node.op.startswith("call")]
-    numbers = sum(result.numel() for result in results if isinstance(result, Tensor))
-    return module.forward, _SECONDS_PER_OPERATION * len(results) + _SECONDS_PER_NUMBER * numbers
+    return module.forward
+
+
+class _ShowExports(TorchFunctionMode):
+    """Values that leave PyTorch pass through no operation. This adds one, which compares them with a copy."""
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if function in _EXPORTS:
+            with _disable_current_modes():
+                copy = args[0].detach().clone()
+            torch.equal(args[0], copy)
+        return function(*args, **kwargs or {})
 
 
 def _on_cpu(module: fx.GraphModule) -> fx.GraphModule:
@@ -76,51 +90,60 @@ def _on_cpu(module: fx.GraphModule) -> fx.GraphModule:
     return module
 
 
-def _name(node: fx.Node) -> str:
-    """As "add" for `aten.add.Tensor`."""
-    return "".join(str(node.target).split(".")[1:2])
+def _is_read(node: fx.Node, values: dict, constants: set[fx.Node]) -> bool:
+    """Whether Python learns something from an operation: a value, that a check passed, or a shape."""
+    if not isinstance(values[node], Tensor | tuple | list):
+        return True
+    if operation_name(node) == "index":
+        indices: Any = node.args[1]
+        return any(i is not None and i not in constants and values[i].dtype == torch.bool for i in indices)
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
 
 
-def _to_numpy(value: Any) -> Any:
-    return value.detach().cpu().contiguous().numpy()[()] if isinstance(value, Tensor) else value
+def _seen(result: Any) -> object:
+    """What Python can see of a result without a further operation."""
+    if isinstance(result, tuple | list):
+        return [_seen(part) for part in result]
+    if isinstance(result, Tensor | np.ndarray | np.generic):
+        return tuple(result.shape)
+    return result
 
 
-def _changes_nothing(node: fx.Node, values: dict, moving: set[fx.Node]) -> bool:
-    """Whether an operation gives back its first argument, as adding 0 does."""
-    result = values[node]
-    first = values[node.args[0]] if isinstance(node.args[0], fx.Node) else None
-    if not (isinstance(first, Tensor) and isinstance(result, Tensor)):
-        return False
-    if first.shape != result.shape or first.dtype != result.dtype:
-        return False
-    if _name(node) not in _NEUTRAL:
-        return _name(node) in (*_RESHAPES, "expand", "sum")
-    second = node.args[1]
-    neutral = torch.as_tensor(values.get(second, second)) == _NEUTRAL[_name(node)]
-    return second not in moving and not node.kwargs and bool(neutral.all())
+def _as_recorded(function: Callable, seen: object, *arguments: object) -> object:
+    result = function(*arguments)
+    if _seen(result) != seen:
+        raise OtherPathError
+    return result
 
 
-def _translate(node: fx.Node, values: dict) -> None:
-    """Make an operation one on NumPy arrays."""
-    if node.target is operator.getitem:
-        return
-    name = _name(node)
+def _in_numpy(node: fx.Node, values: dict) -> tuple[Callable, tuple]:
+    """A function of NumPy arrays that does what an operation does, and its arguments."""
+    name = operation_name(node)
     result = values[node]
     first: Any = values[node.args[0]] if isinstance(node.args[0], fx.Node) else None
-    arguments = node.args
     if name in ("sum", "select") and first.numel() == result.numel() and first.dtype == result.dtype:
         name = "view"
-    if name in (*_RESHAPES, "expand"):
-        function = IN_NUMPY["expand" if name == "expand" else "view"]
-        arguments = (arguments[0], tuple(result.shape))
-    elif name == "_to_copy":
-        function = IN_NUMPY[name]
-        arguments = (arguments[0], result.cpu().numpy().dtype.name)
-    elif name in IN_NUMPY and not node.kwargs:
-        function = IN_NUMPY[name]
-    else:
-        types = map_aggregate(arguments, lambda given: getattr(values.get(given), "dtype", None))
-        function = partial(_in_torch, node.target, types, dict(node.kwargs))
+    if name in RESHAPES:
+        return IN_NUMPY["view"], (node.args[0], tuple(result.shape))
+    if name == "expand":
+        return IN_NUMPY[name], (node.args[0], tuple(result.shape))
+    if name == "_to_copy":
+        return IN_NUMPY[name], (node.args[0], result.numpy().dtype.name)
+    if name in IN_NUMPY and not node.kwargs:
+        return IN_NUMPY[name], node.args
+    types = map_aggregate(node.args, lambda given: getattr(values.get(given), "dtype", None))
+    return partial(_in_torch, node.target, types, dict(node.kwargs)), node.args
+
+
+def _make_constant(node: fx.Node, value: Any) -> None:
+    vars(node.graph.owning_module)[f"{node.name}_value"] = map_aggregate(value, _to_numpy)
+    node.op = "get_attr"
+    node.target = f"{node.name}_value"
+    node.args = ()
+    node.kwargs = {}
+
+
+def _make_call(node: fx.Node, function: Callable, arguments: tuple) -> None:
     vars(node.graph.owning_module)[f"{node.name}_function"] = function
     with node.graph.inserting_before(node):
         node.args = (node.graph.create_node("get_attr", f"{node.name}_function"), *arguments)
@@ -131,6 +154,10 @@ def _translate(node: fx.Node, values: dict) -> None:
 
 def _in_torch(operation: Any, types: tuple, options: dict, *arguments: object) -> object:
     return map_aggregate(operation(*map(_to_torch, arguments, types), **options), _to_numpy)
+
+
+def _to_numpy(value: Any) -> Any:
+    return value.detach().cpu().contiguous().numpy()[()] if isinstance(value, Tensor) else value
 
 
 def _to_torch(value: object, kind: object) -> object:

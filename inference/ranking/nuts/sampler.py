@@ -2,6 +2,8 @@
 
 import warnings
 from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +13,13 @@ from tqdm.auto import tqdm
 from unbraid.inference.ranking.nuts.potential import Potential
 
 _MOST_DEPTH = 8
+_POLL_SECONDS = 0.02
 
 
 def run_chains(
-    potential: Potential,
-    chains: int,
-    draws: int,
-    seed: int,
-    progress: bool = False,
+    potential: Potential, chains: int, draws: int, seed: int, progress: bool = False
 ) -> dict[str, np.ndarray]:
-    """Run the chains one after the other, each from near `potential.start`, and with half as many to tune.
+    """Run the chains, each from near `potential.start`, and with half as many draws to tune.
 
     Returns:
         `(chains, draws, ...)` arrays by site, and the marks "diverging".
@@ -31,37 +30,67 @@ def run_chains(
 
     size = len(potential.start)
     tune = max(draws // 2, 10)
-    total = chains * (tune + draws)
+    density = _Density(potential)
 
     def start(seed: int) -> np.ndarray:
         return potential.start + np.random.default_rng(seed).normal(0, 0.1, size)
 
-    with tqdm(total=total, disable=not progress, desc="NUTS", unit="draw") as bar:
+    def keep(position: np.ndarray) -> dict[str, np.ndarray]:
+        bar.update()
+        return {"position": position.astype(np.float32)}
 
-        def keep(position: np.ndarray) -> dict[str, np.ndarray]:
-            bar.update()
-            return {"position": position.astype(np.float32)}
-
-        outputs = ([np.dtype("float32")], [(size,)], ["position"])
-        model = from_pyfunc(
-            size, lambda: potential, lambda *seeds: keep, *outputs, make_initial_point_fn=start
-        )
-        settings = {"chains": chains, "draws": draws, "tune": tune, "maxdepth": _MOST_DEPTH, "cores": 1}
+    outputs = ([np.dtype("float32")], [(size,)], ["position"])
+    model = from_pyfunc(size, lambda: density, lambda *seeds: keep, *outputs, make_initial_point_fn=start)
+    settings = {"chains": chains, "draws": draws, "tune": tune, "maxdepth": _MOST_DEPTH, "cores": 1}
+    with tqdm(total=chains * (tune + draws), disable=not progress, desc="NUTS", unit="draw") as bar:
         running = nutpie.sample(
             model, **settings, seed=seed % 2**32, progress_bar=False, save_warmup=False, blocking=False
         )
-        try:
-            trace = None
-            while trace is None:
-                with suppress(TimeoutError):
-                    trace = running.wait(timeout=0.1)
-        except BaseException:  # left to itself, nutpie would hand over half a run after Ctrl-C
-            running.cancel()
-            raise
+        trace = density.serve(running)
     positions = np.array(trace["posterior"]["position"])
     if not potential.check(positions[:, :: max(draws // 4, 1)].reshape(-1, size)):
         return run_chains(potential, chains, draws, seed, progress)
     return potential.values(positions) | {"diverging": np.array(trace["sample_stats"]["diverging"])}
+
+
+class _Density:
+    """The potential as nutpie's threads call it. They replay the recording, and never run the story.
+
+    The story runs in the caller's thread, which holds Pyro's state and can take an exception. Raised in
+    one of nutpie's threads, an exception would be a panic in Rust.
+    """
+
+    def __init__(self, potential: Potential) -> None:
+        self.potential = potential
+        self.requests: SimpleQueue[tuple[np.ndarray, SimpleQueue]] = SimpleQueue()
+        self.stopped = False
+
+    def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        replayed = self.potential.replayed(position)
+        if replayed is not None:
+            return replayed
+        answer: SimpleQueue = SimpleQueue()
+        self.requests.put((position.copy(), answer))
+        while not self.stopped:
+            with suppress(Empty):
+                return answer.get(timeout=_POLL_SECONDS)
+        return 0.0, np.ones(len(position))  # the run is being cancelled, and nothing of it is kept
+
+    def serve(self, running: Any) -> Any:
+        """Run the story wherever the chains ask for it, and return their trace when they have finished."""
+        try:
+            while True:
+                try:
+                    position, answer = self.requests.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    with suppress(TimeoutError):
+                        return running.wait(timeout=0.001)
+                else:
+                    answer.put(self.potential.told(position))
+        except BaseException:  # left to itself, nutpie would hand over half a run after Ctrl-C
+            self.stopped = True
+            running.cancel()
+            raise
 
 
 def convergence(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
