@@ -17,8 +17,10 @@ def infer_trust(
     posterior: Callable[..., object], first: Tensor, second: Tensor, alpha: float, annotator: Tensor | None
 ) -> None:
     """Run a trust posterior. It gets the votes' annotators if it has a parameter `annotator`."""
-    asks = "annotator" in inspect.signature(getattr(posterior, "forward", posterior)).parameters
-    posterior(first, second, alpha, **({"annotator": annotator} if asks else {}))
+    if "annotator" in inspect.signature(getattr(posterior, "forward", posterior)).parameters:
+        posterior(first, second, alpha, annotator=annotator)
+    else:
+        posterior(first, second, alpha)
 
 
 class NoTrustPosterior(Assembly):
@@ -33,7 +35,8 @@ class GaussianTrustPosterior(Assembly):
 
     def __init__(self, mu_w: float = 10.0, sigma_w: float = 1.0, hidden: int = 64) -> None:
         super().__init__()
-        self.mu_w, self.sigma_w = mu_w, sigma_w
+        self.mu_w = mu_w
+        self.sigma_w = sigma_w
         last = nn.Linear(hidden, 2)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)

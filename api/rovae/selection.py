@@ -10,11 +10,14 @@ from unbraid.base import arguments
 from unbraid.base.types import Columns
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.errors import Argument, InputError, naming, warn
-from unbraid.data.votes.resolved import Votes
+from unbraid.data.votes.comparisons import Comparisons
 from unbraid.inference.ranking.observations import Observations
+from unbraid.models.rovae.vote_codes import outcome
+
+_NOT_FOR_NETWORKS = ("vote_covariates", "vote_weight", "vote_probability")
 
 
-def usable(votes: Votes, ties: bool) -> np.ndarray:
+def usable(votes: Comparisons, ties: bool) -> np.ndarray:
     """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
     distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
     if len(votes) and not (distinct & ~votes.tie).any():
@@ -24,27 +27,30 @@ def usable(votes: Votes, ties: bool) -> np.ndarray:
     return distinct if ties else distinct & ~votes.tie
 
 
-def report_unused(votes: Votes, used: np.ndarray, choices: bool) -> None:
+def report_unused(votes: Comparisons, used: np.ndarray, choices: bool) -> None:
     """Warn of the votes that are left out."""
     same = votes.pairs[:, 0] == votes.pairs[:, 1]
     ties = (~used & ~same).sum()
-    counts = [f"{same.sum():,} that compare an item with itself"] if same.any() else []
-    counts += [f"{ties:,} ties"] if ties else []
+    counts = []
+    hint = ""
+    if same.any():
+        counts.append(f"{same.sum():,} that compare an item with itself")
+    if ties:
+        counts.append(f"{ties:,} ties")
+    if ties and not choices:
+        hint = naming("Only {trust='mixture'} can use ties, or a Trust of your own with ties = True.")
     if counts:
-        hint = (
-            naming("Only {trust='mixture'} can use ties, or a Trust of your own with ties = True.")
-            if ties and not choices
-            else ""
-        )
         warn(f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", hint)
 
 
-def has_sides(votes: Votes) -> bool:
+def has_sides(votes: Comparisons) -> bool:
     """Whether the votes have a left and a right. Where one side nearly always wins, they were sorted."""
     return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
 
 
-def columns_of(votes: Votes, wanted: Columns | Sequence[str] | None, required: bool = True) -> Columns | None:
+def columns_of(
+    votes: Comparisons, wanted: Columns | Sequence[str] | None, required: bool = True
+) -> Columns | None:
     """`vote_extra` as columns, where it names some of the votes' own."""
     if not isinstance(wanted, str | list | tuple):
         return wanted  # type: ignore[return-value]
@@ -63,22 +69,18 @@ def columns_of(votes: Votes, wanted: Columns | Sequence[str] | None, required: b
 def for_networks(votes: Observations, ties: bool) -> Observations:
     """`votes` as Eq. 6 takes them: on pairs, without grades or weights, and with ties only if `ties`."""
     votes = votes.as_pairs()
-    plain = {
-        k: v
-        for k, v in votes.per_vote.items()
-        if k not in ("vote_covariates", "vote_weight", "vote_probability")
-    }
-    votes = replace(votes, per_vote=plain | {"vote": votes.vote % 3})
+    plain = {name: column for name, column in votes.per_vote.items() if name not in _NOT_FOR_NETWORKS}
+    votes = replace(votes, per_vote=plain | {"vote": outcome(votes.vote)})
     return votes if ties else votes.take(~votes.tie)
 
 
 def held_out(
-    votes: Votes,
+    votes: Comparisons,
     used: np.ndarray,
     fraction: object,
     seed: int,
     featureless: bool,
-    earlier: tuple[Votes, np.ndarray] | None,
+    earlier: tuple[Comparisons, np.ndarray] | None,
 ) -> np.ndarray:
     """Which votes to hold out. A warm start keeps those of the `earlier` fit, which no network has seen."""
     share = arguments.fraction("validation_fraction", fraction or 0.0)
@@ -87,15 +89,17 @@ def held_out(
     return hold_out(votes, used, share, seed, keep_linked=featureless)
 
 
-def hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int, keep_linked: bool) -> np.ndarray:
+def hold_out(
+    votes: Comparisons, used: np.ndarray, fraction: float, seed: int, keep_linked: bool
+) -> np.ndarray:
     """Mark the votes on `fraction` of the pairs. Repeated votes stay together, or they would leak.
 
     With `keep_linked`, items that the votes relate to each other stay so without the marked ones.
     """
     if fraction == 0:
         return np.zeros(len(votes), bool)
-    n = len(votes.item_ids)
-    numbers = np.sort(votes.pairs) @ [n, 1]
+    n = len(votes.ids)
+    numbers = _pair_numbers(votes.pairs, n)
     free = np.random.default_rng([seed, 7]).permutation(np.unique(numbers[used & ~votes.tie]))
     if len(free) < 2:
         raise InputError(naming("{validation_fraction} needs votes on at least two pairs. Set it to 0."))
@@ -109,14 +113,20 @@ def hold_out(votes: Votes, used: np.ndarray, fraction: float, seed: int, keep_li
     return used & np.isin(numbers, free[:count])
 
 
-def on_pairs_of(votes: Votes, earlier: Votes, chosen: np.ndarray) -> np.ndarray:
+def on_pairs_of(votes: Comparisons, earlier: Comparisons, chosen: np.ndarray) -> np.ndarray:
     """Which of `votes` are on the pairs of the `chosen` earlier votes, in either direction."""
-    moved = positions_among(earlier.item_ids, votes.item_ids)[earlier.pairs[chosen]]
-    moved, n = moved[(moved >= 0).all(1)], len(votes.item_ids)
-    return np.isin(np.sort(votes.pairs) @ [n, 1], np.sort(moved) @ [n, 1])
+    moved = positions_among(earlier.ids, votes.ids)[earlier.pairs[chosen]]
+    moved = moved[(moved >= 0).all(1)]
+    n = len(votes.ids)
+    return np.isin(_pair_numbers(votes.pairs, n), _pair_numbers(moved, n))
 
 
-def with_annotators_of(votes: Votes, earlier: Votes) -> Votes:
+def _pair_numbers(pairs: np.ndarray, n_items: int) -> np.ndarray:
+    """One number for each pair, whichever of its items comes first."""
+    return np.sort(pairs) @ [n_items, 1]
+
+
+def with_annotators_of(votes: Comparisons, earlier: Comparisons) -> Comparisons:
     """`votes`, with the earlier annotators in their earlier places and any new ones after them."""
     if votes.annotators is None or votes.annotator is None:
         return votes

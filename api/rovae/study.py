@@ -19,15 +19,16 @@ from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_covariates
 from unbraid.data.votes.reader import read_comparisons
-from unbraid.data.votes.resolved import Votes, resolve_votes
+from unbraid.data.votes.resolved import at_positions, resolve_votes, swapped
 from unbraid.inference.ranking.observations import Observations
+from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
 
 
 @dataclass(frozen=True)
 class Study:
     """One row for each vote or answer. A choice among several stands in `votes` as its best and its worst."""
 
-    votes: Votes
+    votes: Comparisons
     choices: Choices | None = None
 
     @classmethod
@@ -38,20 +39,14 @@ class Study:
         if given is None:
             if ids is None:
                 raise InputError("There are neither votes nor items. Give votes, X, or items=[...].")
-            return cls(Votes(np.zeros((0, 2), np.int64), np.zeros(0, bool), None, None, list(ids)))
+            return cls(at_positions(np.zeros((0, 2), np.int64), list(ids)))
         if not isinstance(given, Choices):
             with warnings.catch_warnings():
                 if told_apart:
                     warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
                 return cls(resolve_votes(given, ids))
         choices = given.on_items(sorted(given.ids, key=natural_key) if ids is None else ids)
-        tie = choices.rank.max(1) == 0
-        places = np.column_stack([(choices.rank == 0).argmax(1), np.where(tie, 1, choices.rank.argmax(1))])
-        pairs = np.take_along_axis(choices.shown, places, 1).astype(np.int64)
-        return cls(
-            Votes(pairs, tie, choices.annotator, choices.annotators, choices.ids, None, choices.extra),
-            choices,
-        )
+        return cls(_best_and_worst(choices), choices)
 
     def pairs(self, sides: bool = False, neutral: bool = False) -> Observations:
         """`pairs`, `vote` and `annotator` alone, with the winner first.
@@ -60,15 +55,18 @@ class Study:
         without sides get the order of their items, which owes nothing to the outcome.
         """
         votes = self.votes
-        turned = np.zeros(len(votes), bool)
+        second_won = np.zeros(len(votes), bool)
         if votes.right_won is not None and (sides or neutral):
-            turned = votes.right_won
+            second_won = votes.right_won
         elif neutral:
-            turned = (votes.pairs[:, 0] > votes.pairs[:, 1]) & ~votes.tie
-        pairs = np.where(turned[:, None], votes.pairs[:, ::-1], votes.pairs) if turned.any() else votes.pairs
-        columns = {"pairs": pairs, "vote": 1 + votes.tie.astype(np.float32) - turned}
-        columns |= {} if votes.annotator is None else {"annotator": votes.annotator}
-        return Observations(columns, len(votes.item_ids))
+            second_won = (votes.pairs[:, 0] > votes.pairs[:, 1]) & ~votes.tie
+        vote = np.full(len(votes), FIRST_WON, np.float32)
+        vote[second_won] = SECOND_WON
+        vote[votes.tie] = TIE
+        columns = {"pairs": swapped(votes.pairs, second_won), "vote": vote}
+        if votes.annotator is not None:
+            columns["annotator"] = votes.annotator
+        return Observations(columns, len(votes.ids))
 
     def observations(self, sides: bool, neutral: bool, n_grades: int) -> Observations:
         """`pairs`, with all else that the votes say: grades, weights, probabilities, or the whole choice."""
@@ -78,11 +76,13 @@ class Study:
             shown = np.where(self.choices.shown < 0, self.choices.shown[:, :1], self.choices.shown)
             return found.with_columns(pairs=shown.astype(np.int64), vote=self.choices.rank.astype(np.float32))
         if votes.grade is not None:
-            found = found.with_columns(
-                vote=found.vote + 3 * (votes.grade.clip(1, n_grades) - 1).astype(np.float32)
-            )
-        given = {"vote_weight": votes.weight, "vote_probability": votes.probability}
-        return found.with_columns(**{k: v.astype(np.float32) for k, v in given.items() if v is not None})
+            above_first = votes.grade.clip(1, n_grades) - 1
+            found = found.with_columns(vote=with_grade(found.vote, above_first.astype(np.float32)))
+        if votes.weight is not None:
+            found = found.with_columns(vote_weight=votes.weight.astype(np.float32))
+        if votes.probability is not None:
+            found = found.with_columns(vote_probability=votes.probability.astype(np.float32))
+        return found
 
     def covariates(self, wanted: str | Sequence[Covariate], fitted: bool) -> tuple[list[str], np.ndarray]:
         """The names and the values of these covariates. Those of a `fitted` model may be constant."""
@@ -92,6 +92,17 @@ class Study:
             )
         names, values = read_covariates(self.votes, wanted, allow_constant=fitted)
         return names, values.astype(np.float32)
+
+
+def _best_and_worst(choices: Choices) -> Comparisons:
+    """Each choice as a vote on its best and its worst item. One that prefers no item is a tie."""
+    tie = choices.rank.max(1) == 0
+    best = (choices.rank == 0).argmax(1)
+    worst = np.where(tie, 1, choices.rank.argmax(1))
+    pairs = np.take_along_axis(choices.shown, np.column_stack([best, worst]), 1).astype(np.int64)
+    return Comparisons(
+        choices.ids, pairs, tie, choices.lines, choices.annotator, choices.annotators, extra=choices.extra
+    )
 
 
 def texts_and_votes(given: ComparisonsLike | Choices) -> tuple[Texts, Comparisons | Choices]:
@@ -126,7 +137,8 @@ def by_item(columns: Columns | None, ids: list[str]) -> Columns | None:
                 column = column.iloc[found]
             elif not isinstance(column.index, pd.RangeIndex):
                 raise InputError(f"extra[{name!r}] has no entry for the item {ids[int(found.argmin())]!r}.")
-        ordered[name] = np.asarray(column) if isinstance(column, pd.Series) else column
+            column = np.asarray(column)
+        ordered[name] = column
     return ordered
 
 
@@ -152,7 +164,8 @@ def groups_of(groups: object, ids: list[str], name: str) -> np.ndarray:
         by_position = isinstance(groups.index, pd.RangeIndex) and len(groups) == len(ids)
         if (found < 0).any() and not by_position:
             raise InputError(Argument(name), f"has no group for the item {ids[int(found.argmin())]!r}.")
-        groups = groups if (found < 0).any() else groups.iloc[found]
+        if (found >= 0).all():
+            groups = groups.iloc[found]
     if np.shape(groups) != (len(ids),):  # type: ignore[call-overload]
         raise InputError(Argument(name), f"must give one group for each of the {len(ids):,} items.")
     codes = pd.factorize(np.asarray(groups, dtype=object))[0]

@@ -41,12 +41,19 @@ class Votes:
     probability: np.ndarray | None = None
     """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
 
+    @property
+    def ids(self) -> list[str]:
+        """`item_ids`."""
+        return self.item_ids
+
     def __len__(self) -> int:
         return len(self.pairs)
 
 
 def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
     """`pairs`, with the two items exchanged in the rows that `where` marks."""
+    if not where.any():
+        return pairs
     return np.where(where[:, None], pairs[:, ::-1], pairs)
 
 
@@ -55,7 +62,7 @@ def resolve_votes(
     item_ids: Sequence[str] | None,
     *,
     skip_unknown: bool = False,
-) -> Votes:
+) -> Comparisons:
     """Find the two items of each vote.
 
     Args:
@@ -71,36 +78,32 @@ def resolve_votes(
     if isinstance(source, str | os.PathLike | pd.DataFrame | Table):
         comparisons = read_comparisons(source)
     if not isinstance(comparisons, Comparisons):
-        pairs = _positions(comparisons, None if item_ids is None else len(item_ids))
-        ids = [str(name) for name in (range(pairs.max() + 1) if item_ids is None else item_ids)]
-        if item_ids is not None:
-            _warn_if_ids(pairs, ids)
-        return Votes(pairs, np.zeros(len(pairs), dtype=bool), None, None, ids)
+        return _from_array(comparisons, item_ids)
 
-    known = sorted(comparisons.ids, key=natural_key) if item_ids is None else item_ids
-    votes = on_items(comparisons, known, skip_unknown=skip_unknown)
-    return Votes(
-        votes.pairs,
-        votes.tie,
-        votes.annotator,
-        votes.annotators,
-        votes.ids,
-        votes.right_won,
-        votes.extra,
-        votes.weight,
-        votes.grade,
-        votes.probability,
-    )
+    if item_ids is None:
+        item_ids = sorted(comparisons.ids, key=natural_key)
+    return comparisons.on_items(item_ids, skip_unknown=skip_unknown)
 
 
-def on_items(votes: Comparisons, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Comparisons:
-    """The same votes with `item_ids` as their ids. `skip_unknown` leaves out those on other items."""
-    return votes.on_items(item_ids, skip_unknown=skip_unknown)
+def at_positions(pairs: np.ndarray, ids: list[str]) -> Comparisons:
+    """Votes without ties or annotators, from the positions in `ids` of their winners and losers."""
+    return Comparisons(ids, pairs, np.zeros(len(pairs), bool), np.arange(len(pairs)), unit="row")
+
+
+def _from_array(values: object, item_ids: Sequence[str] | None) -> Comparisons:
+    if item_ids is None:
+        pairs = _positions(values, MAX_UNNAMED_ITEMS)
+        return at_positions(pairs, [str(number) for number in range(pairs.max() + 1)])
+    pairs = _positions(values, len(item_ids))
+    ids = [str(name) for name in item_ids]
+    _warn_if_ids(pairs, ids)
+    return at_positions(pairs, ids)
 
 
 def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
     """Numbers that are all valid ids too, but of other items, could have been meant as those."""
-    used, known = np.unique(pairs).tolist(), set(ids)
+    used = np.unique(pairs).tolist()
+    known = set(ids)
     if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
         warn(
             "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
@@ -108,7 +111,7 @@ def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
         )
 
 
-def _positions(values: object, n: int | None) -> np.ndarray:
+def _positions(values: object, limit: int) -> np.ndarray:
     form = "comparisons must be an (m, 2) array of winner and loser positions"
     check_container(values, "comparisons")
     try:
@@ -127,7 +130,6 @@ def _positions(values: object, n: int | None) -> np.ndarray:
             f"{form}, not {pairs[0].tolist()}. For ids, pass a DataFrame with winner and loser columns."
         )
     check_vote_limit(len(pairs), "comparisons")
-    limit = MAX_UNNAMED_ITEMS if n is None else n
     for bad, problem in (
         (pairs != np.round(pairs), "positions must be whole numbers"),
         ((pairs < 0) | (pairs >= limit), f"positions count from 0 and must be below {limit:,}"),

@@ -1,5 +1,6 @@
 """Votes and their columns as arrays, in the form that a story takes them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -110,15 +111,23 @@ class Observations:
     def distinct(self) -> tuple[Self, np.ndarray]:
         """Equal votes as one, with the sum of their weights. Also gives each vote's row among those."""
         inverse = np.zeros(len(self), np.int64)
-        for name, values in self.per_vote.items():
-            for column in values.reshape(len(self), -1).T if name != "vote_weight" else ():
-                whole = name in ("pairs", "vote", "annotator")
-                codes = column.astype(np.int64) + 1 if whole else pd.factorize(column)[0] + 1
-                if inverse.max() > 2**62 // (codes.max() + 1):
-                    inverse = pd.factorize(inverse)[0]
-                inverse = inverse * (codes.max() + 1) + codes
+        for codes in self._codes():
+            if inverse.max() > 2**62 // (codes.max() + 1):
+                inverse = pd.factorize(inverse)[0]
+            inverse = inverse * (codes.max() + 1) + codes
         inverse, keys = pd.factorize(inverse)
         first = np.empty(len(keys), np.int64)
         first[inverse] = np.arange(len(self))
         weight = np.bincount(inverse, self.per_vote.get("vote_weight")).astype(np.float32)
         return self.take(first).with_columns(vote_weight=weight), inverse
+
+    def _codes(self) -> Iterator[np.ndarray]:
+        """Each column but the weights, as whole numbers from 0 that are equal where its values are."""
+        for name, values in self.per_vote.items():
+            if name == "vote_weight":
+                continue
+            for column in values.reshape(len(self), -1).T:
+                if name in ("pairs", "vote", "annotator"):
+                    yield column.astype(np.int64) + 1
+                else:
+                    yield pd.factorize(column)[0] + 1

@@ -9,6 +9,8 @@ from unbraid import models
 from unbraid.inference.ranking.ep.crowd import has_crowd
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.trust import probing
+from unbraid.models.rovae.vote_codes import outcome
 
 
 def rough_trust(
@@ -20,9 +22,9 @@ def rough_trust(
     """
     probe = votes.probe(device)
     trust = copy.deepcopy(trust).to(device)
-    simple = not votes.choices and trust.can_answer(*probe) and not trust.reweighs(*probe)
-    if simple and (has_crowd(trust) or not trust.latent_sites(*probe)[0]):
+    simple = not votes.choices and probing.can_answer(trust, *probe) and not probing.reweighs(trust, *probe)
+    if simple and (has_crowd(trust) or not probing.latent_sites(trust, *probe).shared):
         return trust, votes
     votes = votes.as_pairs()
-    plain = replace(votes, per_vote={"pairs": votes.pairs, "vote": votes.vote % 3}).take(~votes.tie)
+    plain = replace(votes, per_vote={"pairs": votes.pairs, "vote": outcome(votes.vote)}).take(~votes.tie)
     return models.MixtureTrust(len(plain)).for_scores(SHARPNESS, False, False).to(device), plain

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.models.rovae.parameters import ParameterPrior
+from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, grade, is_possible, outcome
 
 
 class NoisyOrder(nn.Module):
@@ -51,14 +52,14 @@ class NoisyOrder(nn.Module):
 
     def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
         """The probability of `vote` at `margin` and at `-margin`, without building the distributions."""
-        logits = self.log_sharpness.exp() * torch.where(vote == 0, -1.0, 1.0) * margin
+        logits = self.log_sharpness.exp() * torch.where(vote == SECOND_WON, -1.0, 1.0) * margin
         if self.raw_tie_width is None:
             return logits.sigmoid(), (-logits).sigmoid()
         width = F.softplus(self.raw_tie_width)
         first = (logits - width).sigmoid()
         second = (-logits - width).sigmoid()
         tie = first * second * torch.expm1(2 * width)
-        return torch.where(vote == 2, tie, first), torch.where(vote == 2, tie, second)
+        return torch.where(vote == TIE, tie, first), torch.where(vote == TIE, tie, second)
 
 
 class GradedOrder(nn.Module):
@@ -82,17 +83,17 @@ class GradedOrder(nn.Module):
 
     def forward(self, margin: Tensor) -> dist.TorchDistribution:
         """The distribution of the vote on each margin."""
-        votes = torch.arange(3 * (len(self.thresholds()) - 1), device=margin.device)
-        possible = (votes % 3 != 2) | (votes == 2)
+        votes = torch.arange(N_OUTCOMES * (len(self.thresholds()) - 1), device=margin.device)
+        possible = is_possible(votes, ties=True)  # without ties, a tie has no width
         return dist.Categorical(possible * self.both_ways(margin[..., None], votes)[0])
 
     def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
         """The probability of `vote` at `margin` and at `-margin`."""
         thresholds = self.thresholds()
-        grade = vote.long() // 3
-        low = torch.where(vote == 2, -thresholds[0], thresholds[grade])
-        high = torch.where(vote == 2, thresholds[0], thresholds[grade + 1])
-        logits = self.log_sharpness.exp() * torch.where(vote % 3 == 0, -1.0, 1.0) * margin
+        level = grade(vote.long())
+        low = torch.where(vote == TIE, -thresholds[0], thresholds[level])
+        high = torch.where(vote == TIE, thresholds[0], thresholds[level + 1])
+        logits = self.log_sharpness.exp() * torch.where(outcome(vote) == SECOND_WON, -1.0, 1.0) * margin
         gap = -torch.expm1(low - high)
         faithful = gap * (logits - low).sigmoid() * (high - logits).sigmoid()
         turned = gap * (-logits - low).sigmoid() * (high + logits).sigmoid()

@@ -84,14 +84,16 @@ class ScorePrior(nn.Module):
 
         The encoder's score is known to point the right way, so its share lies in the mean of its weight.
         """
-        groups, first = (2 * self.share_logits).softmax(0), int(self.encoder)
+        groups = (2 * self.share_logits).softmax(0)
+        first = int(self.encoder)
         components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
 
     def forward(self) -> tuple[dist.Normal, Tensor]:
         """The prior of the weights, and the standard deviation of the residual."""
-        (means, variances, residual), spread = self.shares(), self.log_spread.exp()
+        means, variances, residual = self.shares()
+        spread = self.log_spread.exp()
         return dist.Normal(spread * means, spread * variances.sqrt()), spread * residual.sqrt()
 
     def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:

@@ -11,16 +11,18 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from unbraid.inference.ranking.trust.probing import has_story
 from unbraid.models import GradedTrust, HabitTrust, MixtureTrust, NoisyOrder, Trust
+from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE
 
 _LOG_RATIOS = (-10.0, 6.0)
 
 
 def has_crowd(trust: Trust) -> bool:
     """Whether this component's shared latents are the stock reliabilities and habits."""
-    if type(trust).forward is GradedTrust.forward:
+    if has_story(trust, GradedTrust):
         return trust.prior_reliability is not None
-    if type(trust).forward not in (MixtureTrust.forward, HabitTrust.forward):
+    if not (has_story(trust, MixtureTrust) or has_story(trust, HabitTrust)):
         return False
     habits = [prior() for prior in _habit_priors(trust).values()]
     return type(trust.order) is NoisyOrder and all(isinstance(h, torch.distributions.Beta) for h in habits)
@@ -50,9 +52,8 @@ class Crowd:
 
         busiest = np.bincount(self.who, count).max()
         half = int(np.clip(2 * np.sqrt(busiest), 32, max(2e6 / self.n, 32)))
-        self.angles = np.linspace(
-            0, np.pi / 2, 2 * half + 1
-        )  # r = sin², on which posteriors are equally wide
+        # r = sin² of an angle, on which posteriors are equally wide.
+        self.angles = np.linspace(0, np.pi / 2, 2 * half + 1)
         self.nodes = np.sin((self.angles[1:] + self.angles[:-1]) / 2) ** 2
         self.lean = (2 * self.nodes[half:] - 1).astype(np.float32)
         self.bins = int(np.clip(5e5 / self.n, 17, 129))
@@ -90,15 +91,17 @@ class Crowd:
         self.log_likelihood = np.column_stack([halves[1][:, ::-1], halves[0]])
         self.posterior = special.softmax(self.log_likelihood + self.log_prior().detach().cpu().numpy(), 1)
 
+        def without_own(weights: np.ndarray, side: int) -> np.ndarray:
+            """Dividing by a vote's own probability takes it out of its annotator's posterior again."""
+            table = (weights @ (1 / self.chances.T)).ravel()
+            return table[cell[side]] * (1 - above[side]) + table[cell[side] + 1] * above[side]
+
         total = np.zeros(len(self.count), np.float32)
         for side, posterior in enumerate(_sides(self.posterior.astype(np.float32))):
-            # Dividing by a vote's own probability takes it out of its annotator's posterior again.
-            for weights, into in ((self.lean, self.looks[side]), (1 - self.lean, None)):
-                table = ((posterior * weights) @ (1 / self.chances.T)).ravel()
-                found = table[cell[side]] * (1 - above[side]) + table[cell[side] + 1] * above[side]
-                total += found
-                if into is not None:
-                    into[:] = found
+            looked = without_own(posterior * self.lean, side)
+            self.looks[side] = looked
+            total += looked
+            total += without_own(posterior * (1 - self.lean), side)
         self.looks /= total
         guessed = (1 - self.looks.sum(0)) * guess
         self.guess = self._guesses(guessed / (guessed + (self.looks * seen).sum(0) + 1e-30))
@@ -109,8 +112,8 @@ class Crowd:
             return self.trust.guess(self.like, None, {}).cpu().numpy()
         if not isinstance(self.trust, HabitTrust):
             return None
-        tie = self.vote == 2
-        outcomes = {"guess_tie": [tie, ~tie], "guess_left": [self.vote == 1, self.vote == 0]}
+        tie = self.vote == TIE
+        outcomes = {"guess_tie": [tie, ~tie], "guess_left": [self.vote == FIRST_WON, self.vote == SECOND_WON]}
         chance = {"guess_tie": 0.0, "guess_left": 0.5}
         for name, prior in _habit_priors(self.trust).items():
             own = guessed * np.array(outcomes[name])
@@ -118,7 +121,7 @@ class Crowd:
             self.habits[name] = before + [np.bincount(self.who, self.count * each, self.n) for each in own]
             others = self.habits[name][:, self.who] - self.count.clip(max=1) * own
             chance[name] = others[0] / others.sum(0)
-        side = np.where(self.vote == 1, chance["guess_left"], 1 - np.asarray(chance["guess_left"]))
+        side = np.where(self.vote == FIRST_WON, chance["guess_left"], 1 - np.asarray(chance["guess_left"]))
         return np.where(tie, chance["guess_tie"], (1 - np.asarray(chance["guess_tie"])) * side)
 
     def expected_log_prior(self) -> Tensor:

@@ -12,9 +12,10 @@ from scipy import linalg, sparse
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """weights = weights_mean + weights_root z, and u = mean + slope (weights - weights_mean) + own noise.
+class JointScores:
+    """The joint Gaussian of the weights and the scores, and the margins that follow from it.
 
+    weights = weights_mean + weights_root z, and u = mean + slope (weights - weights_mean) + own noise.
     `own` is the covariance of that noise: a matrix, or its diagonal for many items.
     """
 
@@ -33,7 +34,8 @@ class Graph:
     """The votes' distinct pairs, and what one solution hands on to the next."""
 
     def __init__(self, h: np.ndarray, pairs: np.ndarray) -> None:
-        self.h, self.n = h, len(h)
+        self.h = h
+        self.n = len(h)
         keys, self.pair = np.unique(pairs.min(1) * self.n + pairs.max(1), return_inverse=True)
         self.sign = np.sign(pairs[:, 1] - pairs[:, 0]).astype(np.int8)
         self.ends = np.stack(np.divmod(keys, self.n)).astype(np.int32)
@@ -57,7 +59,7 @@ class Graph:
         precision: np.ndarray,
         shift: np.ndarray,
         exact: bool,
-    ) -> Gaussian:
+    ) -> JointScores:
         """The posterior if each vote says exp(shift * margin - precision * margin² / 2).
 
         `weight_prior` has the weights' means, and then their variances.
@@ -65,13 +67,14 @@ class Graph:
         """
         links = np.bincount(self.pair, precision)
         pull = self.differences.T @ np.bincount(self.pair, self.sign * shift)
-        held, slope, own, pair_variance = (self._exactly if exact else self._locally)(residual, links, pull)
+        invert = self._exactly if exact else self._locally
+        held, slope, own, pair_variance = invert(residual, links, pull)
 
         steps = self.differences @ slope
-        information = ((self.differences @ self.h).T @ (links.astype(steps.dtype)[:, None] * steps)).astype(
-            float
-        )
-        centre, scale = weight_prior[0], np.sqrt(weight_prior[1])
+        weighted_steps = links.astype(steps.dtype)[:, None] * steps
+        information = ((self.differences @ self.h).T @ weighted_steps).astype(float)
+        centre = weight_prior[0]
+        scale = np.sqrt(weight_prior[1])
         whitened = np.eye(len(scale)) + scale[:, None] * (information + information.T) / 2 * scale
         root = scale[:, None] * np.linalg.cholesky(np.linalg.inv(whitened))
         weights = root @ (root.T @ (self.h.T @ held.astype(self.h.dtype) + centre / scale**2))
@@ -82,7 +85,7 @@ class Graph:
             return np.einsum("ij,ij->i", spread, spread)
 
         residuals = (mean - self.h @ weights.astype(self.h.dtype)) ** 2 + variance(slope - self.h)
-        return Gaussian(
+        return JointScores(
             weights_mean=weights,
             weights_root=root,
             mean=mean,
@@ -116,7 +119,8 @@ class Graph:
             raise np.linalg.LinAlgError("The precision is not positive definite.")
         held = self._conjugate_gradients(residual * links, pull[:, None], self.last[0], 1e-4)
         slope = self._conjugate_gradients(residual * links, self.h, self.last[1], 1e-2)
-        self.messages, self.last = messages, (held, slope)
+        self.messages = messages
+        self.last = held, slope
         return held[:, 0], slope, 1 / total, apart / (1 + links * apart)
 
     def _conjugate_gradients(
@@ -132,7 +136,8 @@ class Graph:
         def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
             return np.einsum("ij,ij->j", a, b)
 
-        x, goal = start.copy(), tolerance**2 * dot(targets, targets / diagonal).sum()
+        x = start.copy()
+        goal = tolerance**2 * dot(targets, targets / diagonal).sum()
         error = targets - times(x)
         direction = error / diagonal
         size = dot(error, direction)
@@ -147,6 +152,7 @@ class Graph:
             x += step * direction
             error -= step * moved
             scaled = error / diagonal
-            size, before = dot(error, scaled), size
+            before = size
+            size = dot(error, scaled)
             direction = scaled + size / (before + 1e-30) * direction
         return x

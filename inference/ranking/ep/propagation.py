@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from unbraid.inference.ranking.ep.gaussian import Gaussian, Graph
+from unbraid.inference.ranking.ep.gaussian import Graph, JointScores
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.models import ScoreModel
 
@@ -37,7 +37,7 @@ class Propagated:
     standard deviations.
     """
 
-    gaussian: Gaussian
+    gaussian: JointScores
     cavity_mean: np.ndarray
     cavity_variance: np.ndarray
     losses: list[float]
@@ -68,9 +68,8 @@ def propagate(
     """
     prior = model.prior
     graph = Graph(h, factors.votes.pairs)
-    effects = _Effects(
-        graph, factors.votes.per_vote.get("vote_covariates"), model.prior_effect.scale.cpu().numpy()
-    )
+    covariates = factors.votes.per_vote.get("vote_covariates")
+    effects = _Effects(graph, covariates, model.prior_effect.scale.cpu().numpy())
     precision, shift, margin, move = (np.zeros(len(factors.count), np.float32) for _ in range(4))
     mean, variance = start or (margin, margin + 2)
     margin = mean
@@ -105,9 +104,8 @@ def propagate(
         before = move
         move = (found.margin_mean - margin) / np.sqrt(found.margin_variance)
         lead = found.margin_mean / np.sqrt(found.margin_variance)
-        beside_scale = move - lead * (lead @ move) / (
-            lead @ lead + len(lead)
-        )  # it trades off with the sharpness
+        # A common stretch of all margins does not count, since it trades off with the sharpness.
+        beside_scale = move - lead * (lead @ move) / (lead @ lead + len(lead))
         moved = float(np.sqrt(np.mean(beside_scale**2)))
         margin = found.margin_mean
         narrowest = _NARROWING * variance
@@ -143,7 +141,7 @@ class _Effects:
         self.scales = scales
         self.mean = np.zeros(len(scales))
         self.graphs = [copy.copy(graph) for _ in scales]  # each remembers its own last solution
-        self.responses: list[Gaussian] = []
+        self.responses: list[JointScores] = []
 
     def solve(
         self,
@@ -153,7 +151,7 @@ class _Effects:
         shift: np.ndarray,
         margin: np.ndarray,
         exact: bool,
-    ) -> Gaussian:
+    ) -> JointScores:
         """The scores at the present effects. It also finds how they would give way to each effect."""
         if not len(self.mean):
             return _solve(self.graph, weights, residual, precision, shift, margin, exact)
@@ -170,8 +168,8 @@ class _Effects:
         return replace(found, margin_mean=found.margin_mean + offset)
 
     def add_to(
-        self, found: Gaussian, precision: np.ndarray, shift: np.ndarray, spread: float, whole: bool
-    ) -> Gaussian:
+        self, found: JointScores, precision: np.ndarray, shift: np.ndarray, spread: float, whole: bool
+    ) -> JointScores:
         """Update the effects and the margins. With `whole`, append the effects to the weights."""
         if not len(self.mean):
             return found
@@ -212,19 +210,16 @@ def _solve(
     shift: np.ndarray,
     margin: np.ndarray,
     exact: bool,
-) -> Gaussian:
+) -> JointScores:
     """`graph.solve`, after weakening in place those negative precisions that would overturn an item.
 
     A doubtful vote widens the posterior, which a Gaussian can follow only so far. Its pull stays as it is.
     """
     links = np.bincount(graph.pair, precision).astype(np.float32)
     room = 0.35 / residual + 0.5 * graph.per_item(links.clip(0))
-    keep = (
-        (room / graph.per_item(-links.clip(None, 0)).clip(1e-12))
-        .clip(0, 1)
-        .astype(np.float32)[graph.ends]
-        .min(0)
-    )
+    negative = graph.per_item(-links.clip(None, 0))
+    affordable = (room / negative.clip(1e-12)).clip(0, 1).astype(np.float32)
+    keep = affordable[graph.ends].min(0)
     while True:
         added = (-(1 - keep) * links.clip(None, 0) / np.bincount(graph.pair)).astype(np.float32)[graph.pair]
         try:
@@ -232,7 +227,8 @@ def _solve(
         except np.linalg.LinAlgError:
             if not keep.any():
                 raise
-            keep, graph.messages = (keep - 0.25).clip(0), np.zeros_like(graph.messages)
+            keep = (keep - 0.25).clip(0)
+            graph.messages = np.zeros_like(graph.messages)
             continue
         precision += added
         shift += added * margin

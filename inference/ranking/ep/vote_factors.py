@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from torch.optim.rprop import rprop
 
 from unbraid.inference.ranking.ep.crowd import Crowd, has_crowd
-from unbraid.inference.ranking.observations import Observations, opposite
+from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
+from unbraid.inference.ranking.trust import integration
 from unbraid.models import Trust
 from unbraid.models.rovae.parameters import parameter_priors, site_names
+from unbraid.models.rovae.vote_codes import opposite
 
 _VOTES_AT_ONCE = 32768
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
@@ -95,12 +97,17 @@ class VoteFactors:
         fractional = self.count.min() < 1
         for start in range(0, len(mean), _VOTES_AT_ONCE):
             rows = slice(start, start + _VOTES_AT_ONCE)
-            z, weight = gaussian_points(centre[rows], width[rows]) if wide else few_points(centre)
-            chance, both_ways = self._chance(
-                torch.addcmul(centre[rows], width[rows], z) * log_spread.exp(), rows
-            )
+            if wide:
+                z, weight = gaussian_points(centre[rows], width[rows])
+            else:
+                z, weight = few_points(centre)
+            margin = torch.addcmul(centre[rows], width[rows], z) * log_spread.exp()
+            chance, both_ways = self._chance(margin, rows)
             count = self.tensors["vote_weight"][rows]
-            joint = weight * ((chance + 1e-30) ** count.clamp(max=1) if fractional else chance + 1e-30)
+            chance = chance + 1e-30
+            if fractional:
+                chance = chance ** count.clamp(max=1)
+            joint = weight * chance
             evidence = joint.sum(0)
             if evidence.requires_grad:
                 (count.clamp(min=1) @ evidence.log()).backward()
@@ -120,7 +127,7 @@ class VoteFactors:
     def _chance(self, margin: Tensor, rows: slice) -> tuple[Tensor, tuple[Tensor, ...]]:
         if self.crowd is None:
             who = None if self.annotator is None else self.annotator[rows]
-            return self.trust.chance(margin, self.vote[rows], who, {}), ()
+            return integration.chance(self.trust, margin, self.vote[rows], who, {}), ()
         order: Callable = self.trust.order.both_ways  # type: ignore[union-attr, assignment]
         faithful, turned = order(margin, self.vote[rows])
         right, wrong = margin.new_tensor(self.crowd.looks[:, rows])
@@ -149,12 +156,11 @@ class VoteFactors:
             return {}
         ascent = Ascent(self.trust, priors)
         parameters = list(ascent.parameters.values())
+        sizes = [parameter.numel() for parameter in parameters]
         best = torch.cat([p.detach().flatten() for p in parameters])
 
         def move_to(point: Tensor) -> tuple[np.ndarray, np.ndarray]:
-            for parameter, values in zip(
-                parameters, point.split([p.numel() for p in parameters]), strict=True
-            ):
+            for parameter, values in zip(parameters, point.split(sizes), strict=True):
                 parameter.data.copy_(values.view_as(parameter))
             with torch.no_grad():
                 self.tilt(mean, variance, log_spread)  # so that the crowd has followed
@@ -175,7 +181,7 @@ class VoteFactors:
         found = crowd.draws(count, random)
         found["reliability"] = special.expit(special.logit(found["reliability"]) + offsets @ response)
         found = {name: values.clip(1e-6, 1 - 1e-6) for name, values in found.items()}
-        drawn = np.split(best.cpu().numpy() + offsets, np.cumsum([p.numel() for p in parameters])[:-1], 1)
+        drawn = np.split(best.cpu().numpy() + offsets, np.cumsum(sizes)[:-1], 1)
         for site, parameter, part in zip(site_names(list(priors)).values(), parameters, drawn, strict=True):
             found[site] = part.reshape(count, *parameter.shape)
         return {name: values.astype(np.float32) for name, values in found.items()}
