@@ -21,14 +21,15 @@ from unbraid.models.priors import (
     NormalPrior,
     SpreadPrior,
 )
-from unbraid.models.rovae.answers import ChoiceTrust, GradedTrust, Ranking
+from unbraid.models.rovae.grades_and_choices import ChoiceTrust, GradedTrust
 from unbraid.models.rovae.joint import JointModel
 from unbraid.models.rovae.model import DomainROVAEModel, FeaturelessModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior
+from unbraid.models.rovae.plackett_luce import Ranking
 from unbraid.models.rovae.scores import ScoreModel, ScorePrior
 from unbraid.models.rovae.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
-from unbraid.models.rovae.trust_base import Trust
+from unbraid.models.rovae.trust_component import Trust
 
 __all__ = [
     "BetaPrior",

@@ -109,7 +109,7 @@ class Crowd:
     def _guesses(self, guessed: np.ndarray) -> np.ndarray | None:
         """Count the annotators' habits, given the chance that each vote was a guess."""
         if isinstance(self.trust, GradedTrust):
-            return self.trust.guess(self.like, None, {}).cpu().numpy()
+            return self.trust.guess(self.like).cpu().numpy()
         if not isinstance(self.trust, HabitTrust):
             return None
         tie = self.vote == TIE
