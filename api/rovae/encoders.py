@@ -11,7 +11,7 @@ from unbraid.data.preprocessing import Rows
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import draws
 from unbraid.inference.ranking.features.score_features import Readings
-from unbraid.inference.ranking.posterior import by_guide
+from unbraid.inference.ranking.posterior.amortized import item_sites
 
 #: `map_rows(read, rows, at)` applies `read` to the rows, or to those `at` some positions, a batch at a time.
 MapRows = Callable[..., dict[str, np.ndarray]]
@@ -74,4 +74,4 @@ def readings(
 
 
 def _mean_and_std(guide: ROVAEGuide, h: Tensor) -> tuple[Tensor, Tensor]:
-    return draws.mean_and_std(by_guide.item_sites(guide, h)["u"]["fn"])
+    return draws.mean_and_std(item_sites(guide, h)["u"]["fn"])

@@ -50,8 +50,9 @@ from unbraid.inference.ranking import diagnostics, suggestions
 from unbraid.inference.ranking.features import cross_fitting
 from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures, projections
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior import by_draws, by_guide
+from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.types import Batch
@@ -521,9 +522,7 @@ class ROVAE(Estimator):
         earlier = self._posterior.features if self._continuing and groups is None else None
         copies = self._fold_encoders
         if earlier and copies and repr(copies[0].features) == repr(self.guide_.features):
-            signatures = questions.signatures(
-                self._known_inputs(), items, rows, self._posterior.first_formats
-            )
+            signatures = questions.signatures(self._known_inputs(), items, rows)
             known = earlier.equal_items(signatures)[:, 0]
             return copy.deepcopy(copies), np.where(known < 0, folds, earlier.folds[known]), 0
         copies = cross_fitting.fold_encoders(self.guide_.features)
@@ -542,7 +541,6 @@ class ROVAE(Estimator):
         data: Observations,
         posterior: Posterior | None,
         sided: bool = False,
-        first_formats: bool = False,
     ) -> None:
         """Store the votes and the posterior. With None, that is the guide's."""
         self._study = study
@@ -550,13 +548,10 @@ class ROVAE(Estimator):
         self.held_out_ = held_out
         if posterior is None:
             trained = selection.usable(study.votes, self.spec_.ties) & ~held_out
-            numbers = by_guide.marginals(self.guide_, self.features_, self.device_)
-            posterior = Posterior("svi", self.model_, data, trained, numbers, {}, self.device_)
-        posterior = replace(posterior, encoder=self.guide_, encoded=self.features_, ties=self.spec_.ties)
-        posterior = replace(posterior, sided=sided, first_formats=first_formats)
-        if posterior.engine == "svi" and len(data):
-            count = saved.draws_for(len(self.spec_.votes_per_annotator))
-            posterior = replace(posterior, draws=by_guide.shared_draws(posterior, count))
+            posterior = GuidePosterior.of(
+                self.model_, self.guide_, self.features_, data, trained, self.device_, self.spec_.ties, sided
+            )
+        posterior = replace(posterior, ties=self.spec_.ties, sided=sided)
         self._posterior = posterior
         self._guide_sum = encoders.checksum(self.guide_)
 
@@ -576,7 +571,6 @@ class ROVAE(Estimator):
                 posterior.data,
                 None,
                 sided=posterior.sided,
-                first_formats=posterior.first_formats,
             )
         return self._posterior
 
@@ -585,8 +579,8 @@ class ROVAE(Estimator):
         """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
         return self.posterior_.separation
 
-    def _readings(self, items: Items, rows: Rows, first_formats: bool = False) -> Readings:
-        signatures = questions.signatures(self._known_inputs(), items, rows, first_formats)
+    def _readings(self, items: Items, rows: Rows) -> Readings:
+        signatures = questions.signatures(self._known_inputs(), items, rows)
         return encoders.readings(
             self.guide_, self._fold_encoders or (), self._map, rows, signatures, self.spec_.images
         )
@@ -604,7 +598,7 @@ class ROVAE(Estimator):
         if posterior.features is None:
             found = encoders.encode(self.guide_, self._map, rows)
             return Scores.independent(found["mean"], found["std"]), ids
-        readings = self._readings(items, rows, posterior.first_formats)
+        readings = self._readings(items, rows)
         return posterior.scores(
             readings, ids, self.votes_.item_ids, self._extra(extra, X, ids, required=False)
         ), ids
@@ -780,7 +774,7 @@ class ROVAE(Estimator):
                 .sigmoid()
                 .numpy()
             )
-        if not (posterior.joint or posterior.can_answer):
+        if not posterior.can_predict:
             return self.p_better(X_a, X_b)
         loss, win, _ = questions.without_grades(
             posterior.chances(scores, self._asked(votes, covariates, vote_extra), careful=True)
@@ -888,7 +882,7 @@ class ROVAE(Estimator):
         scores, ids = self._scores(X)
         study = Study.read(comparisons, ids, bool(self._vote_extras.categories))
         columns = {}
-        if posterior.joint and self._vote_extras.categories:
+        if isinstance(posterior, SampledPosterior) and self._vote_extras.categories:
             names = list(self._vote_extras.categories)
             columns = self._vote_extras.arrays(
                 selection.columns_of(study.votes, names if vote_extra is None else vote_extra, False),
@@ -997,6 +991,8 @@ class ROVAE(Estimator):
             self._study,
             self.held_out_,
             self.covariates_,
+            self.guide_,
+            self.features_,
         )
         return export.to_arviz(
             posterior, self.model_, about, draws, var_names, items, votes, arguments.seed_from(random_state)
@@ -1067,7 +1063,7 @@ class ROVAE(Estimator):
     # Between latents and items. These take `u` in the units of `predict`.
 
     def _posteriors(self, x: Tensor) -> dict:
-        return by_guide.item_sites(self.guide_, self.guide_.features(x))
+        return item_sites(self.guide_, self.guide_.features(x))
 
     def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
         """The fitted domains are weighted equally."""
@@ -1094,7 +1090,7 @@ class ROVAE(Estimator):
     def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
         posterior = self.posterior_
         if posterior.features is not None:
-            scores = posterior.numbers["mean"] if posterior.first_formats else posterior.fitted.mean
+            scores = posterior.fitted.mean
             latents = {**latents, "u": posterior.features.for_decoder(latents["u"], scores)}
         return super()._generate(latents, read, seed)
 
@@ -1133,9 +1129,9 @@ class ROVAE(Estimator):
             d = torch.randint(len(self.domains_) or 1, (n,), device=self.device_)
             if domain is not None:
                 d = to_device(arguments.positions_in("domain", [domain] * n, self.domains_), self.device_)
-            if posterior.joint:
+            if isinstance(posterior, SampledPosterior):
                 with pyro.poutine.block():  # the story has its own plate
-                    return by_draws.prior_latents(posterior, {"u": chosen}, d)
+                    return posterior.prior_latents({"u": chosen}, d)
             return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
 
         return self._sample(n, prior, noise, random_state)
@@ -1172,10 +1168,10 @@ class ROVAE(Estimator):
             "validation_score": self.validation_score_,
             "covariates": self.covariates_,
             "inference": asdict(self.inference_),
-            "posterior": {"sided": posterior.sided, "first_formats": posterior.first_formats},
+            "posterior": {"sided": posterior.sided},
             "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
         }
-        arrays |= {"held_out": self.held_out_, "features": self.features_} | saved.of_posterior(posterior)
+        arrays |= {"held_out": self.held_out_, "features": self.features_} | posterior.arrays()
         if self._fold_encoders is not None and posterior.features is not None:
             arrays |= saved.prefixed("fold_encoders", snapshot(self._fold_encoders))
         return values, arrays
@@ -1204,7 +1200,7 @@ class ROVAE(Estimator):
         if section(arrays, "fold_encoders."):
             self._fold_encoders = cross_fitting.fold_encoders(self.guide_.features).to(self.device_)
             saved.load_module(self._fold_encoders, arrays, "fold_encoders")
-        facts = values.get("posterior", {"sided": story.trust.sided, "first_formats": True})
+        facts = values["posterior"]
         self._keep(
             study, arrays["held_out"], story.data, saved.posterior_from(values, arrays, story), **facts
         )

@@ -11,10 +11,14 @@ from unbraid.analysis.containers import Container
 from unbraid.base.export import Collector, selection
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
-from unbraid.inference.ranking.posterior.by_guide import item_sites
-from unbraid.inference.ranking.posterior.gaussian_draws import traced
+from unbraid.guides import ROVAEGuide
+from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
+from unbraid.inference.ranking.posterior.gaussian_draws import GaussianDraws
 from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.inference.ranking.posterior.state import Variable
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.posterior.sampled_draws import SampledDraws
+from unbraid.inference.ranking.posterior.variables import Variable
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.votes import opposite
 from unbraid.rovae.plan import Inference
@@ -36,6 +40,8 @@ class About(NamedTuple):
     study: Study
     held_out: np.ndarray
     covariates: list[str]
+    guide: ROVAEGuide
+    encoded: np.ndarray
 
 
 def to_arviz(
@@ -49,7 +55,7 @@ def to_arviz(
     seed: int,
 ) -> Container:
     """See `ROVAE.to_arviz`."""
-    name, inference, study, held_out, covariates = about
+    name, inference, study, held_out, covariates, *_ = about
     fitted = study.votes
     if not len(fitted):
         raise InputError("This model has no votes yet, so there is no posterior to export.")
@@ -58,7 +64,7 @@ def to_arviz(
     rows = rows[usable(fitted, ties=study.choices is None)[rows]]
     if not len(rows):
         raise InputError("votes selects only self-comparisons, which every model leaves out.")
-    sampled = posterior.joint.latents if posterior.joint else ()
+    sampled = posterior.joint.latents if isinstance(posterior, SampledPosterior) else ()
     out = Collector(draws, var_names, [large for large in ("v", "z_d", "weights") if large not in sampled])
     numbers = np.arange(out.draws)
     chains = 1
@@ -76,9 +82,9 @@ def to_arviz(
     public = study.observations(True, True, posterior.trust.n_grades).take(rows)
     turned = torch.from_numpy(told.pairs[:, 0] != public.pairs[:, 0])
     with posterior.reading(seed):
-        variables = posterior.variables(shown, rows, seed)
+        variables = _draws_of(posterior, shown, rows, seed)
         for part in out.batches(20 * told.vote.size + 16 * min(len(shown) + told.pairs.size, told.n_items)):
-            traits = _traits(posterior, vae, shown, len(numbers[part]), out)
+            traits = _traits(posterior, vae, about, shown, len(numbers[part]), out)
             for group, variable, value, axis in (*variables(numbers[part], out.wants("vote")), *traits):
                 if group.endswith("predictive") and turned.any():
                     value = torch.where(turned, opposite(value.cpu()), value.cpu())
@@ -125,30 +131,38 @@ def to_arviz(
     return out.container(coords | ({"covariate": covariates} if covariates else {}), name, chains, notes)
 
 
+def _draws_of(
+    posterior: Posterior, items: np.ndarray, rows: np.ndarray, seed: int
+) -> GaussianDraws | SampledDraws:
+    if isinstance(posterior, SampledPosterior):
+        return SampledDraws(posterior, items, rows, seed)
+    assert isinstance(posterior, GaussianPosterior)
+    return GaussianDraws(posterior, items, rows, seed)
+
+
 def _traits(
-    posterior: Posterior, vae: ROVAEModel, items: np.ndarray, count: int, out: Collector
+    posterior: Posterior, vae: ROVAEModel, about: About, items: np.ndarray, count: int, out: Collector
 ) -> Iterator[Variable]:
     """The items' other latents, such as `v`, which the encoder gives."""
-    assert posterior.encoder is not None and posterior.encoded is not None
     if posterior.features is None and posterior.engine != "svi":
         return
-    sampled = posterior.joint.latents if posterior.joint else ()
-    for name, site in item_sites(posterior.encoder, posterior.tensor(posterior.encoded[items])).items():
+    sampled = posterior.joint.latents if isinstance(posterior, SampledPosterior) else ()
+    for name, site in item_sites(about.guide, posterior.tensor(about.encoded[items])).items():
         if name == "u" or name in sampled or not out.wants(name):
             continue
         value = site["fn"].sample((count,))
         yield "posterior", name, value, "item"
-        if name != "z_d" and not posterior.joint:  # the prior of z_d depends on each item's domain
+        if name != "z_d" and not sampled:  # the prior of z_d depends on each item's domain
             yield (
                 "prior",
                 name,
-                traced(vae.latents, posterior, items)[name]["fn"].expand(value.shape[:2]).sample(),
+                prior_sites(vae, posterior, items)[name]["fn"].expand(value.shape[:2]).sample(),
                 "item",
             )
 
 
 def _warn_of_loo(posterior: Posterior, log_likelihood: np.ndarray) -> None:
-    if posterior.amortized or "out_of_fold" in posterior.numbers:
+    if posterior.memorised:
         cause = "the encoder has learned the votes"
     elif np.mean(log_likelihood.var(0) > _UNSTEADY) > 0.05:
         cause = "single votes move their items' scores too far"

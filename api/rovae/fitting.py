@@ -24,8 +24,8 @@ from unbraid.inference.ranking.features.cross_fitting import cross_fit
 from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
 from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.inference.ranking.posterior.state import UNANSWERABLE
 from unbraid.inference.ranking.rough_trust import rough_trust
 from unbraid.inference.ranking.story import story_checks
 from unbraid.inference.ranking.story.outline import Outline, outline
@@ -232,10 +232,8 @@ class Story:
             trust, plain, np.ones(len(plain), bool), features, self.device, not trust.has_scale()
         )
         if features is None and self.own:  # the choice of pairs is evidence in the stock story alone
-            rough = replace(
-                rough, numbers=rough.numbers | {"h": rough.numbers["h"][:, :0], "eigenvalues": np.zeros(0)}
-            )
-        joint = self.joint(rough.numbers["eigenvalues"] if rough.numbers["h"].size else None)
+            rough = replace(rough, h=rough.h[:, :0], eigenvalues=np.zeros(0))
+        joint = self.joint(rough.eigenvalues if rough.h.size else None)
         asked = given["inference"] == "nuts"
         chains = arguments.whole(
             "chains", given["chains"] if given["chains"] is not None else 4 if asked else 2

@@ -11,6 +11,7 @@ from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ReliabilityPosterior
 from unbraid.guides.heads import ItemTable
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.models import LearnedPrior, NormalPrior
 from unbraid.rovae.selection import positions_among
 from unbraid.rovae.spec import ROVAESpec
@@ -63,14 +64,14 @@ def adopt(model: nn.Module, guide: nn.Module, posterior: Posterior) -> None:
             shown.loc.copy_(used().loc)
             shown.scale.copy_(used().scale)
         return
-    story = posterior.joint.story if posterior.joint else model
+    story = posterior.joint.story if isinstance(posterior, SampledPosterior) else model
     learned = dict(story.named_parameters())
     for path, parameter in model.named_parameters():
         if path in learned and not nn.parameter.is_lazy(parameter) and learned[path].shape == parameter.shape:
             parameter.copy_(learned[path])
     spread = (
         learned.get("prior_u.log_spread")
-        if posterior.joint
+        if isinstance(posterior, SampledPosterior)
         else posterior.model.get_parameter("prior.log_spread")
     )
     if spread is not None and spread.requires_grad and isinstance(model.prior_u, NormalPrior):

@@ -26,7 +26,7 @@ from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
 
 
-def signatures(inputs: Inputs, items: Items, rows: Rows, *_: bool) -> np.ndarray:
+def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
     """Eight numbers by which each item is known again.
 
     They come from its raw content, because a pretrained encoder rounds differently on each device.

@@ -12,12 +12,12 @@ from unbraid.data.batches import to_device
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.resolved import Votes
 from unbraid.inference.ranking.ep.fit_ep import score_model
-from unbraid.inference.ranking.features.score_features import ScoreFeatures
-from unbraid.inference.ranking.nuts.fit_nuts import lifted
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.outline import outline
-from unbraid.inference.svi.checkpoints import section, snapshot
+from unbraid.inference.svi.checkpoints import section
 from unbraid.models import ROVAEModel
 from unbraid.rovae.fitting import Story
 from unbraid.rovae.plan import Inference
@@ -88,20 +88,6 @@ def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> Study:
     )
 
 
-def of_posterior(posterior: Posterior) -> Arrays:
-    """Everything that an engine found. The posterior of SVI is the guide, and needs nothing."""
-    if posterior.engine == "svi":
-        return {}
-    state = {k: v for k, v in snapshot(posterior.joint or posterior.model).items() if ".decoder." not in k}
-    arrays = (
-        prefixed("story", state) | prefixed("numbers", posterior.numbers) | prefixed("draws", posterior.draws)
-    )
-    if posterior.features is not None:
-        del arrays["numbers.h"]  # it is among the features
-        arrays |= prefixed("score_features", vars(posterior.features))
-    return arrays
-
-
 def inference_from(values: dict[str, Json], arrays: Arrays) -> Inference:
     """The engine of a saved fit."""
     return Inference(**values["inference"])
@@ -125,35 +111,21 @@ def story_from(
 
 
 def posterior_from(values: dict[str, Json], arrays: Arrays, story: Story) -> Posterior | None:
-    """The inverse of `of_posterior`."""
+    """The inverse of `Posterior.arrays`."""
     if not story.own_posterior:
         return None
     data = story.data
     device = story.device
-    numbers = section(arrays, "numbers.")
-    features = None
-    if found := section(arrays, "score_features."):
-        features = ScoreFeatures(**found)
-        numbers["h"] = features.h
-    model: nn.Module
-    if "mean" in numbers:
-        model = score_model(
-            story.trust, features is not None, numbers["eigenvalues"], data, bool(story.spec.learn_spread)
-        )
-        load_module(model.to(device), arrays, "story")
-    else:
-        joint = story.joint(numbers["eigenvalues"] if numbers["h"].size else None)
-        outline(joint, data.take(story.trained), to_device(numbers["h"], device))
-        load_module(joint, arrays, "story", strict=False)
-        centres = {
-            path: torch.as_tensor(value, device=device) for path, value in section(numbers, "centre.").items()
-        }
-        model = lifted(joint, list(centres), centres)
-    engine = story.inference.engine
-    posterior = Posterior(
-        engine, model, data, story.trained, numbers, section(arrays, "draws."), device, features
-    )
-    return _with_free_draws(posterior, section(arrays, "free_draws."))
+    eigenvalues = arrays["numbers.eigenvalues"]
+    has_features = "score_features.h" in arrays
+    if story.inference.engine == "ep":
+        model = score_model(story.trust, has_features, eigenvalues, data, bool(story.spec.learn_spread))
+        posterior = GaussianPosterior.from_arrays(arrays, model, data, story.trained, device)
+        return _with_free_draws(posterior, section(arrays, "free_draws."))
+    h = arrays["score_features.h" if has_features else "numbers.h"]
+    joint = story.joint(eigenvalues if h.size else None)
+    outline(joint, data.take(story.trained), to_device(h, device))
+    return SampledPosterior.from_arrays(arrays, joint, data, story.trained, device)
 
 
 def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:
@@ -161,11 +133,6 @@ def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:
     if not free:
         return posterior
     draws = {}
-    for name, site in posterior.trust_sites[0].items():
+    for name, site in posterior.shared_sites.items():
         draws[name] = biject_to(site["fn"].support)(posterior.tensor(free[name])).cpu().numpy()
     return replace(posterior, draws=draws)
-
-
-def draws_for(n_annotators: int) -> int:
-    """How many draws stand for a guide's belief about the annotators."""
-    return int(np.clip(2e7 / max(n_annotators, 1), 200, 2000))

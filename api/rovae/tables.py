@@ -43,7 +43,7 @@ def annotator_table(
     trust = posterior.trust
     shared: Latents = {}
     if "reliability" in posterior.draws and posterior.flat("reliability")[0].size == len(names):
-        known = posterior.trust_sites[0] if posterior.can_answer else ()
+        known = posterior.shared_sites if posterior.can_answer else ()
         shared = {
             name: posterior.tensor(posterior.flat(name))
             for name in {"reliability", *known} & {*posterior.draws}

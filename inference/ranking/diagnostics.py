@@ -10,6 +10,8 @@ from unbraid.inference.ranking.features import design
 from unbraid.inference.ranking.nuts.sampler import convergence
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.models.rovae.vote_codes import SECOND_WON, outcome
 
 _CHECKED = 5000  # votes
 _LADDER = 0.12  # the share of the scores' variance that the choice of pairs leaves open
@@ -106,7 +108,7 @@ def warn_of_doubts(
         other = "" if "reliability" in posterior.draws else "{trust='mixture'}, "
         more = (
             ", a larger {max_steps} or, for photos, a {backbone}"
-            if posterior.features or posterior.amortized
+            if posterior.features or posterior.memorised
             else ""
         )
         collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
@@ -115,9 +117,8 @@ def warn_of_doubts(
         _warn_of_sides(posterior, right_won)
         _warn_of_reversal(posterior)
         _warn_of_ladder(posterior)
-    if posterior.joint and not posterior.data.choices and not (posterior.data.vote % 3 == 0).any():
+    if isinstance(posterior, SampledPosterior):
         _warn_of_first_place(posterior)
-    if posterior.engine == "nuts":
         _warn_of_chains(posterior)
 
 
@@ -158,6 +159,8 @@ def _warn_of_reversal(posterior: Posterior) -> None:
 
 def _warn_of_first_place(posterior: Posterior) -> None:
     """Where the winner always stands first, a story with a term for that place learns nothing else."""
+    if posterior.data.choices or (outcome(posterior.data.vote) == SECOND_WON).any():
+        return
     votes = posterior.data.take(_checked_rows(posterior)[:50])
     blank = {name: 0 * column for name, column in votes.per_vote.items() if column.dtype.kind == "f"}
     alike = votes.with_columns(**blank, pairs=votes.pairs[:, [0, 0]])
@@ -170,7 +173,7 @@ def _warn_of_first_place(posterior: Posterior) -> None:
 
 
 def _warn_of_ladder(posterior: Posterior) -> None:
-    if posterior.features is not None or not posterior.numbers["h"].size:
+    if posterior.features is not None or not posterior.h.size:
         return
     if posterior.model.prior.shares()[2] < _LADDER:  # type: ignore[union-attr, operator]
         warn(
@@ -180,12 +183,11 @@ def _warn_of_ladder(posterior: Posterior) -> None:
         )
 
 
-def _warn_of_chains(posterior: Posterior) -> None:
+def _warn_of_chains(posterior: SampledPosterior) -> None:
     """The common level and scale mix slowly and matter to nobody, so vectors are judged without them."""
     size = posterior.draws["u"].shape[:2]
     scores = posterior.fitted.draws(np.arange(posterior.n_draws), np.random.default_rng(0))
     judged = {"a score": scores[:, :: max(scores.shape[1] // 1000, 1)].reshape(*size, -1)}
-    assert posterior.joint is not None
     for name in posterior.joint.latents:
         if name in posterior.draws and posterior.joint.levels[name] == "shared":
             values = posterior.draws[name].reshape(*size, -1)[..., :1000]

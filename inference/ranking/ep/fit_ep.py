@@ -11,8 +11,7 @@ from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.inference.ranking.posterior.state import GAUSSIAN
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.models import HabitTrust, ScoreModel, ScorePrior, Trust
 from unbraid.models.rovae.parameters import parameter_priors
@@ -65,7 +64,7 @@ def fit_ep(
     device: torch.device,
     learn_spread: bool,
     most_rounds: int = 1000,
-) -> tuple[Posterior, list[float], bool]:
+) -> tuple[GaussianPosterior, list[float], bool]:
     """Fit the scores to the `trained` votes of `data`. This learns the parameters of `trust` in place.
 
     Returns:
@@ -110,25 +109,38 @@ def fit_ep(
 
     q = found.gaussian
     own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
-    scaled = (q.weights_mean, q.weights_root, q.mean, q.slope / spread, own_root)
-    numbers = {
-        name: (spread * value).astype(np.float32) for name, value in zip(GAUSSIAN, scaled, strict=True)
-    }
-    numbers["h"] = h if best.features is None else best.features.h
-    numbers["eigenvalues"] = eigenvalues
-    draws = {name: values[None] for name, values in draws.items()}
-    posterior = Posterior("ep", model, data, trained, numbers, draws, device, best.features)
 
+    def in_score_units(values: np.ndarray) -> np.ndarray:
+        return (spread * values).astype(np.float32)
+
+    posterior = GaussianPosterior(
+        model=model,
+        data=data,
+        trained=trained,
+        device=device,
+        draws={name: values[None] for name, values in draws.items()},
+        h=h if best.features is None else best.features.h,
+        eigenvalues=eigenvalues,
+        features=best.features,
+        weights_mean=in_score_units(q.weights_mean),
+        weights_root=in_score_units(q.weights_root),
+        mean=in_score_units(q.mean),
+        slope=q.slope.astype(np.float32),
+        own_root=in_score_units(own_root),
+    )
     others = data.take(~trained)
     held_out = posterior.margins(posterior.raw, others)
-    sign = votes.sign
-    rows = factors.rows
-    for name, result in {"cavity": found, "out_of_fold": out_of_fold}.items():
-        if name == "cavity" or result is not found:
-            cavity = numbers[name] = np.empty((2, len(data)), np.float32)
-            cavity[:, ~trained] = others.sign * held_out[0], held_out[1]
-            cavity[0][trained] = spread * sign * result.cavity_mean[rows]
-            cavity[1][trained] = spread * np.sqrt(result.cavity_variance)[rows]
+
+    def cavities(result: Propagated) -> np.ndarray:
+        cavity = np.empty((2, len(data)), np.float32)
+        cavity[:, ~trained] = others.sign * held_out[0], held_out[1]
+        cavity[0][trained] = spread * votes.sign * result.cavity_mean[factors.rows]
+        cavity[1][trained] = spread * np.sqrt(result.cavity_variance)[factors.rows]
+        return cavity
+
+    posterior = replace(posterior, cavity=cavities(found))
+    if out_of_fold is not found:
+        posterior = replace(posterior, out_of_fold=cavities(out_of_fold))
     return posterior, out_of_fold.losses, found.moved < _UNSETTLED
 
 

@@ -1,14 +1,12 @@
 """Annotators' reliabilities under a story that has none: the mixture's, fitted to that story's scores."""
 
-import math
-
 import numpy as np
 import torch
 
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.models import NoisyOrder, ParameterPrior, Trust
+from unbraid.models import Trust
 from unbraid.models.rovae.trust_base import Latents
 
 _ROUNDS = 40
@@ -20,18 +18,10 @@ def fit_reliabilities(posterior: Posterior, mixture: Trust, votes: Observations,
     unit = np.sqrt(scores.mean.var() + np.mean(scores.std**2))
     lead, std = posterior.cavities()[:, rows].astype(np.float32) / np.float32(unit)
     with torch.inference_mode(False), torch.enable_grad():
-        if posterior.first_formats:  # their tables had this prior on the sharpness
-            sharpness = 3.0 if posterior.features is None else 25.0
-            order = NoisyOrder(mixture.ties, sharpness)
-            order.prior_log_sharpness = ParameterPrior(math.log(sharpness))
-            mixture.order = order
         votes = votes.with_columns(lead=lead * votes.sign, variance=std**2)
         factors = VoteFactors(mixture.to(posterior.device), votes, posterior.device)
         cavities = factors.votes.per_vote["lead"], factors.votes.per_vote["variance"]
         ascent = Ascent(mixture)
         factors.fit_to(*cavities, ascent, _ROUNDS)
-        if posterior.first_formats and factors.crowd:  # and held it fixed
-            draws = factors.crowd.draws(1000, np.random.default_rng(0))
-        else:
-            draws = factors.draws(*cavities, factors.vote.new_zeros(()), ascent.priors)
+        draws = factors.draws(*cavities, factors.vote.new_zeros(()), ascent.priors)
     return {name: posterior.tensor(values) for name, values in draws.items()}

@@ -12,7 +12,8 @@ from unbraid.inference.ranking.ep.fit_ep import effect_scales
 from unbraid.inference.ranking.nuts import sampler
 from unbraid.inference.ranking.nuts.potential import Potential
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.models import JointModel, ROVAEModel, ScorePrior, SpreadPrior, Trust
 from unbraid.models.rovae.joint import standardised
@@ -48,21 +49,15 @@ def joint_model(
     return JointModel(story, prior, effect_scales(data)).eval()
 
 
-def lifted(joint: JointModel, paths: list[str], centres: dict[str, Tensor] | None = None) -> Lifted:
-    """`joint`, with the parameters at `paths` as latents."""
-    priors = parameter_priors(joint, centres)
-    return Lifted(joint, {path: priors[path] for path in paths})
-
-
 def fit_nuts(
     joint: JointModel,
-    rough: Posterior,
+    rough: GaussianPosterior,
     data: Observations,
     trained: np.ndarray,
     size: tuple[int, int],
     seed: int,
     progress: bool,
-) -> Posterior:
+) -> SampledPosterior:
     """Sample the story `joint`, given the `trained` votes of `data`.
 
     Args:
@@ -73,23 +68,18 @@ def fit_nuts(
         seed, progress: For the sampler.
     """
     device = rough.device
-    numbers = {name: rough.numbers[name] for name in ("h", "eigenvalues")}
-    if (
-        "out_of_fold" in rough.numbers
-    ):  # these features have seen the votes, and so cannot show their own error
+    if rough.memorised:  # these features have seen the votes, and so cannot show their own error
         joint.prior.load_state_dict(rough.model.get_submodule("prior").state_dict())
         joint.prior.requires_grad_(False)
-        numbers["out_of_fold"] = np.zeros(0)
     width = dict(rough.trust.named_parameters()).get("order.raw_tie_width")
     if width is not None and not width.requires_grad:  # ties come by habit alone
         joint.trust.order.never_tie()  # type: ignore[union-attr, operator]
     votes = data.take(trained)
-    h = rough.tensor(numbers["h"])
+    h = rough.tensor(rough.h)
     shape = outline(joint, votes, h)
-    model = lifted(joint, shape.parameters)
-    numbers |= {
-        f"centre.{path}": joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors
-    }
+    priors = parameter_priors(joint)
+    model = Lifted(joint, {path: priors[path] for path in shape.parameters})
+    centres = {path: joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors}
     if data.choices and joint.integrate:
         votes = votes.distinct()[0]
     batch: dict = {"score_features": h, "collapsed": joint.integrate} | votes.tensors(device)
@@ -106,10 +96,21 @@ def fit_nuts(
                 del trust.resolution
         model.assign({site: rough.tensor(draws[site].mean((0, 1))) for site in model.sites.values()})
         draws |= _derived(model, draws, batch)
-    return Posterior("nuts", model, data, trained, numbers, draws, device, rough.features)
+    return SampledPosterior(
+        model=model,
+        data=data,
+        trained=trained,
+        device=device,
+        draws=draws,
+        h=rough.h,
+        eigenvalues=rough.eigenvalues,
+        features=rough.features,
+        centres=centres,
+        blended=rough.memorised,
+    )
 
 
-def _start(model: Lifted, shape: Outline, rough: Posterior, batch: dict) -> dict[str, Tensor]:
+def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict) -> dict[str, Tensor]:
     """The rough scores at the level and scale of the story's own prior, and their parameters."""
     joint = model.story
     start = {site: joint.get_parameter(path).detach().clone() for path, site in model.sites.items()}

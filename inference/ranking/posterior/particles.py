@@ -8,8 +8,11 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from unbraid.inference.ranking.trust import integration
+from unbraid.inference.ranking.trust.integration import even_levels
 from unbraid.models import Trust
-from unbraid.models.rovae.trust_base import Latents, even_levels
+from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.vote_codes import TIE
 
 _PARTICLES = 64
 
@@ -40,10 +43,10 @@ class Particles:
         levels = even_levels(_PARTICLES, margin)
         if jitter:
             levels = levels + 0.99 * (torch.rand_like(margin[0]) - 0.5) / _PARTICLES
-        values = trust.particles(vote, annotator, shared, levels)
-        joint = weight * trust.given_particles(margin, vote, annotator, shared, values) + 1e-30
+        values = integration.particles(trust, vote, annotator, shared, levels)
+        joint = weight * integration.given_particles(trust, margin, vote, annotator, shared, values) + 1e-30
         if not trust.ties:  # such a story learns nothing from a tie
-            joint = torch.where(vote == 2, weight, joint)
+            joint = torch.where(vote == TIE, weight, joint)
         joint = joint / joint.sum((0, 1))
         values = {name: value.expand(-1, len(vote), *value.shape[2:]) for name, value in values.items()}
         return cls(values, joint.sum(1), (joint * ((margin < 0) == (vote == 1))).sum(1))

@@ -1,52 +1,205 @@
-"""What a fitted ROVAE believes. Its tables, predictions, export and report all read one `Posterior`."""
+"""What every posterior of the scores holds and answers, whichever engine found it."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor, nn
 
-from unbraid.data.errors import InputError
-from unbraid.guides import FeaturelessGuide
-from unbraid.inference.ranking.features.score_features import Readings
-from unbraid.inference.ranking.observations import Observations, opposite
-from unbraid.inference.ranking.posterior import by_draws, by_guide, by_quadrature
-from unbraid.inference.ranking.posterior.gaussian_draws import GaussianDraws
+from unbraid.data.batches import to_device
+from unbraid.inference.draws import reading
+from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
+from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.posterior.state import PosteriorState, Variable
-from unbraid.inference.ranking.posterior.story_draws import StoryDraws
+from unbraid.inference.ranking.trust import probing
+from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.types import Batch
+from unbraid.models import Trust
+from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.vote_codes import N_OUTCOMES, opposite, possible_codes
+
+Arrays = dict[str, np.ndarray]
+
+_PANEL = 32  # annotators who stand in for an unknown one
 
 
-@dataclass(frozen=True)
-class Posterior(PosteriorState):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Posterior(ABC):
     """A story and its posterior: `model(**batch())` is the joint density, and `guide` gives draws.
 
-    A stock story is integrated over Gaussian margins. Any other is run once for each draw.
+    Every table, prediction and export of a fitted ROVAE reads one. A `GaussianPosterior` answers by
+    integrating over Gaussian margins, and a `SampledPosterior` by running the story once for each draw.
+
+    Attributes:
+        model: The story.
+        data: All votes, as the story takes them.
+        trained: Which of them the posterior is conditioned on.
+        draws: `(chains, draws, ...)` arrays by site, for the latents that are known by their draws.
+        h, eigenvalues: What the scores are regressed on, and the variances of its principal components.
+        features: How new items get their `h`, if items have features.
+        ties: Whether the story has ties.
+        sided: Whether the story gets left and right, and not winner and loser.
     """
 
+    engine: ClassVar[str]
+
+    model: nn.Module
+    data: Observations
+    trained: np.ndarray
+    device: torch.device
+    draws: Arrays
+    h: np.ndarray
+    eigenvalues: np.ndarray
+    features: ScoreFeatures | None = None
+    ties: bool = False
+    sided: bool = False
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.data.n_items:,} scores, given {self.trained.sum():,} votes>"
+
+    # What each kind of posterior works out in its own way
+
+    @abstractmethod
     def batch(self) -> Batch:
         """The keywords of `model` and `guide`: the features, and the votes that the posterior has seen."""
-        if self.engine == "svi":
-            raise InputError(
-                "This posterior is guide_ itself. Use model_, guide_ and the estimator's batch()."
-            )
-        votes = (self.data if self.joint else self.data.stock()).take(self.trained)
-        name = "score_features" if self.joint else "h"
-        return {name: self.tensor(self.numbers["h"]), "annotator": None} | votes.tensors(self.device)
-
-    @cached_property
-    def guide(self) -> Callable[..., object]:
-        """The posterior as a Pyro guide, with each vote's own latents."""
-        if self.engine == "svi" and self.encoder is not None:
-            return self.encoder
-        return partial(by_draws.guide, self) if self.joint else by_quadrature.guide(self)
 
     @property
-    def amortized(self) -> bool:
-        """Whether the scores are a network's, which has learned the votes by heart."""
-        return self.engine == "svi" and not isinstance(self.encoder, FeaturelessGuide)
+    @abstractmethod
+    def guide(self) -> Callable[..., object]:
+        """The posterior as a Pyro guide, with each vote's own latents."""
+
+    @property
+    @abstractmethod
+    def trust(self) -> Trust:
+        """The trust component, with the parameters and the prior that were used."""
+
+    @property
+    @abstractmethod
+    def raw(self) -> Scores:
+        """The fitted items' `u`, with the doubt about its level and scale."""
+
+    @property
+    @abstractmethod
+    def can_predict(self) -> bool:
+        """Whether `chances` can be given."""
+
+    @property
+    @abstractmethod
+    def memorised(self) -> bool:
+        """Whether the scores rest on a network that has learned the same votes."""
+
+    @abstractmethod
+    def coefficients(self, name: str) -> Scores | None:
+        """The "weights" of the features or each "effect" of a covariate, on the same noise as `raw`."""
+
+    @abstractmethod
+    def new_scores(self, h: np.ndarray, further: np.ndarray, columns: Arrays) -> Scores:
+        """The raw scores of new items.
+
+        Args:
+            h, further: The items' features, and the variance that they have beyond the residual's.
+            columns: Those of the story's columns by item that are known.
+        """
+
+    @abstractmethod
+    def chances(self, scores: Scores, votes: Observations, careful: bool = False) -> np.ndarray:
+        """`(votes, codes)` probabilities of each value of `vote`, for new votes on the raw `scores`."""
+
+    @abstractmethod
+    def leave_one_out(self) -> np.ndarray:
+        """The log probability of each fitted vote, given all the others. NaN for a self-comparison."""
+
+    @abstractmethod
+    def cavities(self) -> np.ndarray:
+        """The mean and deviation of each winner's lead, given the other votes alone."""
+
+    @abstractmethod
+    def trust_columns(self, rows: np.ndarray) -> pd.DataFrame:
+        """`p_wrong` and the trust component's own columns, for the decided votes `rows`."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """Everything that the engine found, by name, as `from_arrays` of the same class takes it."""
+
+    # Running the story
+
+    def reading(self, seed: int = 0) -> AbstractContextManager[None]:
+        """A block in which the story runs repeatably and without gradients."""
+        return reading(self.model, device=self.device, seed=seed)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """`array` on the story's device."""
+        return to_device(array, self.device)
+
+    def annotators_of(self, rows: np.ndarray) -> Tensor | None:
+        """Who cast the fitted votes `rows`, if the votes have annotators."""
+        if self.data.annotator is None:
+            return None
+        return self.tensor(self.data.annotator[rows])
+
+    @cached_property
+    def can_answer(self) -> bool:
+        """Whether the trust component can be asked about votes on its own."""
+        return probing.can_answer(self.trust, *self.data.probe(self.device))
+
+    @cached_property
+    def _trust_sites(self) -> probing.LatentSites:
+        with self.reading():
+            return probing.latent_sites(self.trust, *self.data.probe(self.device))
+
+    @property
+    def shared_sites(self) -> dict:
+        """The trust component's latents that belong to no single vote, such as an annotator's."""
+        return self._trust_sites.shared
+
+    @property
+    def vote_sites(self) -> dict:
+        """The trust component's latents of which each vote has its own, such as `w`."""
+        return self._trust_sites.own
+
+    # Draws
+
+    @property
+    def n_draws(self) -> int:
+        """How many are stored. Without any, the one empty draw counts."""
+        for values in self.draws.values():
+            return values.shape[0] * values.shape[1]
+        return 1
+
+    def flat(self, name: str) -> np.ndarray:
+        """A site's draws, one chain after the other."""
+        return self.draws[name].reshape(self.n_draws, *self.draws[name].shape[2:])
+
+    def shared_draws(self, numbers: np.ndarray) -> Latents:
+        """These draws of the trust component's shared latents, in the shapes that its methods take."""
+        return {
+            name: self.tensor(self.flat(name)[numbers % self.n_draws]).reshape(-1, *site["value"].shape[1:])
+            for name, site in self.shared_sites.items()
+            if name in self.draws
+        }
+
+    @cached_property
+    def shared(self) -> Latents:
+        """The posterior means of the shared latents."""
+        found = self.shared_draws(np.arange(self.n_draws))
+        return {name: value.mean(0, keepdim=True) for name, value in found.items()}
+
+    # Scores
+
+    def identified(self, scores: Scores) -> Scores:
+        """Raw scores as they are shown: without the doubt about the level and scale that all items share."""
+        return scores.without_level(self.raw, rescale=self.trust.has_scale())
+
+    @cached_property
+    def fitted(self) -> Scores:
+        """The scores of the items of `fit`, as they are shown."""
+        return self.identified(self.raw)
 
     @property
     def separation(self) -> float:
@@ -56,46 +209,32 @@ class Posterior(PosteriorState):
 
     def effects(self) -> Scores | None:
         """The effects of the covariates, in the units in which the scores are shown."""
-        effects = self.coefficients("effect")
-        if effects is None or not (effects.sampled and self.trust.has_scale() and len(self.raw) > 2):
-            return effects
-        spread = self.flat("u").std(1, keepdims=True)
-        return Scores.of_draws(self.flat("effect") * spread.mean() / spread)
+        return self.coefficients("effect")
 
-    def scores(self, readings: Readings, ids: list[str], fitted_ids: list[str], columns: dict) -> Scores:
+    def scores(self, readings: Readings, ids: list[str], fitted_ids: list[str], columns: Arrays) -> Scores:
         """The raw scores of any items. One that was fitted keeps what it has learned from its votes."""
         weights = self.coefficients("weights")
         assert self.features and weights
         known = self.features.recognise(readings.signatures, ids, fitted_ids)
         new = np.flatnonzero(known < 0)
+        old = np.flatnonzero(known >= 0)
         if not len(new):
             return self.raw.take(known)
         h, further = self.features.read(Readings(*(values[new] for values in readings)), weights.mean)
-        if self.joint:
-            found = by_draws.new_scores(
-                self, h, further, {name: values[new] for name, values in columns.items()}
-            )
-        else:
-            own = np.sqrt(self.model.prior()[1].item() ** 2 + further)  # type: ignore[operator]
-            loadings = h.astype(np.float32) @ weights.loadings
-            found = Scores(h @ weights.mean, loadings, own, np.full(len(h), -1), weights.sampled)
-        order = np.argsort(np.concatenate([new, np.flatnonzero(known >= 0)]))
-        return found.joined(self.raw.take(known[known >= 0])).take(order)
+        found = self.new_scores(h, further, {name: values[new] for name, values in columns.items()})
+        return found.joined(self.raw.take(known[old])).take(np.argsort(np.concatenate([new, old])))
 
-    def chances(self, scores: Scores, votes: Observations, careful: bool = False) -> np.ndarray:
-        """`(votes, codes)` probabilities of each value of `vote`, for new votes on the raw `scores`."""
-        if self.joint:
-            return by_draws.chances(self, scores, votes, careful)
-        shared = self.trust.careful(self.shared) if careful else self.shared
-        return by_quadrature.chances(self, *self.margins(scores, votes), votes.annotator, shared)
+    def margins(self, scores: Scores, votes: Observations) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of the first item's lead in each vote, with what its covariates add."""
+        return scores.margins(votes.pairs, votes.per_vote.get("vote_covariates"), self.coefficients("effect"))
+
+    # Votes
 
     def log_likelihood(self, scores: Scores, votes: Observations, graded: bool) -> np.ndarray:
         """The log probability of each new vote on the raw `scores`, and if `graded` of its grade."""
-        if votes.choices:
-            return by_draws.log_chance_of_choices(self, scores, votes)
         chances = self.chances(scores, votes)
         if not graded:
-            chances = chances.reshape(len(votes), -1, 3).sum(1)
+            chances = chances.reshape(len(votes), -1, N_OUTCOMES).sum(1)
         rows = np.arange(len(votes))
         found = chances[rows, votes.vote.astype(int)]
         if "vote_probability" in votes.per_vote:
@@ -105,44 +244,69 @@ class Posterior(PosteriorState):
             found = np.where(votes.tie, np.maximum(found, 0.5 / max(len(self.data), 1)), found)
         return np.log(found.clip(1e-30))
 
-    def leave_one_out(self) -> np.ndarray:
-        """The log probability of each fitted vote, given all the others. NaN for a self-comparison."""
-        rows = np.flatnonzero(self.data.pairs[:, 0] != self.data.pairs[:, 1])
-        found = np.full(len(self.data), np.nan)
-        found[rows] = (
-            by_draws.leave_one_out(self, rows) if self.joint else by_quadrature.leave_one_out(self)[rows]
-        )
-        return found
+    @property
+    def codes(self) -> list[int]:
+        """The values of `vote` that the story has."""
+        return possible_codes(self.trust.n_grades, self.ties)
 
-    def cavities(self) -> np.ndarray:
-        """The mean and deviation of each winner's lead, given the other votes alone."""
-        if self.joint:
-            return by_draws.cavities(self)
-        return by_quadrature.cavities(self, out_of_fold=True)
+    @cached_property
+    def panel(self) -> np.ndarray:
+        """Rows of fitted votes whose annotators stand in for an unknown one, by their share of the votes.
 
-    def trust_columns(self, rows: np.ndarray) -> pd.DataFrame:
-        """`p_wrong` and the trust component's own columns, for the decided votes `rows`."""
-        if not len(rows):
-            return pd.DataFrame({"p_wrong": np.zeros(0)})
-        if self.joint:
-            return by_draws.trust_columns(self, rows)
-        table = by_quadrature.own_columns(self, rows, self._own_latents)
-        svi = self.engine == "svi"
-        table.insert(
-            0,
-            "p_wrong",
-            by_guide.p_wrong(self, rows, self.amortized) if svi else by_quadrature.p_wrong(self, rows),
-        )
-        return table
+        If the story has reliabilities, they go from the least reliable to the most.
+        """
+        middles = ((np.arange(_PANEL) + 0.5) * len(self.data) / _PANEL).astype(int)
+        who = self.data.annotator
+        if who is None:
+            return middles
+        if "reliability" in self.draws:
+            reliability = self.flat("reliability").mean(0).ravel()
+            if len(reliability) > who.max():
+                return np.argsort(reliability[who], kind="stable")[middles]
+        return np.argsort(who, kind="stable")[middles]
 
-    def variables(
-        self, items: np.ndarray, rows: np.ndarray, seed: int
-    ) -> Callable[[np.ndarray, bool], Iterator[Variable]]:
-        """What gives the draws of every variable, for these items and votes. Use it while `reading`."""
-        if self.joint:
-            return StoryDraws(self, items, rows, seed)
-        return GaussianDraws(self, items, rows, self._own_latents, seed)
+    @cached_property
+    def tie_counts(self) -> tuple[int, int]:
+        """How many votes were ties, and how many not. A story without ties has them come at random."""
+        distinct = self.data.pairs[:, 0] != self.data.pairs[:, 1]
+        return int((self.data.tie & distinct).sum()), int((self.trained & ~self.data.tie).sum())
 
     @property
-    def _own_latents(self) -> Callable:
-        return by_guide.own_latents if self.engine == "svi" else by_quadrature.own_latents
+    def tie_rate(self) -> float:
+        """The share of ties."""
+        if self.data.choices or not self.data.tie.any():
+            return 0.0
+        ties, others = self.tie_counts
+        return max(ties, 0.5) / max(ties + others, 1)
+
+
+def common_arrays(posterior: Posterior, story: nn.Module, numbers: Arrays) -> Arrays:
+    """The fields that all posteriors save, with the parameters of `story` and an engine's own `numbers`."""
+    sections: dict[str, dict] = {
+        "story": {name: value for name, value in snapshot(story).items() if ".decoder." not in name},
+        "numbers": numbers | {"eigenvalues": posterior.eigenvalues},
+        "draws": posterior.draws,
+    }
+    if posterior.features is None:
+        sections["numbers"]["h"] = posterior.h
+    else:
+        sections["score_features"] = vars(posterior.features)
+    return {
+        f"{prefix}.{name}": np.asarray(value)
+        for prefix, values in sections.items()
+        for name, value in values.items()
+    }
+
+
+def common_fields(arrays: Arrays) -> dict:
+    """The fields that `common_arrays` saved, as keywords of a posterior."""
+    fields = {"draws": section(arrays, "draws."), "eigenvalues": arrays["numbers.eigenvalues"]}
+    if "score_features.h" not in arrays:
+        return fields | {"h": arrays["numbers.h"]}
+    features = ScoreFeatures(**section(arrays, "score_features."))
+    return fields | {"h": features.h, "features": features}
+
+
+def story_state(arrays: Arrays) -> dict[str, Tensor]:
+    """The story's parameters that `common_arrays` saved."""
+    return {name: torch.from_numpy(value) for name, value in section(arrays, "story.").items()}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from unbraid.models.rovae.trust_base import INTERVAL
+from unbraid.inference.ranking.trust.summaries import INTERVAL
 
 _NUMBERS_AT_ONCE = 4_000_000
 _PER_ITEM = ("mean", "loadings", "own", "item")

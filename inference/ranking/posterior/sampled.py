@@ -1,0 +1,331 @@
+"""A posterior that is known by its draws. Its answers run the user's own story once for each draw."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from scipy import special
+from torch import Tensor
+
+from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.posterior.posterior import (
+    Arrays,
+    Posterior,
+    common_arrays,
+    common_fields,
+    story_state,
+)
+from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.posterior.story_run import StoryRun
+from unbraid.inference.ranking.trust import summaries
+from unbraid.inference.ranking.trust.summaries import INTERVAL, VoteLatents
+from unbraid.inference.svi.checkpoints import section
+from unbraid.inference.types import Batch
+from unbraid.models import ChoiceTrust, JointModel, Trust
+from unbraid.models.rovae.joint import replaced
+from unbraid.models.rovae.parameters import Lifted, parameter_priors
+from unbraid.models.rovae.trust_component import Latents
+
+_LEVELS = 48  # at which a new item's score is weighed against its prior
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SampledPosterior(Posterior):
+    """The chains of NUTS, for any story.
+
+    Attributes:
+        model: The story, with its parameters as latents.
+        centres: By path, the value of each such parameter before the fit. An undeclared prior stands there.
+        blended: Whether `h` has seen the votes.
+    """
+
+    engine = "nuts"
+
+    model: Lifted
+    centres: Arrays
+    blended: bool = False
+
+    def arrays(self) -> Arrays:
+        numbers = {f"centre.{path}": value for path, value in self.centres.items()}
+        if self.blended:
+            numbers["out_of_fold"] = np.zeros(0)
+        return common_arrays(self, self.joint, numbers)
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Arrays, joint: JointModel, data: Observations, trained: np.ndarray, device: torch.device
+    ) -> Self:
+        """The posterior that gave `arrays`. The unfitted story `joint` gets its parameters."""
+        joint.eval().load_state_dict(story_state(arrays), strict=False)  # the decoder is not among them
+        centres = section(arrays, "numbers.centre.")
+        on_device = {path: torch.as_tensor(value, device=device) for path, value in centres.items()}
+        priors = parameter_priors(joint, on_device)
+        return cls(
+            model=Lifted(joint, {path: priors[path] for path in centres}),
+            data=data,
+            trained=trained,
+            device=device,
+            centres=centres,
+            blended="numbers.out_of_fold" in arrays,
+            **common_fields(arrays),
+        )
+
+    # The story
+
+    @property
+    def joint(self) -> JointModel:
+        """The user's whole story."""
+        return self.model.story  # type: ignore[return-value]
+
+    @property
+    def trust(self) -> Trust:
+        return self.joint.trust
+
+    @property
+    def can_predict(self) -> bool:
+        return True
+
+    @property
+    def memorised(self) -> bool:
+        return self.blended
+
+    def batch(self) -> Batch:
+        votes = self.data.take(self.trained)
+        return {"score_features": self.tensor(self.h), "annotator": None} | votes.tensors(self.device)
+
+    @property
+    def guide(self) -> Callable[..., object]:
+        """A Pyro guide that gives every latent its value in one random draw."""
+
+        def guide(**batch: Tensor | None) -> None:
+            with poutine.block(), torch.no_grad():
+                for run in self.runs(np.flatnonzero(self.trained), self._any_draw()):
+                    values = run.draw | dict(run.own_latents())
+            for name, value in values.items():
+                if name in self.joint.latents or name in self.model.sites.values():
+                    pyro.sample(name, dist.Delta(value, event_dim=value.dim()))
+
+        return guide
+
+    # Runs of the story
+
+    def _any_draw(self) -> np.ndarray:
+        return torch.randint(self.n_draws, (1,), device="cpu").numpy()
+
+    def _thinned(self, numbers_per_draw: int) -> np.ndarray:
+        """Which draws to use for an answer: up to 400, and fewer where each is dear."""
+        count = min(int(np.clip(2e7 / max(numbers_per_draw, 1), 40, 400)), self.n_draws)
+        return np.linspace(0, self.n_draws, count, endpoint=False).astype(int)
+
+    def _each_draw(self, numbers: np.ndarray) -> Iterator[dict[str, Tensor]]:
+        """The latents of each of these draws, while the story has that draw's parameters."""
+        for number in numbers:
+            draw = {name: self.tensor(self.flat(name)[[number]])[0] for name in self.draws}
+            with self.model.at(draw):
+                yield draw
+
+    def runs(self, rows: np.ndarray, numbers: np.ndarray | None = None) -> Iterator[StoryRun]:
+        """The story on the fitted votes `rows`, for each draw. A tie that it lacks is told as a win."""
+        votes = self.data.take(rows)
+        if numbers is None:
+            numbers = self._thinned(votes.vote.size)
+        if not self.ties and not votes.choices:
+            votes = votes.with_columns(vote=np.where(votes.tie, np.float32(1), votes.vote))
+        positions = np.where(self.trained, np.cumsum(self.trained) - 1, -1)[rows]
+        return (StoryRun(self, self.joint, votes, draw, positions) for draw in self._each_draw(numbers))
+
+    def _runs_on_new_votes(
+        self, scores: Scores, votes: Observations, numbers: np.ndarray
+    ) -> Iterator[StoryRun]:
+        """The story on new votes among the items `scores`.
+
+        What is not known is borrowed, from another source in each draw: an annotator and a vote's columns
+        from a fitted vote, and all that a new item has beside its score from a fitted item.
+        """
+        random = np.random.default_rng(0)
+        n = self.data.n_items
+        new = np.flatnonzero(scores.item < 0)
+        place = scores.item.copy()
+        place[new] = n + np.arange(len(new))
+        u = self.tensor(scores.take(new).draws(numbers, random))
+        for turn, draw in enumerate(self._each_draw(numbers)):
+            source = self.data.take(self.panel[[turn % len(self.panel)]].repeat(len(votes))).per_vote
+            columns = {name: column for name, column in source.items() if name not in STOCK_COLUMNS}
+            columns |= votes.per_vote | {"pairs": place[votes.pairs]}
+            if "annotator" in source:
+                known = columns.get("annotator", -1)
+                columns["annotator"] = np.where(known < 0, source["annotator"], known)
+            items = np.concatenate([np.arange(n), random.integers(n, size=len(new))])
+            per_item = {name: column[items] for name, column in self.data.per_item.items()}
+            for name in votes.per_item:
+                per_item[name][n:] = votes.per_item[name][new]
+            for name in draw:
+                if self.joint.levels.get(name) == "item":
+                    draw[name] = draw[name][self.tensor(items)]
+            draw["u"][n:] = u[turn]
+            yield StoryRun(self, self.joint, Observations(columns, len(items), per_item), draw)
+
+    def _run_on_new_items(self, draw: dict[str, Tensor], donors: np.ndarray, columns: Arrays) -> StoryRun:
+        """The story on new items, which borrow what `columns` lacks from the fitted items `donors`."""
+        per_item = {name: column[donors] for name, column in self.data.per_item.items()} | columns
+        one_vote = self.data.as_pairs().take(slice(1)).with_columns(pairs=np.zeros((1, 2), int))
+        known = {name: value for name, value in draw.items() if self.joint.levels.get(name) != "item"}
+        return StoryRun(self, self.joint, Observations(one_vote.per_vote, len(donors), per_item), known)
+
+    # Scores
+
+    @cached_property
+    def raw(self) -> Scores:
+        return Scores.of_draws(self.flat("u"))
+
+    def coefficients(self, name: str) -> Scores | None:
+        return Scores.of_draws(self.flat(name)) if name in self.draws else None
+
+    @cached_property
+    def anchored(self) -> bool:
+        """Whether the story knows some item's score, which settles the level and the scale of all."""
+        return bool((np.ptp(self.flat("u"), axis=0) == 0).any())
+
+    def identified(self, scores: Scores) -> Scores:
+        return scores if self.anchored else super().identified(scores)
+
+    def effects(self) -> Scores | None:
+        rescaled = self.trust.has_scale() and len(self.raw) > 2 and not self.anchored
+        if "effect" not in self.draws or not rescaled:
+            return self.coefficients("effect")
+        spread = self.flat("u").std(1, keepdims=True)
+        return Scores.of_draws(self.flat("effect") * spread.mean() / spread)
+
+    def new_scores(self, h: np.ndarray, further: np.ndarray, columns: Arrays) -> Scores:
+        """The scores of new items, whose features `h` meet the story's own prior."""
+        random = np.random.default_rng(0)
+        z = self.tensor(special.ndtri((np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS))
+        means = []
+        variances = []
+        with self.reading():
+            for draw in self._each_draw(np.arange(self.n_draws)):
+                donors = random.integers(self.data.n_items, size=1).repeat(len(h))
+                site = self._run_on_new_items(draw, donors, columns).item_sites()["u"]
+                width = (self.joint.prior.shares()[2] + self.tensor(further)).sqrt().clamp(max=1)
+                t = self.tensor(h) @ draw["weights"] + width * z
+                u = draw["u"].mean() + draw["u"].std(correction=0) * t
+                log_weight = torch.zeros_like(t)
+                if not site["is_observed"]:  # the story's prior, over the standard one that `t` already has
+                    with pyro.validation_enabled(False):
+                        inside = site["fn"].support.check(u)
+                        log_prior = site["fn"].log_prob(torch.where(inside, u, site["value"]))
+                    log_weight = torch.where(inside, log_prior + t**2 / 2, -1e30)
+                weight = log_weight.softmax(0)
+                means.append((weight * u).sum(0))
+                variances.append((weight * (u - means[-1]) ** 2).sum(0))
+        own = torch.stack(variances).mean(0).sqrt().cpu().numpy().astype(float)
+        return replace(Scores.of_draws(torch.stack(means).cpu().numpy()), own=own, item=np.full(len(h), -1))
+
+    def prior_latents(self, given: dict[str, Tensor], d: Tensor) -> dict[str, Tensor]:
+        """Latents for new items in the domains `d`, from the story's prior at one draw, with some `given`."""
+        donors = torch.randint(self.data.n_items, d.shape, device="cpu").numpy()
+        columns = {"d": d.cpu().numpy()} if "d" in self.data.per_item else {}
+        latents: dict[str, Tensor] = {}
+        for draw in self._each_draw(self._any_draw()):
+            with replaced(self.joint.story, {"observe": lambda z, x: latents.update(z)}):
+                self._run_on_new_items(draw, donors, columns).item_sites()
+        return latents | given
+
+    # New votes
+
+    def chances(self, scores: Scores, votes: Observations, careful: bool = False) -> np.ndarray:
+        numbers = self._thinned(3 * len(votes) + self.data.n_items)
+        with self.reading():
+            total = sum(run.code_chances(careful) for run in self._runs_on_new_votes(scores, votes, numbers))
+        return torch.as_tensor(total).cpu().numpy().astype(float) / len(numbers)
+
+    def log_likelihood(self, scores: Scores, votes: Observations, graded: bool) -> np.ndarray:
+        if not votes.choices:
+            return super().log_likelihood(scores, votes, graded)
+        numbers = self._thinned(votes.vote.size + self.data.n_items)
+        with self.reading():
+            each = torch.stack([run.log_chance() for run in self._runs_on_new_votes(scores, votes, numbers)])
+        return each.logsumexp(0).cpu().numpy().astype(float) - np.log(len(each))
+
+    # Fitted votes
+
+    def with_tie_rate(self, rows: np.ndarray, log_chance: np.ndarray, rate: float) -> np.ndarray:
+        """The log probabilities of the votes `rows`, where a story without ties has them come at `rate`."""
+        if self.ties or not self.tie_rate:
+            return log_chance
+        return np.where(self.data.tie[rows], np.log(rate), log_chance + np.log1p(-rate))
+
+    def leave_one_out(self) -> np.ndarray:
+        """The log probability of each fitted vote given the others, by truncated importance sampling."""
+        rows = np.flatnonzero(self.data.pairs[:, 0] != self.data.pairs[:, 1])
+        with self.reading():
+            each = torch.stack([run.log_chance() for run in self.runs(rows)]).cpu().numpy()
+        ratios = -each * (self.trained * self.data.per_vote.get("vote_weight", 1))[rows]
+        ratios = np.minimum(ratios, special.logsumexp(ratios, 0) - np.log(len(each)) / 2)
+        log_chance = special.logsumexp(ratios + each, 0) - special.logsumexp(ratios, 0)
+        found = np.full(len(self.data), np.nan)
+        found[rows] = self.with_tie_rate(rows, log_chance, self.tie_rate)
+        return found
+
+    def cavities(self) -> np.ndarray:
+        """The mean and deviation of each winner's lead, with the vote's own likelihood weighted out again."""
+        with self.reading():
+            each = [
+                torch.stack([run.call[0], run.log_chance()]) for run in self.runs(np.arange(len(self.data)))
+            ]
+        margin, log_chance = torch.stack(each, 1)
+        weight = (-log_chance.clamp(min=-5) * self.tensor(self.trained)).softmax(0)
+        mean = (weight * margin).sum(0)
+        std = (weight * (margin - mean) ** 2).sum(0).sqrt().clamp(min=1e-6)
+        return np.stack([self.data.sign * mean.cpu().numpy(), std.cpu().numpy()])
+
+    def trust_columns(self, rows: np.ndarray) -> pd.DataFrame:
+        if not len(rows):
+            return pd.DataFrame({"p_wrong": np.zeros(0)})
+        trust = self.trust
+        untrained = self.tensor(~self.trained[rows])
+        log_weights, wrong, guessed, own = [], [], [], []
+        with self.reading():
+            for run in self.runs(rows):
+                wrong.append(run.wrong())
+                own.append(run.own_latents())
+                if untrained.any():  # a vote that the posterior has not seen yet reweights the draws
+                    log_weights.append(run.log_chance() * untrained)
+                else:
+                    log_weights.append(torch.zeros_like(wrong[0]))
+                if isinstance(trust, ChoiceTrust) and run.shared:
+                    margin, annotator = run.call
+                    seen, guess = trust.log_both_ways(margin[None], run.batch["vote"], annotator, run.shared)
+                    guessed.append((guess - seen).sigmoid()[0])
+            weight = torch.stack(log_weights).softmax(0)
+            weighted_wrong = weight * torch.stack(wrong)
+            columns = {"p_wrong": weighted_wrong.sum(0)}
+            if guessed:
+                columns["p_ignored"] = (weight * torch.stack(guessed)).sum(0)
+            latents = {name: torch.stack([each[name] for each in own]) for name in own[0]}
+            columns |= self._own_columns(latents, weighted_wrong, run.call[1])
+        return pd.DataFrame({name: value.cpu().numpy() for name, value in columns.items()}, rows, dtype=float)
+
+    def _own_columns(self, latents: Latents, wrong: Tensor, annotator: Tensor | None) -> dict[str, Tensor]:
+        """Summaries of the draws of each vote's `latents`: the trust component's, if they are all its own."""
+        if latents and self.can_answer and latents.keys() == self.vote_sites.keys():
+            columns = summaries.columns(
+                self.trust, VoteLatents(lambda n: latents, {}), annotator, self.shared
+            )
+            if "p_ignored" in columns:
+                s = summaries.variables(self.trust, latents, annotator, self.shared)["s"]
+                columns["p_ignored"] = (wrong * (s < 1)).sum(0)
+            return columns
+        columns = {}
+        for name, values in latents.items():
+            if values.dim() == 2:
+                low, high = values.sort(0).values[[int(q * len(values)) for q in INTERVAL]]
+                columns |= {f"{name}_mean": values.mean(0), f"{name}_low": low, f"{name}_high": high}
+        return columns

@@ -1,0 +1,98 @@
+"""Draws of every variable of a user's own story, from its posterior and from its prior."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.posterior.story_run import StoryRun
+from unbraid.inference.ranking.posterior.variables import Variable, axis_name, by_number, simulate
+from unbraid.inference.ranking.trust import summaries
+
+
+class SampledDraws:
+    """Draws for ArviZ, for the `items` and the votes `rows`. Use it while `reading`."""
+
+    def __init__(self, posterior: SampledPosterior, items: np.ndarray, rows: np.ndarray, seed: int) -> None:
+        self.posterior = posterior
+        self.model = posterior.model
+        self.items = posterior.tensor(items)
+        self.rows = rows
+        self.random = np.random.default_rng(seed)
+
+    def __call__(self, numbers: np.ndarray, wants_votes: bool) -> Iterator[Variable]:
+        """The draws `numbers`."""
+        found: dict[tuple, list[Tensor]] = defaultdict(list)
+        for run in self.posterior.runs(self.rows, numbers % self.posterior.n_draws):
+            for group, name, value, axis in self._of_one(run, wants_votes):
+                found[group, name, axis].append(value)
+        return ((group, name, torch.stack(each), axis) for (group, name, axis), each in found.items())
+
+    def _of_one(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
+        posterior = self.posterior
+        with poutine.condition(data=dict(run.own_latents())):
+            sites = run.sites()
+        yield from self._latents("posterior", sites, run.draw)
+        if "weights" in run.draw:
+            yield "posterior", "weights", run.draw["weights"], None
+        for name in run.joint.latents:
+            log_prior = by_number(sites[name]["fn"], sites[name]["value"])
+            # ArviZ gives a variable the same axes in each group.
+            if log_prior.shape == sites[name]["value"].shape:
+                yield self._variable("log_prior", sites[name], log_prior)
+        for path, name in self.model.sites.items():
+            yield "log_prior", name, by_number(self.model.priors[path], run.draw[name]), None
+        if wants_votes:
+            ties, others = posterior.tie_counts
+            rate = self.random.beta(ties + 1e-9, others + 1)
+            log_chance = posterior.with_tie_rate(self.rows, run.log_chance().cpu().numpy(), rate)
+            yield "log_likelihood", "vote", torch.from_numpy(log_chance), "comparison"
+            yield "posterior_predictive", "vote", self._votes(run), "comparison"
+
+        draw = {name: self.model.priors[path].sample() for path, name in self.model.sites.items()}
+        with self.model.at(draw):
+            sites = StoryRun(posterior, run.joint, run.votes, {}).sites()
+            yield from self._latents("prior", sites, draw)
+            if wants_votes:
+                latents = {name: sites[name]["value"] for name in run.joint.latents}
+                votes = self._votes(StoryRun(posterior, run.joint, run.votes, latents))
+                yield "prior_predictive", "vote", votes, "comparison"
+
+    def _votes(self, run: StoryRun) -> Tensor:
+        if not run.votes.choices:
+            return simulate(run.code_chances())
+        return run.sites()["vote"]["fn"].sample().to(torch.int8)
+
+    def _latents(self, group: str, sites: dict, draw: dict[str, Tensor]) -> Iterator[Variable]:
+        posterior = self.posterior
+        yield from ((group, name, draw[name], None) for name in self.model.sites.values())
+        for name, site in sites.items():
+            if name in posterior.joint.latents or site["infer"].get("_deterministic"):
+                yield self._variable(group, site, site["value"])
+        if not posterior.can_answer or posterior.shared_sites.keys() - sites.keys():
+            return
+        shared = {
+            k: sites[k]["value"].reshape(site["value"].shape) for k, site in posterior.shared_sites.items()
+        }
+        own = {name: sites[name]["value"][None] for name in posterior.vote_sites if name in sites}
+        derived = (
+            summaries.variables(posterior.trust, own, posterior.annotators_of(self.rows), shared)
+            if own
+            else {}
+        )
+        yield from ((group, name, value[0], "comparison") for name, value in derived.items())
+        yield from (
+            (group, k, v[0], "annotator") for k, v in posterior.trust.annotator_variables(shared).items()
+        )
+
+    def _variable(self, group: str, site: dict, value: Tensor) -> Variable:
+        """A site's values, with the first axis named after the site's outermost plate."""
+        plates = [plate for plate in site["cond_indep_stack"] if value.dim() and plate.size == len(value)]
+        axis = axis_name(min(plates, key=lambda plate: plate.dim).name) if plates else None
+        if site["name"] == "u" or axis == "item":
+            return group, site["name"], value[self.items], "item"
+        return group, site["name"], value, "covariate" if site["name"] == "effect" and value.dim() else axis
