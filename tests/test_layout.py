@@ -101,8 +101,7 @@ def test_private_members_cross_files_only_from_the_base_of_all_estimators():
     """Mixins that share private members are one class in several files."""
     assert privates_through_self("self._a = self._b + self._a + self.c")[0] == {"_b"}
     of_base = {"_validate_args", "_validate_sample"}  # PyTorch's
-    for path in [*(ROOT / "api/base").glob("*.py"), ROOT / "api/saving/saveable.py"]:
-        of_base |= privates_through_self(SOURCES[path])[1]
+    of_base |= privates_through_self(SOURCES[ROOT / "api/base/estimator.py"])[1]
     found = {module_name(path): privates_through_self(text)[0] - of_base for path, text in SOURCES.items()}
     assert {module: names for module, names in found.items() if names} == {}
 

@@ -4,10 +4,10 @@ import copy
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ import torch
 from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
 from pyro.infer import ELBO
-from sklearn.base import TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, TransformerTags
 from torch import Tensor, nn
 
@@ -24,29 +25,63 @@ from unbraid import models
 from unbraid.base import arguments, drawing, training
 from unbraid.base.extras import Extras
 from unbraid.base.inputs import Inputs
-from unbraid.base.parts import fingerprint, install, part_types
+from unbraid.base.parts import Assembled, fingerprint, install, part_types, replaced_parts
 from unbraid.base.spec import Spec
-from unbraid.base.types import Augment, Columns, Folder, Generated, ItemsLike, LabelsLike, Parts, RandomState
+from unbraid.base.types import (
+    Augment,
+    Columns,
+    Device,
+    Folder,
+    Generated,
+    ItemsLike,
+    LabelsLike,
+    Parts,
+    RandomState,
+)
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
-from unbraid.inference import Checkpoint, choose_device, draws, seeded, train
+from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded, train
 from unbraid.inference.evidence import log_mean_weight, log_weights
 from unbraid.inference.svi.checkpoints import snapshot
 from unbraid.inference.svi.distributed import agreed
 from unbraid.inference.types import Batch, Site
 from unbraid.models.likelihoods.default import kind_of
-from unbraid.saving.saveable import Saveable
+from unbraid.saving import contents, storage
 from unbraid.saving.storage import Json
 
 _DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
 
 
-class Estimator(TransformerMixin, Saveable):
-    """The base of every estimator. A subclass builds a model and a guide, and makes their batches."""
+class NotFitted(InputError, NotFittedError):
+    """An estimator was used before `fit`."""
+
+
+class Estimator(TransformerMixin, BaseEstimator):
+    """The base of every estimator.
+
+    A subclass describes its model in `spec_`, from which `_build` makes the same model and guide in `fit`
+    and in `load`. Its `fit` makes their batches.
+    """
+
+    device: Device
+    seed_: int
+    """The seed that the fit used."""
+    model_: Assembled
+    """The Pyro model, which owns its parameters."""
+    guide_: Assembled
+    """The Pyro guide, which owns its parameters."""
+    history_: pd.DataFrame
+    """The loss and each of its named terms, at each step."""
+    inputs_: Inputs | None
+    settings_: Settings
+    """The number of steps, the learning rate and the like, as the fit used them."""
+    spec_: Spec
+    weights_: dict[str, float]
+    """The weights of the loss terms that the fit used."""
 
     # scikit-learn wants the arguments listed in each `__init__`. One that lacks some gets these values.
     augment: Augment = None
@@ -65,6 +100,13 @@ class Estimator(TransformerMixin, Saveable):
     warm_start: bool = False
 
     _built_with: dict[str, object]
+    _spec_type: type[Spec] = Spec
+    _given_parts: list[str]
+    _stock_parts: dict[str, str]
+    _extras = Extras()
+    _vote_extras = Extras("vote_extra")
+
+    # What a subclass gives
 
     def _build(self, spec: Any) -> tuple[nn.Module, nn.Module]:
         """A new model and guide, from the subclass's own kind of `Spec`."""
@@ -82,6 +124,19 @@ class Estimator(TransformerMixin, Saveable):
         """log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and some draw's p(x | z)."""
         log_prior = partial(self._log_prior, **columns)
         return log_weights(self._posteriors, log_prior, self.model_.observation, x, draws)
+
+    def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
+        """What else to save: JSON values and arrays."""
+        return {}, {}
+
+    def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
+        """Take back what `_state` gave."""
+
+    # What a fit has seen
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "history_"):
+            raise NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit first, or unbraid.load.")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -104,6 +159,11 @@ class Estimator(TransformerMixin, Saveable):
         """The further columns of `fit` by name, each with its categories, or None if it held numbers."""
         self._check_fitted()
         return self._extras.categories | self._vote_extras.categories
+
+    @property
+    def layout_(self) -> dict[str, object]:
+        """`spec_` as it is saved."""
+        return self.spec_.saved()
 
     def _columns_in(self, named: bool = False) -> list[str]:
         self._check_fitted()
@@ -288,19 +348,15 @@ class Estimator(TransformerMixin, Saveable):
         numbers: int = 2**19,
     ) -> dict[str, np.ndarray]:
         """Apply `read` to `rows`, or to those at `positions`, in batches with their `columns`."""
-        positions = np.arange(len(rows)) if positions is None else positions
+
+        def read_at(at: np.ndarray) -> Mapping[str, Tensor]:
+            return read(to_device(rows[at], self.device_), **self._tensors(columns or {}, at))
+
+        if positions is None:
+            positions = np.arange(len(rows))
         size = int(np.clip(numbers // np.prod(rows.shape[1:]), 1, 1024))
-        results: dict[str, np.ndarray] = {}
         with self._reading(random_state):
-            for start in range(0, len(positions), size):
-                at = positions[start : start + size]
-                found = read(to_device(rows[at], self.device_), **self._tensors(columns or {}, at))
-                for name, value in found.items():
-                    part = value.cpu().numpy()
-                    if name not in results:
-                        results[name] = np.empty((len(positions), *part.shape[1:]), part.dtype)
-                    results[name][start : start + size] = part
-        return results
+            return draws.in_batches(read_at, positions, size)
 
     # Answers
 
@@ -460,3 +516,100 @@ class Estimator(TransformerMixin, Saveable):
         with self._reading(seed), pyro.plate("draws", n, device=self.device_):
             latents = {name: z.to(self.device_) for name, z in prior().items()}
         return self._generate(latents, (lambda x: x.sample()) if noise else draws.mean, seed + 1)
+
+    # Saving
+
+    @classmethod
+    def _family(cls) -> str:
+        """The name that a model is saved under: "ROVAE", "DIVA", or that of a user's own estimator."""
+        kinds = [kind for kind in cls.__mro__ if issubclass(kind, Estimator)]
+        return [kind.__name__ for kind in kinds if not kind.__module__.startswith("unbraid.base")][-1]
+
+    def _plain_params(self) -> dict[str, Json]:
+        return contents.plain_arguments(self.get_params(False) | {"device": str(self.device)}, self.seed_)
+
+    def _own_parts(self) -> list[str]:
+        """The parts that `load` must be handed: those of `parts`, and any that were assigned later."""
+        given = self._given_parts
+        assigned = replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
+        return given + [p for p in assigned if not any(f"{p}.".startswith(f"{g}.") for g in given)]
+
+    def save(self, folder: Folder) -> None:
+        """Write the fitted estimator as JSON and safetensors, for `load`.
+
+        Args:
+            folder: Where to write it. An earlier model there is replaced in one step.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=2, max_steps=5, progress=False).fit(X, y)
+            >>> diva.save("iris-model")
+            >>> np.array_equal(unbraid.load("iris-model").predict(X), diva.predict(X))
+            True
+        """
+        self._check_fitted()
+        params = self._plain_params()
+        values, arrays = self._state()
+        header = {
+            "estimator": self._family(),
+            "params": params,
+            "custom": {
+                "arguments": sorted(self.get_params(False).keys() - params.keys() - {"parts"}),
+                "parts": self._own_parts(),
+            },
+            "settings": asdict(self.settings_),
+            "weights": self.weights_,
+            "history": list(self.history_.columns),
+            "layout": self.layout_,
+            "inputs": self.inputs_ and self.inputs_.to_dict(),
+            "extra": [asdict(self._extras), asdict(self._vote_extras)],
+            "state": values,
+        }
+        tensors = contents.to_tensors(self.model_, self.guide_, self.history_, arrays)
+        storage.write(Path(folder), header, tensors)
+
+    @classmethod
+    def load(
+        cls, folder: Folder, *, device: Device = "auto", backbone: Folder | None = None, **custom: object
+    ) -> Self:
+        """Open what `save` wrote.
+
+        Args:
+            folder: The saved model, or the folder of a run of `unbraid fit`.
+            device: Where it is to run, wherever it was trained.
+            backbone: The new folder of its pretrained encoder, if that has moved.
+            **custom: The arguments that were code, such as `parts` or `model`, since no code is saved.
+
+        Returns:
+            The fitted estimator.
+        """
+        header, tensors = storage.read(Path(folder))
+        try:
+            if header["estimator"] != cls._family():
+                raise InputError(f"{folder} holds a {header['estimator']}, and no {cls._family()}.")
+            contents.check_custom(folder, header["custom"], custom)
+            params = {name: storage.from_json(value) for name, value in header["params"].items()}
+            inputs = Inputs.from_dict(header["inputs"]) if header["inputs"] else None
+            params |= contents.find_backbone(inputs, Path(folder), backbone)
+            return cls._restore(cls(**params | custom | {"device": device}), header, tensors, inputs)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The model in {folder} is damaged ({error!r}). Copy it again.") from error
+
+    def _restore(self, header: dict[str, Json], tensors: dict[str, Tensor], inputs: Inputs | None) -> Self:
+        self.device_ = choose_device(self.device)
+        self.settings_ = Settings(**header["settings"])
+        self.seed_ = self.settings_.seed
+        self.weights_ = header["weights"]
+        self.inputs_ = inputs
+        self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
+        self._assemble(self._spec_type.from_saved(header["layout"]))
+        self._load_weights(tensors)
+        self._set_state(header["state"], contents.state_of(tensors))
+        self.history_ = contents.history_from(tensors, header["history"])
+        return self
+
+    def _load_weights(self, tensors: dict[str, Tensor]) -> None:
+        contents.load_weights(self.model_, self.guide_, tensors)

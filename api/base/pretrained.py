@@ -19,6 +19,7 @@ from unbraid.data.files import cache_dir, write_atomically
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.data.texts import texts_of
+from unbraid.inference import seeded
 from unbraid.inference.svi.distributed import rank_and_size
 from unbraid.networks.backbones import Backbone
 from unbraid.networks.model_files import ModelFiles, loading
@@ -124,7 +125,9 @@ class Pretrained(ABC):
         for start in tqdm(
             range(0, len(missing), _CHUNK), "pretrained features", disable=not progress, leave=False
         ):
-            self._network = self._network or self._load(files)
+            if self._network is None:
+                with seeded(device, 0):  # a new network draws its first weights
+                    self._network = self._load(files)
             chunk = missing[start : start + _CHUNK]
             with torch.no_grad():
                 features = encode(self._network.to(device), chunk).cpu().numpy()

@@ -149,7 +149,10 @@ def _draw_shared_latents(tensors: Tensors, n_annotators: int) -> None:
 # From format 3 to 4
 
 #: The beginnings of tensors' names in format 3, with those in format 4. The first that matches counts.
-RENAMED_IN_4: dict[str, str] = {}
+RENAMED_IN_4: dict[str, str] = {
+    "state.sites.prior.clouds.": "state.sites.prior.densities.",
+    "state.sites.reference.familiarity.signs.clouds.": "state.sites.reference.familiarity.signs.densities.",
+}
 
 
 def _to_4(header: Header, tensors: Tensors) -> None:

@@ -24,21 +24,21 @@ class Signs:
     and its share of missing cells. `variances` is each class's variance in each column.
     """
 
-    clouds: ClassDensities
+    densities: ClassDensities
     variances: Tensor
 
     @classmethod
     def fit(cls, x: Tensor, y: Tensor, n_classes: int, n_axes: int) -> Self:
         """Learn from standardised rows as `fit_densities` does, but with missing cells."""
-        clouds = fit_densities(x.nan_to_num(), y, n_classes, n_axes)
-        variances, counts = group_means((x - clouds.means[y]).square(), y, n_classes)
-        return cls(clouds, (counts * variances + 3) / (counts + 3) + JITTER**2)
+        densities = fit_densities(x.nan_to_num(), y, n_classes, n_axes)
+        variances, counts = group_means((x - densities.means[y]).square(), y, n_classes)
+        return cls(densities, (counts * variances + 3) / (counts + 3) + JITTER**2)
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The signs of each standardised row, as `(rows, 5)`, and its nearest class."""
-        by_class, outside = self.clouds.distances(x.nan_to_num())
+        by_class, outside = self.densities.distances(x.nan_to_num())
         inside, nearest = by_class.min(1)
-        by_column = (x - self.clouds.means[nearest]).square() / self.variances[nearest]
+        by_column = (x - self.densities.means[nearest]).square() / self.variances[nearest]
         columns = (self._weights() * by_column).nansum(1)
         missing = x.isnan().to(x.dtype).mean(1)
         signs = inside.log1p(), columns.log1p(), outside.log1p(), -outside.log1p(), missing
@@ -46,7 +46,7 @@ class Signs:
 
     def _weights(self) -> Tensor:
         """A column counts more if it tells the known classes apart, since it may mark a new one too."""
-        separation = self.clouds.means.var(0, correction=0) / self.variances.mean(0)
+        separation = self.densities.means.var(0, correction=0) / self.variances.mean(0)
         return _LEAST_WEIGHT + separation / separation.mean().clamp(min=1e-6)
 
 

@@ -68,7 +68,7 @@ class SitePosterior:
         opinion, features = _opinion(sites, network, x, self.effect)
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
         evidence = _evidence(sites, opinion, self.confusion, network if x.dim() == 2 else None, corrected)
-        own = sites.prior.clouds.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
+        own = sites.prior.densities.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
         return Opinions(torch.stack([own, evidence, self.mix_counts.log().expand_as(own)]), opinion.exp())
 
     def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class SitePosterior:
 
     def _corrected(self, sites: TrainingSites, features: Tensor, chances: Tensor) -> Tensor:
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
-        return corrected - chances @ sites.prior.clouds.unwhiten(self.class_shift.mean)
+        return corrected - chances @ sites.prior.densities.unwhiten(self.class_shift.mean)
 
 
 def infer_site(
@@ -265,4 +265,4 @@ def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:
 
 def _filled(sites: TrainingSites, x: Tensor, evidence: Tensor) -> Tensor:
     """`x` with the mean of the classes that `evidence` favours in each missing cell."""
-    return torch.where(x.isnan(), evidence.softmax(1) @ sites.prior.clouds.means, x)
+    return torch.where(x.isnan(), evidence.softmax(1) @ sites.prior.densities.means, x)

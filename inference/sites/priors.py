@@ -116,8 +116,8 @@ def matching_moments(prior: SitePrior, x: Tensor) -> tuple[Tensor, Tensor]:
         The shift and the log scale of each column, shrunk where the rows are few.
     """
     mix = prior.mix.usual
-    expected = mix @ prior.clouds.means
-    expected_variance = mix @ ((prior.clouds.means - expected) ** 2 + prior.variances)
+    expected = mix @ prior.densities.means
+    expected_variance = mix @ ((prior.densities.means - expected) ** 2 + prior.variances)
     counts = (~x.isnan()).sum(0)
     mean = x.nanmean(0).nan_to_num()
     variance = (x - mean).square().nanmean(0).nan_to_num()

@@ -48,7 +48,9 @@ class SiteModel(nn.Module):
         mix = class_mix(prior.mix)
 
         corrected = torch.where(present, (x - shift) / log_scale.exp(), x)
-        log_p_x = prior.clouds.log_prob(corrected, class_shift) - (present * log_scale).sum(1, keepdim=True)
+        log_p_x = prior.densities.log_prob(corrected, class_shift) - (present * log_scale).sum(
+            1, keepdim=True
+        )
         with pyro.plate("rows", len(x)) as row:
             y = pyro.sample("y", dist.Categorical(mix), infer={"enumerate": "parallel"})
             pyro.factor("x", weight * log_p_x[row, y])

@@ -21,11 +21,11 @@ class MixPrior:
 class SitePrior:
     """What `SiteModel` knows of the training sites, in standardised columns.
 
-    `clouds` describes rows whose site was removed, and `variances` is each class's variance in each
+    `densities` describes rows whose site was removed, and `variances` is each class's variance in each
     column. Shifts and log scales vary together along the rows of the `trends`, and singly by their `sd`.
     """
 
-    clouds: ClassDensities
+    densities: ClassDensities
     variances: Tensor
     shift_trends: Tensor
     scale_trends: Tensor
