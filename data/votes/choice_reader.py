@@ -13,11 +13,11 @@ from unbraid.data.tables.cells import FLAGS, several
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import Column, Dialect, TableSource, read_table
-from unbraid.data.votes.assembly import Assembly, each_distinct
 from unbraid.data.votes.choice_columns import ChoiceColumns, choice_columns, numbered
 from unbraid.data.votes.choices import Choices, Kind
 from unbraid.data.votes.columns import role_of
 from unbraid.data.votes.comparisons import MAX_VOTES
+from unbraid.data.votes.draft import VoteDraft, each_distinct
 from unbraid.data.votes.outcomes import outcome_key
 
 
@@ -97,7 +97,7 @@ def read_choices(
         raise InputError(f"{whole.name} has a header but no answers.")
 
     extra = [label for label in whole.labels if label not in columns.used]
-    reading = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
+    reading = VoteDraft(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
     if select:
         reading.notes.append(f"Selected {len(reading.table):,} of {len(whole):,} rows by {dict(select)}.")
     reading.notes.append(columns.describe())
@@ -115,7 +115,7 @@ def read_choices(
     return _finish(reading, columns, entries, place)
 
 
-def _wide_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
+def _wide_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
     table = reading.table
     if labels := columns.items or columns.order:
         grid = table.frame[labels].to_numpy()
@@ -128,7 +128,7 @@ def _wide_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
     return _Entries(row, row, column, grid[row, column])
 
 
-def _long_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
+def _long_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
     table = reading.table
     for label in [*columns.answer, *columns.items]:
         reading.reject(table.cells(label) == "", lambda row, label=label: f"{label!r} is empty")  # type: ignore[misc]
@@ -137,7 +137,7 @@ def _long_entries(reading: Assembly, columns: ChoiceColumns) -> _Entries:
     return _Entries(answer[row], row, np.zeros(len(row), dtype=int), table.cells(columns.items[0])[row])
 
 
-def _ranked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
+def _ranked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
     """The rank of each entry, or NaN."""
     table = reading.table
     grid = np.empty((len(table), len(columns.ranks)))
@@ -164,7 +164,7 @@ def _ranked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.
     return rank
 
 
-def _picked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
+def _picked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
     """The place of each entry: 0 for the best, 2 for the worst, and 1 for the others."""
     table = reading.table
     labels = {role: found[0] for role, found in (("best", columns.best), ("worst", columns.worst)) if found}
@@ -179,7 +179,9 @@ def _picked(reading: Assembly, columns: ChoiceColumns, entries: _Entries) -> np.
     return 1.0 - best + worst
 
 
-def _marks(reading: Assembly, columns: ChoiceColumns, entries: _Entries, role: str, label: str) -> np.ndarray:
+def _marks(
+    reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, role: str, label: str
+) -> np.ndarray:
     """Whether each entry is the one that the column `label` picks."""
     cells = reading.table.cells(label)[entries.row]
     keys = each_distinct(outcome_key, cells)
@@ -221,12 +223,12 @@ def _repeats(answer: np.ndarray, item: np.ndarray) -> np.ndarray:
     return pd.DataFrame({"answer": answer, "item": item}).duplicated().to_numpy()
 
 
-def _rows(reading: Assembly, entries: _Entries, chosen: np.ndarray) -> np.ndarray:
+def _rows(reading: VoteDraft, entries: _Entries, chosen: np.ndarray) -> np.ndarray:
     """A mask of the table's rows that hold these entries."""
     return np.bincount(entries.row[chosen], minlength=len(reading.table)) > 0
 
 
-def _finish(reading: Assembly, columns: ChoiceColumns, entries: _Entries, place: np.ndarray) -> Choices:
+def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place: np.ndarray) -> Choices:
     table = reading.table
     item, names = reading.names(entries.cell)
     placed = ~np.isnan(place)

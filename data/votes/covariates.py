@@ -12,9 +12,9 @@ from unbraid.data.errors import Argument, InputError
 from unbraid.data.tables.cells import FLAGS, MISSING, cell_text
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Table, table_of_frame
-from unbraid.data.votes.assembly import each_distinct
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.draft import each_distinct
 from unbraid.data.votes.resolved import Votes
 
 Covariate: TypeAlias = str | Sequence[str]

@@ -10,9 +10,9 @@ from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import MISSING, header_key
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import UNNAMED, Table
-from unbraid.data.votes.assembly import Assembly, each_distinct
 from unbraid.data.votes.columns import like_outcome, role_of
 from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.draft import VoteDraft, each_distinct
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
 from unbraid.data.votes.strengths import (
     in_graded_words,
@@ -28,7 +28,7 @@ _COUNTS = {"left_count": LEFT, "right_count": RIGHT, "tie_count": TIE}
 _WRITTEN_COUNTS = {"": "0", "false": "0", "true": "1"}
 
 
-def read_long(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
+def read_long(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
     """Read a table with a row for each vote, or for each pair's tally. `others` are the unused columns."""
     table = votes.table
     sided = "loser" not in roles
@@ -80,7 +80,7 @@ def read_long(votes: Assembly, roles: dict[str, str], others: list[str], coding:
 
 
 def _outcomes(
-    votes: Assembly, label: str, headers: tuple[str, str], coding: Coding, tied: np.ndarray
+    votes: VoteDraft, label: str, headers: tuple[str, str], coding: Coding, tied: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The row and the winning side of each vote in a column of outcomes."""
     table = votes.table
@@ -96,7 +96,7 @@ def _outcomes(
     return read.cell, read.side
 
 
-def _tallies(votes: Assembly, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tallies(votes: VoteDraft, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, the side and the count of each cell in the columns that count wins."""
     columns = [role for role in _COUNTS if role in roles]
     rows = np.arange(len(votes.table)).repeat(len(columns))
@@ -106,7 +106,7 @@ def _tallies(votes: Assembly, roles: dict[str, str]) -> tuple[np.ndarray, np.nda
     return rows, side, votes.counts(cells, rows)
 
 
-def _higher_score(votes: Assembly, *labels: str) -> np.ndarray:
+def _higher_score(votes: VoteDraft, *labels: str) -> np.ndarray:
     scores = [parse_numbers(votes.table, label) for label in labels]
     if scores[0] is None or scores[1] is None:
         raise InputError(f"{votes.table.name}: the scores in {listed(labels)} must be numbers.")
@@ -117,7 +117,7 @@ def _higher_score(votes: Assembly, *labels: str) -> np.ndarray:
     return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
 
 
-def _flagged_ties(votes: Assembly, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
+def _flagged_ties(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
     """The rows that a `tie` column marks, or the word in an outcome column beside winner and loser."""
     tied, words = np.zeros(len(votes.table), dtype=bool), TIE_WORDS | coding.ties
     if "tie" in roles:
@@ -133,7 +133,7 @@ def _flagged_ties(votes: Assembly, roles: dict[str, str], others: list[str], cod
     return tied
 
 
-def _mention_unused(votes: Assembly, others: list[str]) -> None:
+def _mention_unused(votes: VoteDraft, others: list[str]) -> None:
     if others:
         votes.notes.append(f"Columns not used: {listed(others, 12)}.")
     varied = [label for label in others if len(set(votes.table.cells(label))) > 1]
@@ -149,7 +149,7 @@ def _mention_unused(votes: Assembly, others: list[str]) -> None:
         )
 
 
-def read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
+def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
     """Read a table in which each of the columns `others` holds one annotator's votes."""
     table, (pairs, ids) = votes.table, votes.items(*headers)
     grid = votes.comparable(table.frame[others].to_numpy())
@@ -178,7 +178,7 @@ def read_wide(votes: Assembly, headers: tuple[str, str], others: list[str], codi
     return votes.finish(at, pairs[at], ids, read.side, by, None, sided=True)
 
 
-def read_matrix(votes: Assembly, labels: list[str]) -> Comparisons:
+def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     """Read a table whose cells count the wins of the row's item over the column's."""
     table = votes.table
     down = table.cells(labels[0])

@@ -10,9 +10,9 @@ from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import several
 from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import UNNAMED, Column, Dialect, TableSource, read_table
-from unbraid.data.votes.assembly import Assembly
 from unbraid.data.votes.columns import assign_roles, first_row_is_header, role_of
 from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.layouts import read_long, read_matrix, read_wide
 from unbraid.data.votes.outcomes import Coding
 
@@ -123,7 +123,7 @@ def read_comparisons(
     extra = [label for label in rest if label in ignored] if wide or layout == "matrix" else rest
     if "weight" in roles:  # it may also serve as a covariate, and stands in the table of trust
         extra = [label for label in whole.labels if label in extra or label == roles["weight"]]
-    votes = Assembly(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
+    votes = VoteDraft(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
     if select:
         votes.notes.append(f"Selected {len(votes.table):,} of {len(whole):,} rows by {dict(select)}.")
     if layout == "matrix":

@@ -10,7 +10,7 @@ import pandas as pd
 from unbraid.data.errors import InputError, naming
 from unbraid.data.tables.cells import MISSING
 from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.votes.assembly import Assembly, each_distinct
+from unbraid.data.votes.draft import VoteDraft, each_distinct
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, side_words
 
 MAX_GRADE = 10
@@ -37,7 +37,7 @@ _DIRECTION = naming(
 )
 
 
-def read_weights(votes: Assembly, label: str) -> np.ndarray:
+def read_weights(votes: VoteDraft, label: str) -> np.ndarray:
     """The weight of each row. Rows of weight 0 are left out."""
     weights = _numbers(votes, label, "weights")
     cells = votes.table.cells(label)
@@ -47,7 +47,7 @@ def read_weights(votes: Assembly, label: str) -> np.ndarray:
     return weights
 
 
-def read_probabilities(votes: Assembly, label: str) -> tuple[np.ndarray, np.ndarray]:
+def read_probabilities(votes: VoteDraft, label: str) -> tuple[np.ndarray, np.ndarray]:
     """From the probability that left wins: the likelier side of each row, and that side's probability."""
     left = _numbers(votes, label, "probabilities from 0 to 1")
     cells = votes.table.cells(label)
@@ -58,7 +58,7 @@ def read_probabilities(votes: Assembly, label: str) -> tuple[np.ndarray, np.ndar
 
 
 def read_grades(
-    votes: Assembly, label: str, headers: tuple[str, str], coding: Coding
+    votes: VoteDraft, label: str, headers: tuple[str, str], coding: Coding
 ) -> tuple[np.ndarray, np.ndarray]:
     """From a scale that runs from one side to the other: the winning side of each row, and its grade."""
     typed = _spellings(votes, label)
@@ -81,7 +81,7 @@ def read_grades(
     return np.sign(signed), np.abs(signed)
 
 
-def read_margins(votes: Assembly, label: str, side: np.ndarray) -> np.ndarray:
+def read_margins(votes: VoteDraft, label: str, side: np.ndarray) -> np.ndarray:
     """The grade of each row, from a column that says how large the win was, beside one that says whose."""
     keys = list(_spellings(votes, label))
     scale = {key: int(key) for key in keys if key.isdecimal() and int(key) <= MAX_GRADE}
@@ -106,27 +106,27 @@ def in_graded_words(cells: np.ndarray, headers: tuple[str, str]) -> bool:
     )
 
 
-def _numbers(votes: Assembly, label: str, what: str) -> np.ndarray:
+def _numbers(votes: VoteDraft, label: str, what: str) -> np.ndarray:
     values = parse_numbers(votes.table, label)
     if values is None:
         raise InputError(f"{votes.table.name}: {label!r} must hold {what}, but it holds text.")
     return values
 
 
-def _spellings(votes: Assembly, label: str) -> dict[str, str]:
+def _spellings(votes: VoteDraft, label: str) -> dict[str, str]:
     """A column's values as typed, by their key. They come from all rows: a few may not show the scale."""
     cells = [cell for cell in pd.unique(votes.whole.cells(label)) if cell.lower() not in MISSING]
     return {outcome_key(cell): cell for cell in cells}
 
 
-def _unanswered(votes: Assembly, label: str) -> np.ndarray:
+def _unanswered(votes: VoteDraft, label: str) -> np.ndarray:
     return each_distinct(
         lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), votes.table.cells(label)
     )
 
 
 def _on_scale(
-    votes: Assembly, label: str, scale: Mapping[str, int], needed: np.ndarray | bool = True
+    votes: VoteDraft, label: str, scale: Mapping[str, int], needed: np.ndarray | bool = True
 ) -> np.ndarray:
     cells = votes.table.cells(label)
     values = each_distinct(lambda cell: scale.get(outcome_key(cell), math.nan), cells).astype(float)

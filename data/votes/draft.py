@@ -17,7 +17,7 @@ UNKNOWN_ANNOTATOR = "(unknown)"
 
 
 @dataclass
-class Assembly:
+class VoteDraft:
     """A table while it is read: the remarks so far, and the rows found corrupt.
 
     `whole` is the table before rows were selected, and `extra` names the columns that hold no votes.
