@@ -6,6 +6,7 @@ Run as a script under a release, it writes that release's fixtures to the folder
 import importlib
 import inspect
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -84,8 +85,19 @@ def short_fit(case, **paper):
     return {"history": fitted.history_.to_dict("list"), "predictions": list(map(float, predictions))}
 
 
+def shown_names(root):
+    """The public names that the README, the guides and the notebooks under `root` have as code."""
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    code = [span for page in pages for span in re.findall(r"`[^`]+`", page.read_text(encoding="utf-8"))]
+    for notebook in root.glob("notebooks/*.ipynb"):
+        cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+        code += ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    words = set(re.findall(r"\w+", " ".join(code)))
+    return [path for path in public_names() if words.issuperset(path.partition(":")[2].split("."))]
+
+
 if __name__ == "__main__":
-    interface = {path: " ".join(parameters(find(path))) for path in public_names()}
+    interface = {path: " ".join(parameters(find(path))) for path in shown_names(Path(__file__).parents[1])}
     commands = {command: " ".join(found) for command, found in flags().items()}
     for name, content in (
         ("names", interface),

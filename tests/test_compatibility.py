@@ -1,10 +1,12 @@
 """A program written against a release keeps working, and so do its saved models.
 
-Never change a release's fixtures. Both releases called themselves 0.1.0, so the second goes by its commit.
+Never change a release's fixtures. Of the last release, `examples/` has the code of its README, guides and
+notebooks, and `names.json` the names that they show. The earlier ones keep their fits and saved models.
 """
 
 import builtins
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -22,17 +24,64 @@ from unbraid.base.estimator import Estimator
 from unbraid.inference.ranking.nuts import sampler
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASES = ["release-0.1.0", "release-c2a9cbc"]
+LAST = "release-1d466e7"
 
 
 def released(release, name):
     return json.loads((FIXTURES / release / f"{name}.json").read_text())
 
 
+def breaks(old, new):
+    """The old parameters that a call can no longer use as it did, and new ones that it would lack."""
+    place = {name.strip("*="): position for position, name in enumerate(new)}
+    found = [name for name in new if name[-1] != "=" and name.strip("*") not in [o.strip("*") for o in old]]
+    for position, name in enumerate(old):
+        now = place.get(name.strip("*="))
+        if now is None or (name[0] != "*" and (now != position or new[now][0] == "*")):
+            found.append(name)
+    return found
+
+
+def test_the_check_of_signatures_sees_each_kind_of_break():
+    assert not breaks(["a", "b=", "*c="], ["a=", "b=", "d=", "c="])
+    for new in (["a"], ["b=", "a"], ["a", "*b="], ["a", "b"], ["a", "b=", "*c"]):
+        assert breaks(["a", "b="], new)
+
+
+def has_upgrade_step(*words):
+    """Whether one line of the changelog has all these words as code."""
+    changelog = (FIXTURES.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
+    for line in changelog.splitlines():
+        code = " ".join(re.findall(r"`(.*?)`", line))
+        if set(words) <= set(re.findall(r"[\w-]+", code)):
+            return True
+    return False
+
+
+def test_each_name_that_was_shown_takes_its_parameters_or_has_an_upgrade_step():
+    broken = []
+    for path, old in released(LAST, "names").items():
+        name = re.split("[:.]", path)[-1]
+        try:
+            new = survey.parameters(survey.find(path))
+        except (AttributeError, ImportError):
+            broken.append((name,))
+        else:
+            broken += [(name, parameter.strip("*=")) for parameter in breaks(old.split(), new)]
+    assert [words for words in broken if not has_upgrade_step(*words)] == []
+
+
+def test_each_flag_is_still_there_or_has_an_upgrade_step():
+    now = survey.flags()
+    for command, flags in released(LAST, "flags").items():
+        gone = set(flags.split()) - set(now[command])
+        assert [flag for flag in gone if not has_upgrade_step(flag)] == [], command
+
+
 @pytest.mark.parametrize("case", survey.FITS)
 def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
     new = survey.short_fit(case, objective="paper")
-    records = [(release, "fits") for release in RELEASES]
+    records = [("release-0.1.0", "fits"), ("release-c2a9cbc", "fits")]
     if torch.__version__ < "2.6":  # under the lowest versions, the release itself gives other numbers
         records = [("release-c2a9cbc", "fits-lowest")]
     for record in records:
@@ -42,9 +91,8 @@ def test_a_short_fit_of_a_papers_objective_gives_the_released_result(case):
         np.testing.assert_allclose(new["predictions"], old["predictions"], atol=0.01)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("release-*/*.txt")), ids=lambda path: f"{path.parent.name}-{path.stem}"
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted((FIXTURES / LAST / "examples").iterdir()), ids=lambda path: path.stem)
 def test_the_released_examples_and_notebooks_run(path, tmp_path, monkeypatch):
     settings = Estimator._settings
     monkeypatch.setattr(
