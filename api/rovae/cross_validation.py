@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ from unbraid.base.types import Columns, ComparisonsLike, ItemsLike, LabelsLike, 
 from unbraid.data.errors import InputError, InputWarning, naming
 from unbraid.data.items import as_items
 from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.selection import columns_of
@@ -53,8 +53,7 @@ def cross_validate_votes(
     if arguments.one_of("by", by, ("votes", "items")) == "items" and items is None:
         raise InputError(naming("{by='items'} needs features to score new items from. Use {by='votes'}."))
     study = Study.read(comparisons, None if items is None else items.ids, vote_extra is not None)
-    kept = {name: value for name, value in vars(study.votes).items() if name != "item_ids"}
-    votes = study.choices or Comparisons(ids=study.votes.item_ids, lines=np.arange(len(study.votes)), **kept)
+    votes = study.choices or replace(study.votes, lines=np.arange(len(study.votes)))
     check_order(vote_extra, comparisons)
     columns = columns_of(study.votes, vote_extra)
     random = np.random.default_rng(arguments.seed_from(random_state))
