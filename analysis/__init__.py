@@ -4,18 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unbraid.analysis.containers import to_container, write_netcdf
     from unbraid.analysis.image_plots import plot_doubtful, plot_image_grid
     from unbraid.analysis.metrics import (
         agreement,
-        calibration_curve,
         calibration_error,
         interval_coverage,
-        knn_kappa,
         knn_r2,
         mig,
         more_votes_needed,
-        mutual_information,
         pair_error,
         probe,
     )
@@ -25,14 +21,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "agreement",
-    "calibration_curve",
     "calibration_error",
     "interval_coverage",
-    "knn_kappa",
     "knn_r2",
     "mig",
     "more_votes_needed",
-    "mutual_information",
     "pair_error",
     "plot_annotators",
     "plot_calibration",
@@ -46,25 +39,19 @@ __all__ = [
     "plot_ranking",
     "plot_trust",
     "probe",
-    "to_container",
-    "write_netcdf",
 ]
 
 # Modules are imported on first use, so that a metric does not wait for matplotlib.
 _MODULES = {
-    "containers": ("to_container", "write_netcdf"),
     "image_plots": ("plot_doubtful", "plot_image_grid"),
     "metrics": (
         "agreement",
-        "calibration_curve",
         "calibration_error",
         "interval_coverage",
-        "knn_kappa",
         "pair_error",
         "knn_r2",
         "mig",
         "more_votes_needed",
-        "mutual_information",
         "probe",
     ),
     "ranking_plots": ("plot_annotators", "plot_factor", "plot_ranking"),

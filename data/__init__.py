@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING
 from unbraid.data.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from unbraid.data.ids import match_ids
     from unbraid.data.items import Items, as_items, read_items
-    from unbraid.data.labels.codes import encode_domains, encode_labels
     from unbraid.data.labels.reader import Labels, read_labels
     from unbraid.data.preprocessing import Preprocessor
-    from unbraid.data.tables.numbers import parse_numbers
-    from unbraid.data.tables.table import Table, read_table
     from unbraid.data.tables.writing import write_csv
     from unbraid.data.texts import texts_in
     from unbraid.data.votes.choice_reader import read_choices
@@ -22,18 +18,14 @@ if TYPE_CHECKING:
     from unbraid.data.votes.either import read_votes
     from unbraid.data.votes.grades import comparisons_from_grades
     from unbraid.data.votes.reader import read_comparisons
-    from unbraid.data.votes.resolved import Votes, resolve_votes
+    from unbraid.data.votes.resolved import Votes
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
     "errors": ("InputError", "InputWarning"),
-    "ids": ("match_ids",),
     "items": ("Items", "as_items", "read_items"),
-    "labels.codes": ("encode_domains", "encode_labels"),
     "labels.reader": ("Labels", "read_labels"),
     "preprocessing": ("Preprocessor",),
-    "tables.numbers": ("parse_numbers",),
-    "tables.table": ("Table", "read_table"),
     "tables.writing": ("write_csv",),
     "texts": ("texts_in",),
     "votes.choice_reader": ("read_choices",),
@@ -42,7 +34,7 @@ _EXPORTS = {
     "votes.either": ("read_votes",),
     "votes.grades": ("comparisons_from_grades",),
     "votes.reader": ("read_comparisons",),
-    "votes.resolved": ("Votes", "resolve_votes"),
+    "votes.resolved": ("Votes",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("batches", "benchmarks", "noise")

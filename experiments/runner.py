@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from unbraid.data.errors import InputError
 from unbraid.data.files import write_atomically
 from unbraid.experiments.protocol import Bench, Measures, Run
-from unbraid.inference import choose_device
+from unbraid.inference.devices import choose_device
 from unbraid.inference.ranking.diagnostics import CollapseWarning
 
 _CUDA_STEP_SECONDS = 0.006  # as for the paper's MNIST network on an H100

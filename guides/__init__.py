@@ -7,7 +7,6 @@ from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_lo
 from unbraid.guides.nudges import ColumnNoise, Thinning
 from unbraid.guides.rovae import DomainROVAEGuide, FeaturelessGuide, ROVAEGuide
 from unbraid.guides.scores import ScoreGuide
-from unbraid.guides.site import SiteGuide
 from unbraid.guides.smoothing import SmoothedDIVAGuide
 from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 
@@ -26,7 +25,6 @@ __all__ = [
     "ROVAEGuide",
     "ReliabilityPosterior",
     "ScoreGuide",
-    "SiteGuide",
     "SmoothedDIVAGuide",
     "Thinning",
     "auxiliary_loss",

@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 
 def infer_trust(

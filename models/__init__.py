@@ -2,15 +2,13 @@
 
 from unbraid.models.base import Model
 from unbraid.models.diva.model import DIVAModel
-from unbraid.models.diva.population import DomainPopulation, ImagePopulation, TablePopulation
+from unbraid.models.diva.population import DomainPopulation
 from unbraid.models.diva.site import ImageSiteModel, SiteModel
-from unbraid.models.likelihoods.counts import CountLikelihood, CountRow
-from unbraid.models.likelihoods.default import GreyBernoulli, PixelLikelihood, TableLikelihood, TableRow
+from unbraid.models.likelihoods.counts import CountLikelihood
+from unbraid.models.likelihoods.default import PixelLikelihood, TableLikelihood
 from unbraid.models.likelihoods.paper import (
     CategoricalImage,
-    CategoricalLikelihood,
     LogisticMixtureImage,
-    LogisticMixtureLikelihood,
 )
 from unbraid.models.priors import (
     BetaPrior,
@@ -26,7 +24,6 @@ from unbraid.models.rovae.joint import JointModel
 from unbraid.models.rovae.model import DomainROVAEModel, FeaturelessModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior
-from unbraid.models.rovae.plackett_luce import Ranking
 from unbraid.models.rovae.scores import ScoreModel, ScorePrior
 from unbraid.models.rovae.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
 from unbraid.models.rovae.trust_component import Trust
@@ -34,12 +31,10 @@ from unbraid.models.rovae.trust_component import Trust
 __all__ = [
     "BetaPrior",
     "CategoricalImage",
-    "CategoricalLikelihood",
     "CategoricalPrior",
     "ChoiceTrust",
     "ConditionalPrior",
     "CountLikelihood",
-    "CountRow",
     "CrowdPrior",
     "DIVAModel",
     "DomainPopulation",
@@ -49,14 +44,11 @@ __all__ = [
     "GaussianTrust",
     "GradedOrder",
     "GradedTrust",
-    "GreyBernoulli",
     "HabitTrust",
-    "ImagePopulation",
     "ImageSiteModel",
     "JointModel",
     "LearnedPrior",
     "LogisticMixtureImage",
-    "LogisticMixtureLikelihood",
     "MixtureTrust",
     "Model",
     "NoisyOrder",
@@ -64,13 +56,10 @@ __all__ = [
     "ParameterPrior",
     "PixelLikelihood",
     "ROVAEModel",
-    "Ranking",
     "ScoreModel",
     "ScorePrior",
     "SiteModel",
     "SpreadPrior",
     "TableLikelihood",
-    "TablePopulation",
-    "TableRow",
     "Trust",
 ]

@@ -9,7 +9,7 @@ from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import effectful
 from torch import Tensor
 
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 Prior = Callable[..., TorchDistribution]
 Likelihood = Callable[[Tensor], TorchDistribution]

@@ -44,7 +44,8 @@ from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
-from unbraid.inference import Checkpoint, Settings, choose_device, draws, seeded, train
+from unbraid.inference import Checkpoint, Settings, draws, seeded, train
+from unbraid.inference.devices import choose_device
 from unbraid.inference.evidence import log_mean_weight, log_weights
 from unbraid.inference.svi.checkpoints import snapshot
 from unbraid.inference.svi.distributed import agreed

@@ -8,8 +8,9 @@ from pathlib import Path
 from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError, Table, read_labels, read_table
+from unbraid.data import InputError, read_labels
 from unbraid.data.item_base import listed
+from unbraid.data.tables.table import Table, read_table
 from unbraid.data.votes.choice_columns import holds_choices
 from unbraid.data.votes.columns import role_of
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import pandas as pd
 
-from unbraid.data import InputError, read_table
+from unbraid.data import InputError
 from unbraid.data.features.items import is_id_header
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
-from unbraid.data.tables.table import Table
+from unbraid.data.tables.table import Table, read_table
 
 
 @dataclass(frozen=True)

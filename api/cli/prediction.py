@@ -13,8 +13,9 @@ from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table, same_file
 from unbraid.cli.run_folder import check_writable
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError, Items, Preprocessor, read_labels, read_table, write_csv
+from unbraid.data import InputError, Items, Preprocessor, read_labels, write_csv
 from unbraid.data.labels.reader import Choice, label_source
+from unbraid.data.tables.table import read_table
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs

@@ -19,7 +19,6 @@ from unbraid.data import (
     Labels,
     read_items,
     read_labels,
-    read_table,
     read_votes,
     texts_in,
 )
@@ -27,6 +26,7 @@ from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
+from unbraid.data.tables.table import read_table
 
 _NO_CLASS = "(no class)"
 _CHOICE_FLAGS = {"items": "--shown", "choices": "--shown with --best, --worst or --ranks"}

@@ -10,7 +10,7 @@ from unbraid.guides import DIVAGuide
 from unbraid.guides.additions import class_losses
 from unbraid.guides.smoothing import roughness
 from unbraid.inference import draws
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 
 class ClassifierModel(Assembly):

@@ -47,13 +47,14 @@ from unbraid.diva.spec import DIVASpec
 from unbraid.diva.unused_arguments import warn_of_unused_arguments
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import DIVAGuide
-from unbraid.inference import draws, warm_up
+from unbraid.inference import draws
 from unbraid.inference.sites import calibration
 from unbraid.inference.sites.effects import fit_added_parts
 from unbraid.inference.sites.new_site import infer_site, remove_sites
 from unbraid.inference.sites.rows import LabelledRows, chunks, read
 from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
 from unbraid.inference.svi.checkpoints import section
+from unbraid.inference.svi.schedules import warm_up
 from unbraid.inference.types import Batch, Site
 from unbraid.models import DIVAModel, DomainPopulation
 from unbraid.saving import storage

@@ -5,9 +5,13 @@ from functools import partial
 
 from torch import nn
 
-from unbraid import guides, models, networks
+from unbraid import guides, models
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.diva.spec import Architecture, Defaults, DIVASpec, Factory
+from unbraid.models.likelihoods.paper import CategoricalLikelihood, LogisticMixtureLikelihood
+from unbraid.networks.paper_common import prior_network
+from unbraid.networks.paper_malaria import MalariaDecoder, MalariaFeatures
+from unbraid.networks.paper_mnist import MNISTDecoder, MNISTFeatures
 
 
 def _require_shape(name: str, spec: DIVASpec, channels: int, side: int) -> None:
@@ -75,9 +79,7 @@ def _build(
     story = model(decoder(), likelihood(), n_domains, class_probs, dim)
     for name, n in (("prior_d", n_domains), ("prior_y", len(class_probs))):
         if type(getattr(story, name)) is models.ConditionalPrior:  # a subclass's own prior stays
-            setattr(
-                story, name, models.ConditionalPrior(n, dim, networks.prior_network(n, dim, activation()))
-            )
+            setattr(story, name, models.ConditionalPrior(n, dim, prior_network(n, dim, activation())))
     return story, guide(
         encoder_d=guides.Encoder(features(), dim, offset=0.0),
         encoder_x=guides.Encoder(features(), dim, offset=0.0),
@@ -89,15 +91,15 @@ def _build(
 
 PAPER_MNIST = Architecture(
     _mnist_defaults,
-    partial(_build, networks.MNISTFeatures, networks.MNISTDecoder, models.CategoricalLikelihood, nn.ReLU),
+    partial(_build, MNISTFeatures, MNISTDecoder, CategoricalLikelihood, nn.ReLU),
 )
 PAPER_MALARIA = Architecture(
     _malaria_defaults,
     partial(
         _build,
-        networks.MalariaFeatures,
-        networks.MalariaDecoder,
-        models.LogisticMixtureLikelihood,
+        MalariaFeatures,
+        MalariaDecoder,
+        LogisticMixtureLikelihood,
         nn.LeakyReLU,
     ),
 )

@@ -13,7 +13,8 @@ from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.inference import seeded
-from unbraid.models import DomainPopulation, ImagePopulation
+from unbraid.models import DomainPopulation
+from unbraid.models.diva.population import ImagePopulation
 
 
 @dataclass(frozen=True)

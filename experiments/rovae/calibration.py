@@ -20,7 +20,7 @@ from unbraid.experiments.rovae import figures
 from unbraid.experiments.rovae.crowds import TRUST
 from unbraid.experiments.rovae.factors import PAIRS, SPLITS, interval_measures, run, split_of, vote_measures
 from unbraid.experiments.tables import by_measure, markdown
-from unbraid.inference import choose_device
+from unbraid.inference.devices import choose_device
 from unbraid.rovae.estimator import ROVAE
 
 LINEAR, DINO, DINO_SIZE = "linear ranker", "facebook/dinov2-small", 112

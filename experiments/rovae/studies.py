@@ -19,7 +19,7 @@ from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae.crowds import TRUST, library
 from unbraid.experiments.speed.measures import memory
 from unbraid.experiments.tables import by_measure, markdown, pivot
-from unbraid.models import Ranking
+from unbraid.models.rovae.plackett_luce import Ranking
 from unbraid.rovae.estimator import ROVAE
 
 _HOME = ["neutral=false"]

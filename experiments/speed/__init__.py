@@ -8,7 +8,8 @@ from unbraid.base import arguments
 from unbraid.experiments.speed.options import bfloat16_accuracy, bfloat16_and_compile
 from unbraid.experiments.speed.scaling import many_comparisons, many_images
 from unbraid.experiments.speed.steps import paper_networks, pyro_overhead, unlabelled_rows
-from unbraid.inference import choose_device, seeded
+from unbraid.inference import seeded
+from unbraid.inference.devices import choose_device
 
 BENCHMARKS: dict[str, Callable[[str], pd.DataFrame]] = {
     "paper-networks": paper_networks,

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.preprocessing import Rows
-from unbraid.guides import SiteGuide
+from unbraid.guides.site import SiteGuide
 from unbraid.inference import seeded
 from unbraid.inference.sites.opinion_pool import Opinions, confusion
 from unbraid.inference.sites.priors import matching_moments, matching_warp

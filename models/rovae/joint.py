@@ -19,7 +19,7 @@ from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.trust_base import Trust, as_trust
 from unbraid.models.rovae.votes import CountOnce, observe_votes
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 
 class JointModel(nn.Module):

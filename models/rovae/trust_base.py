@@ -12,7 +12,7 @@ from pyro.distributions import MaskedDistribution
 from torch import Tensor
 from torch.distributions import Distribution
 
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 #: Values by site name. The first axis counts draws, and is 1 for a single value.
 Latents = Mapping[str, Tensor]

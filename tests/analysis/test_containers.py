@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.analysis import to_container, write_netcdf
+from unbraid.analysis.containers import to_container, write_netcdf
 from unbraid.data import InputError
 
 IDS = ["007", "café/1.png", "NA"]

@@ -12,14 +12,14 @@ from unbraid.data import (
     InputError,
     Preprocessor,
     as_items,
-    encode_labels,
     read_choices,
     read_comparisons,
     read_items,
     read_labels,
-    read_table,
-    resolve_votes,
 )
+from unbraid.data.labels.codes import encode_labels
+from unbraid.data.tables.table import read_table
+from unbraid.data.votes.resolved import resolve_votes
 
 pl = pytest.importorskip("polars")
 anndata = pytest.importorskip("anndata")

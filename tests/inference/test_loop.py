@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 import unbraid
-from unbraid.inference import Checkpoint, NonFiniteLoss, Settings, one_cycle, train, warm_up
+from unbraid.inference import Checkpoint, NonFiniteLoss, Settings, train
 from unbraid.inference.svi.checkpoints import snapshot
+from unbraid.inference.svi.schedules import one_cycle, warm_up
 
 DATA = torch.tensor([1.0, 2.0, 3.0])
 

@@ -9,11 +9,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import unbraid
-from unbraid import networks
 from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.speed.baseline import PlainDIVA
 from unbraid.experiments.speed.steps import PAPER, diva_case, made_up_images
 from unbraid.networks import upsampling
+from unbraid.networks.paper_common import prior_network
 
 each_architecture = pytest.mark.parametrize("name", PAPER)
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -95,7 +95,7 @@ def test_a_prior_does_not_depend_on_its_batch(untrained, name):
 
 
 def test_a_prior_takes_a_lone_category():
-    assert networks.prior_network(1, 4, nn.ReLU())(torch.eye(1)).isfinite().all()
+    assert prior_network(1, 4, nn.ReLU())(torch.eye(1)).isfinite().all()
 
 
 @each_architecture

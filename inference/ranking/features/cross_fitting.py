@@ -26,7 +26,7 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.sites.effects import fit_population
 from unbraid.models import Trust
 from unbraid.models.diva.population import DomainPopulation
-from unbraid.networks import Assembly
+from unbraid.networks.assembly import Assembly
 
 FOLDS = 4
 _MOVED = 0.6  # the share of rows that are moved into imagined domains

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import unbraid
-from unbraid import models
+from unbraid.models.likelihoods.counts import CountRow
 
 LOADINGS = torch.tensor([[0.5, 0.3, -0.2], [-0.4, 0.1, 0.6]])
 
@@ -92,7 +92,7 @@ def test_rovae_ranks_counts_with_an_elbo_of_its_users(cells, rovae, tmp_path):
 def test_a_row_of_30_million_reads_is_scored_as_in_float64(shape):
     torch.manual_seed(0)
     log_mean = (2 * torch.randn(2000)).log_softmax(0) + np.log(3e7)
-    row = models.CountRow(log_mean, torch.full((2000,), shape), torch.tensor(0.3))
+    row = CountRow(log_mean, torch.full((2000,), shape), torch.tensor(0.3))
     x = row.sample()
     x[:5] = torch.nan
     log_size = (x.nansum() / 3e7).log() + torch.linspace(-1, 1, 4001).double()
@@ -103,7 +103,7 @@ def test_a_row_of_30_million_reads_is_scored_as_in_float64(shape):
 
 
 def test_count_rows_are_probabilities_that_match_their_draws():
-    row = models.CountRow(torch.tensor([2.0, 6.0]).log(), torch.tensor([1.5, 8.0]), torch.tensor(0.6))
+    row = CountRow(torch.tensor([2.0, 6.0]).log(), torch.tensor([1.5, 8.0]), torch.tensor(0.6))
     grid = torch.cartesian_prod(torch.arange(90.0), torch.arange(200.0))
     chances = row.log_prob(grid).exp()
     assert chances.sum().item() == pytest.approx(1, abs=1e-3)

@@ -17,6 +17,7 @@ from unbraid.data import benchmarks
 from unbraid.inference import Objective
 from unbraid.inference.sites.effects import column_noise
 from unbraid.models import CategoricalPrior
+from unbraid.models.diva.population import ImagePopulation
 
 PAPER = {"loss", "x", "y", "z_d", "z_x", "z_y", "classify_d", "classify_y"}
 
@@ -74,7 +75,7 @@ def test_each_class_term_in_value_and_gradient(toy, diva, name):
 def test_swapped_x_and_a_latents_own_weight_in_value_and_gradient(toy, diva, monkeypatch):
     fitted = diva(max_steps=0).fit(toy.images, toy.some_y, toy.domains)
     model, guide, batch = fitted.model_, fitted.guide_, fitted.batch(toy.images, toy.some_y, toy.domains)
-    monkeypatch.setattr(models.ImagePopulation, "exchange", lambda self, x, d, y: (x.flip(-1), 1 - d))
+    monkeypatch.setattr(ImagePopulation, "exchange", lambda self, x, d, y: (x.flip(-1), 1 - d))
 
     def draws():
         torch.manual_seed(0)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import unbraid
 from unbraid.data import read_choices, read_comparisons
-from unbraid.models import Ranking
+from unbraid.models.rovae.plackett_luce import Ranking
 
 IDS = [f"item {k}" for k in range(30)]
 TRUTH = pd.Series(np.linspace(-2, 2, 30), IDS)

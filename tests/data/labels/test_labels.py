@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.data import InputError, InputWarning, encode_domains, encode_labels, read_labels
+from unbraid.data import InputError, InputWarning, read_labels
+from unbraid.data.labels.codes import encode_domains, encode_labels
 
 EXAMPLE = Path(__file__).parents[2] / "fixtures" / "inputs" / "labels.csv"
 

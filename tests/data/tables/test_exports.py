@@ -16,9 +16,9 @@ from unbraid.data import (
     read_comparisons,
     read_items,
     read_labels,
-    read_table,
     read_votes,
 )
+from unbraid.data.tables.table import read_table
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")

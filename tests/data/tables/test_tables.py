@@ -10,7 +10,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from unbraid.data import InputError, InputWarning, match_ids, parse_numbers, read_table
+from unbraid.data import InputError, InputWarning
+from unbraid.data.ids import match_ids
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.table import read_table
 
 CLEAN = [["007", "1"], ["NA", "2"], ["café", "3"]]
 

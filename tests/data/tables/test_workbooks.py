@@ -6,7 +6,8 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from unbraid.data import InputError, InputWarning, read_comparisons, read_items, read_labels, read_table
+from unbraid.data import InputError, InputWarning, read_comparisons, read_items, read_labels
+from unbraid.data.tables.table import read_table
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.data import InputError, InputWarning, comparisons_from_grades, read_comparisons, resolve_votes
+from unbraid.data import InputError, InputWarning, comparisons_from_grades, read_comparisons
+from unbraid.data.votes.resolved import resolve_votes
 
 INPUTS = Path(__file__).parents[2] / "fixtures" / "inputs"
 EXPECTED = pd.read_csv(INPUTS / "expected.csv", dtype={"winner": str, "loser": str}, keep_default_na=False)

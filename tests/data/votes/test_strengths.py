@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unbraid.data import InputError, InputWarning, read_comparisons, resolve_votes
+from unbraid.data import InputError, InputWarning, read_comparisons
 from unbraid.data.votes.covariates import read_covariates
+from unbraid.data.votes.resolved import resolve_votes
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")
