@@ -21,6 +21,7 @@ from unbraid.inference.ranking.features.score_features import projections
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.models.rovae.vote_codes import N_OUTCOMES
 from unbraid.rovae.selection import has_sides, positions_among
 from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
@@ -71,17 +72,18 @@ def paired(a: Scores, b: Scores) -> tuple[Scores, Observations]:
 
 def for_each(columns: Columns, n: int, name: str) -> dict[str, np.ndarray]:
     """Columns for `n` pairs. A single value stands for all."""
+    found = {}
     try:
-        return {
-            str(key): np.full(n, values)
-            if np.ndim(values) == 0
-            else np.asarray(values).reshape(n, *np.shape(values)[1:])
-            for key, values in columns.items()
-        }
+        for key, values in columns.items():
+            if np.ndim(values) == 0:
+                found[str(key)] = np.full(n, values)
+            else:
+                found[str(key)] = np.asarray(values).reshape(n, *np.shape(values)[1:])
     except (AttributeError, ValueError):
         raise InputError(
             Argument(name), f"must be a dict or a table of columns, with {n:,} entries each."
         ) from None
+    return found
 
 
 def covariate_values(columns: Columns, names: list[str], n: int) -> np.ndarray:
@@ -94,7 +96,7 @@ def covariate_values(columns: Columns, names: list[str], n: int) -> np.ndarray:
 
 def without_grades(chances: np.ndarray) -> np.ndarray:
     """The probabilities of a loss, a win and a tie, as three rows."""
-    return chances.reshape(len(chances), -1, 3).sum(1).T
+    return chances.reshape(len(chances), -1, N_OUTCOMES).sum(1).T
 
 
 def with_fitted_annotators(votes: Observations, study: Study, fitted: Votes, required: bool) -> Observations:
@@ -128,21 +130,18 @@ def log_likelihood(
     tells_sides = (spec.sided or posterior.trust.sided) and fitted.votes.right_won is not None
     if posterior.trust.sided and not has_sides(fitted.votes):
         tells_sides = False
-    asked = study.observations(
-        tells_sides or "vote_covariates" in columns, False, spec.n_grades
-    ).with_columns(**columns)
+    sided = tells_sides or "vote_covariates" in columns
+    asked = study.observations(sided, False, spec.n_grades).with_columns(**columns)
     asked.per_vote.pop("annotator", None)
     if votes.annotators and fitted.votes.annotators:
-        asked = asked.with_columns(
-            annotator=positions_among(votes.annotators, fitted.votes.annotators)[votes.annotator]
-        )
+        known = positions_among(votes.annotators, fitted.votes.annotators)
+        asked = asked.with_columns(annotator=known[votes.annotator])
     rows = np.flatnonzero(votes.pairs[:, 0] != votes.pairs[:, 1])
     asked = asked.take(rows)
     graded = votes.grade is not None
     found = np.full(len(votes), np.nan)
     found[rows] = posterior.log_likelihood(scores, asked, graded)
     if tells_sides and votes.right_won is None and not columns:  # the winner may have stood on either side
-        found[rows] = np.logaddexp(
-            found[rows], posterior.log_likelihood(scores, asked.turned(), graded)
-        ) - np.log(2)
+        turned = posterior.log_likelihood(scores, asked.turned(), graded)
+        found[rows] = np.logaddexp(found[rows], turned) - np.log(2)
     return found

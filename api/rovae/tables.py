@@ -8,7 +8,8 @@ from unbraid.data.errors import InputError
 from unbraid.inference.ranking.ep.reliabilities import fit_reliabilities
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.models.rovae.trust_base import INTERVAL, Latents
+from unbraid.inference.ranking.trust.summaries import INTERVAL
+from unbraid.models.rovae.trust_component import Latents, Trust
 from unbraid.rovae.selection import has_sides, usable
 from unbraid.rovae.spec import ROVAESpec, plain_mixture
 from unbraid.rovae.study import Study
@@ -40,34 +41,44 @@ def annotator_table(
     votes = study.votes
     names = votes.annotators or ["all"]
     who = np.zeros(len(votes), int) if votes.annotator is None else votes.annotator
-    trust = posterior.trust
-    shared: Latents = {}
-    if "reliability" in posterior.draws and posterior.flat("reliability")[0].size == len(names):
-        known = posterior.shared_sites if posterior.can_answer else ()
-        shared = {
-            name: posterior.tensor(posterior.flat(name))
-            for name in {"reliability", *known} & {*posterior.draws}
-        }
-    elif posterior.engine != "svi" and study.choices is None and len(votes):
-        rows = np.flatnonzero(usable(votes, ties=True) & ~held_out)
-        trust = plain_mixture(spec, len(rows), bool(votes.tie[rows].any()), has_sides(votes))
-        shared = fit_reliabilities(posterior, trust, study.pairs(neutral=trust.sided).take(rows), rows)
+    trust, shared = _annotator_latents(posterior, study, held_out, spec)
+    columns = {"votes": np.bincount(who, minlength=len(names))}
     if shared:
         draws = shared["reliability"].cpu().numpy().astype(float).reshape(-1, len(names))
-        mean = draws.mean(0)
         low, high = np.quantile(draws, INTERVAL, axis=0)
+        columns |= {"reliability": draws.mean(0), "low": low, "high": high}
+        for name, values in trust.annotator_variables(shared).items():
+            columns[name] = values.mean(0).cpu().numpy().astype(float)
     else:  # the scores are taken as true, so a faithful vote is a right one
         rows = np.flatnonzero(usable(votes, ties=False))
         wrong = posterior.trust_columns(rows)["p_wrong"].to_numpy()
         ties = np.bincount(who, votes.tie, len(names))
         a = spec.reliability_prior[0] + np.bincount(who[rows], 1 - wrong, len(names)) + ties / 2
         b = spec.reliability_prior[1] + np.bincount(who[rows], wrong, len(names)) + ties / 2
-        mean = a / (a + b)
         low, high = stats.beta.ppf(np.array(INTERVAL)[:, None], a, b)
-    columns = {"votes": np.bincount(who, minlength=len(names)), "reliability": mean, "low": low, "high": high}
-    for name, values in trust.annotator_variables(shared).items() if shared else ():
-        columns[name] = values.mean(0).cpu().numpy().astype(float)
+        columns |= {"reliability": a / (a + b), "low": low, "high": high}
     return pd.DataFrame(columns, pd.Index(names, name="annotator"))
+
+
+def _annotator_latents(
+    posterior: Posterior, study: Study, held_out: np.ndarray, spec: ROVAESpec
+) -> tuple[Trust, Latents]:
+    """Draws of each annotator's reliability and habits, if any can be had, and whose latents they are.
+
+    A story without reliabilities gets those of the mixture, fitted to its scores.
+    """
+    votes = study.votes
+    n_annotators = len(votes.annotators or ["all"])
+    if "reliability" in posterior.draws and posterior.flat("reliability")[0].size == n_annotators:
+        names = {"reliability"}
+        if posterior.can_answer:
+            names |= posterior.shared_sites.keys() & posterior.draws.keys()
+        return posterior.trust, {name: posterior.tensor(posterior.flat(name)) for name in names}
+    if posterior.engine == "svi" or study.choices is not None or not len(votes):
+        return posterior.trust, {}
+    rows = np.flatnonzero(usable(votes, ties=True) & ~held_out)
+    mixture = plain_mixture(spec, len(rows), bool(votes.tie[rows].any()), has_sides(votes))
+    return mixture, fit_reliabilities(posterior, mixture, study.pairs(neutral=mixture.sided).take(rows), rows)
 
 
 def effect_table(posterior: Posterior, names: list[str]) -> pd.DataFrame:

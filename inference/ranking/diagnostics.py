@@ -11,7 +11,7 @@ from unbraid.inference.ranking.nuts.sampler import convergence
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.models.rovae.vote_codes import SECOND_WON, outcome
+from unbraid.models.rovae.vote_codes import FIRST_WON, N_OUTCOMES, SECOND_WON, TIE, outcome
 
 _CHECKED = 5000  # votes
 _LADDER = 0.12  # the share of the scores' variance that the choice of pairs leaves open
@@ -29,9 +29,8 @@ def warn_of_design(votes: Observations, ids: list[str], featureless: bool) -> No
     """Warn of votes that stand twice, and of items that are never or hardly compared with each other."""
     keys = votes.pairs[:, 0] * len(ids) + votes.pairs[:, 1]
     half = len(votes) // 2
-    if len(np.unique(keys[:100])) >= 10 and all(
-        np.array_equal(c[:half], c[half:]) for c in votes.per_vote.values()
-    ):
+    repeated = all(np.array_equal(column[:half], column[half:]) for column in votes.per_vote.values())
+    if repeated and len(np.unique(keys[:100])) >= 10:
         warn(
             f"The last {half:,} votes repeat the first {half:,}.",
             "If they were pasted twice, all intervals are too narrow.",
@@ -58,11 +57,9 @@ def warn_of_design(votes: Observations, ids: list[str], featureless: bool) -> No
 
 def _checked_rows(posterior: Posterior) -> np.ndarray:
     rows = np.flatnonzero(posterior.trained & ~posterior.data.tie)
-    return (
-        rows
-        if len(rows) <= _CHECKED
-        else np.sort(np.random.default_rng(0).choice(rows, _CHECKED, replace=False))
-    )
+    if len(rows) <= _CHECKED:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, _CHECKED, replace=False))
 
 
 def signs_of_collapse(posterior: Posterior, validation_score: float | None, held_out: int = 0) -> list[str]:
@@ -81,12 +78,11 @@ def signs_of_collapse(posterior: Posterior, validation_score: float | None, held
             signs.append(f"{columns['p_ignored'].mean():.0%} of the votes are ignored")
     elif posterior.engine == "ep" and len(rows) >= 100:
         lead = posterior.cavities()[0, rows]
-        if "reliability" in posterior.draws and posterior.data.annotator is not None:
-            busy = (
-                np.bincount(posterior.data.annotator, minlength=posterior.flat("reliability").shape[1]) >= 20
-            )
-            reverses = busy & (posterior.flat("reliability").mean(0) < 0.5)
-            lead = np.where(reverses[posterior.data.annotator[rows]], -lead, lead)
+        who = posterior.data.annotator
+        if "reliability" in posterior.draws and who is not None:
+            reliability = posterior.flat("reliability").mean(0)
+            reverses = (np.bincount(who, minlength=len(reliability)) >= 20) & (reliability < 0.5)
+            lead = np.where(reverses[who[rows]], -lead, lead)
         if lead.sum() < 2.5 * np.sqrt(lead @ lead):
             signs.append("the other votes predict each vote no better than a coin toss could")
     # within two standard errors of a coin toss
@@ -106,11 +102,9 @@ def warn_of_doubts(
     """
     if signs := signs_of_collapse(posterior, validation_score, held_out):
         other = "" if "reliability" in posterior.draws else "{trust='mixture'}, "
-        more = (
-            ", a larger {max_steps} or, for photos, a {backbone}"
-            if posterior.features or posterior.memorised
-            else ""
-        )
+        more = ""
+        if posterior.features or posterior.memorised:
+            more = ", a larger {max_steps} or, for photos, a {backbone}"
         collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
         warnings.warn(CollapseWarning(collapsed, naming(f"Try {other}more votes{more}.")), stacklevel=3)
     if posterior.engine == "ep":
@@ -127,10 +121,9 @@ def _warn_of_sides(posterior: Posterior, right_won: np.ndarray | None) -> None:
         return
     rows = _checked_rows(posterior)
     votes = posterior.data.take(rows)
-    chances = posterior.chances(
-        posterior.raw, votes.with_columns(annotator=np.zeros(len(rows), int)), careful=True
-    )
-    first = chances[:, 1::3].sum(1) / (1 - chances[:, 2])
+    by_one_annotator = votes.with_columns(annotator=np.zeros(len(rows), int))
+    chances = posterior.chances(posterior.raw, by_one_annotator, careful=True)
+    first = chances[:, FIRST_WON::N_OUTCOMES].sum(1) / (1 - chances[:, TIE])
     expected = np.where(right_won[rows] == (votes.sign < 0), first, 1 - first)
     excess = np.mean(~right_won[rows] - expected)
     if abs(excess) > max(0.03, 2 / np.sqrt(len(rows))):

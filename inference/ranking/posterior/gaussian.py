@@ -85,10 +85,6 @@ class GaussianPosterior(Posterior):
         return as_trust(self.model.trust)  # type: ignore[arg-type]
 
     @property
-    def can_predict(self) -> bool:
-        return self.can_answer
-
-    @property
     def memorised(self) -> bool:
         return self.out_of_fold is not None
 
@@ -111,9 +107,8 @@ class GaussianPosterior(Posterior):
             with self.reading():
                 particles = self._particles(rows, jitter=True)
                 margin, _, vote, annotator = self._points(rows, 1)
-                own = partial(
-                    particles.sample, probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
-                )
+                priors = probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
+            own = partial(particles.sample, priors)
         gaussian = {name: self.tensor(getattr(self, name)) for name in _GAUSSIAN}
         return ScoreGuide(**gaussian, shared=shared, own=own)
 
@@ -252,10 +247,8 @@ class GaussianPosterior(Posterior):
         columns = {"p_wrong": summaries.p_wrong(self.trust, margin, weight, vote, annotator, self.shared)}
         if self.can_answer and self.vote_sites:
             particles = self._particles(rows, jitter=False)
-            columns |= summaries.columns(self.trust, VoteLatents(particles.draw, {}), annotator, self.shared)
-            if "p_ignored" in columns:
-                s = summaries.variables(self.trust, particles.values, annotator, self.shared)["s"]
-                columns["p_ignored"] = (particles.wrong * (s < 1)).sum(0)
+            own = VoteLatents(particles.draw, {}, (particles.values, particles.wrong))
+            columns |= summaries.columns(self.trust, own, annotator, self.shared)
         return columns
 
     def vote_latents(self, rows: np.ndarray) -> Callable[[int], Latents]:

@@ -1,14 +1,22 @@
 """Draws of every variable from a Gaussian posterior, and from its prior."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior, chunks
-from unbraid.inference.ranking.posterior.variables import Variable, axis_name, by_number, simulate
-from unbraid.inference.ranking.trust import probing, summaries
+from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.posterior.variables import (
+    Variable,
+    axis_name,
+    by_number,
+    simulate,
+    trust_variables,
+)
+from unbraid.inference.ranking.trust import probing
 from unbraid.models.rovae.parameters import parameter_priors, site_names
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import FIRST_WON, TIE
@@ -26,19 +34,17 @@ class GaussianDraws:
         self.items = posterior.tensor(inverse[: len(items)])
         self.pairs = posterior.tensor(inverse[len(items) :].reshape(-1, 2))
         self.blocks = {"u": posterior.raw.take(self.needed)}
-        self.blocks |= {
-            name: found for name in ("weights", "effect") if (found := posterior.coefficients(name))
-        }
+        for name in ("weights", "effect"):
+            if coefficients := posterior.coefficients(name):
+                self.blocks[name] = coefficients
+        self.together = reduce(Scores.joined, self.blocks.values())
         self.own = [posterior.vote_latents(part) for part in chunks(rows)] if posterior.vote_sites else []
 
     def __call__(self, numbers: np.ndarray, wants_votes: bool) -> Iterator[Variable]:
         """The draws `numbers`."""
         posterior = self.posterior
         count = len(numbers)
-        joint, *others = self.blocks.values()
-        for block in others:
-            joint = joint.joined(block)
-        values = posterior.tensor(joint.draws(numbers, self.random))
+        values = posterior.tensor(self.together.draws(numbers, self.random))
         drawn = dict(zip(self.blocks, values.split(list(map(len, self.blocks.values())), 1), strict=True))
         parts = [draw(count) for draw in self.own]
         own = {name: torch.cat([found[name] for found in parts], 1) for name in (parts[0] if parts else ())}
@@ -50,12 +56,14 @@ class GaussianDraws:
         decided = torch.where(vote == TIE, FIRST_WON, vote)  # every component can score these
         given = probing.sites(posterior.trust, self._margin(drawn), decided, annotator, {**shared, **own})
         log_prior = {name: given[name]["fn"].log_prob(value) for name, value in {**shared, **own}.items()}
-        log_prior |= {name: self._prior(name, drawn).log_prob(value) for name, value in drawn.items()}
+        for name, value in drawn.items():
+            log_prior[name] = posterior.prior(name, self.needed, drawn).log_prob(value)
         yield from (self._variable("log_prior", name, value) for name, value in log_prior.items())
 
         before: dict[str, Tensor] = {}
         for name in reversed(drawn):
-            before[name] = self._prior(name, before).expand(drawn[name].shape).sample().to(values)
+            prior = posterior.prior(name, self.needed, before)
+            before[name] = prior.expand(drawn[name].shape).sample().to(values)
         sites = probing.sites(posterior.trust, self._margin(before), None, annotator, {})
         shared_before = {name: sites[name]["value"].to(values) for name in shared}
         own_before = {name: sites[name]["value"].to(values) for name in own}
@@ -74,17 +82,13 @@ class GaussianDraws:
 
     def _margin(self, drawn: Latents) -> Tensor:
         margin = drawn["u"][:, self.pairs[:, 0]] - drawn["u"][:, self.pairs[:, 1]]
-        return margin + drawn["effect"] @ self.votes["vote_covariates"].T if "effect" in drawn else margin
-
-    def _prior(self, name: str, drawn: Latents) -> torch.distributions.Distribution:
-        return self.posterior.prior(name, self.needed, drawn)
+        if "effect" in drawn:
+            margin = margin + drawn["effect"] @ self.votes["vote_covariates"].T
+        return margin
 
     def _latents(self, group: str, drawn: Latents, shared: Latents, own: Latents) -> Iterator[Variable]:
-        trust = self.posterior.trust
         yield from (self._variable(group, name, value) for name, value in {**drawn, **shared, **own}.items())
-        derived = summaries.variables(trust, own, self.votes.get("annotator"), shared) if own else {}
-        yield from ((group, name, value, "comparison") for name, value in derived.items())
-        yield from ((group, k, value, "annotator") for k, value in trust.annotator_variables(shared).items())
+        yield from trust_variables(self.posterior.trust, group, own, self.votes.get("annotator"), shared)
 
     def _parameters(self, numbers: np.ndarray) -> Iterator[Variable]:
         """The stored draws that belong to no plate of the trust component."""

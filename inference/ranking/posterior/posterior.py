@@ -86,11 +86,6 @@ class Posterior(ABC):
 
     @property
     @abstractmethod
-    def can_predict(self) -> bool:
-        """Whether `chances` can be given."""
-
-    @property
-    @abstractmethod
     def memorised(self) -> bool:
         """Whether the scores rest on a network that has learned the same votes."""
 
@@ -147,6 +142,11 @@ class Posterior(ABC):
     def can_answer(self) -> bool:
         """Whether the trust component can be asked about votes on its own."""
         return probing.can_answer(self.trust, *self.data.probe(self.device))
+
+    @property
+    def can_predict(self) -> bool:
+        """Whether `chances` can be given."""
+        return self.can_answer
 
     @cached_property
     def _trust_sites(self) -> probing.LatentSites:

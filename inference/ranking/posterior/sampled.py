@@ -1,8 +1,9 @@
 """A posterior that is known by its draws. Its answers run the user's own story once for each draw."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -23,15 +24,16 @@ from unbraid.inference.ranking.posterior.posterior import (
     story_state,
 )
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.posterior.story_run import StoryRun
+from unbraid.inference.ranking.posterior.story_run import REPEATS, StoryRun
 from unbraid.inference.ranking.trust import summaries
 from unbraid.inference.ranking.trust.summaries import INTERVAL, VoteLatents
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
-from unbraid.models import ChoiceTrust, JointModel, Trust
+from unbraid.models import JointModel, Trust
 from unbraid.models.rovae.joint import replaced
 from unbraid.models.rovae.parameters import Lifted, parameter_priors
 from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.vote_codes import FIRST_WON
 
 _LEVELS = 48  # at which a new item's score is weighed against its prior
 
@@ -103,11 +105,12 @@ class SampledPosterior(Posterior):
     @property
     def guide(self) -> Callable[..., object]:
         """A Pyro guide that gives every latent its value in one random draw."""
+        run_at = self._run_on_fitted(np.flatnonzero(self.trained))
 
         def guide(**batch: Tensor | None) -> None:
-            with poutine.block(), torch.no_grad():
-                for run in self.runs(np.flatnonzero(self.trained), self._any_draw()):
-                    values = run.draw | dict(run.own_latents())
+            draw = self._random_draw()
+            with poutine.block(), torch.no_grad(), self.model.at(draw):
+                values = draw | dict(run_at(draw).own_latents())
             for name, value in values.items():
                 if name in self.joint.latents or name in self.model.sites.values():
                     pyro.sample(name, dist.Delta(value, event_dim=value.dim()))
@@ -116,8 +119,23 @@ class SampledPosterior(Posterior):
 
     # Runs of the story
 
-    def _any_draw(self) -> np.ndarray:
-        return torch.randint(self.n_draws, (1,), device="cpu").numpy()
+    @contextmanager
+    def reading(self, seed: int = 0) -> Iterator[None]:
+        """A block in which the story runs repeatably. However it ends, the parameters are as before."""
+        with super().reading(seed), self.model.at(self._mean_parameters):
+            yield
+
+    @cached_property
+    def _mean_parameters(self) -> dict[str, Tensor]:
+        return {
+            site: self.tensor(self.draws[site].mean((0, 1))[None])[0] for site in self.model.sites.values()
+        }
+
+    def _draw(self, number: int) -> dict[str, Tensor]:
+        return {name: self.tensor(self.flat(name)[[number]])[0] for name in self.draws}
+
+    def _random_draw(self) -> dict[str, Tensor]:
+        return self._draw(int(torch.randint(self.n_draws, (1,), device="cpu")))
 
     def _thinned(self, numbers_per_draw: int) -> np.ndarray:
         """Which draws to use for an answer: up to 400, and fewer where each is dear."""
@@ -125,21 +143,25 @@ class SampledPosterior(Posterior):
         return np.linspace(0, self.n_draws, count, endpoint=False).astype(int)
 
     def _each_draw(self, numbers: np.ndarray) -> Iterator[dict[str, Tensor]]:
-        """The latents of each of these draws, while the story has that draw's parameters."""
+        """The latents of each of these draws. The story gets its parameters, so use it while `reading`."""
         for number in numbers:
-            draw = {name: self.tensor(self.flat(name)[[number]])[0] for name in self.draws}
-            with self.model.at(draw):
-                yield draw
+            draw = self._draw(number)
+            self.model.assign(draw)
+            yield draw
+
+    def _run_on_fitted(self, rows: np.ndarray) -> Callable[[dict[str, Tensor]], StoryRun]:
+        """What runs the story on the fitted votes `rows` at a draw. A tie that it lacks is told as a win."""
+        votes = self.data.take(rows)
+        if not self.ties and not votes.choices:
+            votes = votes.with_columns(vote=np.where(votes.tie, np.float32(FIRST_WON), votes.vote))
+        positions = np.where(self.trained, np.cumsum(self.trained) - 1, -1)[rows]
+        return partial(StoryRun, self, self.joint, votes, positions=positions)
 
     def runs(self, rows: np.ndarray, numbers: np.ndarray | None = None) -> Iterator[StoryRun]:
-        """The story on the fitted votes `rows`, for each draw. A tie that it lacks is told as a win."""
-        votes = self.data.take(rows)
+        """The story on the fitted votes `rows`, for each draw. Use it while `reading`."""
         if numbers is None:
-            numbers = self._thinned(votes.vote.size)
-        if not self.ties and not votes.choices:
-            votes = votes.with_columns(vote=np.where(votes.tie, np.float32(1), votes.vote))
-        positions = np.where(self.trained, np.cumsum(self.trained) - 1, -1)[rows]
-        return (StoryRun(self, self.joint, votes, draw, positions) for draw in self._each_draw(numbers))
+            numbers = self._thinned(self.data.vote[rows].size)
+        return map(self._run_on_fitted(rows), self._each_draw(numbers))
 
     def _runs_on_new_votes(
         self, scores: Scores, votes: Observations, numbers: np.ndarray
@@ -207,22 +229,19 @@ class SampledPosterior(Posterior):
         """The scores of new items, whose features `h` meet the story's own prior."""
         random = np.random.default_rng(0)
         z = self.tensor(special.ndtri((np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS))
+        own_latents = [name for name in self.joint.latents if self.joint.levels.get(name) == "item"]
+        repeats = REPEATS if set(own_latents) - {"u"} else 1  # the prior of u may depend on the others
         means = []
         variances = []
         with self.reading():
             for draw in self._each_draw(np.arange(self.n_draws)):
                 donors = random.integers(self.data.n_items, size=1).repeat(len(h))
-                site = self._run_on_new_items(draw, donors, columns).item_sites()["u"]
+                run = self._run_on_new_items(draw, donors, columns)
                 width = (self.joint.prior.shares()[2] + self.tensor(further)).sqrt().clamp(max=1)
                 t = self.tensor(h) @ draw["weights"] + width * z
                 u = draw["u"].mean() + draw["u"].std(correction=0) * t
-                log_weight = torch.zeros_like(t)
-                if not site["is_observed"]:  # the story's prior, over the standard one that `t` already has
-                    with pyro.validation_enabled(False):
-                        inside = site["fn"].support.check(u)
-                        log_prior = site["fn"].log_prob(torch.where(inside, u, site["value"]))
-                    log_weight = torch.where(inside, log_prior + t**2 / 2, -1e30)
-                weight = log_weight.softmax(0)
+                log_weights = [_log_prior_ratio(run.item_sites()["u"], u, t) for _ in range(repeats)]
+                weight = torch.stack(log_weights).logsumexp(0).softmax(0)
                 means.append((weight * u).sum(0))
                 variances.append((weight * (u - means[-1]) ** 2).sum(0))
         own = torch.stack(variances).mean(0).sqrt().cpu().numpy().astype(float)
@@ -233,9 +252,9 @@ class SampledPosterior(Posterior):
         donors = torch.randint(self.data.n_items, d.shape, device="cpu").numpy()
         columns = {"d": d.cpu().numpy()} if "d" in self.data.per_item else {}
         latents: dict[str, Tensor] = {}
-        for draw in self._each_draw(self._any_draw()):
-            with replaced(self.joint.story, {"observe": lambda z, x: latents.update(z)}):
-                self._run_on_new_items(draw, donors, columns).item_sites()
+        draw = self._random_draw()
+        with self.model.at(draw), replaced(self.joint.story, {"observe": lambda z, x: latents.update(z)}):
+            self._run_on_new_items(draw, donors, columns).item_sites()
         return latents | given
 
     # New votes
@@ -289,43 +308,44 @@ class SampledPosterior(Posterior):
     def trust_columns(self, rows: np.ndarray) -> pd.DataFrame:
         if not len(rows):
             return pd.DataFrame({"p_wrong": np.zeros(0)})
-        trust = self.trust
         untrained = self.tensor(~self.trained[rows])
-        log_weights, wrong, guessed, own = [], [], [], []
+        log_weights, at_draws, own = [], [], []
         with self.reading():
             for run in self.runs(rows):
-                wrong.append(run.wrong())
+                at_draws.append(run.columns())
                 own.append(run.own_latents())
                 if untrained.any():  # a vote that the posterior has not seen yet reweights the draws
                     log_weights.append(run.log_chance() * untrained)
-                else:
-                    log_weights.append(torch.zeros_like(wrong[0]))
-                if isinstance(trust, ChoiceTrust) and run.shared:
-                    margin, annotator = run.call
-                    seen, guess = trust.log_both_ways(margin[None], run.batch["vote"], annotator, run.shared)
-                    guessed.append((guess - seen).sigmoid()[0])
-            weight = torch.stack(log_weights).softmax(0)
-            weighted_wrong = weight * torch.stack(wrong)
-            columns = {"p_wrong": weighted_wrong.sum(0)}
-            if guessed:
-                columns["p_ignored"] = (weight * torch.stack(guessed)).sum(0)
-            latents = {name: torch.stack([each[name] for each in own]) for name in own[0]}
-            columns |= self._own_columns(latents, weighted_wrong, run.call[1])
+        weight = torch.stack(log_weights).softmax(0) if log_weights else 1 / len(own)
+        weighted = {name: weight * values for name, values in stacked(at_draws).items()}
+        columns = {name: values.sum(0) for name, values in weighted.items()}
+        with self.reading():
+            columns |= self._own_columns(stacked(own), weighted["p_wrong"], run.call[1])
         return pd.DataFrame({name: value.cpu().numpy() for name, value in columns.items()}, rows, dtype=float)
 
     def _own_columns(self, latents: Latents, wrong: Tensor, annotator: Tensor | None) -> dict[str, Tensor]:
         """Summaries of the draws of each vote's `latents`: the trust component's, if they are all its own."""
         if latents and self.can_answer and latents.keys() == self.vote_sites.keys():
-            columns = summaries.columns(
-                self.trust, VoteLatents(lambda n: latents, {}), annotator, self.shared
-            )
-            if "p_ignored" in columns:
-                s = summaries.variables(self.trust, latents, annotator, self.shared)["s"]
-                columns["p_ignored"] = (wrong * (s < 1)).sum(0)
-            return columns
+            own = VoteLatents(lambda n: latents, {}, (latents, wrong))
+            return summaries.columns(self.trust, own, annotator, self.shared)
         columns = {}
         for name, values in latents.items():
             if values.dim() == 2:
                 low, high = values.sort(0).values[[int(q * len(values)) for q in INTERVAL]]
                 columns |= {f"{name}_mean": values.mean(0), f"{name}_low": low, f"{name}_high": high}
         return columns
+
+
+def stacked(draws: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """For each name, its values in all of `draws` along a new first axis."""
+    return {name: torch.stack([draw[name] for draw in draws]) for name in draws[0]}
+
+
+def _log_prior_ratio(site: dict, u: Tensor, t: Tensor) -> Tensor:
+    """The story's prior of the scores `u`, over the standard one that their standard form `t` already has."""
+    if site["is_observed"]:  # computed scores have no density to ask for
+        return torch.zeros_like(t)
+    with pyro.validation_enabled(False):
+        inside = site["fn"].support.check(u)
+        log_prior = site["fn"].log_prob(torch.where(inside, u, site["value"]))
+    return torch.where(inside, log_prior + t**2 / 2, -1e30)

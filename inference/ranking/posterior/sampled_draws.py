@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,8 +11,13 @@ from torch import Tensor
 
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.story_run import StoryRun
-from unbraid.inference.ranking.posterior.variables import Variable, axis_name, by_number, simulate
-from unbraid.inference.ranking.trust import summaries
+from unbraid.inference.ranking.posterior.variables import (
+    Variable,
+    axis_name,
+    by_number,
+    simulate,
+    trust_variables,
+)
 
 
 class SampledDraws:
@@ -28,11 +34,12 @@ class SampledDraws:
         """The draws `numbers`."""
         found: dict[tuple, list[Tensor]] = defaultdict(list)
         for run in self.posterior.runs(self.rows, numbers % self.posterior.n_draws):
-            for group, name, value, axis in self._of_one(run, wants_votes):
+            variables = [*self._after_votes(run, wants_votes), *self._before_votes(run, wants_votes)]
+            for group, name, value, axis in variables:
                 found[group, name, axis].append(value)
         return ((group, name, torch.stack(each), axis) for (group, name, axis), each in found.items())
 
-    def _of_one(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
+    def _after_votes(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
         posterior = self.posterior
         with poutine.condition(data=dict(run.own_latents())):
             sites = run.sites()
@@ -53,14 +60,15 @@ class SampledDraws:
             yield "log_likelihood", "vote", torch.from_numpy(log_chance), "comparison"
             yield "posterior_predictive", "vote", self._votes(run), "comparison"
 
-        draw = {name: self.model.priors[path].sample() for path, name in self.model.sites.items()}
-        with self.model.at(draw):
-            sites = StoryRun(posterior, run.joint, run.votes, {}).sites()
-            yield from self._latents("prior", sites, draw)
-            if wants_votes:
-                latents = {name: sites[name]["value"] for name in run.joint.latents}
-                votes = self._votes(StoryRun(posterior, run.joint, run.votes, latents))
-                yield "prior_predictive", "vote", votes, "comparison"
+    def _before_votes(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
+        parameters = {name: self.model.priors[path].sample() for path, name in self.model.sites.items()}
+        self.model.assign(parameters)
+        sites = replace(run, draw={}).sites()
+        yield from self._latents("prior", sites, parameters)
+        if wants_votes:
+            latents = {name: sites[name]["value"] for name in run.joint.latents}
+            at_prior = replace(run, draw=latents, positions=None)
+            yield "prior_predictive", "vote", self._votes(at_prior), "comparison"
 
     def _votes(self, run: StoryRun) -> Tensor:
         if not run.votes.choices:
@@ -79,15 +87,9 @@ class SampledDraws:
             k: sites[k]["value"].reshape(site["value"].shape) for k, site in posterior.shared_sites.items()
         }
         own = {name: sites[name]["value"][None] for name in posterior.vote_sites if name in sites}
-        derived = (
-            summaries.variables(posterior.trust, own, posterior.annotators_of(self.rows), shared)
-            if own
-            else {}
-        )
-        yield from ((group, name, value[0], "comparison") for name, value in derived.items())
-        yield from (
-            (group, k, v[0], "annotator") for k, v in posterior.trust.annotator_variables(shared).items()
-        )
+        annotator = posterior.annotators_of(self.rows)
+        for _, name, value, axis in trust_variables(posterior.trust, group, own, annotator, shared):
+            yield group, name, value[0], axis
 
     def _variable(self, group: str, site: dict, value: Tensor) -> Variable:
         """A site's values, with the first axis named after the site's outermost plate."""
@@ -95,4 +97,6 @@ class SampledDraws:
         axis = axis_name(min(plates, key=lambda plate: plate.dim).name) if plates else None
         if site["name"] == "u" or axis == "item":
             return group, site["name"], value[self.items], "item"
-        return group, site["name"], value, "covariate" if site["name"] == "effect" and value.dim() else axis
+        if site["name"] == "effect" and value.dim():
+            axis = "covariate"
+        return group, site["name"], value, axis

@@ -149,7 +149,8 @@ class Scores:
     def ranks(self, ids: Sequence[str], random: np.random.Generator) -> pd.DataFrame:
         """Ranks from 1, the best. They come from 4,000 draws, or from as few as 200 where items are many."""
         n = len(self)
-        count, size = int(np.clip(1e7 / n, 200, 4000)), max(_NUMBERS_AT_ONCE // max(n, len(self.root)), 1)
+        count = int(np.clip(1e7 / n, 200, 4000))
+        size = max(_NUMBERS_AT_ONCE // max(n, len(self.root)), 1)
         ranks = np.empty((count, n), np.int32)
         for start in range(0, count, size):
             order = np.argsort(-self.draws(np.arange(start, min(start + size, count)), random), axis=1)

@@ -13,12 +13,12 @@ from torch import Tensor
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.particles import Particles
 from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.inference.ranking.trust import integration
+from unbraid.inference.ranking.trust import integration, summaries
 from unbraid.models import JointModel
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
 
-_REPEATS = 8  # of a vote's own latents, where the story cannot integrate them out
+REPEATS = 8  # runs over which the latents of a new vote or item are averaged, where there is no formula
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class StoryRun:
             shared = trust.careful(self.shared) if careful else self.shared
             return integration.log_chance(trust, margin[None], self.batch["vote"], annotator, shared)[0]
         fresh = replace(self, positions=None)
-        repeats = _REPEATS if self._sampled_for_each_vote else 1
+        repeats = REPEATS if self._sampled_for_each_vote else 1
         each = torch.stack([fresh._log_chance_of_sites() for _ in range(repeats)])
         return each.logsumexp(0) - np.log(repeats)
 
@@ -118,7 +118,16 @@ class StoryRun:
             votes = votes.with_columns(vote_covariates=-votes.per_vote["vote_covariates"])
         return votes.turned()
 
-    def wrong(self) -> Tensor:
+    def columns(self) -> dict[str, Tensor]:
+        """What this draw says about each vote: `p_wrong`, and what the trust component adds."""
+        margin, annotator = self.call
+        found = {"p_wrong": self._wrong()}
+        if self.posterior.can_answer and self.posterior.shared_sites.keys() <= self.draw.keys():
+            vote = self.batch["vote"]
+            found |= summaries.columns_at_draw(self.joint.trust, margin, vote, annotator, self.shared)
+        return found
+
+    def _wrong(self) -> Tensor:
         """Whether each vote contradicts the true order. For a choice, the share of its pairs that do."""
         margin = self.call[0]
         vote = self.batch["vote"]

@@ -11,7 +11,7 @@ from torch.distributions import Distribution, Normal
 
 from unbraid.inference.ranking.trust.integration import chance, likelihood
 from unbraid.inference.ranking.trust.probing import has_story
-from unbraid.models import FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
+from unbraid.models import ChoiceTrust, FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
 from unbraid.models.rovae.vote_codes import contradicts
 
@@ -26,10 +26,12 @@ class VoteLatents:
     """The posterior of each vote's own latents, such as `w`.
 
     `draw(n)` gives `(n, votes)` values by name. `distributions` has those that are known in closed form.
+    `wrong` has values of the latents, and for each the probability that it holds and the vote is wrong.
     """
 
     draw: Callable[[int], Latents]
     distributions: Mapping[str, Distribution]
+    wrong: tuple[Latents, Tensor] | None = None
 
 
 def variables(trust: Trust, latents: Latents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
@@ -49,7 +51,10 @@ def variables(trust: Trust, latents: Latents, annotator: Tensor | None, shared: 
 
 
 def columns(trust: Trust, own: VoteLatents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
-    """The columns of `ROVAE.trust()`: each variable's mean and 90% interval, and P(s < 1)."""
+    """The columns of `ROVAE.trust()`: each variable's mean and 90% interval, and `p_ignored`.
+
+    That is the probability that s < 1 and, where `own` can tell, that the vote is also wrong.
+    """
     w = own.distributions.get("w")
     reports_s = type(trust).variables is Trust.variables
     if reports_s and has_story(trust, GaussianTrust) and isinstance(w, Normal):
@@ -61,7 +66,21 @@ def columns(trust: Trust, own: VoteLatents, annotator: Tensor | None, shared: La
         found |= {f"{name}_mean": draws.mean(0), f"{name}_low": low, f"{name}_high": high}
         if name == "s":
             found["p_ignored"] = (draws < 1).to(draws).mean(0)
+    if "p_ignored" in found and own.wrong is not None:
+        values, probability = own.wrong
+        s = variables(trust, values, annotator, shared)["s"]
+        found["p_ignored"] = (probability * (s < 1)).sum(0)
     return found
+
+
+def columns_at_draw(
+    trust: Trust, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
+) -> dict[str, Tensor]:
+    """The columns that need no latent of the vote's own: for a choice, the chance that it was a guess."""
+    if not (isinstance(trust, ChoiceTrust) and shared):
+        return {}
+    seen, guess = trust.log_both_ways(margin[None], vote, annotator, shared)
+    return {"p_ignored": (guess - seen).sigmoid()[0]}
 
 
 def _columns_of_square(w: Normal) -> dict[str, Tensor]:
