@@ -13,9 +13,10 @@ from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
-from unbraid.models import HabitTrust, ScoreModel, ScorePrior, Trust
+from unbraid.inference.ranking.trust import integration
+from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, ScorePrior, Trust
 from unbraid.models.rovae.parameters import parameter_priors
-from unbraid.models.rovae.votes import opposite
+from unbraid.models.rovae.vote_codes import opposite
 
 #: Where a learned sharpness is expected, for scores with a spread of 1. With features and few votes for
 #: each item, the votes cannot tell their own noise from an item's residual. A sharp prior counts that doubt
@@ -84,10 +85,9 @@ def fit_ep(
         model = score_model(factors.trust, features is not None, eigenvalues, data, learn_spread).to(device)
         if len(votes) < 3 * enough:
             return _fit(model, factors, features, h, rounds)
-        some = VoteFactors(
-            factors.trust, votes.take(np.random.default_rng(0).choice(len(votes), enough)), device
-        )
-        return _from_pilot(_fit(model, some, features, h, min(rounds, 30)), factors, h, rounds)
+        sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))
+        pilot = _fit(model, VoteFactors(factors.trust, sample, device), features, h, min(rounds, 30))
+        return _from_pilot(pilot, factors, h, rounds)
 
     rival = _ties_by_habit(trust)
     best = fit(factors)
@@ -101,47 +101,61 @@ def fit_ep(
 
     out_of_fold = best.found
     best = _with_blend(best)
-    found = best.found
-    model = best.model
-    spread = model.prior.log_spread.exp().item()
-    draws = best.factors.draws(found.cavity_mean, found.cavity_variance, model.prior.log_spread, best.priors)
-    model.trust = trust
+    posterior = _posterior(best, trust, data, trained, h, eigenvalues, device)
+    posterior = replace(posterior, cavity=_cavities(posterior, best, best.found))
+    if out_of_fold is not best.found:
+        posterior = replace(posterior, out_of_fold=_cavities(posterior, best, out_of_fold))
+    return posterior, out_of_fold.losses, best.found.moved < _UNSETTLED
 
-    q = found.gaussian
+
+def _posterior(
+    fit: _Fit,
+    trust: Trust,
+    data: Observations,
+    trained: np.ndarray,
+    h: np.ndarray,
+    eigenvalues: np.ndarray,
+    device: torch.device,
+) -> GaussianPosterior:
+    """`fit` in the units of the scores, with draws of the annotators' latents, and `trust` in its story."""
+    log_spread = fit.model.prior.log_spread
+    spread = log_spread.exp().item()
+    draws = fit.factors.draws(fit.found.cavity_mean, fit.found.cavity_variance, log_spread, fit.priors)
+    fit.model.trust = trust
+    q = fit.found.gaussian
     own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
 
     def in_score_units(values: np.ndarray) -> np.ndarray:
         return (spread * values).astype(np.float32)
 
-    posterior = GaussianPosterior(
-        model=model,
+    return GaussianPosterior(
+        model=fit.model,
         data=data,
         trained=trained,
         device=device,
         draws={name: values[None] for name, values in draws.items()},
-        h=h if best.features is None else best.features.h,
+        h=h if fit.features is None else fit.features.h,
         eigenvalues=eigenvalues,
-        features=best.features,
+        features=fit.features,
         weights_mean=in_score_units(q.weights_mean),
         weights_root=in_score_units(q.weights_root),
         mean=in_score_units(q.mean),
         slope=q.slope.astype(np.float32),
         own_root=in_score_units(own_root),
     )
-    others = data.take(~trained)
-    held_out = posterior.margins(posterior.raw, others)
 
-    def cavities(result: Propagated) -> np.ndarray:
-        cavity = np.empty((2, len(data)), np.float32)
-        cavity[:, ~trained] = others.sign * held_out[0], held_out[1]
-        cavity[0][trained] = spread * votes.sign * result.cavity_mean[factors.rows]
-        cavity[1][trained] = spread * np.sqrt(result.cavity_variance)[factors.rows]
-        return cavity
 
-    posterior = replace(posterior, cavity=cavities(found))
-    if out_of_fold is not found:
-        posterior = replace(posterior, out_of_fold=cavities(out_of_fold))
-    return posterior, out_of_fold.losses, found.moved < _UNSETTLED
+def _cavities(posterior: GaussianPosterior, fit: _Fit, found: Propagated) -> np.ndarray:
+    """The mean and deviation of each winner's lead, given the other votes alone."""
+    data = posterior.data
+    trained = posterior.trained
+    spread = fit.model.prior.log_spread.exp().item()
+    cavity = np.empty((2, len(data)), np.float32)
+    cavity[:, ~trained] = posterior.margins(posterior.raw, data.take(~trained))
+    cavity[0][trained] = spread * found.cavity_mean[fit.factors.rows]
+    cavity[1][trained] = spread * np.sqrt(found.cavity_variance)[fit.factors.rows]
+    cavity[0] *= data.sign
+    return cavity
 
 
 def _fit(
@@ -151,30 +165,39 @@ def _fit(
     priors = parameter_priors(model.trust)
     all_priors = parameter_priors(model)
     start = copy.deepcopy(model.state_dict())
-    if features is not None and (stand_in := model.trust.stand_in(len(factors.count))):
-        stand_in = stand_in.for_scores(SHARPNESS_WITH_FEATURES, False, False).to(factors.vote.device)
-        plain = replace(
-            factors.votes, per_vote={k: v for k, v in factors.votes.per_vote.items() if k != "annotator"}
-        )
-        pooled = VoteFactors(stand_in, plain, factors.vote.device)
-        with_stand_in = ScoreModel(model.prior, stand_in, model.prior_effect.scale.tolist())
-        first = propagate(with_stand_in, pooled, h, rounds, Ascent(with_stand_in))
-        ascent = Ascent(model.trust, priors)
-        factors.fit_to(
-            first.cavity_mean[pooled.rows], first.cavity_variance[pooled.rows], ascent, rounds // 2
-        )
-        model.prior.requires_grad_(False)
+    if features is not None and isinstance(model.trust, GaussianTrust) and model.trust.has_scale():
+        _fix_shares_by_mixture(model, factors, h, rounds, priors)
         all_priors = {f"trust.{path}": prior for path, prior in priors.items()}
     found = propagate(model, factors, h, rounds, Ascent(model, all_priors))
     if factors.crowd and factors.crowd.mirror_gain() > _MIRROR:
         model.load_state_dict(start)
-        features = features and features.mirrored()
+        if features is not None:
+            features = features.mirrored()
+            h = features.h
         cavities = (-found.cavity_mean, found.cavity_variance)
         with torch.no_grad():
             factors.tilt(*cavities, model.prior.log_spread)
-        h = h if features is None else features.h
         found = propagate(model, factors, h, rounds, Ascent(model, all_priors), cavities)
     return _Fit(model, factors, features, priors, all_priors, found)
+
+
+def _fix_shares_by_mixture(
+    model: ScoreModel, factors: VoteFactors, h: np.ndarray, rounds: int, priors: dict
+) -> None:
+    """Learn under the mixture how much of the scores the features leave unexplained, and hold that fixed.
+
+    To explain flipped votes, a learned prior of `w` must spread so widely that it would explain the residual
+    away too. The parameters of that prior, which have the `priors`, start from the mixture's cavities.
+    """
+    device = factors.vote.device
+    mixture = MixtureTrust(len(factors.count)).for_scores(SHARPNESS_WITH_FEATURES, False, False).to(device)
+    anonymous = {name: column for name, column in factors.votes.per_vote.items() if name != "annotator"}
+    pooled = VoteFactors(mixture, replace(factors.votes, per_vote=anonymous), device)
+    story = ScoreModel(model.prior, mixture, model.prior_effect.scale.tolist())
+    found = propagate(story, pooled, h, rounds, Ascent(story))
+    cavities = found.cavity_mean[pooled.rows], found.cavity_variance[pooled.rows]
+    factors.fit_to(*cavities, Ascent(model.trust, priors), rounds // 2)
+    model.prior.requires_grad_(False)
 
 
 def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -> _Fit:
@@ -237,8 +260,11 @@ def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     mean = factors.vote.new_tensor(fit.found.cavity_mean)
     std = factors.vote.new_tensor(fit.found.cavity_variance).sqrt()
     z, weight = gaussian_points(mean, std)
-    won, lost = (
-        (weight * factors.trust.chance(mean + std * z, vote, factors.annotator, shared)).sum(0) + 1e-30
-        for vote in (factors.vote, opposite(factors.vote))
-    )
+
+    def chance(vote: torch.Tensor) -> torch.Tensor:
+        at_points = integration.chance(factors.trust, mean + std * z, vote, factors.annotator, shared)
+        return (weight * at_points).sum(0) + 1e-30
+
+    won = chance(factors.vote)
+    lost = chance(opposite(factors.vote))
     return (won / (won + lost)).log().cpu().numpy()

@@ -7,7 +7,7 @@ from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.models import Trust
-from unbraid.models.rovae.trust_base import Latents
+from unbraid.models.rovae.trust_component import Latents
 
 _ROUNDS = 40
 
