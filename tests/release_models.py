@@ -76,6 +76,32 @@ class Grouped(models.ROVAEModel):
         return {"u": pyro.sample("u", dist.Normal(centre, 1.0)), "v": pyro.sample("v", self.prior_v())}
 
 
+class Linear(nn.Module):
+    def __init__(self, columns):
+        super().__init__()
+        self.decoder = nn.Linear(2, columns)
+
+    def forward(self, x, share):
+        with pyro.plate("rows", len(x), device=x.device), pyro.poutine.scale(scale=share):
+            z = pyro.sample("z", dist.Normal(x.new_zeros(2), 1.0).to_event(1))
+            pyro.sample("x", dist.Normal(self.decoder(z), 1.0).to_event(1), obs=x)
+
+
+class LinearGuide(nn.Module):
+    def __init__(self, columns):
+        super().__init__()
+        self.encoder = nn.Linear(columns, 2)
+
+    def forward(self, x, share):
+        with pyro.plate("rows", len(x), device=x.device), pyro.poutine.scale(scale=share):
+            pyro.sample("z", dist.Normal(self.encoder(x), 0.5).to_event(1))
+
+
+class VAE(unbraid.PyroEstimator):
+    def build(self, shape):
+        return Linear(*shape), LinearGuide(*shape)
+
+
 CHAINS = {"inference": "nuts", "chains": 2, "draws": 12}
 
 #: A name starts with the form of `X`. With "sides", the votes have annotators, ties and sides.
@@ -121,6 +147,9 @@ MODELS = {
     "featureless-none-advi-own-prior": {"trust": "none"},  # recorded with no time allowed for NUTS
     "featureless-none-sides-own-annotators": {"trust": "none"},
     "featureless-no-votes": {},
+    "table-diva-smoothed-domains": {"smoothing": 0.5},
+    "table-diva-plain": {},
+    "table-vae": {},
 }
 
 
@@ -139,6 +168,12 @@ def own_code(name):
     if name.endswith("own-groups"):
         return {"model": Grouped}
     return {}
+
+
+def load(name, folder):
+    if name.endswith("vae"):
+        return VAE.load(folder, device="cpu")
+    return unbraid.load(folder, device="cpu", **own_code(name))
 
 
 def simulate():
@@ -220,6 +255,10 @@ def fit(name, data):
     if name.startswith("featureless"):
         return unbraid.ROVAE(**arguments).fit(None, votes, **further_columns(name))
     X = data[name.split("-")[0]][:30]
+    if name.endswith("vae"):
+        return VAE(**arguments).fit(X)
+    if name.endswith("plain"):
+        return unbraid.PlainClassifier(**arguments).fit(X, data["y"][:30])
     if "diva" in name:
         return unbraid.DIVA(latent_dim=2, **arguments).fit(X, data["y"][:30], domains)
     return unbraid.ROVAE(latent_dim=2, **arguments).fit(X, votes, domains, **further_columns(name))
@@ -231,6 +270,10 @@ def questions(name, fitted, data):
         return {"scores": fitted.scores}
     X = data.get(name.split("-")[0])
     asked = {"history": lambda: fitted.history_}
+    if name.endswith("vae"):
+        return asked | {"encode": lambda: fitted.encode(X)["z"]}
+    if name.endswith("plain"):
+        return asked | {"predict_proba": lambda: fitted.predict_proba(X)}
     if X is not None:
         asked["transform"] = lambda: fitted.transform(X)
         asked["decode"] = lambda: fitted.decode(fitted.encode(X))
@@ -307,7 +350,7 @@ def write(folder):
     write_encoders(folder)
     for name in MODELS:
         fit(name, data).save(folder / name)
-        fitted = unbraid.load(folder / name, device="cpu", **own_code(name))
+        fitted = load(name, folder / name)
         np.savez(folder / f"{name}.npz", **answers(name, fitted, data))
 
 

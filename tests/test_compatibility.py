@@ -19,7 +19,6 @@ import release_models
 import release_survey as survey
 import torch
 
-import unbraid
 from unbraid.base.estimator import Estimator
 from unbraid.inference.ranking.nuts import sampler
 
@@ -176,8 +175,8 @@ def test_a_released_model_opens_with_the_same_answers_and_saves_again(release, n
     expected = {
         key: value for key, value in recorded.items() if not key.startswith(computed_anew(release, name))
     }
-    opened = unbraid.load(saved / release / name, device="cpu", **release_models.own_code(name))
+    opened = release_models.load(name, saved / release / name)
     opened.save(tmp_path)
-    again = unbraid.load(tmp_path, device="cpu", **release_models.own_code(name))
+    again = release_models.load(name, tmp_path)
     found = release_models.answers(name, again, data, only={key.partition(":")[0] for key in recorded})
     assert [key for key in expected if differs(key, found.get(key), expected[key])] == []

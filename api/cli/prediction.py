@@ -83,7 +83,7 @@ def class_table(classifier: "DIVA | AdaptedDIVA", items: Items) -> pd.DataFrame:
     columns = {"predicted": classifier.classes_[chances.argmax(axis=1)], "confidence": chances.max(axis=1)}
     columns |= {f"p_{name}": chance for name, chance in zip(classifier.classes_, chances.T, strict=True)}
     diva = classifier.diva if isinstance(classifier, unbraid.AdaptedDIVA) else classifier
-    if hasattr(diva, "training_sites_"):  # which a model from an earlier release lacks
+    if hasattr(diva, "training_sites_"):  # a model may have no summary of its sites
         columns["familiarity"] = diva.familiarity(items)
     return pd.DataFrame(columns, pd.Index(items.ids, name="item"))
 

@@ -7,6 +7,7 @@ from unbraid.base.types import Device, Folder
 from unbraid.data.errors import InputError
 from unbraid.diva.adapted import AdaptedDIVA
 from unbraid.diva.estimator import DIVA, WITHOUT_SITE
+from unbraid.diva.plain import PlainClassifier
 from unbraid.inference.sites.new_site import SitePosterior
 from unbraid.inference.svi.checkpoints import section
 from unbraid.rovae.estimator import ROVAE
@@ -29,13 +30,17 @@ def load(
     Returns:
         The fitted estimator.
     """
-    header = storage.read_header(Path(folder))
-    name = header.get("estimator")
-    if name not in ("ROVAE", "DIVA"):
+    name = storage.read_header(Path(folder)).get("estimator")
+    if name == "ROVAE":
+        return ROVAE.load(folder, device=device, backbone=backbone, **custom)
+    if name != "DIVA":
         raise InputError(f"{folder} holds a {name}, which is a class of your own. Call its load(folder).")
-    if header.get("adapted"):
-        site = from_tensors(SitePosterior, section(storage.read(Path(folder))[1], "site."))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", WITHOUT_SITE)
-            return AdaptedDIVA(DIVA.load(folder, device=device, backbone=backbone, **custom), site)
-    return (ROVAE if name == "ROVAE" else DIVA).load(folder, device=device, backbone=backbone, **custom)
+
+    header, tensors = storage.read(Path(folder))
+    kind = DIVA if section(tensors, "guide.") else PlainClassifier  # which is a DIVA without a guide
+    if not header.get("adapted"):
+        return kind.load(folder, device=device, backbone=backbone, **custom)
+    site = from_tensors(SitePosterior, section(tensors, "site."))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", WITHOUT_SITE)
+        return AdaptedDIVA(kind.load(folder, device=device, backbone=backbone, **custom), site)
