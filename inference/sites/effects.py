@@ -127,16 +127,20 @@ class _Cells:
         return (self.count * self.variance).sum(0) / (self.count - 1).clamp(min=0).sum(0).clamp(min=1)
 
 
-def _table_effects(cells: _Cells, shape: torch.Size) -> Tensor:
-    """The `effects` of a `TablePopulation`. A shift is shrunk by the share that noise would explain."""
-    k = shape[0]
-    shared = cells.mean.new_zeros(k, cells.mean.shape[1])
+def _shifts(cells: _Cells, n_domains: int) -> tuple[Tensor, Tensor]:
+    """Each domain's shift of each column, and each cell's own shift beyond that."""
+    shared = cells.mean.new_zeros(n_domains, cells.mean.shape[1])
     for _ in range(20):  # mean = template + shared shift, by turns
         templates = cells.templates(cells.mean - shared[cells.d])
-        shared = cells.average(cells.mean - templates, cells.d, k)
+        shared = cells.average(cells.mean - templates, cells.d, n_domains)
     own = _shrunk(cells.mean - templates - shared[cells.d], cells.count, cells.noise())
     counts = torch.zeros_like(shared).index_add(0, cells.d, cells.count)
-    shared = _shrunk(shared - shared.mean(0), counts, cells.noise())
+    return _shrunk(shared - shared.mean(0), counts, cells.noise()), own
+
+
+def _table_effects(cells: _Cells, shape: torch.Size) -> Tensor:
+    """The `effects` of a `TablePopulation`."""
+    shared, own = _shifts(cells, shape[0])
     effects = shared[:, None].repeat(1, shape[1], 1)
     effects[cells.d, cells.group] += own * (cells.group >= 0)[:, None]
     return effects - effects.mean(0)
@@ -157,34 +161,20 @@ def log_sd_ratio(variance: Tensor, expected: Tensor) -> Tensor:
 def site_effects(x: Tensor, y: Tensor, d: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
     """Each site's shift and log scale, against what its own classes would lead one to expect."""
     n_sites = int(d.max()) + 1
+    cells = _Cells.of(x.numpy(), d.numpy(), y.numpy(), np.arange(len(x)))
+    shift = _shifts(cells, n_sites)[0].to(x.dtype)
+
+    centres = group_means(x - shift[d], y, n_classes)[0][y] + 0 * x  # NaN where a cell is missing
+    within = group_means((x - shift[d] - centres) ** 2, y, n_classes)[0]
+    between_classes = (centres - group_means(centres, d, n_sites)[0][d]) ** 2
+    expected = group_means(between_classes + within[y], d, n_sites)[0]
     mean, counts = group_means(x, d, n_sites)
     variance = group_means((x - mean[d]) ** 2, d, n_sites)[0]
     fourth = group_means((x - mean[d]) ** 4, d, n_sites)[0]
     kurtosis = (fourth.sum(0) / (variance**2 + 1e-3).sum(0)).clamp(min=3)
-    gaps = 0 * x  # NaN where a cell is missing
-    shift = torch.zeros_like(mean)
-    log_scale = torch.zeros_like(mean)
-    for _ in range(6):  # the classes and the sites, by turns
-        corrected = (x - shift[d]) / log_scale[d].exp()
-        centres = group_means(corrected, y, n_classes)[0][y] + gaps
-        within = group_means((corrected - centres) ** 2, y, n_classes)[0]
-        expected = group_means(centres, d, n_sites)[0]
-        expected_variance = group_means((centres - expected[d]) ** 2 + within[y], d, n_sites)[0]
-        log_scale = _shrunk_together(log_sd_ratio(variance, expected_variance), (kurtosis - 1) / 4, counts)
-        shift = _shrunk_together(mean - log_scale.exp() * expected, within.mean(0), counts)
-    return shift, log_scale
-
-
-def _shrunk_together(effects: Tensor, row_variance: Tensor, counts: Tensor) -> Tensor:
-    """Empirical Bayes for the sites' estimates of each column. The columns share half of their spread."""
-    seen = counts > 1
-    n_seen = seen.sum(0).clamp(min=1)
-    noise = row_variance / counts.clamp(min=1)
-    effects = (effects - (effects * seen).sum(0) / n_seen) * seen
-    spread = effects.square().sum(0) / (n_seen - 1).clamp(min=1) - (noise * seen).sum(0) / n_seen
-    spread = spread.clamp(min=0)
-    spread = (spread + spread.mean()) / 2
-    return effects * spread / (spread + noise + 1e-9)
+    log_scale = log_sd_ratio(variance, expected)
+    average = (log_scale * (counts > 0)).sum(0) / (counts > 0).sum(0).clamp(min=1)
+    return shift, _shrunk(log_scale - average, counts, (kurtosis - 1) / 4)
 
 
 def _image_effects(cells: _Cells, shape: torch.Size) -> tuple[Tensor, float]:
