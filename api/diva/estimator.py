@@ -1,7 +1,7 @@
 """The DIVA estimator. A fit reads its input, trains the networks, summarises the sites and calibrates."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -55,7 +55,7 @@ from unbraid.inference.sites.rows import LabelledRows, chunks, read
 from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.svi.schedules import warm_up
-from unbraid.inference.types import Batch, Site
+from unbraid.inference.types import Site
 from unbraid.models import DIVAModel, DomainPopulation
 from unbraid.saving import storage
 from unbraid.saving.records import from_tensors, tensors_of
@@ -192,32 +192,19 @@ class DIVA(ClassifierMixin, Estimator):
             items = as_items(X)
             columns = self._learn_extra(extra, X, items.ids)
             self._check_columns(columns)
-            data, chosen = self._prepare(self._read(X, items, y, domains))
-            batches_of = self._batches_of(data, columns, chosen)
-
-            untrained = None
-            if self.calibrate and self.spec_.objective == "default" and not self._continuing:
-                untrained = copy.deepcopy(self._class_program())
+            data = self._read(X, items, y, domains)
+            data, chosen = self._prepare(data)
             earlier = self._sites if self._continuing else None
-            validate = settings.validation(self.network, data, self.held_out_, chosen)
-            weights = partial(self._weights_at, chosen=chosen)
-            seen = [data.rows, data.y, data.d, *columns.values()]
-            self._train(
-                chosen, batches_of(data.positions), weights, validate, checkpoint, checkpoint_every, seen
-            )
+            copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
 
             effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
             sites = summarise_sites(self.network, data.some(self.seed_), effects)
             if earlier is not None:  # a warm start keeps its calibration
                 sites = replace(sites, temperature=earlier.temperature, pooling=earlier.pooling)
-            if untrained is not None and len(self.history_) >= calibration.LEAST_STEPS:
-                as_trained = replace(self.settings_, max_steps=len(self.history_))
-                copies = calibration.Copies(untrained, batches_of, as_trained, self.weights_, self.device_)
+            elif copies is not None:
                 sites = calibration.calibrated(sites, self.network, copies, data)
-
             self._sites = sites
             self._training = items, data.y, data.d
-            self.validation_score_ = validate() if validate and self.held_out_.any() else None
         return self
 
     def _read(
@@ -228,10 +215,8 @@ class DIVA(ClassifierMixin, Estimator):
         y = by_id(items.labels if y is None else y, X, items.ids, "y")
         domains = by_id(domains, X, items.ids, "domains")
         classes, class_names, d, domain_names = labels.read_targets(y, domains, len(items), self.unlabelled)
-        if self._continuing and [class_names, domain_names] != [
-            self.classes_.tolist(),
-            self.domains_.tolist(),
-        ]:
+        names = class_names, domain_names
+        if self._continuing and names != (self.classes_.tolist(), self.domains_.tolist()):
             raise InputError(
                 "warm_start=True needs the classes and domains of the last fit. Set it to False."
             )
@@ -266,6 +251,34 @@ class DIVA(ClassifierMixin, Estimator):
         fit_added_parts([self.model_, self.guide_], data, self.seed_)
         return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
 
+    def _train_networks(
+        self,
+        data: LabelledRows,
+        columns: dict[str, np.ndarray],
+        chosen: settings.Chosen,
+        checkpoint: Folder | None,
+        checkpoint_every: int,
+    ) -> calibration.Copies | None:
+        """Run SVI. Returns what it takes to train the classifier again, if the fit is to be calibrated."""
+        changes = settings.batch_augmentations(self.augment, chosen, self.spec_, self.weights_)
+        store = Store(data.rows, self.device_, changes)
+        size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
+        batches_of = partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=columns)
+        untrained = None
+        if self.calibrate and self.spec_.objective == "default" and not self._continuing:
+            untrained = copy.deepcopy(self._class_program())
+
+        weights = partial(self._weights_at, chosen=chosen)
+        validate = settings.validation(self.network, data, self.held_out_, chosen)
+        seen = [data.rows, data.y, data.d, *columns.values()]
+        self._train(chosen, batches_of(data.positions), weights, validate, checkpoint, checkpoint_every, seen)
+        self.validation_score_ = validate() if validate and self.held_out_.any() else None
+
+        if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
+            return None
+        as_trained = replace(self.settings_, max_steps=len(self.history_))
+        return calibration.Copies(untrained, batches_of, as_trained, self.weights_, self.device_)
+
     def _objective(self) -> str:
         if self.objective is not None:
             return arguments.one_of("objective", self.objective, ("default", "paper"))
@@ -295,15 +308,6 @@ class DIVA(ClassifierMixin, Estimator):
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
         units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
         return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
-
-    def _batches_of(
-        self, data: LabelledRows, columns: dict[str, np.ndarray], chosen: settings.Chosen
-    ) -> Callable[[np.ndarray], Callable[[int], Batch]]:
-        """From the positions of some rows to their batches."""
-        changes = settings.batch_augmentations(self.augment, chosen, self.spec_, self.weights_)
-        store = Store(data.rows, self.device_, changes)
-        size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
-        return partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=columns)
 
     def _class_program(self) -> nn.Module | None:
         """The classifier as a program that can be trained alone, unless a user's guide has its own way."""
