@@ -1,15 +1,20 @@
 """ROVAE's amortized guide, Eq. 5 of the paper."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import Delta
 from torch import Tensor, nn
 
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import Classifier, GaussianHead, ItemPosterior, ItemTable, auxiliary_loss
+from unbraid.guides.supplied import MissingSite, SuppliedGuide
 from unbraid.guides.trust import infer_trust
+
+ENCODED_SCORE = "encoded score"
 
 
 class ROVAEGuide(Guide):
@@ -65,7 +70,52 @@ class ROVAEGuide(Guide):
         given = {"alpha": 1.0, "beta": 1.0} | dict(zip(("x", "share", "pairs"), args, strict=False)) | batch
         h = self.features(given["x"])  # type: ignore[arg-type]
         supplied(h, given["share"], given["pairs"], given["alpha"], given["beta"])
+        if supplied.follows_scores:  # no latent is drawn from q(u), so training fits it to the scores
+            infer: Any = {"is_auxiliary": True, "posterior": self.encoder_u(h.detach())}
+            pyro.sample(ENCODED_SCORE, Delta(h.new_zeros(())), infer=infer)
         return result
+
+
+class SuppliedROVAEGuide(SuppliedGuide):
+    """The latents that `ROVAEGuide` lacks. An item's are read from its features, and a vote's from both.
+
+    Args:
+        sites, surplus: As for `SuppliedGuide`.
+        n_votes: How many votes share the shared latents.
+        returned: For each site whose draw the story's `latents` returns, the name that it has there.
+        follows_scores: Whether the story computes its scores, which q(u) must then learn.
+    """
+
+    def __init__(
+        self,
+        sites: Mapping[str, MissingSite],
+        surplus: list[str],
+        n_votes: int,
+        returned: Mapping[str, str],
+        follows_scores: bool,
+    ) -> None:
+        super().__init__(sites, surplus)
+        self.n_votes = n_votes
+        self.returned = dict(returned)
+        self.follows_scores = follows_scores
+
+    def forward(self, h: Tensor, share: Tensor, pairs: Tensor, alpha: float, beta: float) -> None:
+        """Sample every missing site of a batch."""
+        self.shared(h, alpha / self.n_votes)
+        self.rows("item", "items", h, share * beta)
+        self.of_votes(h[pairs], alpha / len(pairs))
+
+    def of_votes(self, h: Tensor, scale: float = 1.0) -> dict[str, Tensor]:
+        """The missing latents of the votes whose two items have the features `h`."""
+        return self.rows("vote", "votes", h.flatten(-2), scale)
+
+    def latents(self, h: Tensor) -> dict[str, Tensor]:
+        """Those missing latents of the items that the decoder sees, under the names that it knows."""
+        found = {}
+        for name, posterior in self.posteriors("item", h).items():
+            if name in self.returned:
+                found[self.returned[name]] = pyro.sample(self.returned[name], posterior)
+        return found
 
 
 class DomainROVAEGuide(ROVAEGuide):

@@ -1,111 +1,200 @@
-"""A guide for the latents that a user added to the story and not to its guide. It serves training alone."""
+"""A guide for the latents that a user added to a story and not to its guide."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
+from pyro.distributions.util import sum_rightmost
 from pyro.poutine.indep_messenger import CondIndepStackFrame
 from torch import Tensor, nn
-from torch.distributions import Transform
+from torch.distributions import Transform, biject_to, constraints
 
 from unbraid.guides.heads import GaussianHead
+
+SHARED = "shared"
 
 
 @dataclass(frozen=True)
 class MissingSite:
-    """A latent without a guide."""
+    """A latent without a guide.
+
+    Attributes:
+        level: `SHARED`, or the kind of row of a batch that has its own, such as "item".
+        shape: Of one row, or of the whole shared latent. For a continuous one it is that of its Gaussian.
+        event_dim: How many of those dimensions stand in no plate.
+        plates: Those that a shared latent stands in.
+        onto_support: What maps the Gaussian onto a continuous latent's support.
+        values: What each entry of a discrete latent can be.
+    """
 
     level: str
-    """"item" or "vote" if each has its own, and else "shared"."""
     shape: torch.Size
-    """Of the Gaussian of one item, of one vote, or of the whole shared latent."""
-    onto_support: Transform
     event_dim: int
     plates: tuple = ()
-    """Those that a shared latent stands in."""
+    onto_support: Transform | None = None
+    values: Tensor | None = None
+
+    @classmethod
+    def of(cls, site: Mapping[str, Any], level: str) -> Self:
+        """From the site in a trace of the model. A row's latent stands in the plate of the rows alone."""
+        prior = site["fn"]
+        batch_shape = prior.batch_shape if level == SHARED else torch.Size()
+        if prior.support.is_discrete:
+            values = prior.enumerate_support(expand=False).reshape(-1, *prior.event_shape)
+            return cls(level, batch_shape, len(batch_shape), values=values)
+        support = copy.copy(base_support(prior))
+        for name, bound in vars(support).items():
+            if isinstance(bound, Tensor):
+                of_rows = level != SHARED and bound.dim() == len(prior.shape())
+                vars(support)[name] = bound[0].detach() if of_rows else bound.detach()
+        onto_support = biject_to(support)
+        event_shape = torch.Size(onto_support.inverse_shape(prior.event_shape))
+        plates = site["cond_indep_stack"] if level == SHARED else ()
+        return cls(level, batch_shape + event_shape, len(event_shape), plates, onto_support)
+
+
+def base_support(prior: dist.TorchDistribution) -> constraints.Constraint:
+    """The support of a distribution, whatever `to_event` has made of it."""
+    support = prior.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support
 
 
 class SuppliedGuide(nn.Module):
-    """A Gaussian for each missing site, mapped onto its support.
+    """A Gaussian mapped onto its support for each continuous site, and a categorical for each discrete one.
 
-    That of an item's latent is read from the item's features, and that of a vote's from both items'.
+    A row's latent is read from that row's features. A subclass says in `forward` which rows a batch has and
+    how much they count, and `MatchScales` makes the model agree with that.
 
     Args:
         sites: The missing sites by name.
-        surplus: Sites of the stock guide that the story lacks. They are hidden.
-        n_votes: How many votes share the shared latents.
+        surplus: Sites of the stock guide that do not suit the story. They are hidden.
     """
 
     learning_rate_factor = 10.0
 
-    def __init__(self, sites: Mapping[str, MissingSite], surplus: list[str], n_votes: int) -> None:
+    def __init__(self, sites: Mapping[str, MissingSite], surplus: list[str]) -> None:
         super().__init__()
         self.sites = dict(sites)
         self.surplus = surplus
-        self.n_votes = n_votes
-        self.heads = nn.ModuleList(GaussianHead(site.shape.numel()) for site in sites.values())
+        self.heads = nn.ModuleList()
+        for site in sites.values():
+            if site.values is None:
+                self.heads.append(GaussianHead(site.shape.numel()))
+            else:
+                self.heads.append(nn.LazyLinear(site.shape.numel() * len(site.values)))
 
-    def forward(self, h: Tensor, share: Tensor, pairs: Tensor, alpha: float, beta: float) -> None:
-        """Sample every missing site of a batch."""
-        with poutine.scale(scale=alpha / self.n_votes):  # so that each prior counts once, as each vote does
-            self.shared(h)
-        with _Within((CondIndepStackFrame("items", -1, len(share), 0),)), poutine.scale(scale=share * beta):
-            self.latents(h)
-        with (
-            _Within((CondIndepStackFrame("votes", -1, len(pairs), 0),)),
-            poutine.scale(scale=alpha / len(pairs)),
-        ):
-            self.of_votes(h[pairs])
+    def shared(self, like: Tensor, scale: float = 1.0) -> dict[str, Tensor]:
+        """Sample the shared latents. With the scale that one of all the rows has, each prior counts once."""
+        with poutine.scale(scale=scale):
+            return self._sample(SHARED, like.new_zeros(1), ())
 
-    def latents(self, h: Tensor) -> dict[str, Tensor]:
-        """The missing latents of the items with the features `h`."""
-        return self._sample("item", h)
+    def rows(self, level: str, plate: str, features: Tensor, scale: Tensor | float) -> dict[str, Tensor]:
+        """Sample the latents of a batch's rows. The stock guide may have closed their `plate` already."""
+        with poutine.scale(scale=scale):
+            return self._sample(level, features, (CondIndepStackFrame(plate, -1, len(features), 0),))
 
-    def of_votes(self, h: Tensor) -> dict[str, Tensor]:
-        """The missing latents of the votes whose two items have the features `h`."""
-        return self._sample("vote", h.flatten(-2))
-
-    def shared(self, like: Tensor) -> dict[str, Tensor]:
-        """The missing latents outside the plates of the items and the votes."""
-        return self._sample("shared", like.new_zeros(1))
-
-    def _sample(self, level: str, features: Tensor) -> dict[str, Tensor]:
-        values = {}
+    def posteriors(self, level: str, features: Tensor) -> dict[str, dist.TorchDistribution]:
+        """The distribution of each missing latent of this level, for rows with these features."""
+        found: dict[str, dist.TorchDistribution] = {}
         for (name, site), head in zip(self.sites.items(), self.heads, strict=True):
             if site.level != level:
                 continue
-            flat = head(features).base_dist
             shape = features.shape[:-1] + site.shape
-            normal = dist.Normal(flat.loc.reshape(shape), flat.scale.reshape(shape)).to_event(site.event_dim)
-            posterior = dist.TransformedDistribution(normal, [site.onto_support])
-            with _Within(site.plates):
-                values[name] = pyro.sample(name, posterior, infer={"supplied": True})
+            if site.values is None:
+                flat = head(features).base_dist
+                normal = dist.Normal(flat.loc.reshape(shape), flat.scale.reshape(shape))
+                found[name] = dist.TransformedDistribution(normal.to_event(site.event_dim), site.onto_support)
+            else:
+                found[name] = _Among(site.values, head(features).reshape(*shape, -1)).to_event(site.event_dim)
+        return found
+
+    def _sample(self, level: str, features: Tensor, plates: tuple) -> dict[str, Tensor]:
+        values = {}
+        for name, posterior in self.posteriors(level, features).items():
+            infer: Any = {"supplied": True}
+            if posterior.has_enumerate_support:  # one value at a time, so the story need not broadcast
+                infer |= {"enumerate": "sequential", "expand": True}
+            with _Mark(self.sites[name], plates):
+                values[name] = pyro.sample(name, posterior, infer=infer)
         return values
 
 
-class _Within(poutine.messenger.Messenger):
-    """A handler that puts sites into plates, which the stock guide may have opened and closed already."""
+class _Among(dist.TorchDistribution):
+    """A categorical distribution over `values`, which keep the type and shape that the story gives them."""
 
-    def __init__(self, plates: tuple) -> None:
+    arg_constraints: Any = {}  # noqa: RUF012
+    has_enumerate_support = True
+
+    def __init__(self, values: Tensor, logits: Tensor) -> None:
+        self.values = values
+        self.position = dist.Categorical(logits=logits)
+        super().__init__(self.position.batch_shape, values.shape[1:], validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.tensordot(self.position.probs, self.values.to(self.position.probs), 1)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.values[self.position.sample(sample_shape)]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        same = value.unsqueeze(-1 - self.event_dim) == self.values
+        same = same.reshape(*same.shape[: same.dim() - self.event_dim], -1).all(-1)
+        return self.position.log_prob(same.long().argmax(-1))
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self.values[self.position.enumerate_support(expand)]
+
+
+class _Mark(poutine.messenger.Messenger):
+    """A handler that puts a supplied site into its plates, and shows it to `MatchScales`."""
+
+    def __init__(self, site: MissingSite, plates: tuple) -> None:
         super().__init__()
+        self.site = site
         self.plates = plates
 
-    def _pyro_sample(self, msg: dict) -> None:
-        msg["cond_indep_stack"] = self.plates + msg["cond_indep_stack"]
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["cond_indep_stack"] = self.plates + self.site.plates + msg["cond_indep_stack"]
+        msg["supplied"] = self.site
 
 
 class MatchScales(poutine.messenger.Messenger):
-    """A handler around model and guide, which gives each supplied site the guide's scale in both."""
+    """A handler around model and guide, which gives a supplied site in the model the guide's form."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.scales: dict[str, Tensor | float] = {}
+        self.of_guide: dict[str, Any] = {}
 
-    def _pyro_sample(self, msg: dict) -> None:
-        if msg["value"] is None and msg["infer"].get("supplied"):
-            self.scales[msg["name"]] = msg["scale"]
-        elif msg["value"] is not None and msg["name"] in self.scales:
-            msg["scale"] = self.scales[msg["name"]]
+    def _pyro_sample(self, msg: Any) -> None:
+        if "supplied" in msg:
+            self.of_guide[msg["name"]] = msg
+        elif msg["infer"].get("supplied") and msg["name"] in self.of_guide:  # the model's, under a replay
+            proposed = self.of_guide[msg["name"]]
+            msg["scale"] = proposed["scale"]
+            msg["cond_indep_stack"] = proposed["cond_indep_stack"]
+            msg["fn"] = msg["fn"].to_event(proposed["fn"].event_dim - msg["fn"].event_dim)
+            if any(isinstance(bound, Tensor) for bound in vars(base_support(msg["fn"])).values()):
+                _move_within_bounds(msg, proposed["supplied"].onto_support)
+
+
+def _move_within_bounds(msg: Any, onto_support: Transform | None) -> None:
+    """Stretch the guide's draw from the guide's fixed bounds to those that the model has in this run."""
+    if onto_support is None:
+        return
+    prior = msg["fn"]
+    onto_bounds = biject_to(base_support(prior))
+    free = onto_support.inv(msg["value"])
+    value = onto_bounds(free)
+    stretch = onto_bounds.log_abs_det_jacobian(free, value)
+    stretch = stretch - onto_support.log_abs_det_jacobian(free, msg["value"])
+    log_density = prior.log_prob(value) + sum_rightmost(stretch, prior.event_dim)
+    msg["value"] = value
+    msg["fn"] = dist.Delta(value, log_density, prior.event_dim)

@@ -62,7 +62,8 @@ class _SiteCheck(poutine.messenger.Messenger):
 
     def __init__(self, proposed: dict[str, Site], enumerates: bool) -> None:
         super().__init__()
-        self.proposed, self.enumerates = proposed, enumerates
+        self.proposed = proposed
+        self.enumerates = enumerates
 
     def _pyro_sample(self, msg: Site) -> None:
         name = msg["name"]
@@ -74,15 +75,17 @@ class _SiteCheck(poutine.messenger.Messenger):
                     return
                 raise InputError(f"The model sums out {name!r}, which this elbo cannot. Use TraceEnum_ELBO.")
             raise InputError(f"The model samples {name!r} but the guide does not. Add it to the guide.")
-        prior, other = msg["fn"], self.proposed[name]
+        prior = msg["fn"]
+        other = self.proposed[name]
+        if other["infer"].get("supplied"):  # it was made from the model's own site
+            return
         if (prior.batch_shape, prior.event_shape) != (other["fn"].batch_shape, other["fn"].event_shape):
             raise InputError(
                 f"Site {name!r} has {_shapes(prior)} in the model but {_shapes(other['fn'])} in the guide. "
                 f"Give both the same size. {_TO_EVENT}"
             )
-        if not other["infer"].get("supplied") and not torch.allclose(
-            torch.as_tensor(msg["scale"]).double(), torch.as_tensor(other["scale"]).double()
-        ):
+        scales = [torch.as_tensor(site["scale"]).double() for site in (msg, other)]
+        if not torch.allclose(*scales):
             raise InputError(
                 f"Site {name!r} is scaled differently in model and guide. Use one scale for both."
             )

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 
 import pyro
+import torch
 from pyro import poutine
-from pyro.distributions import TorchDistribution
+from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
@@ -59,7 +60,7 @@ class ROVAEModel(Model):
             self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
 
     def latents(self, **context: Tensor) -> dict[str, Tensor]:
-        """One item's latents. Override this to add one."""
+        """One item's latents, with its score as "u". Override this to add one."""
         return {"u": pyro.sample("u", self.prior_u()), "v": pyro.sample("v", self.prior_v())}
 
     def margin(self, z: dict[str, Tensor], pairs: Tensor, **context: Tensor) -> Tensor:
@@ -67,8 +68,8 @@ class ROVAEModel(Model):
         return z["u"][..., pairs[:, 0]] - z["u"][..., pairs[:, 1]]
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
-        """Observe the items, given their latents."""
-        pyro.sample("x", self.observation(z), obs=x)
+        """Observe the items, given their latents. `infer` shows inference which scores made them."""
+        pyro.sample("x", self.observation(z), obs=x, infer={"scores": z["u"]})
 
     def observation(self, latents: Mapping[str, Tensor]) -> TorchDistribution:
         return super().observation({**latents, "u": self.rescale_u(latents["u"])})
@@ -100,3 +101,8 @@ class FeaturelessModel(ROVAEModel):
 
     def observe(self, z: dict[str, Tensor], x: Tensor | None) -> None:
         """There is nothing to reconstruct."""
+
+
+def no_observation(latents: Mapping[str, Tensor]) -> TorchDistribution:
+    """In the place of p(x | latents), for a story that is told without its decoder."""
+    return Delta(torch.zeros_like(latents["u"]))

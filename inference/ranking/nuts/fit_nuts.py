@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 from pyro import poutine
-from torch import Tensor, nn
+from torch import Tensor
 
 from unbraid.inference.draws import reading
 from unbraid.inference.ranking.ep.fit_ep import effect_scales
@@ -14,12 +14,13 @@ from unbraid.inference.ranking.nuts.potential import Potential
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.story.derived import derived
+from unbraid.inference.ranking.story.joint import JointModel, standardised
 from unbraid.inference.ranking.story.outline import Outline, outline
-from unbraid.models import JointModel, ROVAEModel, ScorePrior, SpreadPrior, Trust
-from unbraid.models.rovae.joint import standardised
+from unbraid.models import ROVAEModel, ScorePrior, SpreadPrior, Trust
 from unbraid.models.rovae.parameters import Lifted, parameter_priors
 
-_RESOLUTION = (32, 129)  # enough for a sampler, at a sixteenth of the cost
+_PRIOR_RUNS = 9  # of the story, which show the level and scale of its scores
 
 
 def joint_model(
@@ -82,20 +83,13 @@ def fit_nuts(
     centres = {path: joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors}
     if data.choices and joint.integrate:
         votes = votes.distinct()[0]
-    batch: dict = {"score_features": h, "collapsed": joint.integrate} | votes.tensors(device)
+    batch: dict = {"score_features": h, "collapsed": True} | votes.tensors(device)
 
-    trusts = [part for part in joint.modules() if isinstance(part, Trust)]
     with reading(model, device=device, seed=seed):
-        try:
-            for trust in trusts:
-                trust.resolution = _RESOLUTION
-            potential = Potential(model, batch, _start(model, shape, rough, batch))
-            draws = sampler.run_chains(potential, *size, seed, progress)
-        finally:
-            for trust in trusts:
-                del trust.resolution
+        potential = Potential(model, batch, _start(model, shape, rough, batch))
+        draws = sampler.run_chains(potential, *size, seed, progress)
         model.assign({site: rough.tensor(draws[site].mean((0, 1))) for site in model.sites.values()})
-        draws |= _derived(model, draws, batch)
+        draws |= derived(model, draws, batch)
     return SampledPosterior(
         model=model,
         data=data,
@@ -113,6 +107,7 @@ def fit_nuts(
 def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict) -> dict[str, Tensor]:
     """The rough scores at the level and scale of the story's own prior, and their parameters."""
     joint = model.story
+    assert isinstance(joint, JointModel)
     start = {site: joint.get_parameter(path).detach().clone() for path, site in model.sites.items()}
     learned = dict(rough.model.named_parameters())
     for path, site in model.sites.items():
@@ -124,35 +119,21 @@ def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict)
         site = shape.sites["reliability"]
         if reliability.shape == site["value"].shape and site["fn"].support.check(reliability).all():
             start["reliability"] = reliability
-    u = shape.sites["u"]
-    if not u["is_observed"]:
-        runs = [poutine.trace(poutine.condition(model, start)).get_trace(**batch) for _ in range(9)]
-        before = torch.cat([run.nodes["u"]["value"] for run in runs])
-        low, middle, high = before[:1_000_000].quantile(before.new_tensor([0.16, 0.5, 0.84]))
-        scores = rough.tensor(rough.raw.draws(np.zeros(1, int), np.random.default_rng(0))[0])
-        scores = middle + (high - low) / 2 * standardised(scores)
-        if u["fn"].support.check(scores).all():
-            start["u"] = scores
-    return start
+    told = poutine.trace(poutine.condition(model, start))
+    runs = [told.get_trace(**batch | {"collapsed": False}).nodes for _ in range(_PRIOR_RUNS)]
+    scores = rough.tensor(rough.raw.draws(np.zeros(1, int), np.random.default_rng(0))[0])
+    return start | _near_scores(standardised(scores), runs, joint)
 
 
-def _derived(model: Lifted, draws: dict[str, np.ndarray], batch: dict) -> dict[str, np.ndarray]:
-    """For each draw, the weights that were integrated out, and `u` where other latents determine it."""
-    joint: nn.Module = model.story
-    h = batch["score_features"]
-    if "u" in draws and not h.shape[1]:
-        return {}
-    size = next(iter(draws.values())).shape[:2]
-    found: dict[str, list[Tensor]] = {"u": [], "weights": []}
-    for index in np.ndindex(size):
-        draw = {name: torch.as_tensor(values[index], device=h.device) for name, values in draws.items()}
-        with model.at(draw):
-            if "u" not in draw:
-                draw["u"] = (
-                    poutine.trace(poutine.condition(joint, draw)).get_trace(**batch).nodes["u"]["value"]
-                )
-                found["u"].append(draw["u"])
-            if h.shape[1]:
-                t = standardised(draw["u"])
-                found["weights"].append(joint.prior.weights_given(t, h))  # type: ignore[union-attr, operator]
-    return {k: torch.stack(each).unflatten(0, size).cpu().numpy() for k, each in found.items() if each}
+def _near_scores(wanted: Tensor, runs: list, joint: JointModel) -> dict[str, Tensor]:
+    """Latents that give about the standardised scores `wanted`, as `runs` of the story's prior show."""
+    u = torch.stack([run["u"]["value"] for run in runs])
+    low, middle, high = u.flatten()[:1_000_000].quantile(u.new_tensor([0.16, 0.5, 0.84]))
+    scores = middle + (high - low) / 2 * wanted
+    if "u" in joint.latents:
+        return {"u": scores}
+    # The scores are computed, so each item takes its latents from the run in which its score came closest.
+    closest = (u - scores).abs().argmin(0)
+    items = torch.arange(len(scores), device=scores.device)
+    of_items = [name for name in joint.latents if joint.levels[name] == "item"]
+    return {name: torch.stack([run[name]["value"] for run in runs])[closest, items] for name in of_items}

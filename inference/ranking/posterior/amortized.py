@@ -165,6 +165,7 @@ def item_sites(guide: ROVAEGuide, h: Tensor) -> dict:
     """The guide's sites for the latents of items with the features `h`, supplied ones included."""
     found = sites(guide.latents, h)
     if supplied := getattr(guide, "supplied", None):
+        found = {name: site for name, site in found.items() if name == "u" or name not in supplied.surplus}
         found |= sites(supplied.latents, h)
     return found
 

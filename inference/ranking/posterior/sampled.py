@@ -25,12 +25,12 @@ from unbraid.inference.ranking.posterior.posterior import (
 )
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.posterior.story_run import REPEATS, StoryRun
+from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.trust import summaries
 from unbraid.inference.ranking.trust.summaries import INTERVAL, VoteLatents
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
-from unbraid.models import JointModel, Trust
-from unbraid.models.rovae.joint import replaced
+from unbraid.models import Trust
 from unbraid.models.rovae.parameters import Lifted, parameter_priors
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import FIRST_WON
@@ -251,11 +251,9 @@ class SampledPosterior(Posterior):
         """Latents for new items in the domains `d`, from the story's prior at one draw, with some `given`."""
         donors = torch.randint(self.data.n_items, d.shape, device="cpu").numpy()
         columns = {"d": d.cpu().numpy()} if "d" in self.data.per_item else {}
-        latents: dict[str, Tensor] = {}
         draw = self._random_draw()
-        with self.model.at(draw), replaced(self.joint.story, {"observe": lambda z, x: latents.update(z)}):
-            self._run_on_new_items(draw, donors, columns).item_sites()
-        return latents | given
+        with self.model.at(draw):
+            return self._run_on_new_items(draw, donors, columns).item_latents() | given
 
     # New votes
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.particles import Particles
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.story.joint import JointModel, skip
 from unbraid.inference.ranking.trust import integration, summaries
-from unbraid.models import JointModel
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
 
@@ -45,11 +45,16 @@ class StoryRun:
     def sites(self, trust: object = None) -> dict:
         """The sites of a run, by default with the story's own trust component."""
         with _Given(self), pyro.validation_enabled(False):
-            return self.joint.tell(trust or self.joint.story.trust, self.votes.n_items, **self.batch)  # type: ignore[arg-type]
+            return self.joint.tell(trust or self.joint.story.trust, self.votes.n_items, **self.batch)
 
     def item_sites(self) -> dict:
         """The sites of a run that stops short of the votes."""
-        return self.sites(lambda *arguments, **more: None)
+        return self.sites(skip)
+
+    def item_latents(self) -> dict[str, Tensor]:
+        """The latents from which the story would make the items."""
+        with _Given(self), pyro.validation_enabled(False):
+            return self.joint.item_latents(self.votes.n_items, **self.batch)
 
     @cached_property
     def call(self) -> tuple[Tensor, Tensor | None]:
