@@ -44,7 +44,7 @@ class Ranking:
     checked_on_held_out: bool = False
     """Whether that fit simulated the votes."""
     too_narrow: bool = False
-    """Whether the intervals come from the guide of Eq. 6, or from ADVI."""
+    """Whether the intervals come from the guide of Eq. 6."""
     inference: str = ""
     """Which engine ran, and why."""
     effects: pd.DataFrame | None = None

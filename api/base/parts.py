@@ -71,6 +71,8 @@ def install(parts: Parts | None, model: nn.Module, guide: nn.Module) -> None:
         raise InputError(f"parts is a {type(parts).__name__}. Give a dict, such as {{'prior_v': my_prior}}.")
     for path, part in copy.deepcopy(dict(parts or {})).items():
         owners = [module for module in (model, guide) if path in dict(_parts_of(module))]
+        if not owners and path.partition(".")[0] in getattr(guide, "unused_parts", ()):
+            continue
         if not owners:
             names = [name for module in (model, guide) for name, _ in _parts_of(module) if "." not in name]
             raise InputError(

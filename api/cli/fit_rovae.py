@@ -180,7 +180,7 @@ def _write_results(
         texts=_texts(ranker, items),
         tested_scores=tested_scores,
         checked_on_held_out=enough,
-        too_narrow=ranker.inference_.engine in ("svi", "advi"),
+        too_narrow=ranker.inference_.engine == "svi",
         inference=str(ranker.inference_),
         effects=effects,
         separation=_separation(ranker),

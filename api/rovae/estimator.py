@@ -1,6 +1,5 @@
 """The ROVAE estimator."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
@@ -20,7 +19,7 @@ from unbraid.analysis.metrics import agreement
 from unbraid.base import arguments
 from unbraid.base.estimator import Estimator
 from unbraid.base.extras import Extras
-from unbraid.base.parts import part_types, replaced_parts
+from unbraid.base.parts import part_types
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -40,39 +39,38 @@ from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
-from unbraid.data.votes.resolved import Votes
 from unbraid.guides import ROVAEGuide
 from unbraid.guides.supplied import MatchScales
 from unbraid.inference import Settings, seeded
 from unbraid.inference.evidence import log_prior
 from unbraid.inference.ranking import diagnostics, suggestions
-from unbraid.inference.ranking.features import cross_fitting
-from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures, projections
+from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
+from unbraid.inference.ranking.infer import Story, infer
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.svi.checkpoints import section, snapshot
+from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
-from unbraid.models.rovae.trust import expected_log_odds
-from unbraid.models.rovae.trust_base import as_trust
+from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae import (
     encoders,
     export,
-    fitting,
-    guide_tables,
-    plan,
     questions,
     saved,
     selection,
+    settings,
+    stories,
     tables,
+    training,
+    warm_start,
 )
-from unbraid.rovae.batches import batches_of, store_of
-from unbraid.rovae.fitting import Story
-from unbraid.rovae.plan import Inference
+from unbraid.rovae.encoders import Encoders, Folds
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
 from unbraid.rovae.study import Study, by_item, check_order, groups_of, item_ids, texts_and_votes
 from unbraid.saving import storage
@@ -99,7 +97,6 @@ class ROVAE(Estimator):
             fit and "nuts" for all others. `inference_` says which ran, and why.
         chains, draws: For NUTS. With `inference="nuts"` there are 4 chains of 400 draws by default, and with
             "auto" 2 of 300. Each chain first takes half as many to warm up.
-        architecture: Only "compact" exists.
         alpha, beta: Weights of the votes and of the KL of `u` and `v` (Eq. 6).
         beta_w: The weight that the KL of `w` starts at. It falls to Eq. 6's 1 late in training.
         mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4). Unless you set one,
@@ -133,17 +130,19 @@ class ROVAE(Estimator):
 
     _spec_type = ROVAESpec
     spec_: ROVAESpec
-    inference_: Inference
+    inference_: Plan
     """Which engine gave the posterior, and why."""
-    votes_: Votes
+    posterior_: Posterior
+    """The story and the posterior that every table and prediction reads."""
+    votes_: Comparisons
     held_out_: np.ndarray
     """Which votes `validation_fraction` held out."""
     validation_score_: float | None
     """The agreement with the held-out votes."""
     domains_: list[object]
     covariates_: list[str]
-    features_: np.ndarray
-    _fold_encoders: nn.ModuleList | None = None
+    _study: Study
+    _encoders: Encoders | None = None
 
     def __init__(
         self,
@@ -153,7 +152,6 @@ class ROVAE(Estimator):
         inference: str = "auto",
         chains: int | None = None,
         draws: int | None = None,
-        architecture: str = "compact",
         alpha: float | None = None,
         beta: float | None = None,
         beta_w: float | None = None,
@@ -189,7 +187,6 @@ class ROVAE(Estimator):
         self.inference = inference
         self.chains = chains
         self.draws = draws
-        self.architecture = architecture
         self.alpha = alpha
         self.beta = beta
         self.beta_w = beta_w
@@ -263,7 +260,6 @@ class ROVAE(Estimator):
         Returns:
             This estimator.
         """
-        arguments.one_of("architecture", self.architecture, ("compact",))
         if X is None and self.backbone is not None and comparisons is not None and items is None:
             X, comparisons = texts_and_votes(comparisons)
         if X is None and (domains is not None or groups is not None or self.backbone is not None):
@@ -278,24 +274,84 @@ class ROVAE(Estimator):
             )
         check_order(vote_extra, comparisons)
         with self._fitting(checkpoint):
-            rows = None if X is None else as_items(X)
-            ids = rows.ids if rows is not None else None if items is None else item_ids(items)
+            described = None
+            ids = None
+            if X is not None:
+                described = as_items(X)
+                ids = described.ids
+            elif items is not None:
+                ids = item_ids(items)
             study = Study.read(comparisons, ids, vote_extra is not None)
             if self._continuing and not len(self.votes_):  # nothing has been learned
                 del self.history_
             if not len(study.votes):
                 self._fit_without_votes(study)
                 return self
-            study, columns = self._read_study(study, X, domains, covariates, extra, vote_extra)
-            group = None if groups is None else groups_of(groups, study.votes.item_ids, "groups")
-            self._fit(study, columns, X, rows, domains, group, checkpoint, checkpoint_every)
-        if len(self.history_):
+
+            study, columns = self._read_columns(study, X, domains, covariates, extra, vote_extra)
+            families = None
+            if groups is not None:
+                families = groups_of(groups, study.votes.ids, "groups")
+            rows = None
+            if described is None:
+                self.inputs_ = None
+            else:
+                rows = self._learn_inputs(described, X, domains=domains)
+            self._fit(study, columns, described, rows, families, (checkpoint, checkpoint_every))
+        if self.max_steps != 0:
             checked = int((self.held_out_ & ~self.votes_.tie).sum())
             right_won = self.votes_.right_won if selection.has_sides(self.votes_) else None
             diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, checked)
         return self
 
-    def _read_study(
+    def _fit(
+        self,
+        study: Study,
+        columns: Observations,
+        items: Items | None,
+        rows: Rows | None,
+        groups: np.ndarray | None,
+        checkpoint: tuple[Folder | None, int],
+    ) -> None:
+        """The stages: plan, train the networks, cross-fit, infer. Each runs only if the data needs it."""
+        trained, held_out = self._split(study, featureless=rows is None)
+        checked = study.votes.pairs[held_out & ~study.votes.tie]
+        chosen, parts = self._build_programs(study, columns, trained)
+        story, run = self._plan(study, columns, trained, parts)
+        votes = stories.votes_of(self.model_, self.spec_, study, columns)
+
+        batches = None
+        if self.spec_.trains_guide:
+            batches = training.Batches.of(story, self.spec_, votes.take(trained), rows, chosen, self.seed_)
+        folds = None
+        if items is not None and rows is not None and not self.spec_.by_svi:
+            folds = self._folds(items, rows, groups)  # before the encoder learns these votes
+
+        if batches is None:
+            self._train_nothing()
+        else:
+            self._train_guide(batches, chosen, run, parts, checked, (study, columns), checkpoint)
+
+        features = None
+        if items is not None and rows is not None and batches is not None and folds is not None:
+            features = self._cross_fit(
+                batches, folds, items, rows, study.observations(False, False, 1).take(trained)
+            )
+
+        self._study = study
+        self.votes_ = study.votes
+        self.held_out_ = held_out
+        sided = run is None or self.spec_.sided
+        if self.spec_.by_svi:
+            self._keep_guide(votes, trained, sided)
+        else:
+            engine = settings.engine_for(self.inference_.engine, chosen, self.spec_, self.seed_)
+            posterior = infer(story, votes, trained, features, engine)
+            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)
+            stories.show_learned_priors(self.model_, posterior)
+        self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
+
+    def _read_columns(
         self,
         study: Study,
         X: ItemsLike | None,
@@ -305,7 +361,7 @@ class ROVAE(Estimator):
         vote_extra: Columns | Sequence[str] | None,
     ) -> tuple[Study, Observations]:
         """Learn what the further columns are, and return them."""
-        ids = study.votes.item_ids
+        ids = study.votes.ids
         per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
         vote_columns = selection.columns_of(study.votes, vote_extra)
         if not self._continuing:
@@ -331,265 +387,233 @@ class ROVAE(Estimator):
         self.domains_ = names
         return study, Observations(per_vote, len(ids), per_item)
 
-    def _fit_without_votes(self, study: Study) -> None:
-        """The scores keep their prior, whatever the story and the features are."""
-        n = len(study.votes.item_ids)
-        self.inputs_ = None
-        self.domains_ = []
-        self.covariates_ = []
-        self.weights_ = {"alpha": 1.0, "beta": 1.0}
-        self.spec_ = ROVAESpec(
-            objective="default", trust="none", votes_per_item=(0,) * n, votes_per_annotator=(0,), latent_dim=1
-        )
-        self._assemble(self.spec_)
-        self.settings_ = Settings(max_steps=0, seed=self.seed_)
-        self.history_ = pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
-        self.features_ = encoders.item_table(self.guide_)
-        self.validation_score_ = None
-        self.inference_ = Inference("none", "there are no votes yet")
-        self._keep(study, np.zeros(0, bool), study.pairs(), None)
-
-    def _fit(
-        self,
-        study: Study,
-        columns: Observations,
-        X: ItemsLike | None,
-        items: Items | None,
-        domains: LabelsLike | None,
-        groups: np.ndarray | None,
-        checkpoint: Folder | None,
-        every: int,
-    ) -> None:
-        given = self.get_params(False)
+    def _split(self, study: Study, featureless: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Which votes the fit learns from, and which it holds out."""
         votes = study.votes
-        used = selection.usable(votes, plan.with_ties(given, study))
+        used = selection.usable(votes, settings.with_ties(self.get_params(False), study))
         selection.report_unused(votes, used, study.choices is not None)
         earlier = (self.votes_, self.held_out_) if self._continuing else None
-        held_out = selection.held_out(
-            votes, used, given["validation_fraction"], self.seed_, items is None, earlier
-        )
+        held_out = selection.held_out(votes, used, self.validation_fraction, self.seed_, featureless, earlier)
         trained = used & ~held_out
-        checked = votes.pairs[held_out & ~votes.tie]
         plain = study.observations(False, False, 1).take(trained)
-        diagnostics.warn_of_design(plain, votes.item_ids, items is None)
+        diagnostics.warn_of_design(plain, votes.ids, featureless)
+        return trained, held_out
 
-        spec = ROVAESpec(n_domains=len(self.domains_))
-        rows = None
-        if items is None:
-            self.inputs_ = None
-        else:
-            rows = self._learn_inputs(items, X, domains=domains)
-            spec = spec.for_x(self._known_inputs().preprocessor)
-        chosen, story = self._prepare(spec, given, study, columns, trained, plain)
-        data = story.data
-        to_cross_fit = self._fold_encoders_for(items, rows, groups) if story.own_posterior else None
+    def _build_programs(
+        self, study: Study, columns: Observations, trained: np.ndarray
+    ) -> tuple[settings.Chosen, list[str]]:
+        """Settle `spec_` and `weights_`, and make `model_` and `guide_` for them.
 
-        for_networks = selection.for_networks(
-            data.take(trained), plan.uses_ties(self.spec_.trust) or story.trust.ties
-        )
-        size = arguments.whole("batch_size", chosen["batch_size"])
-        store = None if rows is None else store_of(rows, self.spec_, self.augment, self.device_)
-        batches = batches_of(for_networks, store, size, self.seed_, self.device_)
-        weights = plan.schedule(self.spec_, chosen, self.weights_, self._continuing)
-        self._supply(story.unguided(self.guide_, batches, weights(0)), story)
-
-        validate = encoders.validator(self.guide_, self._map, rows, checked) if len(checked) else None
-        facts = [rows, data.per_item.get("d"), votes.pairs, votes.tie, votes.annotator, votes.item_ids]
-        facts += [*(columns.per_item | columns.per_vote).values()]
-        no_svi = rows is None and story.own_posterior
-        with MatchScales() if hasattr(self.guide_, "supplied") else nullcontext():
-            self._train(
-                {**chosen, **({"max_steps": 0} if no_svi else {})},
-                batches,
-                weights,
-                validate,
-                checkpoint,
-                every,
-                facts,
-            )
-
-        self._fold_encoders = features = None
-        if rows is None:
-            self.features_ = encoders.item_table(self.guide_)
-        else:
-            self.features_ = encoders.encode(self.guide_, self._map, rows)["h"]
-        if items is not None and rows is not None and store is not None and to_cross_fit is not None:
-            self._fold_encoders, folds, steps_behind = to_cross_fit
-            settings = replace(self.settings_, max_steps=len(self.history_) + steps_behind)
-            story.cross_fit(self._fold_encoders, store, folds, for_networks, size, settings)
-            winners = selection.for_networks(plain, ties=False).pairs
-            features = ScoreFeatures.fit(self._readings(items, rows), folds, winners)
-        posterior = None
-        self.inference_ = story.inference
-        if story.own_posterior:
-            most = arguments.whole("max_steps", chosen["max_steps"], least=0) if no_svi else 1000
-            posterior, losses, self.inference_ = story.fit(features, given, most, self.seed_)
-            guide_tables.adopt(self.model_, self.guide_, posterior)
-        if no_svi:
-            self.features_ = encoders.item_table(self.guide_)
-            self.history_ = fitting.history_of(losses, story)
-        self._keep(study, held_out, data, posterior, sided=story.reads_vote)
-        self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
-        if no_svi and len(checked):
-            self.history_.loc[len(self.history_), "validation"] = self.validation_score_
-
-    def _prepare(
-        self,
-        spec: ROVAESpec,
-        given: plan.Chosen,
-        study: Study,
-        columns: Observations,
-        trained: np.ndarray,
-        plain: Observations,
-    ) -> tuple[plan.Chosen, Story]:
-        """Settle the spec, the weights and the engine, and make `model_` and `guide_` fit them.
-
-        `plain` has the `trained` votes, without sides or grades.
+        Returns:
+            The arguments with their defaults filled in, and the paths of the user's own parts.
         """
-        own = list(self._code_arguments()["parts"])
-        assigned = (
-            replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
-            if self._continuing
-            else []
+        given = self.get_params(False)
+        parts = list(self._code_arguments()["parts"])
+        spec = ROVAESpec(
+            n_domains=len(self.domains_),
+            by_svi=settings.plan_for(given).engine == "svi",
+            sided="vote_covariates" in columns.per_vote,
         )
-        assigned = [path for path in assigned if path not in own]
-        for_svi = plan.reason_for_svi(given, featureless=not spec.shape)
-        for_networks = selection.for_networks(plain, ties=True)
-        chosen = self._settings(rovae_defaults(spec, len(for_networks)))
-        decoder = "convolutional" if spec.images and given["objective"] != "paper" else "dense"
-        spec = replace(spec, inference="svi" if for_svi else "ep", decoder=decoder)
-        spec = plan.complete(spec, given, chosen, study, for_networks, own)
-        self.weights_ = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
-        if spec.n_domains:
-            self.weights_["alpha_d"] = arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True)
+        if self.inputs_ is not None:
+            spec = spec.for_x(self.inputs_.preprocessor)
+        pairs = selection.for_networks(study.observations(False, False, 1).take(trained), ties=True)
+        chosen = self._settings(rovae_defaults(spec, len(pairs)))
+        spec = settings.complete(spec, given, chosen, study, pairs, parts)
+        self.weights_ = settings.loss_weights(chosen, spec)
 
-        # Without features, a posterior of the scores' own has nothing to go on from.
-        keep = self._continuing and bool(spec.shape or self.spec_.shape or for_svi or assigned)
-        learned_spread = keep and bool(self.spec_.learn_spread)
+        keep = False
+        if self._continuing:
+            assigned = [path for path in self._own_parts() if path not in self._given_parts]
+            keep = warm_start.keeps_programs(self.spec_, spec, bool(assigned))
+            parts += assigned
         if keep:
-            built = ("decoder", "adapt") + (() if spec.shape else ("tie_habit", "side_habit", "crowd"))
-            spec = replace(
-                spec,
-                learn_spread=self.spec_.learn_spread,
-                **{name: getattr(self.spec_, name) for name in built},
-            )
-            self.model_, self.guide_ = guide_tables.carried_over(
+            spec = warm_start.as_built(self.spec_, spec)
+            self.model_, self.guide_ = warm_start.carried_over(
                 self.model_, self.guide_, spec, study.votes, self.votes_
             )
         self._assemble(spec, keep)
-        own += assigned
-        story = Story.read(
-            self.model_,
-            spec,
-            self.weights_,
-            study,
-            columns,
-            trained,
-            self.device_,
-            own,
-            given,
-            for_svi,
-            learned_spread,
-        )
-        self.spec_ = story.spec
-        plan.warn_of_idle_arguments(given, story.spec, story.inference.engine)
-        return chosen, story
+        self.spec_ = replace(spec, learn_spread=stories.learns_spread(self.model_, spec, parts))
+        return chosen, parts
 
-    def _supply(self, sites: tuple[list[str], list[str]], story: Story) -> None:
+    def _plan(
+        self, study: Study, columns: Observations, trained: np.ndarray, parts: list[str]
+    ) -> tuple[Story, stories.FirstRun | None]:
+        """Choose the engine. A story with code of the user's own is run once, to see what it needs."""
+        given = self.get_params(False)
+        changed = bool(parts) or self.model is not None or self.guide is not None
+        story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_, changed)
+        run = None
+        if changed:
+            votes = stories.votes_of(self.model_, self.spec_, study, columns)
+            run = stories.first_run(story, votes, trained, self.spec_.by_svi)
+        if run is not None:
+            self.spec_ = replace(self.spec_, sided=stories.reads_vote(run, votes, self.device_))
+            stories.warn_of_parts(story, run, votes, parts, self.spec_.by_svi)
+        if self.spec_.by_svi:
+            stories.refuse_what_svi_lacks(study, columns)
+        self.inference_ = settings.plan_for(given, stories.beyond_ep(study, run))
+        settings.warn_of_unused_arguments(given, self.spec_, self.inference_.engine)
+        return story, run
+
+    def _train_nothing(self) -> None:
+        self.settings_ = Settings(max_steps=0, seed=self.seed_)
+        self.history_ = pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
+        self._encoders = None
+
+    def _train_guide(
+        self,
+        batches: training.Batches,
+        chosen: settings.Chosen,
+        run: stories.FirstRun | None,
+        parts: list[str],
+        checked: np.ndarray,
+        data: tuple[Study, Observations],
+        checkpoint: tuple[Folder | None, int],
+    ) -> None:
+        """SVI on Eq. 6, which follows its progress on the `checked` pairs."""
+        weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
+        sites: tuple[list[str], list[str]] = ([], [])
+        if run is not None:
+            batch = batches(0) | weights(0)
+            sites = training.unguided(
+                run.outline, self.guide_, batch, parts, self.guide is not None, self.device_
+            )
+        self._supply(sites, run)
+        validate = None
+        if len(checked):
+            validate = encoders.validator(self.guide_, self._map, batches.rows, checked)
+        facts = training.facts(batches.rows, *data)
+        with MatchScales() if any(sites) else nullcontext():
+            self._train(chosen, batches, weights, validate, *checkpoint, facts)
+        self._encoders = Encoders.of(self.guide_, self._map, batches.rows)
+
+    def _supply(self, sites: tuple[list[str], list[str]], run: stories.FirstRun | None) -> None:
         """Give the guide what it lacks for the story. A warm start keeps what was supplied before."""
         before = getattr(self.guide_, "supplied", None)
         if before is not None and (list(before.sites), before.surplus) == sites:
             return
         if before is not None:
             del self.guide_.supplied
-        if any(sites):
-            self.guide_.supplied = story.supplied_guide(*sites).to(self.device_)
+        if run is not None and any(sites):
+            self.guide_.supplied = training.supplied_guide(run, *sites).to(self.device_)
             parts = part_types(self.model_, self.guide_)
-            self._stock_parts = self._stock_parts | {
-                k: v for k, v in parts.items() if k.startswith("supplied")
-            }
+            supplied = {path: kind for path, kind in parts.items() if path.startswith("supplied")}
+            self._stock_parts = self._stock_parts | supplied
 
-    def _fold_encoders_for(
-        self, items: Items | None, rows: Rows | None, groups: np.ndarray | None
-    ) -> tuple[nn.ModuleList, np.ndarray, int] | None:
-        """The encoders to cross-fit, each item's fold, and how many steps the guide is ahead of them.
+    def _folds(self, items: Items, rows: Rows, groups: np.ndarray | None) -> Folds:
+        """The encoders to cross-fit. In a warm start, none of them may know the votes of its own fold."""
+        folds = Folds.new(self.guide_, items.ids, rows, groups)
+        if not self._continuing:
+            return folds
+        earlier = self.posterior_.features
+        if earlier and groups is None and self._encoders and self._encoders.suit(self.guide_):
+            known = earlier.equal_items(questions.signatures(self._known_inputs(), items, rows))[:, 0]
+            return folds.continuing(self._encoders.folds, earlier.folds, known)
+        with seeded(self.device_, self.seed_):
+            return folds.catching_up(len(self.history_))
 
-        In a warm start, none of them may know the votes of its own fold.
-        """
-        if items is None or rows is None:
-            return None
-        folds = cross_fitting.folds_of(items.ids, projections(rows), groups)
-        earlier = self._posterior.features if self._continuing and groups is None else None
-        copies = self._fold_encoders
-        if earlier and copies and repr(copies[0].features) == repr(self.guide_.features):
-            signatures = questions.signatures(self._known_inputs(), items, rows)
-            known = earlier.equal_items(signatures)[:, 0]
-            return copy.deepcopy(copies), np.where(known < 0, folds, earlier.folds[known]), 0
-        copies = cross_fitting.fold_encoders(self.guide_.features)
-        steps = len(self.history_) if self._continuing else 0
-        if steps:  # the encoder has learned the votes, so its copies start again and catch up
-            with seeded(self.device_, self.seed_):
-                cross_fitting.forget(copies)
-        return copies, folds, steps
+    def _cross_fit(
+        self,
+        batches: training.Batches,
+        folds: Folds,
+        items: Items,
+        rows: Rows,
+        plain: Observations,
+    ) -> ScoreFeatures:
+        """Train the fold encoders, and turn what they read into regressors of the scores."""
+        assert self._encoders is not None
+        training.cross_fit(batches, folds, self.model_, replace(self.settings_, max_steps=len(self.history_)))
+        self._encoders = replace(self._encoders, folds=folds.encoders)
+        winners = selection.for_networks(plain, ties=False).pairs
+        return ScoreFeatures.fit(self._readings(items, rows), folds.of_items, winners)
+
+    def _fit_without_votes(self, study: Study) -> None:
+        """The scores keep their prior, whatever the story and the features are."""
+        n = len(study.votes.ids)
+        self.inputs_ = None
+        self.domains_ = []
+        self.covariates_ = []
+        self.weights_ = {"alpha": 1.0, "beta": 1.0}
+        self._assemble(
+            ROVAESpec(
+                by_svi=True, trust="none", votes_per_item=(0,) * n, votes_per_annotator=(0,), latent_dim=1
+            )
+        )
+        self._train_nothing()
+        self._encoders = Encoders.of(self.guide_, self._map, None)
+        self._study = study
+        self.votes_ = study.votes
+        self.held_out_ = np.zeros(0, bool)
+        self.validation_score_ = None
+        self.inference_ = Plan("none", "there are no votes yet")
+        self._keep_guide(study.pairs(), self.held_out_, sided=False)
 
     # The posterior
 
-    def _keep(
-        self,
-        study: Study,
-        held_out: np.ndarray,
-        data: Observations,
-        posterior: Posterior | None,
-        sided: bool = False,
-    ) -> None:
-        """Store the votes and the posterior. With None, that is the guide's."""
-        self._study = study
-        self.votes_ = study.votes
-        self.held_out_ = held_out
-        if posterior is None:
-            trained = selection.usable(study.votes, self.spec_.ties) & ~held_out
-            posterior = GuidePosterior.of(
-                self.model_, self.guide_, self.features_, data, trained, self.device_, self.spec_.ties, sided
-            )
-        posterior = replace(posterior, ties=self.spec_.ties, sided=sided)
-        self._posterior = posterior
-        self._guide_sum = encoders.checksum(self.guide_)
+    def _keep_guide(self, votes: Observations, trained: np.ndarray, sided: bool) -> None:
+        """Take the guide for the posterior."""
+        assert self._encoders is not None
+        guide = self._encoders.guide
+        encoded = self._encoders.encoded
+        self.posterior_ = GuidePosterior.of(
+            self.model_, guide, encoded, votes, trained, self.device_, self.spec_.ties, sided
+        )
 
-    @property
-    def posterior_(self) -> Posterior:
-        """The story and the posterior that every table and prediction reads."""
-        self._check_fitted()
-        posterior = self._posterior
-        follows_guide = posterior.engine == "svi" or posterior.features is not None
-        if follows_guide and not np.isclose(self._guide_sum, encoders.checksum(self.guide_), rtol=1e-9):
-            if posterior.engine != "svi":
-                warn("guide_ has changed since fit, so these scores and their narrow intervals are its own.")
-                self.inference_ = Inference("svi", "guide_ was changed after the fit")
-            self._keep(
-                self._study,
-                self.held_out_,
-                posterior.data,
-                None,
-                sided=posterior.sided,
+    def use_guide(self, X: ItemsLike | None = None) -> Self:
+        """Take `guide_` for the posterior, after you have trained it by hand.
+
+        Its intervals are too narrow, as with `inference="svi"`.
+
+        Args:
+            X: The items of `fit`, in their order, if they have features.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> votes = 9 * [[0, 1]] + 2 * [[1, 0]] + 7 * [[1, 2]]
+            >>> ranker = unbraid.ROVAE(max_steps=0).fit(None, votes)
+            >>> ranker.use_guide().inference_.engine
+            'svi'
+        """
+        old = self._posterior()
+        if not self.spec_.trains_guide:
+            raise InputError(
+                "This fit has no features, so it has no guide_.", naming("Give {inference='svi'}.")
             )
-        return self._posterior
+        stories.refuse_what_svi_lacks(self._study, old.data)
+        rows = None
+        if X is not None or self.inputs_ is not None:
+            if X is None or len(as_items(X)) != old.data.n_items:
+                raise InputError(
+                    f"The guide must read the {old.data.n_items:,} items of fit again. Give them as X."
+                )
+            rows = self._rows(X)
+        self._encoders = Encoders.of(self.guide_, self._map, rows)
+        self._keep_guide(old.data, old.trained, old.sided)
+        self.spec_ = replace(self.spec_, by_svi=True)
+        self.inference_ = Plan("svi", "use_guide asks for it")
+        return self
+
+    def _posterior(self) -> Posterior:
+        self._check_fitted()
+        return self.posterior_
 
     @property
     def separation_(self) -> float:
         """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
-        return self.posterior_.separation
+        return self._posterior().separation
 
     def _readings(self, items: Items, rows: Rows) -> Readings:
+        assert self._encoders is not None
         signatures = questions.signatures(self._known_inputs(), items, rows)
-        return encoders.readings(
-            self.guide_, self._fold_encoders or (), self._map, rows, signatures, self.spec_.images
-        )
+        return self._encoders.readings(self._map, rows, signatures)
 
     def _scores(self, X: ItemsLike | None, extra: Columns | None = None) -> tuple[Scores, list[str]]:
         """The joint posterior of the raw scores of `X` or of the fitted items, and their ids."""
-        posterior = self.posterior_
+        posterior = self._posterior()
         if X is None:
-            return posterior.raw, self.votes_.item_ids
+            return posterior.raw, self.votes_.ids
         items = as_items(X)
         ids = list(items.ids)
         if not len(self.votes_):
@@ -598,10 +622,8 @@ class ROVAE(Estimator):
         if posterior.features is None:
             found = encoders.encode(self.guide_, self._map, rows)
             return Scores.independent(found["mean"], found["std"]), ids
-        readings = self._readings(items, rows)
-        return posterior.scores(
-            readings, ids, self.votes_.item_ids, self._extra(extra, X, ids, required=False)
-        ), ids
+        columns = self._extra(extra, X, ids, required=False)
+        return posterior.scores(self._readings(items, rows), ids, self.votes_.ids, columns), ids
 
     # Items
 
@@ -687,7 +709,7 @@ class ROVAE(Estimator):
             >>> bool(ranker.effects().loc["home", "low"] > 0)
             True
         """
-        return tables.effect_table(self.posterior_, self.covariates_)
+        return tables.effect_table(self._posterior(), self.covariates_)
 
     # Pairs
 
@@ -766,14 +788,7 @@ class ROVAE(Estimator):
             [1.0, 0.0]
         """
         scores, votes = self._pairs(X_a, X_b)
-        posterior = self.posterior_
-        if self.spec_.objective == "format 1" and (sharpness := posterior.trust.sharpness()):
-            # The approximation with which such a model's predictions were made before it was saved.
-            return (
-                expected_log_odds(sharpness, *map(torch.from_numpy, scores.margins(votes.pairs)))
-                .sigmoid()
-                .numpy()
-            )
+        posterior = self._posterior()
         if not posterior.can_predict:
             return self.p_better(X_a, X_b)
         loss, win, _ = questions.without_grades(
@@ -873,7 +888,7 @@ class ROVAE(Estimator):
             >>> bool(likely > unlikely)
             True
         """
-        posterior = self.posterior_
+        posterior = self._posterior()
         if comparisons is None:
             if X is not None:
                 raise InputError("X was given without comparisons. Give both, or neither.")
@@ -909,7 +924,7 @@ class ROVAE(Estimator):
             >>> ranker.trust().loc[ranker.trust()["p_wrong"].idxmax(), ["winner", "loser"]].tolist()
             ['1', '0']
         """
-        if self.posterior_.engine == "svi" and type(self.model_).margin is not ROVAEModel.margin:
+        if self._posterior().engine == "svi" and type(self.model_).margin is not ROVAEModel.margin:
             warn("This table judges every vote by u alone, and not by your model's own margin.")
         return tables.trust_table(self.posterior_, self._study, self.held_out_)
 
@@ -928,7 +943,7 @@ class ROVAE(Estimator):
             >>> ranker.annotators()["votes"].to_dict()
             {'all': 18}
         """
-        return tables.annotator_table(self.posterior_, self._study, self.held_out_, self.spec_)
+        return tables.annotator_table(self._posterior(), self._study, self.held_out_, self.spec_)
 
     def suggest(self, n: int = 100, *, within: object = None, random_state: RandomState = 0) -> pd.DataFrame:
         """The comparisons most worth asking for next, among the items of `fit`.
@@ -948,8 +963,8 @@ class ROVAE(Estimator):
             >>> unbraid.ROVAE().fit(None, None, items=["a", "b", "c", "d"]).suggest(3).shape
             (3, 2)
         """
-        scores = self.posterior_.fitted
-        ids = self.votes_.item_ids
+        scores = self._posterior().fitted
+        ids = self.votes_.ids
         random = np.random.default_rng(arguments.seed_from(random_state))
         groups = None if within is None else groups_of(within, ids, "within")
         pairs = suggestions.next_pairs(
@@ -984,15 +999,14 @@ class ROVAE(Estimator):
             >>> ranker.to_arviz(100, var_names=["u"]).posterior["u"].shape
             (1, 100, 3)
         """
-        posterior = self.posterior_
+        posterior = self._posterior()
         about = export.About(
             f"ROVAE(trust={self.spec_.trust!r})",
             self.inference_,
             self._study,
             self.held_out_,
             self.covariates_,
-            self.guide_,
-            self.features_,
+            self._encoders,
         )
         return export.to_arviz(
             posterior, self.model_, about, draws, var_names, items, votes, arguments.seed_from(random_state)
@@ -1030,9 +1044,9 @@ class ROVAE(Estimator):
         if items is None and self.inputs_:
             raise InputError("This model was fitted on features. Give X.")
         study = Study.read(
-            comparisons, self.votes_.item_ids if items is None else items.ids, vote_extra is not None
+            comparisons, self.votes_.ids if items is None else items.ids, vote_extra is not None
         )
-        ids = study.votes.item_ids
+        ids = study.votes.ids
         extra = by_item(extra, ids) if X is None else extra
         votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
         votes = votes.with_columns(
@@ -1088,10 +1102,9 @@ class ROVAE(Estimator):
         return latents | {"u": self.predict(X).astype(latents["u"].dtype)}
 
     def _generate(self, latents: Mapping[str, Tensor], read: Callable, seed: int = 0) -> Generated:
-        posterior = self.posterior_
+        posterior = self._posterior()
         if posterior.features is not None:
-            scores = posterior.fitted.mean
-            latents = {**latents, "u": posterior.features.for_decoder(latents["u"], scores)}
+            latents = {**latents, "u": posterior.features.for_decoder(latents["u"], posterior.fitted.mean)}
         return super()._generate(latents, read, seed)
 
     def sample(
@@ -1121,7 +1134,7 @@ class ROVAE(Estimator):
             raise InputError(f"u has shape {np.shape(u)}. Give one score, or {n}.")
         if domain is not None and not self.domains_:
             raise InputError("This model was fitted without domains. Leave domain out.")
-        posterior = self.posterior_
+        posterior = self._posterior()
         scores = to_device(posterior.fitted.mean if u is None else np.full(n, u, float), self.device_)
 
         def prior() -> dict[str, Tensor]:
@@ -1160,7 +1173,7 @@ class ROVAE(Estimator):
         return "ROVAE"
 
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
-        posterior = self.posterior_
+        posterior = self._posterior()
         supplied = getattr(self.guide_, "supplied", None)
         values, arrays = saved.of_study(self._study, posterior.data)
         values |= {
@@ -1171,9 +1184,9 @@ class ROVAE(Estimator):
             "posterior": {"sided": posterior.sided},
             "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
         }
-        arrays |= {"held_out": self.held_out_, "features": self.features_} | posterior.arrays()
-        if self._fold_encoders is not None and posterior.features is not None:
-            arrays |= saved.prefixed("fold_encoders", snapshot(self._fold_encoders))
+        arrays |= {"held_out": self.held_out_} | posterior.arrays()
+        if self._encoders is not None:
+            arrays |= saved.of_encoders(self._encoders, self.guide_)
         return values, arrays
 
     def _load_weights(self, tensors: dict[str, Tensor]) -> None:
@@ -1183,25 +1196,25 @@ class ROVAE(Estimator):
         )
 
     def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
-        arrays = saved.renamed(arrays)
-        study = saved.study_from(values, arrays, self.spec_.choices)
+        self._study, columns = saved.study_from(values, arrays, self.spec_.choices)
+        self.votes_ = self._study.votes
+        self.held_out_ = arrays["held_out"]
         self.domains_ = storage.from_json(values["domains"])
         self.validation_score_ = values["validation_score"]
-        self.covariates_ = values.get("covariates", [])
-        self.features_ = arrays["features"]
-        self.inference_ = saved.inference_from(values, arrays)
-        story = saved.story_from(
-            self.model_, self.spec_, self.weights_, study, arrays, self.inference_, self.device_
-        )
-        if any(values.get("supplied", ())):
-            self._supply(tuple(values["supplied"]), story)
+        self.covariates_ = values["covariates"]
+        self.inference_ = Plan(**values["inference"])
+        story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_)
+        votes = stories.votes_of(self.model_, self.spec_, self._study, columns)
+        trained = selection.usable(self.votes_, self.spec_.ties) & ~self.held_out_
+        if any(values["supplied"]):
+            self._supply(tuple(values["supplied"]), stories.run_once(story, votes, trained))
             self.guide_.supplied.load_state_dict(self._of_supplied)
         del self._of_supplied
-        if section(arrays, "fold_encoders."):
-            self._fold_encoders = cross_fitting.fold_encoders(self.guide_.features).to(self.device_)
-            saved.load_module(self._fold_encoders, arrays, "fold_encoders")
-        facts = values["posterior"]
-        self._keep(
-            study, arrays["held_out"], story.data, saved.posterior_from(values, arrays, story), **facts
-        )
-        self._guide_sum = float(arrays.get("guide_sum") or self._guide_sum)
+        if self.spec_.trains_guide:
+            self._encoders = saved.encoders_from(arrays, self.guide_, self.device_)
+        sided = values["posterior"]["sided"]
+        if self.spec_.by_svi:
+            self._keep_guide(votes, trained, sided)
+        else:
+            posterior = saved.posterior_from(arrays, self.inference_.engine, story, votes, trained)
+            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)

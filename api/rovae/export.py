@@ -11,7 +11,7 @@ from unbraid.analysis.containers import Container
 from unbraid.base.export import Collector, selection
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
-from unbraid.guides import ROVAEGuide
+from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.gaussian_draws import GaussianDraws
@@ -21,7 +21,7 @@ from unbraid.inference.ranking.posterior.sampled_draws import SampledDraws
 from unbraid.inference.ranking.posterior.variables import Variable
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.votes import opposite
-from unbraid.rovae.plan import Inference
+from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study
 
@@ -36,12 +36,11 @@ class About(NamedTuple):
     """What an export says beside the draws."""
 
     model: str
-    inference: Inference
+    inference: Plan
     study: Study
     held_out: np.ndarray
     covariates: list[str]
-    guide: ROVAEGuide
-    encoded: np.ndarray
+    encoders: Encoders | None
 
 
 def to_arviz(
@@ -144,10 +143,11 @@ def _traits(
     posterior: Posterior, vae: ROVAEModel, about: About, items: np.ndarray, count: int, out: Collector
 ) -> Iterator[Variable]:
     """The items' other latents, such as `v`, which the encoder gives."""
-    if posterior.features is None and posterior.engine != "svi":
+    if about.encoders is None:
         return
     sampled = posterior.joint.latents if isinstance(posterior, SampledPosterior) else ()
-    for name, site in item_sites(about.guide, posterior.tensor(about.encoded[items])).items():
+    encoded = posterior.tensor(about.encoders.encoded[items])
+    for name, site in item_sites(about.encoders.guide, encoded).items():
         if name == "u" or name in sampled or not out.wants(name):
             continue
         value = site["fn"].sample((count,))

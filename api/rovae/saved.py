@@ -1,5 +1,6 @@
 """A ROVAE's votes and posterior as JSON values and arrays, and back."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,20 +10,20 @@ from torch import nn
 from torch.distributions import biject_to
 
 from unbraid.data.batches import to_device
+from unbraid.data.errors import InputError
 from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.resolved import Votes
+from unbraid.data.votes.comparisons import Comparisons
+from unbraid.guides import ROVAEGuide
 from unbraid.inference.ranking.ep.fit_ep import score_model
+from unbraid.inference.ranking.features.cross_fitting import fold_encoders
+from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.outline import outline
-from unbraid.inference.svi.checkpoints import section
-from unbraid.models import ROVAEModel
-from unbraid.rovae.fitting import Story
-from unbraid.rovae.plan import Inference
-from unbraid.rovae.selection import usable
-from unbraid.rovae.spec import ROVAESpec
+from unbraid.inference.svi.checkpoints import section, snapshot
+from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.study import Study
 from unbraid.saving.storage import Json
 
@@ -36,20 +37,16 @@ def prefixed(prefix: str, arrays: dict) -> Arrays:
     return {f"{prefix}.{name}": np.asarray(values) for name, values in arrays.items()}
 
 
-def load_module(module: nn.Module, arrays: Arrays, prefix: str, strict: bool = True) -> None:
+def load_module(module: nn.Module, arrays: Arrays, prefix: str) -> None:
     """Give `module` the state that was saved under `prefix`."""
     state = {name: torch.from_numpy(values) for name, values in section(arrays, f"{prefix}.").items()}
-    module.eval().load_state_dict(state, strict)
-
-
-def renamed(arrays: Arrays) -> Arrays:
-    return arrays
+    module.eval().load_state_dict(state)
 
 
 def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]:
     """The votes, and the columns that the story reads."""
     votes = study.votes
-    values: dict[str, Json] = {"item_ids": votes.item_ids, "annotators": votes.annotators, "extra": []}
+    values: dict[str, Json] = {"item_ids": votes.ids, "annotators": votes.annotators, "extra": []}
     arrays = {name: getattr(votes, name) for name in _OF_VOTES if getattr(votes, name) is not None}
     if votes.extra is not None:
         coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
@@ -67,65 +64,64 @@ def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]
     return values, arrays | prefixed("per_vote", own) | prefixed("per_item", data.per_item)
 
 
-def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> Study:
+def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Study, Observations]:
     """The inverse of `of_study`. `kind` is that of the choices, if any."""
     coded = zip(values["extra"], arrays.get("extra", ()), strict=True)
     extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
-    votes = Votes(
+    ids = values["item_ids"]
+    lines = np.arange(len(arrays["pairs"]))
+    votes = Comparisons(
         **{name: arrays.get(name) for name in _OF_VOTES},  # type: ignore[arg-type]
+        ids=ids,
+        lines=lines,
         annotators=values["annotators"],
-        item_ids=values["item_ids"],
         extra=pd.DataFrame(extra, dtype=object) if extra else None,
     )
-    if not kind:
-        return Study(votes)
-    lines = np.arange(len(votes))
-    return Study(
-        votes,
-        Choices(
-            votes.item_ids, arrays["shown"], arrays["rank"], kind, lines, votes.annotator, votes.annotators
-        ),
-    )
+    choices = None
+    if kind:
+        choices = Choices(
+            ids, arrays["shown"], arrays["rank"], kind, lines, votes.annotator, votes.annotators
+        )
+    columns = Observations(section(arrays, "per_vote."), len(ids), section(arrays, "per_item."))
+    return Study(votes, choices), columns
 
 
-def inference_from(values: dict[str, Json], arrays: Arrays) -> Inference:
-    """The engine of a saved fit."""
-    return Inference(**values["inference"])
+def of_encoders(encoders: Encoders, guide: nn.Module) -> Arrays:
+    """The networks that read items. Their copy of `guide` is saved only if that has since been trained."""
+    arrays = {"features": encoders.encoded} | prefixed("fold_encoders", snapshot(encoders.folds))
+    fitted = snapshot(encoders.guide)
+    now = snapshot(guide)
+    if {name: t.shape for name, t in fitted.items()} != {name: t.shape for name, t in now.items()}:
+        raise InputError("guide_ has other parts than those that were fitted. Fit again, or call use_guide.")
+    if not all(torch.equal(fitted[name], now[name]) for name in fitted):
+        arrays |= prefixed("fitted_guide", fitted)
+    return arrays
 
 
-def story_from(
-    model: ROVAEModel,
-    spec: ROVAESpec,
-    weights: dict[str, float],
-    study: Study,
-    arrays: Arrays,
-    inference: Inference,
-    device: torch.device,
-) -> Story:
-    """The story on its saved votes."""
-    columns = Observations(
-        section(arrays, "per_vote."), len(study.votes.item_ids), section(arrays, "per_item.")
-    )
-    trained = usable(study.votes, spec.ties) & ~arrays["held_out"]
-    return Story(model, spec, weights, study, columns, trained, device, inference)
+def encoders_from(arrays: Arrays, guide: ROVAEGuide, device: torch.device) -> Encoders:
+    """The inverse of `of_encoders`."""
+    encoders = Encoders(copy.deepcopy(guide), arrays["features"])
+    if section(arrays, "fitted_guide."):
+        load_module(encoders.guide, arrays, "fitted_guide")
+    if section(arrays, "fold_encoders."):
+        encoders = replace(encoders, folds=fold_encoders(guide.features).to(device))
+        load_module(encoders.folds, arrays, "fold_encoders")
+    return encoders
 
 
-def posterior_from(values: dict[str, Json], arrays: Arrays, story: Story) -> Posterior | None:
+def posterior_from(
+    arrays: Arrays, engine: str, story: Story, votes: Observations, trained: np.ndarray
+) -> Posterior:
     """The inverse of `Posterior.arrays`."""
-    if not story.own_posterior:
-        return None
-    data = story.data
-    device = story.device
     eigenvalues = arrays["numbers.eigenvalues"]
-    has_features = "score_features.h" in arrays
-    if story.inference.engine == "ep":
-        model = score_model(story.trust, has_features, eigenvalues, data, bool(story.spec.learn_spread))
-        posterior = GaussianPosterior.from_arrays(arrays, model, data, story.trained, device)
+    if engine == "ep":
+        model = score_model(story.trust(), story.has_features, eigenvalues, votes, story.learn_spread)
+        posterior = GaussianPosterior.from_arrays(arrays, model, votes, trained, story.device)
         return _with_free_draws(posterior, section(arrays, "free_draws."))
-    h = arrays["score_features.h" if has_features else "numbers.h"]
-    joint = story.joint(eigenvalues if h.size else None)
-    outline(joint, data.take(story.trained), to_device(h, device))
-    return SampledPosterior.from_arrays(arrays, joint, data, story.trained, device)
+    h = arrays["score_features.h" if story.has_features else "numbers.h"]
+    joint = story.joint(votes, eigenvalues if h.size else None)
+    outline(joint, votes.take(trained), to_device(h, story.device))
+    return SampledPosterior.from_arrays(arrays, joint, votes, trained, story.device)
 
 
 def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:

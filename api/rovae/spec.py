@@ -12,9 +12,10 @@ from torch import nn
 from unbraid import guides, models, networks
 from unbraid.base.architectures import features, observation, program
 from unbraid.base.spec import Spec
+from unbraid.data.errors import InputError, naming
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
 from unbraid.models.rovae.joint import no_observation
-from unbraid.models.rovae.trust_base import as_trust
+from unbraid.models.rovae.trust_component import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)
 
@@ -27,16 +28,20 @@ class ROVAESpec(Spec):
         "votes_per_item",
         "votes_per_annotator",
         "objective",
-        "inference",
+        "by_svi",
         "tie_habit",
         "side_habit",
+        "crowd",
+        "sided",
+        "learn_spread",
+        "n_grades",
+        "choices",
     )
-    counts += ("crowd", "sided", "learn_spread", "n_grades", "choices")
 
     trust: str = "gaussian"
-    objective: str = "format 1"
-    inference: str = "svi"
-    """"svi" if the guide is the posterior, and "ep" if the scores get one of their own, by any engine."""
+    objective: str = "default"
+    by_svi: bool = False
+    """Whether the guide is the posterior. If not, the scores get one of their own."""
     latent_dim: int = 16
     n_domains: int = 0
     mu_w: float = 10.0
@@ -58,6 +63,24 @@ class ROVAESpec(Spec):
     side_habit: bool = False
     votes_per_annotator: tuple[int, ...] = ()
     votes_per_item: tuple[int, ...] = ()
+
+    @property
+    def trains_guide(self) -> bool:
+        """Whether SVI has anything to do: there are networks, or the guide is to be the posterior."""
+        return bool(self.shape) or self.by_svi
+
+
+class NoGuide(nn.Module):
+    """The `guide_` of a fit that has nothing for SVI to train."""
+
+    #: What a user may have written for items with features. A fit warns that these have no effect.
+    unused_parts = ("features", "encoder_u", "encoder_v", "trust_posterior")
+
+    def forward(self, *args: object, **batch: object) -> None:
+        raise InputError(
+            "This fit has no features, so it trained no guide.",
+            naming("Use posterior_.guide with posterior_.model, or fit with {inference='svi'}."),
+        )
 
 
 def _mixture(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
@@ -104,12 +127,13 @@ def build_rovae(
     """A model and its guide. `model` and `guide` are classes to use in place of the stock ones."""
     trust, posterior = TRUST[spec.trust](spec)
     if not spec.shape:
+        featureless = _featureless(model, _with_learned_priors(trust, spec), spec.latent_dim)
+        if not spec.trains_guide:
+            return featureless, NoGuide()
+        if _needs_features(guide, guides.ROVAEGuide, guides.FeaturelessGuide):
+            guide = None
         counts = torch.tensor(spec.votes_per_item, dtype=torch.float32)
-        guide = None if _needs_features(guide, guides.ROVAEGuide, guides.FeaturelessGuide) else guide
-        return (
-            _featureless(model, _with_learned_priors(trust, spec), spec.latent_dim),
-            program("guide", guide, guides.FeaturelessGuide)(counts, posterior),
-        )
+        return featureless, program("guide", guide, guides.FeaturelessGuide)(counts, posterior)
     sizes = [spec.latent_dim, *([spec.n_domains] if spec.n_domains else [])]
     story = program("model", model, models.DomainROVAEModel if spec.n_domains else models.ROVAEModel)
     encoder = program("guide", guide, guides.DomainROVAEGuide if spec.n_domains else guides.ROVAEGuide)

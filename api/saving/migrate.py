@@ -196,6 +196,11 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
         )
         state["inference"] = {"engine": "nuts", "reason": reason}
 
+    del layout["inference"]
+    layout["by_svi"] = state["inference"]["engine"] in ("svi", "none")
+    if not layout["by_svi"] and not layout["shape"]:  # this guide was never trained
+        _drop(tensors, "guide.", "state.features")
+
 
 def _chains_to_gaussian(tensors: Tensors) -> None:
     """Format 2 sampled the story that a Gaussian posterior has, so a Gaussian keeps its predictions.

@@ -1,0 +1,162 @@
+"""Reading a ROVAE's model as a story: what the engines get, and what a first run of a user's code shows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from unbraid import models
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.inference.ranking.infer import Story
+from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.story import story_checks
+from unbraid.inference.ranking.story.outline import Outline, outline
+from unbraid.inference.ranking.trust import probing
+from unbraid.models.rovae.trust_component import as_trust
+from unbraid.rovae.spec import ROVAESpec, trust_for_scores
+from unbraid.rovae.study import Study
+
+
+class FirstRun(NamedTuple):
+    """A story as a joint density without features, and what a run of it on `n_votes` votes shows."""
+
+    joint: models.JointModel
+    outline: Outline
+    n_votes: int
+
+
+def story_of(
+    model: models.ROVAEModel,
+    spec: ROVAESpec,
+    weights: dict[str, float],
+    device: torch.device,
+    changed: bool = False,
+) -> Story:
+    """`model`, as the engines see it."""
+    other_trust = None
+    if not spec.by_svi and (spec.shape or spec.choices or spec.n_grades > 1):
+        other_trust = trust_for_scores(spec, model.trust)
+    constants = {name: value for name, value in weights.items() if name not in ("alpha", "beta")}
+    return Story(model, device, other_trust, spec.learn_spread, constants, bool(spec.shape), changed)
+
+
+def votes_of(model: models.ROVAEModel, spec: ROVAESpec, study: Study, columns: Observations) -> Observations:
+    """All votes as `model` takes them, with the covariates and the user's own `columns`."""
+    neutral = spec.side_habit or as_trust(model.trust).sided
+    votes = study.observations(spec.sided, neutral, spec.n_grades)
+    return replace(votes.with_columns(**columns.per_vote), per_item=columns.per_item)
+
+
+def learns_spread(model: models.ROVAEModel, spec: ROVAESpec, parts: Collection[str]) -> bool:
+    """Whether the scores have the stock prior, and the votes no scale of their own.
+
+    In a warm start the prior may show the spread that the last fit learned, as `spec` says.
+    """
+    prior = getattr(model, "prior_u", None)
+    if "prior_u" in parts or type(prior) is not models.NormalPrior:
+        return False
+    standard = bool((prior.loc == 0).all() and (prior.scale == 1).all())
+    return (standard or spec.learn_spread) and not trust_for_scores(spec, model.trust).has_scale()
+
+
+def run_once(story: Story, votes: Observations, trained: np.ndarray) -> FirstRun:
+    """Run the story on the `trained` ones of `votes`."""
+    joint = story.joint(votes)
+    no_features = torch.zeros(votes.n_items, 0, device=story.device)
+    return FirstRun(joint, outline(joint, votes.take(trained), no_features), int(trained.sum()))
+
+
+def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bool) -> FirstRun | None:
+    """`run_once`, with an error that a user can act on. SVI also takes a story that does not run alone."""
+    try:
+        return run_once(story, votes, trained)
+    except InputError:
+        raise
+    except (AttributeError, TypeError, ValueError) as error:
+        if "unexpected keyword" in str(error) or "required positional" in str(error):
+            names = [name for name in (*votes.per_item, *votes.per_vote) if name not in STOCK_COLUMNS]
+            raise InputError(
+                f"The story does not fit its columns {names}: {error}.",
+                "Each goes to forward, latents and margin. Name it there, or accept **context.",
+            ) from error
+        if by_svi:
+            return None
+        if story.has_features:
+            error.add_note(
+                "The posterior runs the story without x. If yours must read x, give inference='svi', "
+                "whose intervals are too narrow."
+            )
+        raise
+
+
+def beyond_ep(study: Study, run: FirstRun | None) -> str:
+    """Why expectation propagation cannot fit the story, or "" if it can."""
+    if study.choices is not None:
+        return "the answers are choices among several"
+    if run is None:
+        return ""
+    return run.outline.beyond_ep
+
+
+def reads_vote(run: FirstRun, votes: Observations, device: torch.device) -> bool:
+    """Whether the story looks at `vote`. If not, it takes the first item of each pair for the winner."""
+    joint, shape, _ = run
+    return "vote" in shape.sites or (
+        joint.integrate and probing.reads_vote(joint.trust, *votes.probe(device))
+    )
+
+
+def warn_of_parts(
+    story: Story, run: FirstRun, votes: Observations, parts: Collection[str], by_svi: bool
+) -> None:
+    """Name whatever the user gave that the posterior cannot use."""
+    if not by_svi:
+        for sentence in story_checks.idle_parts(
+            story.model, run.joint, run.outline, parts, not story.has_features
+        ):
+            warn(sentence)
+    elif not probing.can_answer(story.trust(), *votes.probe(story.device)):
+        warn(UNANSWERABLE, "So compare gives p_better.")
+
+
+def refuse_what_svi_lacks(study: Study, columns: Observations) -> None:
+    """Eq. 6 knows plain votes on pairs alone."""
+    beyond = {
+        "choices among several": study.choices,
+        "covariates": columns.per_vote.get("vote_covariates"),
+        "grades": study.votes.grade,
+        "fractional weights": study.votes.weight,
+        "probabilities": study.votes.probability,
+    }
+    for name, given in beyond.items():
+        if given is not None:
+            raise InputError(f"SVI cannot use {name}.", naming("Leave {inference} and {objective} out."))
+
+
+@torch.no_grad()
+def show_learned_priors(model: nn.Module, posterior: Posterior) -> None:
+    """Give `model` the priors that the engine learned, so that a user can read them there."""
+    if posterior.features is not None:
+        shown = getattr(model.trust, "prior_w", None)
+        used = getattr(posterior.trust, "prior_w", None)
+        if type(shown) is models.NormalPrior and isinstance(used, models.LearnedPrior):
+            shown.loc.copy_(used().loc)
+            shown.scale.copy_(used().scale)
+        return
+    if isinstance(posterior, SampledPosterior):
+        learned = dict(posterior.joint.story.named_parameters())
+        spread = learned.get("prior_u.log_spread")
+    else:
+        learned = {}
+        spread = posterior.model.get_parameter("prior.log_spread")
+    for path, parameter in model.named_parameters():
+        if path in learned and not nn.parameter.is_lazy(parameter) and learned[path].shape == parameter.shape:
+            parameter.copy_(learned[path])
+    if spread is not None and spread.requires_grad and isinstance(model.prior_u, models.NormalPrior):
+        model.prior_u.scale.copy_(spread.exp())
