@@ -87,6 +87,8 @@ IN_NUMPY: dict[str, Callable] = {
     "view": lambda x, shape: x.reshape(shape),
     "expand": lambda x, shape: np.full(shape, x),
     "_to_copy": lambda x, kind: x.astype(kind),
+    "_local_scalar_dense": lambda x: x.item(),
+    "_is_all_true": lambda x: x.all(),
     "slice": _slice,
     "select_backward": _select_backward,
     "slice_backward": lambda gradient, shape, dim, *ends: _select_backward(
