@@ -7,6 +7,7 @@ from unbraid.experiments.rovae.crowds import FGNET, LLMFAO, READABILITY, REVIEWS
 from unbraid.experiments.rovae.grid import GRID
 from unbraid.experiments.rovae.knees import KNEES
 from unbraid.experiments.rovae.many_votes import MANY_VOTES
+from unbraid.experiments.rovae.numpyro_speed import NUMPYRO
 from unbraid.experiments.rovae.posterior import POSTERIOR
 from unbraid.experiments.rovae.robustness import NOISE, PRIOR, TUNING
 from unbraid.experiments.rovae.scanners import SCANNERS
@@ -29,6 +30,7 @@ EXPERIMENTS = (
     GRID,
     STORIES,
     SPEED,
+    NUMPYRO,
     MANY_VOTES,
     FGNET,
     SUGGESTIONS,

@@ -144,7 +144,7 @@ STORIES = Experiment(
 )
 
 
-class _Changed(models.ROVAEModel):
+class HeavyTailed(models.ROVAEModel):
     """Heavy-tailed scores, and a coefficient on a column of the votes."""
 
     def __init__(self, *args: Json) -> None:
@@ -161,7 +161,7 @@ def speed_fit(bench: Bench, trust: str, items: int, votes: int, seed: int) -> Me
     table = found.votes.assign(annotator=random.integers(20, size=votes))
     flipped = random.random(votes) < 0.1
     table.loc[flipped, "winner"] = np.where(table.loc[flipped, "winner"] == "left", "right", "left")
-    arguments = bench.estimator_arguments(seed, trust=trust, model=_Changed, **bench.chain_limit)
+    arguments = bench.estimator_arguments(seed, trust=trust, model=HeavyTailed, **bench.chain_limit)
     with warnings.catch_warnings(action="ignore"):  # so that the time includes no imports
         ROVAE(**arguments).set_params(chains=1, draws=4).fit(None, [[0, 1]], vote_extra={"home": [1.0]})
     start = time.process_time()

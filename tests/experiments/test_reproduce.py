@@ -101,7 +101,7 @@ def test_each_experiment_runs_and_reports(experiment, made_up_sets, tmp_path):
         replace(run, settings=run.settings | {"encoder": None}) if experiment is rovae.HARD_FACTOR else run
         for run in experiment.runs("quick", [0])
         if run.settings.get("encoder", "compact") == "compact" or experiment is rovae.HARD_FACTOR
-        if not run.settings.get("method", "").startswith(("choix", "crowd-kit"))
+        if not run.settings.get("method", "").startswith(("choix", "crowd-kit", "NumPyro"))
     ]
     runs = offline[:: max(len(offline) // 3, 1)]
     runner.execute(runs, tmp_path, "cpu", step_limit=6)

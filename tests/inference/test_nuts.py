@@ -12,7 +12,9 @@ from scipy import stats
 from unbraid import InputError
 from unbraid.inference import seeded
 from unbraid.inference.ranking.nuts import sampler
+from unbraid.inference.ranking.nuts.coordinates import coordinates_for
 from unbraid.inference.ranking.nuts.potential import Potential
+from unbraid.inference.ranking.nuts.recording import record
 
 SHIPPED_DEPTH = sampler._MOST_DEPTH  # read before conftest.py lowers it
 
@@ -188,3 +190,71 @@ def test_long_trajectories_cross_a_narrow_ridge_at_the_shipped_depth(monkeypatch
     r_hat, effective = sampler.convergence(draws["z"])
     assert r_hat.max() < 1.05 and effective.min() > 60 and not draws["diverging"].any()
     assert draws["z"].std() == pytest.approx(0.5**0.5, rel=0.15)
+
+
+def league(known=False, n=10):
+    """Scores whose differences from their mean are seen sharply, times an unknown sharpness."""
+    seen = torch.linspace(-1.5, 1.5, n)
+
+    def story():
+        log_sharpness = pyro.sample("log_sharpness", dist.Normal(0.0, 1.0))
+        with pyro.plate("items", n):
+            u = pyro.sample("u", dist.Normal(0.0, 1.0))
+            pyro.sample("seen", dist.Normal(log_sharpness.exp() * (u - u.mean()), 0.02), obs=seen)
+        if known:
+            pyro.sample("known", dist.Normal(u[0], 0.001), obs=seen[0])
+
+    return potential_of(story, u=seen.tolist(), log_sharpness=0.0), seen.numpy()
+
+
+def test_the_flat_level_and_scale_mix_quickly_and_keep_their_posterior():
+    potential, seen = league()
+    draws = sampler.run_chains(potential, 2, 500, 0)
+    flat = np.stack([draws["u"].mean(-1), draws["log_sharpness"]], -1)
+    assert sampler.convergence(flat)[1].min() > 250
+    grid = np.linspace(-3, 3, 601)
+    variance = np.exp(2 * grid) + 0.02**2
+    weight = stats.norm.pdf(grid) * variance ** (-9 / 2) * np.exp(-(seen @ seen) / variance / 2)
+    mean = np.average(grid, weights=weight)
+    np.testing.assert_allclose(flat.mean((0, 1)), [0, mean], atol=0.04)
+    spread = np.average((grid - mean) ** 2, weights=weight) ** 0.5
+    np.testing.assert_allclose(flat.std((0, 1)), [0.1**0.5, spread], rtol=0.12)
+
+
+def test_the_gradient_in_level_and_scale_is_that_of_the_density():
+    coordinates = coordinates_for(league()[0])
+
+    def density(point):
+        position = coordinates.position(point)
+        return coordinates.density(point, np.sin(position).sum(), np.cos(position))
+
+    point = coordinates.start + np.random.default_rng(0).normal(0, 0.3, 13)
+    slopes = [(density(point + step)[0] - density(point - step)[0]) / 2e-6 for step in 1e-6 * np.eye(13)]
+    np.testing.assert_allclose(density(point)[1], slopes, atol=1e-4)
+
+
+def test_a_known_score_keeps_the_plain_coordinates():
+    potential = league(known=True)[0]
+    assert coordinates_for(potential).start is potential.start
+
+
+def test_a_constant_has_converged():
+    draws = np.random.default_rng(0).normal(size=(2, 50, 2)) * [0, 1] + 3
+    r_hat, effective = sampler.convergence(draws)
+    assert (r_hat[0], effective[0]) == (1, 100) and r_hat[1] < 1.1
+
+
+@pytest.mark.parametrize("size", [3, 2000])
+def test_numpy_stands_in_for_small_and_large_operations(size):
+    mask = torch.arange(size) % 3 == 0
+
+    def function(x):
+        both = torch.stack([x.where(mask, x.exp()), torch.where(mask, 0.0, x.sigmoid())], -1)
+        unused = torch.where(mask, (-abs(x) - 1).log(), x).where(~mask, 1.0)
+        return both.logsumexp(-1), both.log_softmax(-1), torch.nn.functional.softplus(x), unused
+
+    replay = record(function, torch.zeros(size))
+    x = torch.linspace(-30, 30, size)
+    with np.errstate(all="ignore"):
+        for found, wanted in zip(replay(x.numpy()), function(x), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-5)

@@ -43,6 +43,20 @@ def _logaddexp(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return top + np.log1p(np.exp(np.minimum(a, b) - np.maximum(top, -1e30)))
 
 
+def _stack(arrays: list[np.ndarray], dim: int = 0) -> np.ndarray:
+    """As `np.stack`, without its checks."""
+    dim %= arrays[0].ndim + 1
+    new_axis = (slice(None),) * dim + (None,)
+    return np.concatenate([array[new_axis] for array in arrays], dim)
+
+
+def where_fixed(mask: np.ndarray, if_true: np.ndarray, if_false: np.ndarray) -> np.ndarray:
+    """`np.where` on the bits of 32-bit floats, for a `mask` of -1 and 0. It never branches."""
+    first = np.asarray(if_true, np.float32).view(np.int32)
+    second = np.asarray(if_false, np.float32).view(np.int32)
+    return (second ^ ((first ^ second) & mask)).view(np.float32)
+
+
 def _select_backward(gradient: np.ndarray, shape: list[int], dim: int, index: int | slice) -> np.ndarray:
     whole = np.zeros(shape, gradient.dtype)
     whole[(*[slice(None)] * (dim % len(shape)), index)] = gradient
@@ -78,7 +92,7 @@ def _index_put(x: np.ndarray, indices: list, values: np.ndarray, adding: bool = 
 RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze", "detach", "alias", "clone", "lift_fresh_copy")
 _OPERATORS = ("add", "sub", "mul", "neg", "pow", "lt", "le", "gt", "ge", "eq", "ne")
 _SAME_NAME = ("abs", "exp", "expm1", "log", "log1p", "sqrt", "sign", "tanh", "reciprocal", "dot", "cumsum")
-_SAME_TOO = ("where", "stack", "logical_and", "bitwise_and")
+_SAME_TOO = ("where", "logical_and", "bitwise_and")
 
 #: By the name of PyTorch's operation, one that takes the same arguments.
 IN_NUMPY: dict[str, Callable] = {
@@ -90,6 +104,7 @@ IN_NUMPY: dict[str, Callable] = {
     "_local_scalar_dense": lambda x: x.item(),
     "_is_all_true": lambda x: x.all(),
     "slice": _slice,
+    "stack": _stack,
     "select_backward": _select_backward,
     "slice_backward": lambda gradient, shape, dim, *ends: _select_backward(
         gradient, shape, dim, slice(*ends)
@@ -133,4 +148,14 @@ IN_NUMPY: dict[str, Callable] = {
     "lerp": lambda start, end, weight: start + weight * (end - start),
     "select": lambda x, dim, index: x.take(index, dim),
     "sigmoid_backward": lambda gradient, y: gradient * y * (1 - y),
+}
+
+#: The same in one call each. They take one number at a time, and so are quicker only on small arrays.
+FOR_FEW: dict[str, Callable] = {
+    "sigmoid": special.expit,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "softplus_backward": lambda gradient, x, beta, threshold: gradient * special.expit(beta * x),
+    "logaddexp": np.logaddexp,
+    "logsumexp": lambda x, dims, keepdim=False: np.logaddexp.reduce(x, tuple(dims), keepdims=keepdim),
+    "_log_softmax": lambda x, dim, _: x - np.logaddexp.reduce(x, dim, keepdims=True),
 }

@@ -6,6 +6,7 @@ Wherever the story would take another path than the recorded one, the story itse
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyro
@@ -44,6 +45,12 @@ class Potential:
             self._recording = record(self._run_story, self._like)
         noise = np.random.default_rng(0).standard_normal((3, len(self.start)))
         self.check(self.start + np.array([[0.0], [0.1], [1.0]]) * noise)
+
+    @property
+    def places(self) -> dict[str, slice]:
+        """Where each latent lies in a position."""
+        ends = accumulate((shape.numel() for shape in self.shapes.values()), initial=0)
+        return {name: slice(*pair) for name, pair in zip(self.shapes, pairwise(ends), strict=True)}
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density at `position`, and its gradient."""

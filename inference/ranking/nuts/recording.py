@@ -19,11 +19,11 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
 
-from unbraid.inference.ranking.nuts.numpy_operations import IN_NUMPY, RESHAPES
+from unbraid.inference.ranking.nuts.numpy_operations import FOR_FEW, IN_NUMPY, RESHAPES, where_fixed
 from unbraid.inference.ranking.nuts.simplify import operation_name, simplify
 
+_FEW = 200  # numbers, below which starting an operation costs more than its arithmetic
 _EXPORTS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
@@ -56,7 +56,7 @@ def record(function: Callable[[Tensor], tuple[Tensor, ...]], at: Tensor) -> Call
         if node in constants:
             _make_constant(node, values[node])
         elif node.op == "call_function" and node.target is not operator.getitem:
-            function_of_arrays, arguments = _in_numpy(node, values)
+            function_of_arrays, arguments = _in_numpy(node, values, constants)
             if _is_read(node, values, constants):
                 function_of_arrays = partial(_as_recorded, function_of_arrays, _seen(values[node]))
                 reads.add(node)
@@ -73,9 +73,9 @@ class _ShowExports(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if function in _EXPORTS:
-            with _disable_current_modes():
-                copy = args[0].detach().clone()
-            torch.equal(args[0], copy)
+            tensor = args[0].detach()
+            copy = tensor.new_tensor(tensor.tolist()).view(tensor.shape)
+            torch.allclose(tensor, copy, rtol=0, atol=0, equal_nan=True)
         return function(*args, **kwargs or {})
 
 
@@ -116,7 +116,7 @@ def _as_recorded(function: Callable, seen: object, *arguments: object) -> object
     return result
 
 
-def _in_numpy(node: fx.Node, values: dict) -> tuple[Callable, tuple]:
+def _in_numpy(node: fx.Node, values: dict, constants: set[fx.Node]) -> tuple[Callable, tuple]:
     """A function of NumPy arrays that does what an operation does, and its arguments."""
     name = operation_name(node)
     result = values[node]
@@ -129,6 +129,10 @@ def _in_numpy(node: fx.Node, values: dict) -> tuple[Callable, tuple]:
         return IN_NUMPY[name], (node.args[0], tuple(result.shape))
     if name == "_to_copy":
         return IN_NUMPY[name], (node.args[0], result.numpy().dtype.name)
+    if name == "where" and node.args[0] in constants and result.dtype == torch.float32:
+        return partial(where_fixed, -first.numpy().astype(np.int32)), node.args[1:]
+    if name in FOR_FEW and not node.kwargs and first.numel() < _FEW:
+        return FOR_FEW[name], node.args
     if name in IN_NUMPY and not node.kwargs:
         return IN_NUMPY[name], node.args
     types = map_aggregate(node.args, lambda given: getattr(values.get(given), "dtype", None))

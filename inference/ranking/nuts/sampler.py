@@ -10,6 +10,7 @@ import torch
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from tqdm.auto import tqdm
 
+from unbraid.inference.ranking.nuts.coordinates import Coordinates, coordinates_for
 from unbraid.inference.ranking.nuts.potential import Potential
 
 _MOST_DEPTH = 8
@@ -30,17 +31,20 @@ def run_chains(
 
     size = len(potential.start)
     tune = max(draws // 2, 10)
-    density = _Density(potential)
+    coordinates = coordinates_for(potential)
+    density = _Density(potential, coordinates)
 
     def start(seed: int) -> np.ndarray:
-        return potential.start + np.random.default_rng(seed).normal(0, 0.1, size)
+        return np.random.default_rng(seed).normal(coordinates.start, 0.1)
 
-    def keep(position: np.ndarray) -> dict[str, np.ndarray]:
+    def keep(point: np.ndarray) -> dict[str, np.ndarray]:
         bar.update()
-        return {"position": position.astype(np.float32)}
+        return {"position": coordinates.position(point).astype(np.float32)}
 
     outputs = ([np.dtype("float32")], [(size,)], ["position"])
-    model = from_pyfunc(size, lambda: density, lambda *seeds: keep, *outputs, make_initial_point_fn=start)
+    model = from_pyfunc(
+        len(coordinates.start), lambda: density, lambda *seeds: keep, *outputs, make_initial_point_fn=start
+    )
     settings = {"chains": chains, "draws": draws, "tune": tune, "maxdepth": _MOST_DEPTH, "cores": 1}
     with tqdm(total=chains * (tune + draws), disable=not progress, desc="NUTS", unit="draw") as bar:
         running = nutpie.sample(
@@ -60,15 +64,19 @@ class _Density:
     one of nutpie's threads, an exception would be a panic in Rust.
     """
 
-    def __init__(self, potential: Potential) -> None:
+    def __init__(self, potential: Potential, coordinates: Coordinates) -> None:
         self.potential = potential
+        self.coordinates = coordinates
         self.requests: SimpleQueue[tuple[np.ndarray, SimpleQueue]] = SimpleQueue()
         self.stopped = False
 
-    def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        replayed = self.potential.replayed(position)
-        if replayed is not None:
-            return replayed
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            position = self.coordinates.position(point)
+            found = self.potential.replayed(position) or self._ask(position)
+            return self.coordinates.density(point, *found)
+
+    def _ask(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         answer: SimpleQueue = SimpleQueue()
         self.requests.put((position.copy(), answer))
         while not self.stopped:
@@ -96,4 +104,7 @@ class _Density:
 def convergence(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The split R-hat and the effective sample size of each column of `(chains, draws, columns)`."""
     values = torch.from_numpy(draws).double()
-    return split_gelman_rubin(values).numpy(), effective_sample_size(values).abs().numpy()
+    r_hat = split_gelman_rubin(values).numpy()
+    effective = effective_sample_size(values).abs().numpy()
+    constant = (draws == draws[0, 0]).all((0, 1))  # as a known score is
+    return np.where(constant, 1.0, r_hat), np.where(constant, draws.shape[0] * draws.shape[1], effective)
