@@ -200,6 +200,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
     layout["by_svi"] = state["inference"]["engine"] in ("svi", "none")
     if not layout["by_svi"] and not layout["shape"]:  # this guide was never trained
         _drop(tensors, "guide.", "state.features")
+        state["supplied"] = [[], []]
 
 
 def _chains_to_gaussian(tensors: Tensors) -> None:

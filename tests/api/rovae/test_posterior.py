@@ -296,19 +296,28 @@ def test_the_papers_objective_has_no_schedule_and_no_second_stage(toy, rovae):
     unscheduled = rovae(beta_w=1.0, inference="svi").fit(toy.features, toy.pairs)
     pd.testing.assert_frame_equal(paper.history_, unscheduled.history_)
     with torch.no_grad():
-        q = paper.guide_.encoder_u(torch.from_numpy(paper.features_))
+        q = paper.guide_.encoder_u(paper.guide_.features(paper.batch(toy.features, toy.pairs)["x"]))
     np.testing.assert_allclose(paper.scores()[["score", "std"]].T, [q.mean, q.stddev], atol=1e-6)
     with pytest.raises(InputError, match="SVI alone"):
         rovae(objective="paper", inference="nuts").fit(None, toy.pairs)
 
 
-def test_a_guide_that_was_trained_further_speaks_for_itself(toy, rovae):
-    ranker = rovae().fit(toy.features, toy.pairs)
+@pytest.mark.parametrize("inference", ["ep", "svi"])
+def test_training_the_guide_by_hand_changes_no_table_until_use_guide(toy, rovae, inference, tmp_path):
+    ranker = rovae(inference=inference).fit(toy.features[:50], toy.pairs[toy.pairs.max(1) < 50])
+    posterior, scores, new = ranker.posterior_, ranker.scores(), ranker.predict(toy.features[50:])
     with torch.no_grad():
         ranker.guide_.encoder_u.linear.bias.add_(100)
-    with pytest.warns(InputWarning, match="has changed since fit"):
-        assert ranker.predict(toy.features).min() > 90
-    assert ranker.inference_.engine == "svi" and ranker.posterior_.features is None
+    ranker.save(tmp_path)
+    for unchanged in (ranker, unbraid.load(tmp_path, device="cpu")):
+        pd.testing.assert_frame_equal(unchanged.scores(), scores)
+        shift = 100 if inference == "svi" else 0  # there, the guide is what scores an X
+        np.testing.assert_allclose(unchanged.predict(toy.features[50:]), new + shift, atol=1e-4)
+    assert ranker.posterior_ is posterior
+    with pytest.raises(InputError, match="the 50 items of fit"):
+        ranker.use_guide(toy.features)
+    ranker.use_guide(toy.features[:50]).save(tmp_path)
+    assert ranker.inference_.engine == "svi" and unbraid.load(tmp_path).predict().min() > 90
 
 
 @pytest.mark.parametrize("how", ["scale", "mask", "factor"])
@@ -326,8 +335,7 @@ def test_a_trust_component_that_weights_its_votes_is_honoured(toy, rovae, how):
 
     ranker = rovae(trust="none", parts={"trust": trust}, chains=1, draws=60).fit(None, toy.votes)
     assert stats.spearmanr(ranker.predict()[[str(i) for i in range(60)]], toy.t).statistic < -0.3
-    with pytest.raises(InputError, match="weights its votes"):
-        rovae(trust="none", parts={"trust": trust}, inference="ep").fit(None, toy.votes)
+    assert "weights its votes" in ranker.inference_.reason
 
 
 def test_a_latent_whose_prior_reads_the_margin_cannot_be_integrated_out():
@@ -353,21 +361,27 @@ def test_a_warm_start_on_shuffled_rows_stays_honest(rovae, first):
     )
 
 
-def test_a_featureless_history_has_the_columns_of_svi(toy, rovae):
-    for trust in ("gaussian", "mixture"):
-        fast, slow = (
-            rovae(trust=trust, inference=inference, validation_fraction=0.1).fit(None, toy.votes)
-            for inference in ("ep", "svi")
-        )
-        assert list(fast.history_) == list(slow.history_)
-        assert fast.history_["validation"].iloc[-1] == fast.validation_score_
+def test_a_fit_without_features_trains_no_guide(toy, rovae):
+    ranker = rovae().fit(None, toy.votes)
+    assert ranker.history_.empty and not list(ranker.guide_.parameters())
+    with pytest.raises(InputError, match=r"posterior_\.guide"):
+        ranker.guide_(**ranker.batch(None, toy.votes))
+    with pytest.raises(InputError, match="inference='svi'"):
+        ranker.use_guide()
+
+
+@pytest.mark.parametrize("stray", [{"alpha": 9.0}, {"beta": 9.0}, {"elbo": pyro.infer.Trace_ELBO()}])
+def test_an_argument_of_svi_does_not_choose_svi(toy, rovae, stray):
+    with pytest.warns(InputWarning, match=f"{next(iter(stray))} has no effect"):
+        ranker = rovae(**stray).fit(None, toy.votes)
+    pd.testing.assert_frame_equal(ranker.scores(), rovae().fit(None, toy.votes).scores())
 
 
 def test_a_featureless_prior_of_ones_own_is_honoured(toy, rovae):
     parts = {"prior_u": lambda: pyro.distributions.Normal(5.0, 0.1)}
-    assert rovae(parts=parts, chains=1, draws=20).fit(None, toy.pairs).predict().mean() > 3
-    with pytest.raises(InputError, match="prior_u"):
-        rovae(parts=parts, inference="ep").fit(None, toy.pairs)
+    with pytest.warns(InputWarning, match="prior_u. NUTS runs in its place"):
+        ranker = rovae(parts=parts, inference="ep", chains=1, draws=20).fit(None, toy.pairs)
+    assert ranker.predict().mean() > 3
 
 
 @pytest.mark.parametrize(
