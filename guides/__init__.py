@@ -5,10 +5,8 @@ from unbraid.guides.base import Guide
 from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.heads import Classifier, Encoder, GaussianHead, auxiliary_loss
 from unbraid.guides.nudges import ColumnNoise, Thinning
-from unbraid.guides.rovae import DomainROVAEGuide, FeaturelessGuide, ROVAEGuide
-from unbraid.guides.scores import ScoreGuide
+from unbraid.guides.rovae import DomainROVAEGuide, ROVAEGuide
 from unbraid.guides.smoothing import SmoothedDIVAGuide
-from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 
 __all__ = [
     "Classifier",
@@ -17,14 +15,9 @@ __all__ = [
     "Disturbance",
     "DomainROVAEGuide",
     "Encoder",
-    "FeaturelessGuide",
     "GaussianHead",
-    "GaussianTrustPosterior",
     "Guide",
-    "NoTrustPosterior",
     "ROVAEGuide",
-    "ReliabilityPosterior",
-    "ScoreGuide",
     "SmoothedDIVAGuide",
     "Thinning",
     "auxiliary_loss",

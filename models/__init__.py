@@ -17,14 +17,13 @@ from unbraid.models.priors import (
     CrowdPrior,
     LearnedPrior,
     NormalPrior,
-    SpreadPrior,
 )
 from unbraid.models.rovae.grades_and_choices import ChoiceTrust, GradedTrust
 from unbraid.models.rovae.joint import JointModel
-from unbraid.models.rovae.model import DomainROVAEModel, FeaturelessModel, ROVAEModel
+from unbraid.models.rovae.model import DomainROVAEModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior
-from unbraid.models.rovae.scores import ScoreModel, ScorePrior
+from unbraid.models.rovae.scores import ScoreModel
 from unbraid.models.rovae.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
 from unbraid.models.rovae.trust_component import Trust
 
@@ -39,7 +38,6 @@ __all__ = [
     "DIVAModel",
     "DomainPopulation",
     "DomainROVAEModel",
-    "FeaturelessModel",
     "FullTrust",
     "GaussianTrust",
     "GradedOrder",
@@ -57,9 +55,7 @@ __all__ = [
     "PixelLikelihood",
     "ROVAEModel",
     "ScoreModel",
-    "ScorePrior",
     "SiteModel",
-    "SpreadPrior",
     "TableLikelihood",
     "Trust",
 ]

@@ -5,7 +5,6 @@ from unbraid.networks.compact import (
     DenseDecoder,
     LayoutFeatures,
     PatternFeatures,
-    Standardize,
     TableFeatures,
     ThumbnailFeatures,
 )
@@ -15,7 +14,6 @@ __all__ = [
     "DenseDecoder",
     "LayoutFeatures",
     "PatternFeatures",
-    "Standardize",
     "TableFeatures",
     "ThumbnailFeatures",
 ]

@@ -13,8 +13,11 @@ from unbraid import guides, models, networks
 from unbraid.base.architectures import features, observation, program
 from unbraid.base.spec import Spec
 from unbraid.data.errors import InputError, naming
+from unbraid.guides.rovae import FeaturelessGuide
+from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
 from unbraid.models.rovae.joint import no_observation
+from unbraid.models.rovae.model import FeaturelessModel
 from unbraid.models.rovae.trust_component import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)
@@ -88,7 +91,7 @@ def _mixture(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
     habits = ["guess_tie"] * spec.tie_habit + ["guess_left"] * spec.side_habit
     return (
         models.MixtureTrust(sum(spec.votes_per_annotator), len(counts), prior, spec.ties),
-        guides.ReliabilityPosterior(counts, prior, () if spec.shape else habits),
+        ReliabilityPosterior(counts, prior, () if spec.shape else habits),
     )
 
 
@@ -96,9 +99,9 @@ def _mixture(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
 TRUST: dict[str, Callable[[ROVAESpec], tuple[models.Trust, nn.Module]]] = {
     "gaussian": lambda spec: (
         models.GaussianTrust(spec.mu_w, spec.sigma_w, spec.adapt),
-        guides.GaussianTrustPosterior(spec.mu_w, spec.sigma_w),
+        GaussianTrustPosterior(spec.mu_w, spec.sigma_w),
     ),
-    "none": lambda spec: (models.FullTrust(), guides.NoTrustPosterior()),
+    "none": lambda spec: (models.FullTrust(), NoTrustPosterior()),
     "mixture": _mixture,
 }
 
@@ -130,10 +133,10 @@ def build_rovae(
         featureless = _featureless(model, _with_learned_priors(trust, spec), spec.latent_dim)
         if not spec.trains_guide:
             return featureless, NoGuide()
-        if _needs_features(guide, guides.ROVAEGuide, guides.FeaturelessGuide):
+        if _needs_features(guide, guides.ROVAEGuide, FeaturelessGuide):
             guide = None
         counts = torch.tensor(spec.votes_per_item, dtype=torch.float32)
-        return featureless, program("guide", guide, guides.FeaturelessGuide)(counts, posterior)
+        return featureless, program("guide", guide, FeaturelessGuide)(counts, posterior)
     sizes = [spec.latent_dim, *([spec.n_domains] if spec.n_domains else [])]
     story = program("model", model, models.DomainROVAEModel if spec.n_domains else models.ROVAEModel)
     encoder = program("guide", guide, guides.DomainROVAEGuide if spec.n_domains else guides.ROVAEGuide)
@@ -147,8 +150,8 @@ def _needs_features(kind: object, base: type, featureless: type) -> bool:
 
 def _featureless(model: Callable[..., nn.Module] | None, trust: models.Trust, v_dim: int) -> nn.Module:
     """The story without features. A subclass of `ROVAEModel` is built as usual, and then observes no `x`."""
-    if not _needs_features(model, models.ROVAEModel, models.FeaturelessModel):
-        return program("model", model, models.FeaturelessModel)(trust)
+    if not _needs_features(model, models.ROVAEModel, FeaturelessModel):
+        return program("model", model, FeaturelessModel)(trust)
     story = program("model", model, models.ROVAEModel)(nn.Identity(), nn.Identity(), trust, v_dim)
     story.observation = no_observation
     story.register_forward_pre_hook(_nothing_for_x, with_kwargs=True)

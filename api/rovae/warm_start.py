@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from unbraid.data.errors import InputError, naming
 from unbraid.data.votes.comparisons import Comparisons
-from unbraid.guides import ReliabilityPosterior
 from unbraid.guides.heads import ItemTable
+from unbraid.guides.trust import ReliabilityPosterior
 from unbraid.models import NormalPrior
 from unbraid.rovae.selection import positions_among
 from unbraid.rovae.spec import ROVAESpec

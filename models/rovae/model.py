@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import ConditionalPrior, NormalPrior
-from unbraid.networks import Standardize
 from unbraid.networks.assembly import named_by
+from unbraid.networks.compact import Standardize
 
 
 class ROVAEModel(Model):

@@ -11,6 +11,7 @@ from unbraid.inference.ranking.ep.gaussian import Graph
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.quadrature import gaussian_points
+from unbraid.models.rovae.scores import ScorePrior
 
 
 def test_the_points_integrate_moments_and_a_step_at_zero():
@@ -51,7 +52,7 @@ def test_the_gaussian_is_that_of_dense_algebra(exact):
 def propagated(trust, pairs, rounds):
     n = pairs.max() + 1
     votes = Observations({"pairs": pairs, "vote": np.ones(len(pairs), np.float32)}, n)
-    model = models.ScoreModel(models.ScorePrior(False, torch.zeros(0), learn_spread=False), trust)
+    model = models.ScoreModel(ScorePrior(False, torch.zeros(0), learn_spread=False), trust)
     factors = VoteFactors(trust, votes, torch.device("cpu"))
     return propagation.propagate(model, factors, np.zeros((n, 0)), rounds, Ascent(model)).gaussian
 

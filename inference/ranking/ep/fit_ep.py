@@ -14,8 +14,9 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
-from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, ScorePrior, Trust
+from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, Trust
 from unbraid.models.rovae.parameters import parameter_priors
+from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.vote_codes import opposite
 
 #: Where a learned sharpness is expected, for scores with a spread of 1. With features and few votes for

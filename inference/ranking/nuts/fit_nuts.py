@@ -17,8 +17,10 @@ from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.derived import derived
 from unbraid.inference.ranking.story.joint import JointModel, standardised
 from unbraid.inference.ranking.story.outline import Outline, outline
-from unbraid.models import ROVAEModel, ScorePrior, SpreadPrior, Trust
+from unbraid.models import ROVAEModel, Trust
+from unbraid.models.priors import SpreadPrior
 from unbraid.models.rovae.parameters import Lifted, parameter_priors
+from unbraid.models.rovae.scores import ScorePrior
 
 _PRIOR_RUNS = 9  # of the story, which show the level and scale of its scores
 

@@ -13,7 +13,8 @@ from torch.distributions import Distribution
 
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
-from unbraid.guides import FeaturelessGuide, ROVAEGuide
+from unbraid.guides import ROVAEGuide
+from unbraid.guides.rovae import FeaturelessGuide
 from unbraid.guides.trust import infer_trust
 from unbraid.inference.draws import mean_and_std, reading, sites
 from unbraid.inference.ranking.observations import Observations

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, biject_to
 
 from unbraid.data.errors import InputError
-from unbraid.guides import ScoreGuide
+from unbraid.guides.scores import ScoreGuide
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.particles import Particles
 from unbraid.inference.ranking.posterior.posterior import (

@@ -19,8 +19,9 @@ from torch import Tensor, nn
 from unbraid.inference.discrete import DiscreteLatents
 from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.ranking.trust.collapsed import observe_votes
-from unbraid.models import ParameterPrior, ScorePrior
+from unbraid.models import ParameterPrior
 from unbraid.models.rovae.model import no_observation
+from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.trust_component import Trust, as_trust
 from unbraid.models.rovae.votes import CountOnce
 

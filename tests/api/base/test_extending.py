@@ -9,7 +9,8 @@ from torch import nn
 
 import unbraid
 from unbraid import InputError
-from unbraid.guides import DIVAGuide, Encoder, GaussianHead, NoTrustPosterior, ROVAEGuide
+from unbraid.guides import DIVAGuide, Encoder, GaussianHead, ROVAEGuide
+from unbraid.guides.trust import NoTrustPosterior
 from unbraid.models import DIVAModel, NormalPrior, ROVAEModel
 
 

@@ -12,7 +12,8 @@ from torchvision.transforms import v2
 
 import unbraid
 from unbraid.data.augment import augmentations
-from unbraid.models import DIVAModel, FeaturelessModel, ROVAEModel
+from unbraid.models import DIVAModel, ROVAEModel
+from unbraid.models.rovae.model import FeaturelessModel
 
 
 class Watching(DIVAModel):
