@@ -57,7 +57,7 @@ def state_of(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
 def history_from(tensors: dict[str, Tensor], columns: Sequence[str]) -> pd.DataFrame:
     """The `history` that `to_tensors` was given, which had these `columns`."""
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name="step")
-    return pd.DataFrame(tensors["history"].numpy(), steps, list(columns))
+    return pd.DataFrame(tensors["history"].numpy(), steps, list(columns) or None)
 
 
 def find_backbone(inputs: Inputs | None, folder: Path, given: Folder | None) -> dict[str, str]:
