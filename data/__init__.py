@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from unbraid.data.votes.either import read_votes
     from unbraid.data.votes.grades import comparisons_from_grades
     from unbraid.data.votes.reader import read_comparisons
-    from unbraid.data.votes.resolved import Votes
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
@@ -34,7 +33,6 @@ _EXPORTS = {
     "votes.either": ("read_votes",),
     "votes.grades": ("comparisons_from_grades",),
     "votes.reader": ("read_comparisons",),
-    "votes.resolved": ("Votes",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("batches", "benchmarks", "noise")

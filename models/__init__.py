@@ -19,7 +19,6 @@ from unbraid.models.priors import (
     NormalPrior,
 )
 from unbraid.models.rovae.grades_and_choices import ChoiceTrust, GradedTrust
-from unbraid.models.rovae.joint import JointModel
 from unbraid.models.rovae.model import DomainROVAEModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior
@@ -44,7 +43,6 @@ __all__ = [
     "GradedTrust",
     "HabitTrust",
     "ImageSiteModel",
-    "JointModel",
     "LearnedPrior",
     "LogisticMixtureImage",
     "MixtureTrust",

@@ -235,7 +235,7 @@ def _write_posterior(run: Run, ranker: "ROVAE", used: np.ndarray) -> np.ndarray 
     from unbraid.analysis.containers import write_netcdf
     from unbraid.rovae.export import LOOWarning
 
-    n = len(ranker.votes_.item_ids)
+    n = len(ranker.votes_.ids)
     votes, items = at_most(_EXPORTED_VOTES, np.flatnonzero(used)), at_most(_EXPORTED_ITEMS, np.arange(n))
     with warnings.catch_warnings(record=True, action="always", category=LOOWarning) as caught:
         export = ranker.to_arviz(_DRAWS, items=items, votes=votes)
@@ -259,10 +259,12 @@ def _voted_again(ranker: "ROVAE", rows: np.ndarray) -> "Container":
 
 def _simulated(ranker: "ROVAE", rows: np.ndarray) -> tuple[None, np.ndarray]:
     """`(draws, rows)` new votes on these rows' pairs: 1 if the recorded winner wins, 0 if not, 2 a tie."""
+    from unbraid.models.rovae.vote_codes import SECOND_WON, opposite, outcome
+
     export = _voted_again(ranker, rows)
-    votes = export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows)) % 3  # without grades
-    right_won = export["observed_data"]["vote"].to_numpy() % 3 == 0
-    return None, np.where(right_won & (votes != 2), 1 - votes, votes)
+    votes = outcome(export["posterior_predictive"]["vote"].to_numpy().reshape(-1, len(rows)))
+    right_won = outcome(export["observed_data"]["vote"].to_numpy()) == SECOND_WON
+    return None, np.where(right_won, opposite(votes), votes)
 
 
 def _simulated_choices(ranker: "ROVAE", rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:

@@ -54,10 +54,10 @@ def suggest(
         else:
             ids = Reader(terminal, options.NewItemOptions(), options.Dialect()).items(source).ids
         ranker = unbraid.ROVAE(progress=False).fit(None, None, items=ids)
-    within = table.groups(study.within, ranker.votes_.item_ids) if table else None
+    within = table.groups(study.within, ranker.votes_.ids) if table else None
     if within is None:
-        within = _groups_of_run(source, ranker.votes_.item_ids)
-    first_design = 0 if len(ranker.votes_) else len(ranker.votes_.item_ids)  # so many pairs connect the items
+        within = _groups_of_run(source, ranker.votes_.ids)
+    first_design = 0 if len(ranker.votes_) else len(ranker.votes_.ids)  # so many pairs connect the items
     count = count or min(max(USUAL_COUNT, first_design), possible_pairs(ranker, within))
     pairs = ranker.suggest(max(count, 1), within=within, random_state=seed)
     write_csv(pairs.assign(outcome=""), output)
@@ -80,5 +80,5 @@ def possible_pairs(ranker: "ROVAE", within: pd.Series | None) -> int:
     from unbraid.inference.ranking.suggestions import count_pairs
     from unbraid.rovae.study import groups_of
 
-    ids = ranker.votes_.item_ids
+    ids = ranker.votes_.ids
     return count_pairs(np.zeros(len(ids), int) if within is None else groups_of(within, ids, "within"))

@@ -20,7 +20,7 @@ from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.sampled_draws import SampledDraws
 from unbraid.inference.ranking.posterior.variables import Variable
 from unbraid.models import ROVAEModel
-from unbraid.models.rovae.votes import opposite
+from unbraid.models.rovae.vote_codes import opposite
 from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study
@@ -58,7 +58,7 @@ def to_arviz(
     fitted = study.votes
     if not len(fitted):
         raise InputError("This model has no votes yet, so there is no posterior to export.")
-    shown = selection("items", items, fitted.item_ids, len(fitted.item_ids))
+    shown = selection("items", items, fitted.ids, len(fitted.ids))
     rows = selection("votes", votes, None, len(fitted))
     rows = rows[usable(fitted, ties=study.choices is None)[rows]]
     if not len(rows):
@@ -91,7 +91,7 @@ def to_arviz(
     if out.wants("vote"):
         _warn_of_loo(posterior, out.groups["log_likelihood"]["vote"])
 
-    ids = np.array(fitted.item_ids)
+    ids = np.array(fitted.ids)
     annotators = fitted.annotators or ["all"]
     facts = {
         "winner": ids[fitted.pairs[rows, 0]],

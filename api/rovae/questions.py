@@ -15,8 +15,8 @@ from unbraid.data.ids import match_ids
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Rows
 from unbraid.data.texts import texts_of
+from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import read_covariates
-from unbraid.data.votes.resolved import Votes
 from unbraid.inference.ranking.features.score_features import projections
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
@@ -99,7 +99,9 @@ def without_grades(chances: np.ndarray) -> np.ndarray:
     return chances.reshape(len(chances), -1, N_OUTCOMES).sum(1).T
 
 
-def with_fitted_annotators(votes: Observations, study: Study, fitted: Votes, required: bool) -> Observations:
+def with_fitted_annotators(
+    votes: Observations, study: Study, fitted: Comparisons, required: bool
+) -> Observations:
     """`votes`, with their annotators as positions among the fitted ones, which they must be."""
     names = study.votes.annotators
     if fitted.annotators is None:

@@ -16,8 +16,7 @@ from unbraid.data.errors import InputError, naming
 from unbraid.guides.rovae import FeaturelessGuide
 from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
-from unbraid.models.rovae.joint import no_observation
-from unbraid.models.rovae.model import FeaturelessModel
+from unbraid.models.rovae.model import FeaturelessModel, no_observation
 from unbraid.models.rovae.trust_component import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)

@@ -16,6 +16,7 @@ from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story import story_checks
+from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.inference.ranking.trust import probing
 from unbraid.models.rovae.trust_component import as_trust
@@ -26,7 +27,7 @@ from unbraid.rovae.study import Study
 class FirstRun(NamedTuple):
     """A story as a joint density without features, and what a run of it on `n_votes` votes shows."""
 
-    joint: models.JointModel
+    joint: JointModel
     outline: Outline
     n_votes: int
 

@@ -19,7 +19,7 @@ def trust_table(posterior: Posterior, study: Study, held_out: np.ndarray) -> pd.
     """See `ROVAE.trust`."""
     votes = study.votes
     decided = np.flatnonzero(usable(votes, ties=False))
-    winner, loser = np.array(votes.item_ids, dtype=object)[votes.pairs.T]
+    winner, loser = np.array(votes.ids, dtype=object)[votes.pairs.T]
     table = pd.DataFrame({"winner": winner, "loser": loser, "tie": votes.tie})
     if votes.annotators is not None:
         table.insert(0, "annotator", np.array(votes.annotators, dtype=object)[votes.annotator])

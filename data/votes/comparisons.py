@@ -89,11 +89,6 @@ class Comparisons:
     probability: np.ndarray | None = None
     """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
 
-    @property
-    def item_ids(self) -> list[str]:
-        """`ids`."""
-        return self.ids
-
     def __len__(self) -> int:
         return len(self.pairs)
 

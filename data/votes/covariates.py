@@ -15,14 +15,13 @@ from unbraid.data.tables.table import Table, table_of_frame
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.draft import each_distinct
-from unbraid.data.votes.resolved import Votes
 
 Covariate: TypeAlias = str | Sequence[str]
 """A column, `"column=value"`, or a pair of columns."""
 
 
 def read_covariates(
-    source: pd.DataFrame | Comparisons | Choices | Votes | None,
+    source: pd.DataFrame | Comparisons | Choices | None,
     covariates: str | Sequence[Covariate],
     *,
     allow_constant: bool = False,
@@ -63,8 +62,8 @@ def read_covariates(
     return list(columns), np.column_stack(list(columns.values()))
 
 
-def _table(source: pd.DataFrame | Comparisons | Choices | Votes | None, wanted: list) -> Table:
-    frame = source.extra if isinstance(source, Comparisons | Choices | Votes) else as_pandas(source)
+def _table(source: pd.DataFrame | Comparisons | Choices | None, wanted: list) -> Table:
+    frame = source.extra if isinstance(source, Comparisons | Choices) else as_pandas(source)
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"The votes have no column for the covariate {wanted[0]!r}. Give a table that holds it "

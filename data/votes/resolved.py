@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,37 +16,6 @@ from unbraid.data.votes.reader import read_comparisons
 
 MAX_UNNAMED_ITEMS = 10_000_000
 """The most items that an array of positions may imply when there are no features."""
-
-
-@dataclass(frozen=True, eq=False)
-class Votes:
-    """One row for each vote, in input order, ties and self-comparisons included."""
-
-    pairs: np.ndarray
-    """(m, 2) int64 positions in `item_ids` of winner and loser."""
-    tie: np.ndarray
-    annotator: np.ndarray | None
-    """(m,) int64 positions in `annotators`."""
-    annotators: list[str] | None
-    item_ids: list[str]
-    right_won: np.ndarray | None = None
-    """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
-    extra: pd.DataFrame | None = None
-    """The source's other columns as text, one row for each vote. None if it has no others."""
-    weight: np.ndarray | None = None
-    """(m,) how much each vote counts, above 0. None if all count once."""
-    grade: np.ndarray | None = None
-    """(m,) 0 for a tie, 1 for the weakest win, and more for stronger ones. None if votes have no grades."""
-    probability: np.ndarray | None = None
-    """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
-
-    @property
-    def ids(self) -> list[str]:
-        """`item_ids`."""
-        return self.item_ids
-
-    def __len__(self) -> int:
-        return len(self.pairs)
 
 
 def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:

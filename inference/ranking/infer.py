@@ -15,7 +15,8 @@ from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.rough_trust import rough_trust
-from unbraid.models import JointModel, ROVAEModel, Trust
+from unbraid.inference.ranking.story.joint import JointModel
+from unbraid.models import ROVAEModel, Trust
 from unbraid.models.rovae.trust_component import as_trust
 
 

@@ -102,11 +102,6 @@ class ChoiceTrust(_Attentive):
             else:
                 pyro.sample("vote", dist.Bernoulli(logits=slope * margin), obs=vote)
 
-    def log_chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        """log p(vote | margin, shared)."""
-        seen, guessed = self.log_both_ways(margin, vote, annotator, shared)
-        return torch.logaddexp(seen, guessed)
-
     def log_both_ways(
         self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
     ) -> tuple[Tensor, Tensor]:

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.models.rovae.parameters import ParameterPrior
-from unbraid.models.rovae.trust_base import Trust
-from unbraid.models.rovae.votes import observe_votes
+from unbraid.models.rovae.trust_component import Trust
+from unbraid.models.rovae.votes import weighted
 
 
 class ScoreModel(nn.Module):
@@ -39,8 +39,7 @@ class ScoreModel(nn.Module):
         vote: Tensor | None = None,
         annotator: Tensor | None = None,
         vote_covariates: Tensor | None = None,
-        vote_weight: Tensor | None = None,
-        vote_probability: Tensor | None = None,
+        **strengths: Tensor,
     ) -> None:
         """Sample the weights and the scores, and observe the votes."""
         prior_weights, residual_scale = self.prior()
@@ -54,7 +53,14 @@ class ScoreModel(nn.Module):
         if vote_covariates is not None:
             effect = pyro.sample("effect", self.prior_effect().to_event(1))
             margin = margin + (vote_covariates * effect).sum(-1)
-        observe_votes(self.trust, margin, vote, annotator, vote_weight, vote_probability)
+        self.observe(margin, vote, annotator, **strengths)
+
+    def observe(
+        self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, vote_weight: Tensor | None = None
+    ) -> None:
+        """Observe the votes, each `vote_weight` times."""
+        with weighted(vote_weight):
+            self.trust(margin, vote, annotator, 1.0)
 
 
 class ScorePrior(nn.Module):

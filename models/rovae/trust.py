@@ -6,13 +6,13 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from scipy import stats
 from torch import Tensor
 
 from unbraid.models.base import Prior
 from unbraid.models.priors import BetaPrior, LearnedPrior, NormalPrior
 from unbraid.models.rovae.orders import NoisyOrder
-from unbraid.models.rovae.trust_base import INTERVAL, Latents, Trust, VoteLatents, per_vote
+from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
+from unbraid.models.rovae.vote_codes import FIRST_WON, TIE
 
 
 class FullTrust(Trust):
@@ -24,9 +24,6 @@ class FullTrust(Trust):
 
     def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         return ((2 * vote - 1) * margin).sigmoid()
-
-    def sharpness(self) -> float:
-        return 1.0
 
 
 class GaussianTrust(Trust):
@@ -46,33 +43,10 @@ class GaussianTrust(Trust):
             with poutine.scale(scale=alpha):
                 pyro.sample("vote", dist.Bernoulli(logits=w**2 * margin), obs=vote)  # Eq. 3
 
-    def chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        return super().chance(margin, vote, None, shared)  # all annotators are alike
-
-    def sharpness(self) -> float:
-        return self.prior_w().mean.item() ** 2
-
-    def columns(self, own: VoteLatents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
-        w = own.distributions.get("w")
-        if not isinstance(w, torch.distributions.Normal) or type(self).variables is not Trust.variables:
-            return super().columns(own, annotator, shared)
-        # Far from 0 the square keeps the order of w. Near 0, (w / scale)² is a noncentral chi-square.
-        loc, scale = w.loc.abs().cpu().double(), w.scale.cpu().double()
-        levels, near = loc.new_tensor(INTERVAL)[:, None], loc < 6 * scale
-        bounds = (loc + torch.special.ndtri(levels) * scale) ** 2
-        exact = stats.ncx2.ppf(levels.numpy(), 1, (loc / scale)[near].numpy() ** 2)
-        bounds[:, near] = torch.from_numpy(exact) * scale[near] ** 2
-        ignored = torch.special.ndtr((1 - loc) / scale) - torch.special.ndtr((-1 - loc) / scale)
-        return {"s_mean": loc**2 + scale**2, "s_low": bounds[0], "s_high": bounds[1], "p_ignored": ignored}
-
     def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
         if self.adapt and type(self.prior_w) is NormalPrior:
             self.prior_w = LearnedPrior(math.sqrt(sharpness), math.sqrt(sharpness) / 2)
         return self
-
-    def stand_in(self, n_votes: int) -> Trust | None:
-        """To explain flipped votes, `w` must spread so widely that it explains the residual away too."""
-        return MixtureTrust(n_votes) if self.has_scale() else None
 
     def has_scale(self) -> bool:
         return isinstance(self.prior_w, LearnedPrior)
@@ -89,9 +63,11 @@ class MixtureTrust(Trust):
         self, n_votes: int, n_annotators: int = 1, prior: tuple[float, float] = (4.0, 1.0), ties: bool = False
     ) -> None:
         super().__init__()
-        self.n_votes, self.n_annotators = n_votes, n_annotators
+        self.n_votes = n_votes
+        self.n_annotators = n_annotators
         self.prior_reliability: Prior = BetaPrior(*prior)
-        self.order, self.ties = NoisyOrder(ties), ties
+        self.order = NoisyOrder(ties)
+        self.ties = ties
 
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
         m, device = margin.shape[-1], margin.device
@@ -116,29 +92,16 @@ class MixtureTrust(Trust):
         return torch.lerp(turned, faithful, per_vote(annotator, shared["reliability"]))
 
     def careful(self, shared: Latents) -> Latents:
-        return {name: torch.ones_like(v) if name == "reliability" else v for name, v in shared.items()}
-
-    def sharpness(self) -> float | None:
-        return self.order.log_sharpness.exp().item() if isinstance(self.order, NoisyOrder) else None
-
-    def p_wrong_after(
-        self, margin: Tensor, spread: Tensor, pairs: Tensor, annotator: Tensor | None, shared: Latents
-    ) -> Tensor:
-        """The encoder gives a pair's order only with some probability. All votes on the pair update it."""
-        sharpness = self.sharpness()
-        if sharpness is None:
-            return super().p_wrong_after(margin, spread, pairs, annotator, shared)
-        pair = (pairs.amin(1) * (pairs.max() + 1) + pairs.amax(1)).unique(return_inverse=True)[1]
-        direction = (pairs[:, 1] - pairs[:, 0]).sign()
-        weight = direction * per_vote(annotator, shared["reliability"])[0].logit().to(margin)
-        evidence = direction * torch.zeros_like(margin).index_add(0, pair, weight)[pair]
-        return torch.sigmoid(-expected_log_odds(sharpness, margin, spread) - evidence)
+        return _fully_reliable(shared)
 
     def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
         if type(self.order) is not NoisyOrder:
             return self
         self.order = self.order.restarted(sharpness)
-        return HabitTrust(self, ties and self.ties, sides) if (ties and self.ties) or sides else self
+        tie_habit = ties and self.ties
+        if tie_habit or sides:
+            return HabitTrust(self, tie_habit, sides)
+        return self
 
     def has_scale(self) -> bool:
         return isinstance(self.order, NoisyOrder)
@@ -155,9 +118,12 @@ class HabitTrust(Trust):
 
     def __init__(self, mixture: MixtureTrust, tie_habit: bool, sides: bool) -> None:
         super().__init__()
-        self.n_votes, self.n_annotators = mixture.n_votes, mixture.n_annotators
-        self.ties, self.sided = mixture.ties, sides
-        self.prior_reliability, self.order = mixture.prior_reliability, mixture.order
+        self.n_votes = mixture.n_votes
+        self.n_annotators = mixture.n_annotators
+        self.ties = mixture.ties
+        self.sided = sides
+        self.prior_reliability = mixture.prior_reliability
+        self.order = mixture.order
         self.prior_guess_tie: Prior | None = BetaPrior(1.0, 1.0) if tie_habit else None
         self.prior_guess_left: Prior | None = BetaPrior(1.0, 1.0) if sides else None
 
@@ -188,23 +154,27 @@ class HabitTrust(Trust):
 
     def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
         lean = 2 * per_vote(annotator, shared["reliability"]) - 1
-        guess = self.guess(vote, annotator, shared)
+        right, left, tie = (per_vote(annotator, p) for p in self._guess(shared))
+        guess = torch.where(vote == TIE, tie, torch.where(vote == FIRST_WON, left, right))
         return lean.abs() * self.order.both_ways(lean.sign() * margin, vote)[0] + (1 - lean.abs()) * guess
 
-    def guess(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        """The probability of each vote if its annotator guesses."""
-        right, left, tie = (per_vote(annotator, p) for p in self._guess(shared))
-        return torch.where(vote == 2, tie, torch.where(vote == 1, left, right))
+    def careful(self, shared: Latents) -> Latents:
+        return _fully_reliable(shared)
 
-    careful, has_scale = MixtureTrust.careful, MixtureTrust.has_scale
+    def has_scale(self) -> bool:
+        return isinstance(self.order, NoisyOrder)
 
     def annotator_variables(self, shared: Latents) -> dict[str, Tensor]:
         """The share of an annotator's votes that are ties by habit, and that go left less right by habit."""
-        guesses, (right, left, tie) = 1 - (2 * shared["reliability"] - 1).abs(), self._guess(shared)
-        found = {"tie_tendency": guesses * tie} if "guess_tie" in shared else {}
-        return found | ({"side_bias": guesses * (left - right)} if "guess_left" in shared else {})
+        guesses = 1 - (2 * shared["reliability"] - 1).abs()
+        right, left, tie = self._guess(shared)
+        found = {}
+        if "guess_tie" in shared:
+            found["tie_tendency"] = guesses * tie
+        if "guess_left" in shared:
+            found["side_bias"] = guesses * (left - right)
+        return found
 
 
-def expected_log_odds(sharpness: float, margin: Tensor, spread: Tensor) -> Tensor:
-    """The log odds of E[logistic(sharpness * m)] for a Gaussian m, by MacKay's approximation."""
-    return sharpness * margin / (1 + math.pi / 8 * (sharpness * spread) ** 2).sqrt()
+def _fully_reliable(shared: Latents) -> Latents:
+    return {name: torch.ones_like(v) if name == "reliability" else v for name, v in shared.items()}

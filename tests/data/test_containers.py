@@ -38,7 +38,7 @@ def cells():
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.lazy, pl.DataFrame.to_arrow])
 def test_votes_in_another_librarys_frame_keep_their_column_names(convert):
     votes = resolve_votes(convert(pl.read_csv(FAULTS / "polars_votes.csv")), None)
-    assert (votes.item_ids, votes.pairs.tolist()) == (["0", "1", "2"], [[0, 1], [1, 2], [0, 2]])
+    assert (votes.ids, votes.pairs.tolist()) == (["0", "1", "2"], [[0, 1], [1, 2], [0, 2]])
 
 
 def test_a_ranker_reads_polars_as_it_reads_pandas(rovae):

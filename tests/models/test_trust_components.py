@@ -8,6 +8,9 @@ import torch
 from scipy import special, stats
 
 from unbraid import InputError, InputWarning, models
+from unbraid.inference.ranking.ep.fit_ep import score_model
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.trust import integration, probing
 from unbraid.rovae.spec import TRUST
 
 NODES = stats.norm.ppf((np.arange(600) + 0.5) / 600)[:, None]
@@ -102,10 +105,12 @@ def test_the_mixtures_closed_forms_are_their_stories(ties, habits):
     torch.manual_seed(0)
     trust = models.MixtureTrust(30, 4, ties=ties).for_scores(2.0, habits, habits)
     margin, vote, annotator = torch.randn(5, 30), torch.randint(2 + ties, (30,)).float(), torch.arange(30) % 4
-    shared = {name: torch.rand(1, 4) for name in trust.latent_sites(vote, annotator)[0]}
+    shared = {name: torch.rand(1, 4) for name in probing.latent_sites(trust, vote, annotator).shared}
     assert len(shared) == 1 + habits + (habits and ties)
-    found = trust.chance(margin, vote, annotator, shared)
-    torch.testing.assert_close(found, trust.likelihood(margin, vote, annotator, shared), atol=1e-5, rtol=1e-4)
+    found = integration.chance(trust, margin, vote, annotator, shared)
+    torch.testing.assert_close(
+        found, integration.likelihood(trust, margin, vote, annotator, shared), atol=1e-5, rtol=1e-4
+    )
 
 
 def test_fair_guesses_are_the_plain_mixture():
@@ -113,7 +118,7 @@ def test_fair_guesses_are_the_plain_mixture():
     shared = {"reliability": torch.linspace(0.05, 0.95, 9)[None], "guess_left": torch.full((1, 9), 0.5)}
     arguments = margin, vote, torch.arange(9), shared
     torch.testing.assert_close(
-        models.HabitTrust(mixture, False, True).chance(*arguments), mixture.chance(*arguments)
+        models.HabitTrust(mixture, False, True).closed_form(*arguments), mixture.closed_form(*arguments)
     )
 
 
@@ -178,3 +183,40 @@ def test_the_guide_of_such_a_story_says_what_it_cannot_answer(toy, rovae):
     np.testing.assert_allclose(ranker.compare(a, b), ranker.p_better(a, b))
     with pytest.raises(InputError, match="cannot be asked"):
         ranker.outcomes(a, b)
+
+
+class Lapses:
+    def forward(self, margin, vote, annotator, alpha):
+        lapsing(margin, vote, annotator, alpha)
+
+
+class LapsesByMixin(Lapses, models.FullTrust):
+    pass
+
+
+class LapsesBySubclass(models.MixtureTrust):
+    forward = Lapses.forward
+
+
+@pytest.mark.parametrize("trust", [LapsesByMixin(), LapsesBySubclass(9)])
+def test_a_new_forward_inherits_no_formula(trust):
+    margin = torch.linspace(-2, 2, 9)[None]
+    found = integration.chance(trust, margin, torch.ones(9), None, {})
+    torch.testing.assert_close(found, 0.1 + 0.8 * torch.sigmoid(3 * margin))
+    assert not trust.has_scale()
+    assert trust.for_scores(2.0, True, True) is trust
+
+
+def test_the_score_model_shares_a_vote_by_a_judges_probability():
+    columns = {"pairs": np.array([[0, 1], [2, 1]]), "vote": np.float32([1, 0])}
+    votes = Observations(columns | {"vote_probability": np.float32([0.9, 0.6])}, 3)
+    model = score_model(models.FullTrust(), False, np.zeros(0), votes, False)
+    given = pyro.condition(model, {"u": torch.tensor([1.0, 0.0, 2.0])})
+    site = (
+        pyro.poutine.trace(given)
+        .get_trace(torch.zeros(3, 0), **votes.tensors(torch.device("cpu")))
+        .nodes["vote"]
+    )
+    lead, share = np.array([1.0, -2.0]), np.array([0.9, 0.6])
+    expected = share * special.log_expit(lead) + (1 - share) * special.log_expit(-lead)
+    np.testing.assert_allclose(site["fn"].log_prob(site["value"]), expected, rtol=1e-5)

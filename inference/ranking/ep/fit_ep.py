@@ -14,6 +14,7 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
+from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
 from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, Trust
 from unbraid.models.rovae.parameters import parameter_priors
 from unbraid.models.rovae.scores import ScorePrior
@@ -47,7 +48,8 @@ def score_model(
 ) -> ScoreModel:
     """The stock story for these votes, unfitted."""
     prior = ScorePrior(encoder, torch.tensor(eigenvalues.tolist()), learn_spread)
-    return ScoreModel(prior, trust, effect_scales(data)).eval()
+    story = JudgedScoreModel if "vote_probability" in data.per_vote else ScoreModel
+    return story(prior, trust, effect_scales(data)).eval()
 
 
 def effect_scales(data: Observations) -> list[float]:

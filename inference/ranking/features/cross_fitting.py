@@ -23,6 +23,7 @@ from unbraid.inference import Settings, train
 from unbraid.inference.devices import seeded
 from unbraid.inference.draws import reading
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.trust import integration, probing
 from unbraid.inference.sites.effects import fit_population
 from unbraid.models import Trust
 from unbraid.models.diva.population import DomainPopulation
@@ -98,7 +99,7 @@ class _FoldLikelihood(nn.Module):
         self.transforms = {}
         self.unconstrained = nn.ParameterList()
         with seeded(device, 0):
-            for name, site in trust.latent_sites(*self.probe)[0].items():
+            for name, site in probing.latent_sites(trust, *self.probe).shared.items():
                 self.transforms[name] = biject_to(site["fn"].support)
                 draws = site["fn"].sample((max(2**16 // site["value"].numel(), 9),))
                 middle = self.transforms[name].inv(draws).median(0).values
@@ -112,8 +113,10 @@ class _FoldLikelihood(nn.Module):
             shared[name] = transform(value)
             prior = prior + transform.log_abs_det_jacobian(value, shared[name]).sum()
         with poutine.block():
-            log_chance = self.trust.log_chance((u[0::2] - u[1::2])[None], vote, annotator, shared)
-            for term in self.trust.log_prior(*self.probe, shared).values() if shared else ():
+            log_chance = integration.log_chance(
+                self.trust, (u[0::2] - u[1::2])[None], vote, annotator, shared
+            )
+            for term in probing.log_prior(self.trust, *self.probe, shared).values() if shared else ():
                 prior = prior + term.sum()
         pyro.factor("vote", log_chance.mean() + prior / self.n_votes - 0.002 * u.square().mean())
 
@@ -152,7 +155,7 @@ def cross_fit(
             x = torch.where(moved, population(x, to_device(d[pairs[rows].ravel()], device)), x)
         return {"x": x} | tensors
 
-    decided = np.where(votes.sign[:, None] < 0, pairs[:, ::-1], pairs)[~votes.tie]
+    decided = votes.winner_first[~votes.tie]
     checked = np.random.default_rng(0).permutation(decided)[:2000]
     items, local = np.unique(checked.ravel(), return_inverse=True)
 

@@ -10,9 +10,25 @@ from torch import Tensor
 
 from unbraid.inference.ranking.trust.integration import COARSE, FINE, Resolution, log_chance
 from unbraid.inference.ranking.trust.probing import annotators_at, latent_sites
+from unbraid.models import ScoreModel
 from unbraid.models.rovae.trust_component import Latents, Trust
 from unbraid.models.rovae.vote_codes import opposite
 from unbraid.models.rovae.votes import CountOnce, weighted
+
+
+class JudgedScoreModel(ScoreModel):
+    """`ScoreModel` for a judge's probabilities, which weigh the chances of a vote and of its opposite."""
+
+    def observe(
+        self,
+        margin: Tensor,
+        vote: Tensor | None,
+        annotator: Tensor | None,
+        vote_weight: Tensor | None = None,
+        vote_probability: Tensor | None = None,
+    ) -> None:
+        """Observe each vote with `vote_probability`, and its opposite with the rest."""
+        observe_votes(self.trust, margin, vote, annotator, vote_weight, vote_probability)
 
 
 def observe_votes(

@@ -11,7 +11,7 @@ from torch.distributions import Distribution, Normal
 
 from unbraid.inference.ranking.trust.integration import chance, likelihood
 from unbraid.inference.ranking.trust.probing import has_story
-from unbraid.models import ChoiceTrust, FullTrust, GaussianTrust, MixtureTrust, NoisyOrder
+from unbraid.models import ChoiceTrust, GaussianTrust, MixtureTrust, NoisyOrder
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
 from unbraid.models.rovae.vote_codes import contradicts
 
@@ -116,27 +116,13 @@ def p_wrong_after(
     In the mixture, the encoder gives a pair's order only with some probability, and all votes on the pair
     update that.
     """
-    factor = sharpness(trust)
-    if factor is None or not has_story(trust, MixtureTrust):
+    if not has_story(trust, MixtureTrust) or not isinstance(trust.order, NoisyOrder):
         return torch.special.ndtr(-margin / spread)
     pair = (pairs.amin(1) * (pairs.max() + 1) + pairs.amax(1)).unique(return_inverse=True)[1]
     direction = (pairs[:, 1] - pairs[:, 0]).sign()
     weight = direction * per_vote(annotator, shared["reliability"])[0].logit().to(margin)
     evidence = direction * torch.zeros_like(margin).index_add(0, pair, weight)[pair]
-    return torch.sigmoid(-expected_log_odds(factor, margin, spread) - evidence)
-
-
-def sharpness(trust: Trust) -> float | None:
-    """The factor on the margin in a trusted vote's logit, if the story is known to have one."""
-    if has_story(trust, FullTrust):
-        return 1.0
-    if has_story(trust, GaussianTrust):
-        return trust.prior_w().mean.item() ** 2
-    if has_story(trust, MixtureTrust) and isinstance(trust.order, NoisyOrder):
-        return trust.order.log_sharpness.exp().item()
-    return None
-
-
-def expected_log_odds(sharpness: float, margin: Tensor, spread: Tensor) -> Tensor:
-    """The log odds of E[logistic(sharpness * m)] for a Gaussian m, by MacKay's approximation."""
-    return sharpness * margin / (1 + math.pi / 8 * (sharpness * spread) ** 2).sqrt()
+    # The log odds of E[logistic(sharpness * m)] for a Gaussian m, by MacKay's approximation.
+    sharpness = trust.order.log_sharpness.exp().item()
+    log_odds = sharpness * margin / (1 + math.pi / 8 * (sharpness * spread) ** 2).sqrt()
+    return torch.sigmoid(-log_odds - evidence)

@@ -53,7 +53,7 @@ def test_votes_keep_their_items_through_a_pipeline(toy, rovae, frame):
     pipeline = (
         make_pipeline(StandardScaler(), rovae()).set_output(transform="pandas").fit(shuffled, toy.votes)
     )
-    assert pipeline[-1].votes_.item_ids == list(map(str, shuffled.index))
+    assert pipeline[-1].votes_.ids == list(map(str, shuffled.index))
     assert list(pipeline.transform(shuffled))[:3] == ["u", "v_0", "v_1"]
     with pytest.warns(InputWarning, match="also ids of other rows"):
         rovae().fit(shuffled, toy.pairs)

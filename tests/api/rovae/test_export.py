@@ -57,7 +57,7 @@ def test_the_mixtures_log_likelihood_sums_out_the_switch(toy, rovae, featureless
     np.testing.assert_allclose(reliability[0].mean("draw"), ranker.annotators()["reliability"], atol=0.02)
     np.testing.assert_allclose(data.log_prior["reliability"], stats.beta.logpdf(reliability, 4, 1), atol=1e-3)
     r = reliability.sel(annotator=toy.annotator).values[0]
-    right = special.expit(ranker.posterior_.trust.sharpness() * margins(data))
+    right = special.expit(ranker.posterior_.trust.order.log_sharpness.exp().item() * margins(data))
     chance = r * right + (1 - r) * (1 - right)
     np.testing.assert_allclose(np.exp(data.log_likelihood["vote"][0]), chance, atol=1e-4)
     repeated = data.posterior_predictive["vote"][0] == data.observed_data["vote"]

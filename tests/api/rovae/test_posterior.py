@@ -14,7 +14,8 @@ from unbraid import InputError, InputWarning
 from unbraid.analysis import interval_coverage, pair_error
 from unbraid.data import benchmarks, noise
 from unbraid.experiments.rovae.posterior import simulate
-from unbraid.models.rovae.trust_base import as_trust
+from unbraid.inference.ranking.trust import probing
+from unbraid.models.rovae.trust_component import as_trust
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
 
@@ -344,8 +345,8 @@ def test_a_latent_whose_prior_reads_the_margin_cannot_be_integrated_out():
             seen = pyro.sample("seen", pyro.distributions.Normal(margin, 1.0))
             pyro.sample("vote", pyro.distributions.Bernoulli(logits=seen), obs=vote)
 
-    assert not as_trust(story).can_answer(torch.ones(1), None)
-    assert unbraid.models.GaussianTrust().can_answer(torch.ones(1), None)
+    assert not probing.can_answer(as_trust(story), torch.ones(1), None)
+    assert probing.can_answer(unbraid.models.GaussianTrust(), torch.ones(1), None)
 
 
 @pytest.mark.parametrize("first", ["ep", "svi"])

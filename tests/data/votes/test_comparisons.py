@@ -152,7 +152,7 @@ def test_a_matrix_may_be_a_dataframe_with_default_labels():
 def test_votes_keep_ties_and_self_comparisons_in_order():
     frame = pd.read_csv(io.StringIO("winner,loser,tie\ni10,i2,False\ni2,i2,False\ni1,i10,True"))
     votes = resolve_votes(frame, None)
-    assert votes.item_ids == ["i1", "i2", "i10"]
+    assert votes.ids == ["i1", "i2", "i10"]
     assert votes.pairs.tolist() == [[2, 1], [1, 1], [0, 2]]
     assert votes.tie.tolist() == [False, False, True]
 
@@ -182,7 +182,7 @@ def test_the_side_and_the_other_columns_follow_each_vote(read):
 
 def test_positions_imply_their_items():
     votes = resolve_votes([(2.0, 0.0)], None)
-    assert (votes.item_ids, votes.pairs.dtype, votes.annotator) == (["0", "1", "2"], np.int64, None)
+    assert (votes.ids, votes.pairs.dtype, votes.annotator) == (["0", "1", "2"], np.int64, None)
 
 
 @pytest.mark.parametrize(
