@@ -1,7 +1,6 @@
 """The ROVAE estimator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Literal, Self, overload
 
@@ -42,18 +41,18 @@ from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
 from unbraid.guides import ROVAEGuide
-from unbraid.guides.supplied import MatchScales
 from unbraid.inference import Settings, seeded
 from unbraid.inference.evidence import log_prior
 from unbraid.inference.ranking import diagnostics, suggestions
 from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
-from unbraid.inference.ranking.infer import Story, infer
+from unbraid.inference.ranking.infer import infer
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.story.training import with_supplied
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
@@ -61,6 +60,7 @@ from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae import (
     encoders,
     export,
+    planning,
     questions,
     saved,
     selection,
@@ -71,7 +71,8 @@ from unbraid.rovae import (
     warm_start,
 )
 from unbraid.rovae.encoders import Encoders, Folds
-from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
+from unbraid.rovae.planning import FitData, Planned
+from unbraid.rovae.spec import ROVAESpec, build_rovae
 from unbraid.rovae.study import Study, by_item, check_order, groups_of, item_ids, texts_and_votes
 from unbraid.saving import storage
 from unbraid.saving.storage import Json
@@ -297,59 +298,49 @@ class ROVAE(Estimator):
                 self.inputs_ = None
             else:
                 rows = self._learn_inputs(described, X, domains=domains)
-            self._fit(study, columns, described, rows, families, (checkpoint, checkpoint_every))
+            earlier = (self.votes_, self.held_out_) if self._continuing else None
+            trained, held_out = planning.split(study, self.get_params(False), self.seed_, X is None, earlier)
+            data = FitData(study, columns, trained, held_out, described, rows, families)
+            self._fit(data, checkpoint, checkpoint_every)
         if self.max_steps != 0:
             checked = int((self.held_out_ & ~self.votes_.tie).sum())
             right_won = self.votes_.right_won if selection.has_sides(self.votes_) else None
             diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, checked)
         return self
 
-    def _fit(
-        self,
-        study: Study,
-        columns: Observations,
-        items: Items | None,
-        rows: Rows | None,
-        groups: np.ndarray | None,
-        checkpoint: tuple[Folder | None, int],
-    ) -> None:
+    def _fit(self, data: FitData, checkpoint: Folder | None, every: int) -> None:
         """The stages: plan, train the networks, cross-fit, infer. Each runs only if the data needs it."""
-        trained, held_out = self._split(study, featureless=rows is None)
-        checked = study.votes.pairs[held_out & ~study.votes.tie]
-        chosen, parts = self._build_programs(study, columns, trained)
-        story, run = self._plan(study, columns, trained, parts)
-        votes = stories.votes_of(self.model_, self.spec_, study, columns)
-
-        batches = None
-        if self.spec_.trains_guide:
-            batches = training.Batches.of(story, self.spec_, votes.take(trained), rows, chosen, self.seed_)
-        folds = None
-        if items is not None and rows is not None and not self.spec_.by_svi:
-            folds = self._folds(items, rows, groups)  # before the encoder learns these votes
-
-        if batches is None:
-            self._train_nothing()
-        else:
-            self._train_guide(batches, chosen, run, parts, checked, (study, columns), checkpoint)
+        chosen, parts = self._build_programs(data)
+        planned = planning.plan_fit(
+            self.model_, self.spec_, self.weights_, data, parts, self.get_params(False), self.device_
+        )
+        self.spec_ = planned.spec
+        self.inference_ = planned.plan
 
         features = None
-        if items is not None and rows is not None and batches is not None and folds is not None:
-            features = self._cross_fit(
-                batches, folds, items, rows, study.observations(False, False, 1).take(trained)
-            )
-
-        self._study = study
-        self.votes_ = study.votes
-        self.held_out_ = held_out
-        sided = run is None or self.spec_.sided
-        if self.spec_.by_svi:
-            self._keep_guide(votes, trained, sided)
+        if self.spec_.trains_guide:
+            batches = training.Batches.of(planned, data, chosen, self.seed_)
+            folds = self._folds(data)  # before the encoder learns these votes
+            self._train_guide(planned, data, batches, chosen, checkpoint, every)
+            if folds is not None:
+                features = self._cross_fit(data, batches, folds)
         else:
-            engine = settings.engine_for(self.inference_.engine, chosen, self.spec_, self.seed_)
-            posterior = infer(story, votes, trained, features, engine)
-            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)
+            self._train_nothing()
+
+        if self.spec_.by_svi:
+            self._keep_guide(planned.votes, data.trained, planned.sided)
+        else:
+            engine = settings.engine_for(planned.plan.engine, chosen, self.spec_, self.seed_)
+            posterior = infer(planned.story, planned.votes, data.trained, features, engine)
+            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=planned.sided)
             stories.show_learned_priors(self.model_, posterior)
-        self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
+
+        self._study = data.study
+        self.votes_ = data.study.votes
+        self.held_out_ = data.held_out
+        self.validation_score_ = None
+        if len(data.checked):
+            self.validation_score_ = agreement(self.posterior_.raw.mean, data.checked)
 
     def _read_columns(
         self,
@@ -387,40 +378,15 @@ class ROVAE(Estimator):
         self.domains_ = names
         return study, Observations(per_vote, len(ids), per_item)
 
-    def _split(self, study: Study, featureless: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Which votes the fit learns from, and which it holds out."""
-        votes = study.votes
-        used = selection.usable(votes, settings.with_ties(self.get_params(False), study))
-        selection.report_unused(votes, used, study.choices is not None)
-        earlier = (self.votes_, self.held_out_) if self._continuing else None
-        held_out = selection.held_out(votes, used, self.validation_fraction, self.seed_, featureless, earlier)
-        trained = used & ~held_out
-        plain = study.observations(False, False, 1).take(trained)
-        diagnostics.warn_of_design(plain, votes.ids, featureless)
-        return trained, held_out
-
-    def _build_programs(
-        self, study: Study, columns: Observations, trained: np.ndarray
-    ) -> tuple[settings.Chosen, list[str]]:
-        """Settle `spec_` and `weights_`, and make `model_` and `guide_` for them.
-
-        Returns:
-            The arguments with their defaults filled in, and the paths of the user's own parts.
-        """
+    def _build_programs(self, data: FitData) -> tuple[settings.Chosen, list[str]]:
+        """Make `model_` and `guide_`. Returns the arguments with their defaults, and the user's own parts."""
         given = self.get_params(False)
         parts = list(self._code_arguments()["parts"])
-        spec = ROVAESpec(
-            n_domains=len(self.domains_),
-            by_svi=settings.plan_for(given).engine == "svi",
-            sided="vote_covariates" in columns.per_vote,
-        )
-        if self.inputs_ is not None:
-            spec = spec.for_x(self.inputs_.preprocessor)
-        pairs = selection.for_networks(study.observations(False, False, 1).take(trained), ties=True)
-        chosen = self._settings(rovae_defaults(spec, len(pairs)))
-        spec = settings.complete(spec, given, chosen, study, pairs, parts)
+        x = None if self.inputs_ is None else self.inputs_.preprocessor
+        spec, defaults = planning.first_spec(data, given, len(self.domains_), x)
+        chosen = self._settings(defaults)
+        spec = settings.complete(spec, given, chosen, data.study, data.plain, parts)
         self.weights_ = settings.loss_weights(chosen, spec)
-
         keep = False
         if self._continuing:
             assigned = [path for path in self._own_parts() if path not in self._given_parts]
@@ -429,31 +395,10 @@ class ROVAE(Estimator):
         if keep:
             spec = warm_start.as_built(self.spec_, spec)
             self.model_, self.guide_ = warm_start.carried_over(
-                self.model_, self.guide_, spec, study.votes, self.votes_
+                self.model_, self.guide_, spec, data.study.votes, self.votes_
             )
         self._assemble(spec, keep)
-        self.spec_ = replace(spec, learn_spread=stories.learns_spread(self.model_, spec, parts))
         return chosen, parts
-
-    def _plan(
-        self, study: Study, columns: Observations, trained: np.ndarray, parts: list[str]
-    ) -> tuple[Story, stories.FirstRun | None]:
-        """Choose the engine. A story with code of the user's own is run once, to see what it needs."""
-        given = self.get_params(False)
-        changed = bool(parts) or self.model is not None or self.guide is not None
-        story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_, changed)
-        run = None
-        if changed:
-            votes = stories.votes_of(self.model_, self.spec_, study, columns)
-            run = stories.first_run(story, votes, trained, self.spec_.by_svi)
-        if run is not None:
-            self.spec_ = replace(self.spec_, sided=stories.reads_vote(run, votes, self.device_))
-            stories.warn_of_parts(story, run, votes, parts, self.spec_.by_svi)
-        if self.spec_.by_svi:
-            stories.refuse_what_svi_lacks(study, columns)
-        self.inference_ = settings.plan_for(given, stories.beyond_ep(study, run))
-        settings.warn_of_unused_arguments(given, self.spec_, self.inference_.engine)
-        return story, run
 
     def _train_nothing(self) -> None:
         self.settings_ = Settings(max_steps=0, seed=self.seed_)
@@ -462,30 +407,23 @@ class ROVAE(Estimator):
 
     def _train_guide(
         self,
+        planned: Planned,
+        data: FitData,
         batches: training.Batches,
         chosen: settings.Chosen,
-        run: stories.FirstRun | None,
-        parts: list[str],
-        checked: np.ndarray,
-        data: tuple[Study, Observations],
-        checkpoint: tuple[Folder | None, int],
+        checkpoint: Folder | None,
+        every: int,
     ) -> None:
-        """SVI on Eq. 6, which follows its progress on the `checked` pairs."""
+        """SVI on Eq. 6."""
         weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
-        sites: tuple[list[str], list[str]] = ([], [])
-        if run is not None:
-            batch = batches(0) | weights(0)
-            sites = training.unguided(
-                run.outline, self.guide_, batch, parts, self.guide is not None, self.device_
-            )
-        self._supply(sites, run)
+        sites = training.unguided(planned, self.guide_, batches, weights(0), self.guide is not None)
+        self._supply(sites, planned.run)
         validate = None
-        if len(checked):
-            validate = encoders.validator(self.guide_, self._map, batches.rows, checked)
-        facts = training.facts(batches.rows, *data)
-        with MatchScales() if any(sites) else nullcontext():
-            self._train(chosen, batches, weights, validate, *checkpoint, facts)
-        self._encoders = Encoders.of(self.guide_, self._map, batches.rows)
+        if len(data.checked):
+            validate = encoders.validator(self.guide_, self._map, data.rows, data.checked)
+        with with_supplied(self.guide_):
+            self._train(chosen, batches, weights, validate, checkpoint, every, training.facts(data))
+        self._encoders = Encoders.of(self.guide_, self._map, data.rows)
 
     def _supply(self, sites: tuple[list[str], list[str]], run: stories.FirstRun | None) -> None:
         """Give the guide what it lacks for the story. A warm start keeps what was supplied before."""
@@ -500,32 +438,27 @@ class ROVAE(Estimator):
             supplied = {path: kind for path, kind in parts.items() if path.startswith("supplied")}
             self._stock_parts = self._stock_parts | supplied
 
-    def _folds(self, items: Items, rows: Rows, groups: np.ndarray | None) -> Folds:
+    def _folds(self, data: FitData) -> Folds | None:
         """The encoders to cross-fit. In a warm start, none of them may know the votes of its own fold."""
-        folds = Folds.new(self.guide_, items.ids, rows, groups)
+        if data.items is None or data.rows is None or self.spec_.by_svi:
+            return None
+        folds = Folds.new(self.guide_, data.items.ids, data.rows, data.groups)
         if not self._continuing:
             return folds
         earlier = self.posterior_.features
-        if earlier and groups is None and self._encoders and self._encoders.suit(self.guide_):
-            known = earlier.equal_items(questions.signatures(self._known_inputs(), items, rows))[:, 0]
-            return folds.continuing(self._encoders.folds, earlier.folds, known)
+        if earlier and data.groups is None and self._encoders and self._encoders.suit(self.guide_):
+            known = earlier.equal_items(questions.signatures(self._known_inputs(), data.items, data.rows))
+            return folds.continuing(self._encoders.folds, earlier.folds, known[:, 0])
         with seeded(self.device_, self.seed_):
             return folds.catching_up(len(self.history_))
 
-    def _cross_fit(
-        self,
-        batches: training.Batches,
-        folds: Folds,
-        items: Items,
-        rows: Rows,
-        plain: Observations,
-    ) -> ScoreFeatures:
+    def _cross_fit(self, data: FitData, batches: training.Batches, folds: Folds) -> ScoreFeatures:
         """Train the fold encoders, and turn what they read into regressors of the scores."""
-        assert self._encoders is not None
+        assert self._encoders is not None and data.items is not None and data.rows is not None
         training.cross_fit(batches, folds, self.model_, replace(self.settings_, max_steps=len(self.history_)))
         self._encoders = replace(self._encoders, folds=folds.encoders)
-        winners = selection.for_networks(plain, ties=False).pairs
-        return ScoreFeatures.fit(self._readings(items, rows), folds.of_items, winners)
+        winners = selection.for_networks(data.plain, ties=False).pairs
+        return ScoreFeatures.fit(self._readings(data.items, data.rows), folds.of_items, winners)
 
     def _fit_without_votes(self, study: Study) -> None:
         """The scores keep their prior, whatever the story and the features are."""

@@ -10,7 +10,7 @@ from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.inference.ranking.infer import Engine
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan, plan
-from unbraid.rovae.selection import has_sides, usable
+from unbraid.rovae.selection import for_networks, has_sides, usable
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
 from unbraid.saving.storage import Json
@@ -71,14 +71,15 @@ def complete(
     given: Chosen,
     chosen: Chosen,
     study: Study,
-    training: Observations,
+    trained: Observations,
     own_parts: Collection[str],
 ) -> ROVAESpec:
     """`spec`, which has the form of `x` and `by_svi`, with the rest of its fields.
 
-    `training` has the votes that the networks train on.
+    `trained` has the votes that the fit learns from.
     """
     votes = study.votes
+    training = for_networks(trained, ties=True)
     prior = chosen.get("reliability_prior", RELIABILITY_PRIOR)
     if np.shape(prior) != (2,):
         raise InputError(

@@ -1,35 +1,31 @@
 """What SVI needs to train a ROVAE's networks: batches, a guide for every site, and cross-fitting."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
 from torch import nn
 
 from unbraid.base import arguments
 from unbraid.data.augment import augmentations, shift_half
 from unbraid.data.batches import FeaturelessBatches, PairBatches, Store
-from unbraid.data.preprocessing import Rows
 from unbraid.guides.supplied import SuppliedGuide
 from unbraid.inference import Settings, draws
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS
 from unbraid.inference.ranking.features import cross_fitting
-from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.rough_trust import rough_trust
-from unbraid.inference.ranking.story import story_checks
-from unbraid.inference.ranking.story.outline import Outline
+from unbraid.inference.ranking.story import training
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae import selection
 from unbraid.rovae.encoders import Folds
+from unbraid.rovae.planning import FitData, Planned
 from unbraid.rovae.settings import Chosen, uses_ties
 from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.stories import FirstRun
-from unbraid.rovae.study import Study
 
 
 @dataclass(frozen=True)
@@ -49,28 +45,23 @@ class Batches:
     at_step: Callable[[int], Batch]
 
     @classmethod
-    def of(
-        cls, story: Story, spec: ROVAESpec, votes: Observations, rows: Rows | None, chosen: Chosen, seed: int
-    ) -> Self:
-        """The batches of these training votes and items."""
-        votes = selection.for_networks(votes, ties=uses_ties(spec.trust) or story.trust().ties)
+    def of(cls, planned: Planned, data: FitData, chosen: Chosen, seed: int) -> Self:
+        """The batches of the trained votes and their items."""
+        story = planned.story
+        ties = uses_ties(planned.spec.trust) or story.trust().ties
+        votes = selection.for_networks(planned.votes.take(data.trained), ties)
         size = arguments.whole("batch_size", chosen["batch_size"])
         columns = {name: column for name, column in votes.per_vote.items() if name != "pairs"}
-        if rows is None:
+        if data.rows is None:
             plain = FeaturelessBatches(
                 votes.n_items, votes.pairs, columns, size, seed, story.device, votes.per_item
             )
             return cls(votes, None, size, plain)
-        store = Store(rows, story.device, _augmentations(spec, chosen))
+        store = Store(data.rows, story.device, _augmentations(planned.spec, chosen))
         return cls(votes, store, size, PairBatches(store, votes.pairs, columns, votes.per_item, size, seed))
 
     def __call__(self, step: int) -> Batch:
         return self.at_step(step)
-
-    @property
-    def rows(self) -> Rows | None:
-        """The items without augmentation."""
-        return None if self.store is None else self.store.rows
 
 
 def _augmentations(spec: ROVAESpec, chosen: Chosen) -> tuple:
@@ -81,29 +72,27 @@ def _augmentations(spec: ROVAESpec, chosen: Chosen) -> tuple:
     return tuple(augmentations(chosen.get("augment")))
 
 
-def facts(rows: Rows | None, study: Study, columns: Observations) -> list[object]:
-    """The data, by which a checkpoint tells its own fit from another."""
-    votes = study.votes
-    further = columns.per_item | columns.per_vote
-    return [rows, votes.pairs, votes.tie, votes.annotator, votes.ids, *further.values()]
+def facts(data: FitData) -> list[object]:
+    """What a checkpoint tells its own fit from another by."""
+    votes = data.study.votes
+    further = data.columns.per_item | data.columns.per_vote
+    return [data.rows, votes.pairs, votes.tie, votes.annotator, votes.ids, *further.values()]
 
 
 def unguided(
-    shape: Outline,
-    guide: nn.Module,
-    batch: Batch,
-    parts: Collection[str],
-    own_guide: bool,
-    device: torch.device,
+    planned: Planned, guide: nn.Module, batches: Batches, weights: Batch, own_guide: bool
 ) -> tuple[list[str], list[str]]:
-    """The sites of the story `shape` that `guide` lacks, and those of the stock guide that do not suit it."""
-    with draws.reading(guide, device=device):
-        guided = draws.sites(copy.deepcopy(guide).forward, **batch)
-    sites = shape.told
-    if "trust" not in parts:  # Eq. 6 has the stock component, whatever the posterior makes of it
-        sites = {name: site for name, site in sites.items() if name not in shape.of_trust}
+    """The sites of the story that `guide` lacks, and those of the stock guide that do not suit it."""
+    if planned.run is None:
+        return [], []
+    with draws.reading(guide, device=planned.story.device):
+        guided = draws.sites(copy.deepcopy(guide).forward, **batches(0), **weights)
+    outline = planned.run.outline
+    sites = outline.told
+    if "trust" not in planned.parts:  # Eq. 6 has the stock component, whatever the posterior makes of it
+        sites = {name: site for name, site in sites.items() if name not in outline.of_trust}
         guided = {name: site for name, site in guided.items() if name in sites or _of_items(site)}
-    return story_checks.unguided(sites, guided, parts, own_guide)
+    return training.unguided(sites, guided, planned.parts, own_guide)
 
 
 def _of_items(site: dict) -> bool:
@@ -112,7 +101,7 @@ def _of_items(site: dict) -> bool:
 
 def supplied_guide(run: FirstRun, missing: list[str], surplus: list[str]) -> SuppliedGuide:
     """A guide for the sites `missing`."""
-    return story_checks.supplied_guide(run.joint, run.outline.told, missing, surplus, run.n_votes)
+    return training.supplied_guide(run.joint, run.outline.told, missing, surplus, run.n_votes)
 
 
 def cross_fit(batches: Batches, folds: Folds, model: ROVAEModel, settings: Settings) -> None:

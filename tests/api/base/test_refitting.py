@@ -59,9 +59,12 @@ def test_a_checkpoint_of_other_parts_or_an_earlier_round_is_refused(toy, rovae, 
     def fit(ranker):
         return ranker.fit(toy.features, toy.pairs, checkpoint=tmp_path / "checkpoint")
 
-    first = fit(rovae(parts={"prior_u": lambda: dist.StudentT(3.0)}))
-    assert fit(rovae(parts={"prior_u": lambda: dist.StudentT(3.0)})).history_.equals(first.history_)
-    for parts in (None, {"prior_u": lambda: dist.StudentT(5.0)}):
+    def student(df):
+        return {"prior_v": lambda: dist.StudentT(df).expand([16]).to_event(1)}
+
+    first = fit(rovae(parts=student(3.0)))
+    assert fit(rovae(parts=student(3.0))).history_.equals(first.history_)
+    for parts in (None, student(5.0)):
         with pytest.raises(InputError, match="other parts"):
             fit(rovae(parts=parts))
     with pytest.raises(InputError, match="other seed"):
