@@ -1,7 +1,7 @@
 """Draws from a ROVAE's posterior, gathered for ArviZ."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from unbraid.analysis.containers import Container
 from unbraid.base.export import Collector, selection
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
+from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
@@ -25,6 +26,7 @@ from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study
 
+_AXES = ("item", "comparison", "annotator", "covariate", "place", "chain", "draw")
 _UNSTEADY = 0.4  # the variance of a vote's log likelihood at which importance sampling starts to fail
 
 
@@ -54,7 +56,7 @@ def to_arviz(
     seed: int,
 ) -> Container:
     """See `ROVAE.to_arviz`."""
-    name, inference, study, held_out, covariates, *_ = about
+    study = about.study
     fitted = study.votes
     if not len(fitted):
         raise InputError("This model has no votes yet, so there is no posterior to export.")
@@ -67,13 +69,12 @@ def to_arviz(
     out = Collector(draws, var_names, [large for large in ("v", "z_d", "weights") if large not in sampled])
     numbers = np.arange(out.draws)
     chains = 1
-    notes = {"inference": str(inference)}
-    if "u" in posterior.draws:
+    notes = {"inference": str(about.inference)}
+    if isinstance(posterior, SampledPosterior):
         chains, length = posterior.draws["u"].shape[:2]
         kept = np.linspace(0, length, min(max(out.draws // chains, 1), length), endpoint=False).astype(int)
         numbers = (length * np.arange(chains)[:, None] + kept).ravel()
         out.draws = len(numbers)
-    if "diverging" in posterior.draws:
         out.groups["sample_stats"] = {"diverging": posterior.flat("diverging")[numbers]}
         notes |= {"inference_method": "NUTS", "note": "Chains of the No-U-Turn sampler."}
 
@@ -91,43 +92,43 @@ def to_arviz(
     if out.wants("vote"):
         _warn_of_loo(posterior, out.groups["log_likelihood"]["vote"])
 
-    ids = np.array(fitted.ids)
-    annotators = fitted.annotators or ["all"]
-    facts = {
-        "winner": ids[fitted.pairs[rows, 0]],
-        "loser": ids[fitted.pairs[rows, 1]],
-        "held_out": held_out[rows],
-    }
-    if study.choices is None:
-        facts |= {"left": ids[public.pairs[:, 0]], "right": ids[public.pairs[:, 1]]}
-    else:
-        facts["shown"] = np.where(public.vote < 0, "", ids[public.pairs])
-    if fitted.annotator is not None:
-        facts["voter"] = np.array(annotators)[fitted.annotator[rows]]
-    for header, column in () if fitted.extra is None else fitted.extra.items():
-        taken = header in (
-            *facts,
-            *out.offered,
-            "item",
-            "comparison",
-            "annotator",
-            "covariate",
-            "place",
-            "chain",
-            "draw",
-        )
-        facts[f"{header}{'_given' * taken}".replace("/", "_")] = column.to_numpy()[rows]
+    facts = _facts(about, rows, public, out.offered)
     out.groups["observed_data"] = {"vote": public.vote.astype(np.int8)}
     out.groups["constant_data"] = facts
-    out.dims |= {
-        key: ["comparison", "place"][: np.ndim(value)]
-        for key, value in (facts | {"vote": public.vote}).items()
-    }
+    for name, values in (facts | {"vote": public.vote}).items():
+        out.dims[name] = ["comparison", "place"][: values.ndim]
     if study.choices is not None and out.wants("vote"):  # ArviZ gives a variable the same axes in each group
         out.groups["log_likelihood"] = {"answer": out.groups["log_likelihood"]["vote"]}
         out.dims["answer"] = ["comparison"]
-    coords = {"item": ids[shown], "comparison": rows, "annotator": annotators}
-    return out.container(coords | ({"covariate": covariates} if covariates else {}), name, chains, notes)
+    coords: dict[str, object] = {
+        "item": np.array(fitted.ids)[shown],
+        "comparison": rows,
+        "annotator": fitted.annotators or ["all"],
+    }
+    if about.covariates:
+        coords["covariate"] = about.covariates
+    return out.container(coords, about.model, chains, notes)
+
+
+def _facts(
+    about: About, rows: np.ndarray, public: Observations, variables: Collection[str]
+) -> dict[str, np.ndarray]:
+    """What is known of the votes `rows`. A user's column gets another name if its own is taken."""
+    votes = about.study.votes
+    ids = np.array(votes.ids)
+    winner, loser = ids[votes.pairs[rows].T]
+    facts = {"winner": winner, "loser": loser, "held_out": about.held_out[rows]}
+    if about.study.choices is None:
+        facts["left"], facts["right"] = ids[public.pairs.T]
+    else:
+        facts["shown"] = np.where(public.vote < 0, "", ids[public.pairs])
+    if votes.annotator is not None:
+        facts["voter"] = np.array(votes.annotators)[votes.annotator[rows]]
+    if votes.extra is not None:
+        for header, column in votes.extra.items():
+            name = f"{header}_given" if header in (*facts, *variables, *_AXES) else str(header)
+            facts[name.replace("/", "_")] = column.to_numpy()[rows]
+    return facts
 
 
 def _draws_of(
@@ -153,12 +154,8 @@ def _traits(
         value = site["fn"].sample((count,))
         yield "posterior", name, value, "item"
         if name != "z_d" and not sampled:  # the prior of z_d depends on each item's domain
-            yield (
-                "prior",
-                name,
-                prior_sites(vae, posterior, items)[name]["fn"].expand(value.shape[:2]).sample(),
-                "item",
-            )
+            prior = prior_sites(vae, posterior, items)[name]["fn"]
+            yield "prior", name, prior.expand(value.shape[:2]).sample(), "item"
 
 
 def _warn_of_loo(posterior: Posterior, log_likelihood: np.ndarray) -> None:

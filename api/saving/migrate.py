@@ -195,6 +195,9 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
             "whose intervals are too narrow, so fit it again"
         )
         state["inference"] = {"engine": "nuts", "reason": reason}
+    if state["inference"]["engine"] == "nuts":
+        tensors["state.numbers.blended"] = torch.tensor("state.numbers.out_of_fold" in tensors)
+        _drop(tensors, "state.numbers.out_of_fold")
 
     del layout["inference"]
     layout["by_svi"] = state["inference"]["engine"] in ("svi", "none")

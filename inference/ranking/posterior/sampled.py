@@ -56,8 +56,7 @@ class SampledPosterior(Posterior):
 
     def arrays(self) -> Arrays:
         numbers = {f"centre.{path}": value for path, value in self.centres.items()}
-        if self.blended:
-            numbers["out_of_fold"] = np.zeros(0)
+        numbers["blended"] = np.array(self.blended)
         return common_arrays(self, self.joint, numbers)
 
     @classmethod
@@ -75,7 +74,7 @@ class SampledPosterior(Posterior):
             trained=trained,
             device=device,
             centres=centres,
-            blended="numbers.out_of_fold" in arrays,
+            blended=bool(arrays["numbers.blended"]),
             **common_fields(arrays),
         )
 
