@@ -46,7 +46,7 @@ _PARTS = {
         "suggestions",
         "scanners",
     ),
-    "Changed stories": ("stories", "story-speed"),
+    "Changed stories": ("stories", "story-speed", "numpyro"),
     "Whole studies": ("football", "wmt13", "ruddit", "answers", "stopping"),
     "The ROVAE paper": ("rovae-noise", "rovae-prior", "knees"),
     "The DIVA paper": ("rotated-mnist", "mnist-unlabelled", "malaria", "diva-latents"),

@@ -17,6 +17,7 @@ from unbraid.rovae.estimator import ROVAE
 
 _ANNOTATORS = 20
 _CHAINS = 2
+_DRAWS = 300
 
 Draws = dict[str, np.ndarray]
 
@@ -84,8 +85,8 @@ def _by_numpyro(bench: Bench, votes: pd.DataFrame, draws: int, seed: int) -> Dra
     return {name: np.array(values) for name, values in chains.get_samples(group_by_chain=True).items()}
 
 
-def race(bench: Bench, method: str, items: int, votes: int, draws: int, seed: int) -> Measures:
-    table = simulate(items, votes, seed)
+def race(bench: Bench, method: str, seed: int) -> Measures:
+    table = simulate(500, 13_000, seed)
     with warnings.catch_warnings(action="ignore"):
         if method == "NumPyro":  # so that neither time includes imports
             library("numpyro.infer")
@@ -94,7 +95,7 @@ def race(bench: Bench, method: str, items: int, votes: int, draws: int, seed: in
             _by_unbraid(bench, simulate(4, 40, seed), 4, seed)
         sample = _by_numpyro if method == "NumPyro" else _by_unbraid
         start = time.process_time()
-        found = sample(bench, table, bench.step_limit or draws, seed)
+        found = sample(bench, table, bench.step_limit or _DRAWS, seed)
         seconds = time.process_time() - start
     of_scores = np.median(convergence(found["u"][..., 0::2] - found["u"][..., 1::2])[1])
     shared = [found[name].reshape(*found["u"].shape[:2], -1) for name in ("log_sharpness", "advantage")]
@@ -114,20 +115,14 @@ NUMPYRO = Experiment(
     "Effective draws per second, beside NumPyro",
     "Both sample the same density: 500 items with a Student-t prior, a coefficient, and the mixture for "
     "13,000 simulated votes of 20 annotators, of whom three are careless and one is reversed. Each runs two "
-    "chains, tunes for half as many draws as it keeps, and has a tree depth of at most 8. Seconds are "
-    "processor time for the whole `fit`, and for NumPyro they include compiling. The other columns are "
+    "chains of 300 draws after 150 to tune, with a tree depth of at most 8. Seconds are processor time for "
+    "the whole `fit`. NumPyro's include compiling, which longer chains would spread. The other columns are "
     "effective draws per second, for the scores as the median over differences of two.",
     lambda budget, seeds: [
-        Run(
-            race,
-            {"method": method, "items": 500, "votes": 13_000, "draws": draws, "seed": seed},
-            50 * draws,
-            0.002,
-        )
-        for draws in (300, 1000)
+        Run(race, {"method": method, "seed": seed}, 15_000, 0.002)
         for method in ("unbraid", "NumPyro")
         for seed in seeds
     ],
-    lambda results: markdown(by_measure(results, ["draws", "method"], _COLUMNS, 1)),
-    seeds={"quick": 2},
+    lambda results: markdown(by_measure(results, "method", _COLUMNS, 1)),
+    seeds={"quick": 1},
 )

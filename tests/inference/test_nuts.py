@@ -132,6 +132,7 @@ def test_a_support_follows_the_latent_that_it_depends_on():
     assert draws["width"].mean() == pytest.approx(np.average(grid, weights=weight), abs=0.4)
 
 
+@pytest.mark.slow
 def test_a_correlation_matrix_is_drawn_from_its_prior():
     def story():
         pyro.sample("factor", dist.LKJCholesky(3, torch.tensor(2.0)))

@@ -1,8 +1,10 @@
 """Any story's posterior, by NUTS."""
 
 import copy
+from contextlib import suppress
 
 import numpy as np
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -10,7 +12,7 @@ from torch import Tensor
 from unbraid.inference.draws import reading
 from unbraid.inference.ranking.ep.fit_ep import effect_scales
 from unbraid.inference.ranking.nuts import sampler
-from unbraid.inference.ranking.nuts.potential import Potential
+from unbraid.inference.ranking.nuts.potential import FAILED_FACTORISATION, Potential
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
@@ -80,7 +82,8 @@ def fit_nuts(
     votes = data.take(trained)
     h = rough.tensor(rough.h)
     shape = outline(joint, votes, h)
-    priors = parameter_priors(joint)
+    with pyro.validation_enabled(False):  # a value that underflows is a divergence, and no error
+        priors = parameter_priors(joint)
     model = Lifted(joint, {path: priors[path] for path in shape.parameters})
     centres = {path: joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors}
     if data.choices and joint.integrate:
@@ -122,7 +125,12 @@ def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict)
         if reliability.shape == site["value"].shape and site["fn"].support.check(reliability).all():
             start["reliability"] = reliability
     told = poutine.trace(poutine.condition(model, start))
-    runs = [told.get_trace(**batch | {"collapsed": False}).nodes for _ in range(_PRIOR_RUNS)]
+    runs = []
+    for _ in range(_PRIOR_RUNS):
+        with suppress(*FAILED_FACTORISATION):
+            runs.append(told.get_trace(**batch | {"collapsed": False}).nodes)
+    if not runs:
+        return start
     scores = rough.tensor(rough.raw.draws(np.zeros(1, int), np.random.default_rng(0))[0])
     return start | _near_scores(standardised(scores), runs, joint)
 

@@ -23,7 +23,7 @@ from unbraid.inference.programs import sample_sites
 from unbraid.inference.ranking.nuts.recording import record
 from unbraid.inference.types import Batch, Program, Site
 
-_FAILED_FACTORISATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError)
+FAILED_FACTORISATION = (torch.linalg.LinAlgError, np.linalg.LinAlgError)
 _STARTS = 20  # attempts to find a point with a finite density
 
 
@@ -67,7 +67,7 @@ class Potential:
         """The same from a run of the story. It is NaN where a factorisation fails, which is a divergence."""
         try:
             log_density, gradient, *_ = self._run_story(torch.from_numpy(position).to(self._like))
-        except _FAILED_FACTORISATION:
+        except FAILED_FACTORISATION:
             return np.nan, np.full(len(position), np.nan)
         return log_density.item(), gradient.cpu().double().numpy()
 
@@ -100,7 +100,7 @@ class Potential:
             try:
                 with torch.no_grad(), pyro.validation_enabled(False), _AtStart(start) as first:
                     trace = poutine.trace(self._model).get_trace(**self._batch)
-            except _FAILED_FACTORISATION as error:
+            except FAILED_FACTORISATION as error:
                 failure = error
                 continue
             sites = dict(sample_sites(trace))
@@ -145,7 +145,7 @@ class Potential:
 
 
 class _AtStart(poutine.messenger.Messenger):
-    """A handler that puts each continuous latent at its `start`, or else near its prior's median."""
+    """A handler that puts each continuous latent at its `start` where possible, or else near its median."""
 
     def __init__(self, start: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -156,9 +156,11 @@ class _AtStart(poutine.messenger.Messenger):
         if not _is_continuous_latent(msg):
             return
         transform = _onto_support(msg)
-        value = self.start.get(msg["name"])
-        if value is None or not msg["fn"].support.check(value).all():
-            value = init_to_median(msg)
+        value = init_to_median(msg)
+        if msg["name"] in self.start:
+            given = self.start[msg["name"]]
+            inside = msg["fn"].support.check(given)
+            value = given.where(inside.view(inside.shape + (1,) * msg["fn"].event_dim), value)
         msg["value"] = value
         self.parts[msg["name"]] = transform.inv(value)
 
