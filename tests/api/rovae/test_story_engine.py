@@ -31,7 +31,8 @@ class Factorised(models.ROVAEModel):
         own = torch.linalg.cholesky(torch.eye(2) + r * (1 - torch.eye(2)))
         drawn = pyro.sample("factor", dist.LKJCholesky(2, torch.tensor(1.0)))
         margin = (3 + 0.01 * (own[1, 0] + drawn[1, 0])) * super().margin(z, pairs)
-        margin[margin.abs() > 8] = 8 * margin[margin.abs() > 8].sign()
+        margin[margin > 8] = 8.0
+        margin[margin < -8] = -8.0
         return margin
 
 
