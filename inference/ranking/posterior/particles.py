@@ -12,7 +12,7 @@ from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.integration import even_levels
 from unbraid.models import Trust
 from unbraid.models.rovae.trust_component import Latents
-from unbraid.models.rovae.vote_codes import TIE
+from unbraid.models.rovae.vote_codes import TIE, contradicts
 
 _PARTICLES = 64
 
@@ -49,7 +49,7 @@ class Particles:
             joint = torch.where(vote == TIE, weight, joint)
         joint = joint / joint.sum((0, 1))
         values = {name: value.expand(-1, len(vote), *value.shape[2:]) for name, value in values.items()}
-        return cls(values, joint.sum(1), (joint * ((margin < 0) == (vote == 1))).sum(1))
+        return cls(values, joint.sum(1), (joint * contradicts(vote, margin)).sum(1))
 
     def draw(self, n: int, jitter: bool = False) -> Latents:
         """`n` values for each vote: random ones with `jitter`, and else evenly spread ones."""
