@@ -9,7 +9,7 @@ from scipy import sparse
 from unbraid.base import arguments
 from unbraid.base.types import Columns
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.errors import Argument, InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, Message, naming, warn
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import outcome
@@ -32,7 +32,7 @@ def report_unused(votes: Comparisons, used: np.ndarray, choices: bool) -> None:
     same = votes.pairs[:, 0] == votes.pairs[:, 1]
     ties = (~used & ~same).sum()
     counts = []
-    hint = ""
+    hint: str | Message = ""
     if same.any():
         counts.append(f"{same.sum():,} that compare an item with itself")
     if ties:

@@ -59,7 +59,7 @@ def columns(trust: Trust, own: VoteLatents, annotator: Tensor | None, shared: La
     reports_s = type(trust).variables is Trust.variables
     if reports_s and has_story(trust, GaussianTrust) and isinstance(w, Normal):
         return _columns_of_square(w)
-    found = {}
+    found: dict[str, Tensor] = {}
     for name, draws in variables(trust, own.draw(_DRAWS), annotator, shared).items():
         ordered = draws.sort(0).values
         low, high = (ordered[round(level * len(draws)) - 1 :][:2].mean(0) for level in INTERVAL)
