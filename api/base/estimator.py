@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -123,8 +122,9 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
         """log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and some draw's p(x | z)."""
-        log_prior = partial(self._log_prior, **columns)
-        return log_weights(self._posteriors, log_prior, self.model_.observation, x, draws)
+        return log_weights(
+            self._posteriors, lambda z: self._log_prior(z, **columns), self.model_.observation, x, draws
+        )
 
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
         """What else to save: JSON values and arrays."""
