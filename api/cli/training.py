@@ -50,7 +50,7 @@ class Run:
         """The estimator that held some of `data` out, and the one to deliver, which is saved."""
         from sklearn.base import clone
 
-        from unbraid.inference import choose_device
+        from unbraid.inference.devices import choose_device
         from unbraid.inference.svi.distributed import process_group, rank_and_size
 
         terminal, folder = self.terminal, self.folder
