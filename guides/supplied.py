@@ -77,18 +77,11 @@ class SuppliedGuide(nn.Module):
         surplus: Sites of the stock guide that do not suit the story. They are hidden.
     """
 
-    learning_rate_factor = 10.0
-
     def __init__(self, sites: Mapping[str, MissingSite], surplus: list[str]) -> None:
         super().__init__()
         self.sites = dict(sites)
         self.surplus = surplus
-        self.heads = nn.ModuleList()
-        for site in sites.values():
-            if site.values is None:
-                self.heads.append(GaussianHead(site.shape.numel()))
-            else:
-                self.heads.append(nn.LazyLinear(site.shape.numel() * len(site.values)))
+        self.heads = nn.ModuleList(map(_head, sites.values()))
 
     def shared(self, like: Tensor, scale: float = 1.0) -> dict[str, Tensor]:
         """Sample the shared latents. With the scale that one of all the rows has, each prior counts once."""
@@ -124,6 +117,18 @@ class SuppliedGuide(nn.Module):
             with _Mark(self.sites[name], plates):
                 values[name] = pyro.sample(name, posterior, infer=infer)
         return values
+
+
+def _head(site: MissingSite) -> nn.Module:
+    head: nn.Module
+    if site.values is None:
+        head = GaussianHead(site.shape.numel())
+    else:
+        head = nn.LazyLinear(site.shape.numel() * len(site.values))
+    if site.level == SHARED:  # its bias alone holds the answer, and has far to travel
+        for module in head.modules():
+            vars(module)["learning_rate_factor"] = 10.0
+    return head
 
 
 class _Among(dist.TorchDistribution):

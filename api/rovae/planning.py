@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.data.votes.comparisons import Comparisons
@@ -128,6 +128,12 @@ def plan_fit(
     if run is not None:
         if plan.engine == "nuts" and run.outline.beyond_nuts:
             raise InputError(run.outline.beyond_nuts)
+        supplied_is_posterior = plan.engine == "svi" and given["guide"] is None and given["max_steps"] != 0
+        if supplied_is_posterior and run.outline.beyond_svi:
+            raise InputError(
+                f"SVI cannot report this posterior, because {run.outline.beyond_svi}.",
+                naming("Leave {inference} and {objective} out."),
+            )
         spec = replace(spec, sided=stories.reads_vote(run, votes, device))
         stories.warn_of_parts(story, run, votes, parts, spec.by_svi)
         votes = stories.votes_of(model, spec, data.study, data.columns)

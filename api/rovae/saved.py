@@ -21,6 +21,7 @@ from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.story.joint import RAW_U
 from unbraid.inference.ranking.story.outline import outline
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.rovae.encoders import Encoders
@@ -120,7 +121,11 @@ def posterior_from(
         return _with_free_draws(posterior, section(arrays, "free_draws."))
     h = arrays["score_features.h" if story.has_features else "numbers.h"]
     joint = story.joint(votes, eigenvalues if h.size else None)
-    outline(joint, votes.take(trained), to_device(h, story.device))
+    seen = votes.take(trained)
+    features = to_device(h, story.device)
+    outline(joint, seen, features)
+    if RAW_U in joint.latents and f"draws.{RAW_U}" not in arrays:  # these chains rank by the site itself
+        outline(joint, seen, features, by_site=True)
     return SampledPosterior.from_arrays(arrays, joint, votes, trained, story.device)
 
 

@@ -15,9 +15,9 @@ from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.inference.ranking.story import story_checks
 from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.story.outline import Outline, outline
+from unbraid.inference.ranking.story.unused import unused_parts
 from unbraid.inference.ranking.trust import probing
 from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores
@@ -118,9 +118,7 @@ def warn_of_parts(
 ) -> None:
     """Name whatever the user gave that the posterior cannot use."""
     if not by_svi:
-        for sentence in story_checks.idle_parts(
-            story.model, run.joint, run.outline, parts, not story.has_features
-        ):
+        for sentence in unused_parts(story.model, run.joint, run.outline, parts, not story.has_features):
             warn(sentence)
     elif not probing.can_answer(story.trust(), *votes.probe(story.device)):
         warn(UNANSWERABLE, "So compare gives p_better.")

@@ -1,6 +1,7 @@
 """Reading a user's story: which latents it has, which of them matter, and how it differs from the stock."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,6 +29,7 @@ from unbraid.inference.ranking.story.dependence import (
 from unbraid.inference.ranking.story.joint import JointModel, StandIn, for_story, skip
 from unbraid.inference.ranking.trust import probing
 
+_ATTEMPTS = 20
 _STOCK_PARAMETERS = ("story.trust.", "prior.", "story.prior_u.log_spread")
 
 
@@ -103,21 +105,47 @@ class Outline:
             return f"the trust component has the latent {self.trust_latents[0]!r}"
         return ""
 
+    @property
+    def beyond_svi(self) -> str:
+        """Why a supplied guide, which can train the networks, cannot be the posterior too. Or else ""."""
+        if self.computes_scores:
+            return "the story computes its scores from other latents"
+        if self.moving_bounds:
+            return f"the bounds of {self.moving_bounds[0]!r} are not fixed"
+        return ""
 
-def outline(joint: JointModel, votes: Observations, h: Tensor) -> Outline:
+
+def outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool = False) -> Outline:
     """Run the story on `votes`, and tell `joint` which latents to leave out and which to sum out.
+
+    Args:
+        joint, votes: The story and its votes.
+        h: The items' features, which have no columns if there are none.
+        by_site: Take the site "u" for the scores, whatever `latents` returns.
 
     Raises:
         InputError: If the story has no score for each item, or two sites of one name.
     """
+    for seed in range(_ATTEMPTS - 1):
+        with suppress(torch.linalg.LinAlgError):  # a draw from the prior may fail where the posterior is fine
+            return _outline(joint, votes, h, by_site, seed)
+    return _outline(joint, votes, h, by_site, _ATTEMPTS - 1)
+
+
+def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, seed: int) -> Outline:
     device = h.device
     batch = {"score_features": h} | votes.tensors(device)
     plain = {name: value for name, value in batch.items() if name != "vote_probability"}
     joint.computes_scores = False
     joint.idle = ()
     joint.shared = ()
-    with reading(joint, device=device), pyro.validation_enabled(False), pyro.get_param_store().scope():
-        joint.computes_scores = first_run.computes_scores(joint, len(h), for_story(batch))
+    with (
+        reading(joint, device=device, seed=seed),
+        pyro.validation_enabled(False),
+        pyro.get_param_store().scope(),
+    ):
+        if not by_site:
+            joint.computes_scores = first_run.computes_scores(joint, len(h), for_story(batch))
         with torch.enable_grad(), AsLeaves():
             sites = _sites(joint, plain)
             made = {path: p for path, p in joint.named_parameters() if not nn.parameter.is_lazy(p)}

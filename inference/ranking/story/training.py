@@ -91,9 +91,10 @@ def _is_surplus(site: dict, story: dict, own_parts: Collection[str]) -> bool:
         return False
     if name not in story or story[name]["is_observed"]:
         return True
-    if name == "u":
-        return base_support(story[name]["fn"]) is not constraints.real
-    if not of_items and "trust" in own_parts:
+    if of_items:  # the stock encoders are Gaussian
+        prior = story[name]["fn"]
+        return base_support(prior) is not constraints.real or prior.event_shape != site["fn"].event_shape
+    if "trust" in own_parts:
         return name != "w" or _plates(story[name]) != _plates(site)
     return False
 

@@ -171,10 +171,13 @@ class ScaledOnOneSide(ROVAEGuide):
         ({"model": with_gain(ROVAEModel), "guide": ScaledOnOneSide}, "'u' is scaled differently"),
         ({"guide": inferring_gain(ROVAEGuide)}, "guide samples 'gain'"),
         ({"guide": ScaledOnOneSide}, "'u' is scaled differently"),
-        ({"parts": {"prior_v": StudentPrior(5)}}, r"'v' has .* event shape \(5,\) in the model"),
+        (
+            {"parts": {"prior_v": StudentPrior(5)}, "guide": ROVAEGuide},
+            r"'v' has .* event shape \(5,\) in the model",
+        ),
         ({"parts": {"prior_v": lambda: dist.Normal(torch.zeros(16), 1)}}, "'v'"),
         (
-            {"parts": {"prior_v": lambda: dist.HalfNormal(torch.ones(16)).to_event(1)}},
+            {"parts": {"prior_v": lambda: dist.HalfNormal(torch.ones(16)).to_event(1)}, "guide": ROVAEGuide},
             "'v' outside the support",
         ),
         ({"parts": {"prior_u": lambda: dist.Normal(pyro.param("mu", torch.zeros(())), 1)}}, "'mu' lives in"),

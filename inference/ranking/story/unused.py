@@ -6,12 +6,9 @@ from torch import nn
 
 from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.story.outline import Outline
-from unbraid.inference.ranking.story.training import supplied_guide, unguided
-
-__all__ = ["idle_parts", "supplied_guide", "unguided"]
 
 
-def idle_parts(
+def unused_parts(
     model: nn.Module, joint: JointModel, shape: Outline, own_parts: Collection[str], featureless: bool
 ) -> list[str]:
     """Sentences on what the user gave that cannot affect the scores."""
