@@ -76,7 +76,8 @@ class GaussianPosterior(Posterior):
         """The posterior that gave `arrays`. The unfitted `model` gets its parameters."""
         model.to(device).eval().load_state_dict(story_state(arrays))
         numbers = {name: arrays[f"numbers.{name}"] for name in _SAVED if f"numbers.{name}" in arrays}
-        return cls(model=model, data=data, trained=trained, device=device, **common_fields(arrays) | numbers)
+        fields: dict = common_fields(arrays) | numbers
+        return cls(model=model, data=data, trained=trained, device=device, **fields)
 
     # The story
 

@@ -1,6 +1,6 @@
 """A posterior that is known by its draws. Its answers run the user's own story once for each draw."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -325,7 +325,7 @@ class SampledPosterior(Posterior):
         if latents and self.can_answer and latents.keys() == self.vote_sites.keys():
             own = VoteLatents(lambda n: latents, {}, (latents, wrong))
             return summaries.columns(self.trust, own, annotator, self.shared)
-        columns = {}
+        columns: dict[str, Tensor] = {}
         for name, values in latents.items():
             if values.dim() == 2:
                 low, high = values.sort(0).values[[int(q * len(values)) for q in INTERVAL]]
@@ -333,7 +333,7 @@ class SampledPosterior(Posterior):
         return columns
 
 
-def stacked(draws: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def stacked(draws: Sequence[Latents]) -> dict[str, Tensor]:
     """For each name, its values in all of `draws` along a new first axis."""
     return {name: torch.stack([draw[name] for draw in draws]) for name in draws[0]}
 

@@ -1,5 +1,6 @@
 """One run of a user's own story, with its latents at one draw of the posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -42,7 +43,7 @@ class StoryRun:
         tensors.pop("vote_probability", None)
         return tensors
 
-    def sites(self, trust: object = None) -> dict:
+    def sites(self, trust: Callable[..., None] | None = None) -> dict:
         """The sites of a run, by default with the story's own trust component."""
         with _Given(self), pyro.validation_enabled(False):
             return self.joint.tell(trust or self.joint.story.trust, self.votes.n_items, **self.batch)
