@@ -206,7 +206,9 @@ class PretrainedTexts(Pretrained):
 def pretrained_from(saved: dict) -> Pretrained:
     """The encoder whose `to_dict` gave `saved`."""
     if "images" in saved:
-        return PretrainedImages(**saved | {"images": Preprocessor.from_dict(saved["images"])})
+        arguments = dict(saved)
+        arguments["images"] = Preprocessor.from_dict(saved["images"])
+        return PretrainedImages(**arguments)
     return PretrainedTexts(**saved)
 
 
