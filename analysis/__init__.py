@@ -1,5 +1,6 @@
 """Metrics, ArviZ export, plots and the report: arrays and tables in, no training."""
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -19,28 +20,6 @@ if TYPE_CHECKING:
     from unbraid.analysis.training_plots import plot_history, plot_latents
     from unbraid.analysis.trust_plots import plot_calibration, plot_p_wrong, plot_predictive_check, plot_trust
 
-__all__ = [
-    "agreement",
-    "calibration_error",
-    "interval_coverage",
-    "knn_r2",
-    "mig",
-    "more_votes_needed",
-    "pair_error",
-    "plot_annotators",
-    "plot_calibration",
-    "plot_doubtful",
-    "plot_factor",
-    "plot_history",
-    "plot_image_grid",
-    "plot_latents",
-    "plot_p_wrong",
-    "plot_predictive_check",
-    "plot_ranking",
-    "plot_trust",
-    "probe",
-]
-
 # Modules are imported on first use, so that a metric does not wait for matplotlib.
 _MODULES = {
     "image_plots": ("plot_doubtful", "plot_image_grid"),
@@ -58,6 +37,7 @@ _MODULES = {
     "training_plots": ("plot_history", "plot_latents"),
     "trust_plots": ("plot_calibration", "plot_p_wrong", "plot_predictive_check", "plot_trust"),
 }
+__all__ = sorted(name for names in _MODULES.values() for name in names)
 
 
 def __getattr__(name: str) -> object:
