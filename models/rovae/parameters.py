@@ -4,11 +4,8 @@ A module declares the prior of its parameter `name` as a part called `prior_name
 propagation finds the parameter's most probable value under that prior, and NUTS draws it.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
@@ -28,69 +25,3 @@ class ParameterPrior(nn.Module):
     def forward(self) -> dist.TorchDistribution:
         """The prior."""
         return dist.Normal(self.loc, self.scale)
-
-
-def parameter_priors(
-    module: nn.Module, centres: Mapping[str, Tensor] | None = None
-) -> dict[str, dist.TorchDistribution]:
-    """The prior of each trainable parameter of `module`.
-
-    Args:
-        module: A story, or a part of one.
-        centres: By path, the centres of the priors that are not declared. Such a prior is a Gaussian with
-            a standard deviation of 1, by default around the parameter's present value.
-
-    Returns:
-        A distribution over each whole parameter, by its dotted path.
-    """
-    priors = {}
-    for path, parameter in module.named_parameters():
-        if not parameter.requires_grad or nn.parameter.is_lazy(parameter):
-            continue
-        owner, _, name = path.rpartition(".")
-        declared = getattr(module.get_submodule(owner), f"prior_{name}", None)
-        if declared is None:
-            prior = dist.Normal((centres or {}).get(path, parameter).detach().clone(), 1.0)
-        else:
-            prior = declared()
-        batch_shape = parameter.shape[: parameter.dim() - prior.event_dim]
-        priors[path] = prior.expand(batch_shape).to_event(len(batch_shape))
-    return priors
-
-
-def site_names(paths: Sequence[str]) -> dict[str, str]:
-    """The site of each parameter: its own name, or its whole path where two share a name."""
-    names = {path: path.rpartition(".")[2] for path in paths}
-    counts = Counter(names.values())
-    return {path: name if counts[name] == 1 else path for path, name in names.items()}
-
-
-class Lifted(nn.Module):
-    """A story whose parameters are latents: it samples them from `priors`, and then tells the story."""
-
-    def __init__(self, story: nn.Module, priors: Mapping[str, dist.TorchDistribution]) -> None:
-        super().__init__()
-        self.story = story
-        self.priors = dict(priors)
-        self.sites = site_names(list(priors))
-
-    def forward(self, **batch: Tensor | None) -> None:
-        """Run the story on the keywords `batch`."""
-        values = {path: pyro.sample(self.sites[path], prior) for path, prior in self.priors.items()}
-        torch.func.functional_call(self.story, values, (), batch)
-
-    def assign(self, draw: Mapping[str, Tensor]) -> None:
-        """Give the story's parameters their values in `draw`, which goes by the names of the sites."""
-        for path, site in self.sites.items():
-            parameter = self.story.get_parameter(path)
-            parameter.data.copy_(draw[site].view_as(parameter))
-
-    @contextmanager
-    def at(self, draw: Mapping[str, Tensor]) -> Iterator[None]:
-        """`assign`, for a while."""
-        before = {site: self.story.get_parameter(path).detach().clone() for path, site in self.sites.items()}
-        self.assign(draw)
-        try:
-            yield
-        finally:
-            self.assign(before)

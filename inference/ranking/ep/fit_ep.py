@@ -11,12 +11,12 @@ from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.parameters import parameter_priors
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
 from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, Trust
-from unbraid.models.rovae.parameters import parameter_priors
 from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.vote_codes import opposite
 

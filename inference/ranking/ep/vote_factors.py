@@ -10,10 +10,10 @@ from torch.optim.rprop import rprop
 
 from unbraid.inference.ranking.ep.crowd import Crowd, has_crowd
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.parameters import parameter_priors, site_names
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.models import Trust
-from unbraid.models.rovae.parameters import parameter_priors, site_names
 from unbraid.models.rovae.vote_codes import opposite
 
 _VOTES_AT_ONCE = 32768

@@ -14,6 +14,7 @@ from unbraid.inference.ranking.ep.fit_ep import effect_scales
 from unbraid.inference.ranking.nuts import sampler
 from unbraid.inference.ranking.nuts.potential import FAILED_FACTORISATION, Potential
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.parameters import Lifted, parameter_priors
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.derived import derived
@@ -21,7 +22,6 @@ from unbraid.inference.ranking.story.joint import JointModel, standardised
 from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.models import ROVAEModel, Trust
 from unbraid.models.priors import SpreadPrior
-from unbraid.models.rovae.parameters import Lifted, parameter_priors
 from unbraid.models.rovae.scores import ScorePrior
 
 _PRIOR_RUNS = 9  # of the story, which show the level and scale of its scores

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unbraid.inference.ranking.parameters import parameter_priors, site_names
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior, chunks
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.posterior.variables import (
@@ -17,7 +18,6 @@ from unbraid.inference.ranking.posterior.variables import (
     trust_variables,
 )
 from unbraid.inference.ranking.trust import probing
-from unbraid.models.rovae.parameters import parameter_priors, site_names
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import FIRST_WON, TIE
 

@@ -16,6 +16,7 @@ from scipy import special
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.parameters import Lifted, parameter_priors
 from unbraid.inference.ranking.posterior.posterior import (
     Arrays,
     Posterior,
@@ -31,7 +32,6 @@ from unbraid.inference.ranking.trust.summaries import INTERVAL, VoteLatents
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import Trust
-from unbraid.models.rovae.parameters import Lifted, parameter_priors
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import FIRST_WON
 
@@ -239,7 +239,11 @@ class SampledPosterior(Posterior):
                 width = (self.joint.prior.shares()[2] + self.tensor(further)).sqrt().clamp(max=1)
                 t = self.tensor(h) @ draw["weights"] + width * z
                 u = draw["u"].mean() + draw["u"].std(correction=0) * t
-                log_weights = [_log_prior_ratio(run.item_sites()["u"], u, t) for _ in range(repeats)]
+                sites = [run.item_sites()["u"] for _ in range(repeats)]
+                if repeats > 1 and columns.keys() == self.data.per_item.keys():
+                    told = torch.stack([site["value"] for site in sites])
+                    u = torch.where((told == told[0]).all(0), told[0], u)  # the story knows these scores
+                log_weights = [_log_prior_ratio(site, u, t) for site in sites]
                 weight = torch.stack(log_weights).logsumexp(0).softmax(0)
                 means.append((weight * u).sum(0))
                 variances.append((weight * (u - means[-1]) ** 2).sum(0))

@@ -8,8 +8,8 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from unbraid.inference.ranking.parameters import Lifted
 from unbraid.inference.ranking.story.joint import JointModel, for_story, skip, standardised
-from unbraid.models.rovae.parameters import Lifted
 
 
 def derived(model: Lifted, draws: dict[str, np.ndarray], batch: dict) -> dict[str, np.ndarray]:

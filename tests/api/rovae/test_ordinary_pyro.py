@@ -113,7 +113,11 @@ class KnownByMask(Story):
 @pytest.mark.parametrize("story", [KnownByWhere, KnownByMask])
 def test_items_of_known_score_keep_it_and_set_the_level_of_the_others(fit, story, features):
     known = np.where(np.arange(N) < 8, TRUTH + 1, np.nan)
-    table = fit(story, features, columns={"extra": {"known": known}}).scores()
+    ranker = fit(story, features, columns={"extra": {"known": known}})
+    if features:
+        new = ranker.scores(np.zeros((2, 2)), extra={"known": np.array([5.0, np.nan])})
+        np.testing.assert_allclose(new["score"], [5, 1], atol=0.4)
+    table = ranker.scores()
     np.testing.assert_allclose(table["score"][:8], known[:8], atol=1e-5)
     np.testing.assert_allclose(table["std"][:8], 0, atol=1e-5)
     error = table["score"][8:] - (TRUTH[8:] + 1)
