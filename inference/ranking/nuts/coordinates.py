@@ -5,12 +5,15 @@ scale, so those two directions are far wider than any one score, and chains cros
 becomes a coordinate of its own, whose width the sampler tunes like any other.
 """
 
+from itertools import product
+
 import numpy as np
 
 from unbraid.inference.ranking.nuts.potential import Potential
 
 _FEWEST_SCORES = 8
 _FLAT = 3.0  # how many times less curved than a score the level must be
+_RATES = (-1.0, -0.5)  # at which the logs of a sharpness and of its root make up for the log scale
 
 
 class Coordinates:
@@ -96,9 +99,9 @@ def coordinates_for(potential: Potential) -> Coordinates:
 
     stretch = along(u - u.mean())
     candidates = [np.zeros_like(start)]
-    for place in places.values():
-        if place.stop - place.start == 1:
+    for place, rate in product(places.values(), _RATES):
+        if place.stop - place.start <= 2:  # a sharpness, or the mean and the spread of one
             candidates.append(np.zeros_like(start))
-            candidates[-1][place] = -1
+            candidates[-1][place] = rate
     follows = min(candidates, key=lambda follows: abs(curvature(0.2 * (stretch + follows))))
     return LevelAndScale(start, scores, follows, of_each / (len(u) * size**2))
