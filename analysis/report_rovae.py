@@ -27,6 +27,8 @@ class Ranking:
     scores: pd.DataFrame
     trust: pd.DataFrame
     """With the column `held_out`."""
+    counted: np.ndarray
+    """For each row of `trust`, whether the scores rest on it."""
     annotators: pd.DataFrame | None
     suggestions: pd.DataFrame
     history: pd.DataFrame
@@ -95,13 +97,15 @@ def rovae_report(found: Ranking, about: About) -> str:
     ends = [ranked] if len(ranked) <= _ALL_LISTED else [ranked[:_AT_EACH_END], ranked[-_AT_EACH_END:]]
     extent = scores["low"].min(), scores["high"].max()
     p_wrong = trust["p_wrong"].dropna()
+    counted = trust[found.counted]
     return render(
         "rovae.html",
         about,
         found.history,
         items=len(scores),
-        without_votes=0 if found.choices else len(scores) - len(np.unique(_pairs(scores, trust))),
-        votes=len(trust),
+        without_votes=0 if found.choices else len(scores) - len(np.unique(_pairs(scores, counted))),
+        votes=len(counted),
+        left_out=len(trust) - len(counted),
         held_out=held_out_agreement(found.tested, trust),
         judged=len(p_wrong),
         doubted=int((p_wrong > 0.5).sum()),
@@ -120,7 +124,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         effects=[] if found.effects is None else found.effects.reset_index(names="name").to_dict("records"),
         spread=scores["score"].std(),
         separation=found.separation,
-        targets=[] if found.separation is None else _targets(found.separation, len(trust)),
+        targets=[] if found.separation is None else _targets(found.separation, len(counted)),
         has_features=found.has_features,
         choices=found.choices,
         suggestions=found.suggestions.head(_SUGGESTIONS).to_dict("records"),

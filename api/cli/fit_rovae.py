@@ -155,7 +155,7 @@ def _write_results(
     _say_findings(run, ranker, effects)
     write_csv(scores.sort_values(["rank"] if within is None else ["group", "rank"]), run.path / "scores.csv")
     write_csv(trust, run.path / "trust.csv")
-    write_csv(suggestions, run.path / "suggestions.csv")
+    write_csv(suggestions.assign(outcome=""), run.path / "suggestions.csv")
     if annotators is not None:
         write_csv(annotators.sort_values("reliability", kind="stable"), run.path / "annotators.csv")
     if effects is not None:
@@ -169,6 +169,7 @@ def _write_results(
     found = Ranking(
         scores,
         trust,
+        used & ~ranker.held_out_,
         annotators,
         suggestions,
         ranker.history_[: None if takes_steps(ranker) else 0],

@@ -1,6 +1,11 @@
 import base64
+import html
 import io
+import json
+import os
 import re
+import shutil
+import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -21,10 +26,10 @@ RNG = np.random.default_rng(0)
 
 
 class Page(HTMLParser):
-    def __init__(self, html):
+    def __init__(self, source):
         super().__init__()
         self.tags, self.addresses, self.text = set(), [], ""
-        self.feed(html)
+        self.feed(source)
         self.text = " ".join(self.text.split())
 
     def handle_starttag(self, tag, attributes):
@@ -53,6 +58,7 @@ def ranking():
     return Ranking(
         pd.DataFrame({"score": score, "low": score - 0.5, "high": score + 0.5}),
         pd.DataFrame(votes, columns=["annotator", "winner", "loser", "tie", "p_wrong", "held_out"]),
+        np.ones(5, bool),
         pd.DataFrame(annotators, ["ann", MARKUP]),
         pd.DataFrame({"left": [MARKUP], "right": ["middle"]}),
         HISTORY,
@@ -114,6 +120,44 @@ def test_the_ranking_page_gives_the_figures_of_its_tables(pages):
     assert [image[0, 0, 0] for image in pages["rovae"].images()[:3]] == [255, 85, 0]
 
 
+def test_the_headline_counts_only_the_votes_that_the_scores_rest_on(pages, monkeypatch):
+    skip_drawing(monkeypatch)
+    text = Page(rovae_report(replace(ranking(), counted=np.arange(5) < 3), ABOUT)).text
+    assert "3 items were ranked from 3 votes. 1 of the items are in no vote" in text
+    assert "Another 2 votes could not be used or were held out" in text
+    assert "ranked from 5 votes. All scores" in pages["rovae"].text
+
+
+def test_the_doubtful_votes_point_to_the_file_that_has_them_all(pages):
+    section = pages["rovae"].text.rpartition("Doubtful votes")[2].partition("likely wrong")[0]
+    assert "sort trust.csv by its column p_wrong" in section
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_phone_shows_each_range_and_hints_at_the_other_columns(tmp_path, monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    found = replace(found, scores=found.scores.assign(rank_low=1, rank_high=3, p_best=0.25))
+    kinds = [found, replace(found, texts={"last": "A long review. " * 20})]
+    kinds.append(replace(found, scores=found.scores.assign(group="the name of a prompt", rank=1)))
+    pages = [html.escape(rovae_report(kind, ABOUT)) for kind in kinds]
+    frames = [f'<iframe width="{width}" srcdoc="{page}"></iframe>' for width in (390, 1280) for page in pages]
+    script = """onload = () => document.body.textContent = JSON.stringify(Array.from(frames, frame => {
+        const find = name => frame.document.querySelector(name), box = find(".scroll");
+        return [find("td.soft").getBoundingClientRect().right <= box.getBoundingClientRect().right,
+                box.scrollWidth > box.clientWidth, find(".sideways").offsetHeight > 0] }))"""
+    (tmp_path / "frames.html").write_text(f"<script>{script}</script>{''.join(frames)}", encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = ["chromium", *flags, (tmp_path / "frames.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    measured = json.loads(re.search("<body>(.*)</body>", shown)[1])  # range seen, columns hidden, hint seen
+    assert measured == 3 * [[True, True, True]] + 3 * [[True, False, False]]
+
+
 @pytest.mark.parametrize(("count", "listed"), [(59, 59), (500, 40)])
 def test_a_small_ranking_lists_every_item_with_its_ranks(count, listed, monkeypatch):
     skip_drawing(monkeypatch)
@@ -143,7 +187,9 @@ def test_a_verdict_on_an_annotator_needs_their_own_votes(monkeypatch):
     columns = {"votes": [1, 6, 6, 1], "reliability": [0.9, 0.9, 0.2, 0.2]}
     annotators = pd.DataFrame(columns, ["once", "ann", "turned", "slip"])
     annotators = annotators.assign(low=annotators["reliability"] - 0.1, high=annotators["reliability"] + 0.1)
-    text = Page(rovae_report(replace(found, trust=trust, annotators=annotators), ABOUT)).text
+    text = Page(
+        rovae_report(replace(found, trust=trust, counted=np.ones(14, bool), annotators=annotators), ABOUT)
+    ).text
     assert "Of 4 annotators, 1 are clearly better than a coin toss and 1 clearly worse" in text
 
 

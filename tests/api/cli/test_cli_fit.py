@@ -54,7 +54,7 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
         "--trust mixture",
     ):
         assert note in result.err and note in report()
-    assert f"{share:.1%}" in report()
+    assert f"{share:.1%}" in report() and "ranked from 600\n" in report()
     with xr.open_dataset("run/posterior.nc", group="posterior", engine="h5netcdf") as posterior:
         assert posterior["u"]["item"].values.tolist() == sorted(scores.index)
 

@@ -53,6 +53,7 @@ def test_a_study_goes_from_a_list_of_items_to_its_second_round():
     succeeds("suggest run -n 10 -o remembered.csv")
     for name in ("second.csv", "remembered.csv", "run/suggestions.csv"):
         pairs = pd.read_csv(name)
+        assert list(pairs) == ["left", "right", "outcome"] and pairs["outcome"].isna().all()
         assert pairs["left"].map(scores["group"]).equals(pairs["right"].map(scores["group"]))
     both = pd.concat([first, pd.read_csv("second.csv")])[["left", "right"]]
     assert len({frozenset(pair) for pair in both.to_numpy()}) == 30
