@@ -18,7 +18,8 @@ from unbraid.models.priors import (
     LearnedPrior,
     NormalPrior,
 )
-from unbraid.models.rovae.grades_and_choices import ChoiceTrust, GradedTrust
+from unbraid.models.rovae.choice_trust import ChoiceTrust
+from unbraid.models.rovae.grades_and_choices import GradedTrust
 from unbraid.models.rovae.model import DomainROVAEModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior

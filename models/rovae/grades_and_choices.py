@@ -4,8 +4,6 @@ In both, an annotator of reliability r looks at the items with probability |2r -
 at random. Below 1/2 the scale is reversed. With `prior_reliability=None`, everybody looks.
 """
 
-import math
-
 import pyro
 import pyro.distributions as dist
 import torch
@@ -14,12 +12,11 @@ from torch import Tensor
 
 from unbraid.models.base import Prior
 from unbraid.models.rovae.orders import GradedOrder
-from unbraid.models.rovae.plackett_luce import Ranking
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
 from unbraid.models.rovae.vote_codes import is_possible
 
 
-class _Attentive(Trust):
+class Attentive(Trust):
     """What the two have in common: who looks, and which way round."""
 
     def __init__(self, n_annotators: int, prior_reliability: Prior | None) -> None:
@@ -43,7 +40,7 @@ class _Attentive(Trust):
         return {name: torch.ones_like(value) for name, value in shared.items()}
 
 
-class GradedTrust(_Attentive):
+class GradedTrust(Attentive):
     """Votes from "much worse" to "much better". `vote` holds the grade too, as `vote_codes` says."""
 
     def __init__(self, n_grades: int, ties: bool, n_annotators: int, prior_reliability: Prior | None) -> None:
@@ -74,47 +71,3 @@ class GradedTrust(_Attentive):
     def has_scale(self) -> bool:
         """It learns its sharpness."""
         return True
-
-
-class ChoiceTrust(_Attentive):
-    """Choices among several items. One answer is one observation, and has one switch.
-
-    `margin` is `(answers, k)`: by how much each item shown leads the first. `vote` has the same shape, and
-    holds each item's place, as `Choices.rank` does. Plain pairs are taken too, as choices between two.
-
-    Margins are logits, and the spread of the scores is learned. A learned sharpness would say the same,
-    but it trades off against all scores at once, along a ridge on which a sampler is slow.
-    """
-
-    def __init__(self, kind: str, n_annotators: int, prior_reliability: Prior | None) -> None:
-        super().__init__(n_annotators, prior_reliability)
-        self.kind = kind
-
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        """Observe the site "vote"."""
-        lean = self._lean(margin, annotator, self._sample_reliability(margin.device))
-        size = len(vote) if vote is not None else margin.shape[-1]
-        with pyro.plate("votes", size, device=margin.device), poutine.scale(scale=alpha):
-            looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
-            slope = looks * lean.sign()  # one who guesses sees all items as equal
-            if vote is not None and vote.dim() == 2:
-                pyro.sample("vote", Ranking(slope[..., None] * margin, vote, self.kind), obs=vote)
-            else:
-                pyro.sample("vote", dist.Bernoulli(logits=slope * margin), obs=vote)
-
-    def log_both_ways(
-        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
-    ) -> tuple[Tensor, Tensor]:
-        """The log probability that the annotator looked and answered so, and that they guessed so."""
-        lean = self._lean(margin, annotator, shared)
-        if vote.dim() == 1:
-            seen = dist.Bernoulli(logits=lean.sign() * margin).log_prob(vote)
-            guessed = torch.full_like(vote, -math.log(2))
-        else:
-            seen = Ranking(lean.sign()[..., None] * margin, vote, self.kind).log_prob(vote)
-            guessed = Ranking(torch.zeros_like(vote), vote, self.kind).log_prob(vote)
-        return seen + (lean.abs() + 1e-30).log(), guessed + (1 - lean.abs() + 1e-30).log()
-
-    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        """p(vote | margin, shared)."""
-        return torch.logaddexp(*self.log_both_ways(margin, vote, annotator, shared)).exp()
