@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import typer
+from docutils import nodes
+from sphinx.addnodes import download_reference
 from sphinx.application import Sphinx
 from torch import nn
 
@@ -99,8 +101,18 @@ def add_flags(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] = "\n".join([source[0], *describe(typer.main.get_command(commands), "unbraid")])
 
 
+def link_notebook(app: Sphinx, tree: nodes.document) -> None:
+    """Offer a notebook's file below the title of its page."""
+    source = app.env.doc2path(app.env.docname)
+    if source.suffix == ".ipynb":
+        link = download_reference("", "", nodes.literal(text=source.name), reftarget=source.name)
+        section = next(tree.findall(nodes.section))
+        section.insert(1, nodes.paragraph("", "To run this notebook, download ", link, nodes.Text(".")))
+
+
 def setup(app: Sphinx) -> None:
     app.connect("autodoc-skip-member", skip_libraries)
     app.connect("autodoc-process-docstring", keep_formulas, priority=400)  # before napoleon
     app.connect("autodoc-process-docstring", drop_torch_note)
     app.connect("source-read", add_flags)
+    app.connect("doctree-read", link_notebook, priority=400)  # before the downloads are collected

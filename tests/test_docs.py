@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -91,3 +92,19 @@ def test_links_lead_to_files_and_headings(path):
 
 def test_the_results_page_is_made_from_the_recorded_results():
     assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page(), "Run make results."
+
+
+@pytest.mark.slow
+def test_a_notebooks_page_links_its_file(tmp_path):
+    pytest.importorskip("myst_nb")
+    from sphinx.cmd.build import build_main
+
+    notebook = min(ROOT.glob("notebooks/*.ipynb"))
+    (tmp_path / "notebooks").mkdir()
+    shutil.copy(notebook, tmp_path / "notebooks")
+    name, site = f"notebooks/{notebook.stem}", tmp_path / "build" / "site"
+    assert (
+        build_main(["-Q", "-c", str(ROOT / "docs"), "-D", f"root_doc={name}", str(tmp_path), str(site)]) == 0
+    )
+    (link,) = re.findall(r'download="" href="([^"]*)"', (site / f"{name}.html").read_text(encoding="utf-8"))
+    assert (site / "notebooks" / link).read_bytes() == notebook.read_bytes()
