@@ -63,18 +63,23 @@ class Folds:
     Attributes:
         encoders: One for each fold.
         of_items: Each item's fold.
+        families: A number for each item's group or twins, which share a fold.
         steps_behind: For how many steps the guide has trained already, and they have not.
     """
 
     encoders: nn.ModuleList
     of_items: np.ndarray
+    families: np.ndarray
     steps_behind: int = 0
 
     @classmethod
     def new(cls, guide: ROVAEGuide, ids: Sequence[str], rows: Rows, groups: np.ndarray | None) -> Self:
         """Copies of the guide's feature network."""
-        of_items = cross_fitting.folds_of(ids, projections(rows), groups)
-        return cls(cross_fitting.fold_encoders(guide.features), of_items)
+        encoders = cross_fitting.fold_encoders(guide.features)
+        if groups is not None:
+            return cls(encoders, cross_fitting.folds_by_size(groups), groups)
+        twins = cross_fitting.twins_of(projections(rows))
+        return cls(encoders, cross_fitting.folds_by_name(ids, twins), twins)
 
     def continuing(self, encoders: nn.ModuleList, earlier: np.ndarray, known: np.ndarray) -> Self:
         """With the `encoders` of the last fit. An item that it had, at the place `known`, keeps its fold."""

@@ -458,7 +458,8 @@ class ROVAE(Estimator):
         training.cross_fit(batches, folds, self.model_, replace(self.settings_, max_steps=len(self.history_)))
         self._encoders = replace(self._encoders, folds=folds.encoders)
         winners = selection.for_networks(data.plain, ties=False).pairs
-        return ScoreFeatures.fit(self._readings(data.items, data.rows), folds.of_items, winners)
+        readings = self._readings(data.items, data.rows)
+        return ScoreFeatures.fit(readings, folds.of_items, folds.families, winners)
 
     def _fit_without_votes(self, study: Study) -> None:
         """The scores keep their prior, whatever the story and the features are."""

@@ -19,7 +19,7 @@ from unbraid.inference.ranking.features.cross_fitting import fold_encoders
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
-from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.posterior import Posterior, common_fields
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.joint import RAW_U
 from unbraid.inference.ranking.story.outline import outline
@@ -114,18 +114,19 @@ def posterior_from(
     arrays: Arrays, engine: str, story: Story, votes: Observations, trained: np.ndarray
 ) -> Posterior:
     """The inverse of `Posterior.arrays`."""
-    eigenvalues = arrays["numbers.eigenvalues"]
+    fields = common_fields(arrays)
+    features = fields.get("features")
+    eigenvalues = fields["eigenvalues"]
     if engine == "ep":
-        model = score_model(story.trust(), story.has_features, eigenvalues, votes, story.learn_spread)
+        model = score_model(story.trust(), features, eigenvalues, votes, story.learn_spread)
         posterior = GaussianPosterior.from_arrays(arrays, model, votes, trained, story.device)
         return _with_free_draws(posterior, section(arrays, "free_draws."))
-    h = arrays["score_features.h" if story.has_features else "numbers.h"]
-    joint = story.joint(votes, eigenvalues if h.size else None)
+    joint = story.joint(votes, features, eigenvalues)
     seen = votes.take(trained)
-    features = to_device(h, story.device)
-    outline(joint, seen, features)
+    h = to_device(fields["h"], story.device)
+    outline(joint, seen, h)
     if RAW_U in joint.latents and f"draws.{RAW_U}" not in arrays:  # these chains rank by the site itself
-        outline(joint, seen, features, by_site=True)
+        outline(joint, seen, h, by_site=True)
     return SampledPosterior.from_arrays(arrays, joint, votes, trained, story.device)
 
 

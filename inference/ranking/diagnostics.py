@@ -14,7 +14,6 @@ from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.models.rovae.vote_codes import FIRST_WON, N_OUTCOMES, SECOND_WON, TIE, outcome
 
 _CHECKED = 5000  # votes
-_LADDER = 0.12  # the share of the scores' variance that the choice of pairs leaves open
 
 
 class CollapseWarning(Message, UserWarning):
@@ -46,12 +45,6 @@ def warn_of_design(votes: Observations, ids: list[str], featureless: bool) -> No
             f"The training votes split the items into {len(sizes):,} groups that are never compared with "
             f"each other, such as those of {ids[voted[0]]!r} and {ids[other]!r}.",
             f"{relates} scores from different groups. Add comparisons between them.",
-        )
-    elif featureless and len(ids) > design.MOST_ITEMS and design.has_slow_modes(met):
-        warn(
-            "The items mostly meet a few others of their own kind, as on a ladder or in leagues.",
-            f"With more than {design.MOST_ITEMS:,} items the model does not allow for that,",
-            "so distant items may be ranked wrongly. Add comparisons between random items.",
         )
 
 
@@ -110,7 +103,6 @@ def warn_of_doubts(
     if posterior.engine == "ep":
         _warn_of_sides(posterior, right_won)
         _warn_of_reversal(posterior)
-        _warn_of_ladder(posterior)
     if isinstance(posterior, SampledPosterior):
         _warn_of_first_place(posterior)
         _warn_of_chains(posterior)
@@ -162,17 +154,6 @@ def _warn_of_first_place(posterior: Posterior) -> None:
         warn(
             "The story favours the first item of a pair, and in these votes the winner always stands first.",
             "So its scores mean little. Give a table with the columns left, right and winner.",
-        )
-
-
-def _warn_of_ladder(posterior: Posterior) -> None:
-    if posterior.features is not None or not posterior.h.size:
-        return
-    if posterior.model.prior.shares()[2] < _LADDER:  # type: ignore[union-attr, operator]
-        warn(
-            "The items meet only their near neighbours, as on a ladder. The votes give their order, but the",
-            "distances and the reliabilities may be further off than their intervals say.",
-            "Add comparisons between random items.",
         )
 
 

@@ -10,7 +10,7 @@ import torch
 from unbraid.data.errors import naming
 from unbraid.inference.ranking.diagnostics import ConvergenceWarning
 from unbraid.inference.ranking.ep.fit_ep import fit_ep
-from unbraid.inference.ranking.features.score_features import ScoreFeatures
+from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
@@ -48,13 +48,15 @@ class Story:
             return as_trust(self.model.trust)
         return copy.deepcopy(self.other_trust)
 
-    def joint(self, votes: Observations, eigenvalues: np.ndarray | None = None) -> JointModel:
+    def joint(
+        self,
+        votes: Observations,
+        features: ScoreFeatures | None = None,
+        eigenvalues: np.ndarray | None = None,
+    ) -> JointModel:
         """The story as one density of all scores and votes. `eigenvalues` are those of any regressors."""
-        encoder = self.has_features and eigenvalues is not None
-        if eigenvalues is None:
-            eigenvalues = np.zeros(0)
-        trust = copy.deepcopy(self.other_trust)
-        joint = joint_model(self.model, trust, self.learn_spread, encoder, eigenvalues, votes)
+        prior = score_prior(features, np.zeros(0) if eigenvalues is None else eigenvalues, learn_spread=False)
+        joint = joint_model(self.model, copy.deepcopy(self.other_trust), self.learn_spread, prior, votes)
         joint.constants = self.constants
         return joint.to(self.device)
 
@@ -115,5 +117,5 @@ def _by_nuts(
     rough = fit_ep(trust, plain, all_of_them, features, story.device, not trust.has_scale())[0]
     if features is None and story.changed:  # the choice of pairs is evidence in the stock story alone
         rough = replace(rough, h=rough.h[:, :0], eigenvalues=np.zeros(0))
-    joint = story.joint(votes, rough.eigenvalues if rough.h.size else None)
+    joint = story.joint(votes, rough.features, rough.eigenvalues)
     return fit_nuts(joint, rough, votes, trained, (engine.chains, engine.draws), engine.seed, engine.progress)

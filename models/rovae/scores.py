@@ -5,7 +5,6 @@ about how wrong a score may be. This model supplies what is missing: a prior on 
 residual for each item.
 """
 
-import math
 from collections.abc import Sequence
 
 import pyro
@@ -13,6 +12,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from unbraid.models.rovae.families import FamilyNormal
 from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.trust_component import Trust
 from unbraid.models.rovae.votes import weighted
@@ -42,13 +42,13 @@ class ScoreModel(nn.Module):
         **strengths: Tensor,
     ) -> None:
         """Sample the weights and the scores, and observe the votes."""
-        prior_weights, residual_scale = self.prior()
+        prior_weights = self.prior()[0]
         explained = h.new_zeros(len(h))
         if h.shape[1]:
             weights = pyro.sample("weights", prior_weights.to_event(1))
             explained = (h * weights).sum(-1)
         with pyro.plate("items", len(h), device=h.device):
-            u = pyro.sample("u", dist.Normal(explained, residual_scale))
+            u = pyro.sample("u", self.prior.residuals(h, explained, self.prior.log_spread.exp()))
         margin = u[..., pairs[:, 0]] - u[..., pairs[:, 1]]
         if vote_covariates is not None:
             effect = pyro.sample("effect", self.prior_effect().to_event(1))
@@ -70,11 +70,17 @@ class ScorePrior(nn.Module):
     shares follow a power of their `eigenvalues`. At the power 1 that is ridge regression.
     Without features, the components are those of the design: groups of items that mostly meet each other.
     `spread` is the standard deviation of the scores. It stays 1 if the trust component has its own scale.
+
+    The items of one of the `families`, such as copies of a row, share a part of their residuals. So
+    together they say no more about the weights than one item does.
     """
 
     log_eigenvalues: Tensor
+    families: Tensor | None
 
-    def __init__(self, encoder: bool, eigenvalues: Tensor, learn_spread: bool) -> None:
+    def __init__(
+        self, encoder: bool, eigenvalues: Tensor, learn_spread: bool, families: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.register_buffer("log_eigenvalues", eigenvalues.log())
@@ -84,6 +90,11 @@ class ScorePrior(nn.Module):
         self.prior_share_logits = ParameterPrior()
         self.prior_raw_power = ParameterPrior()
         self.prior_log_spread = ParameterPrior()
+        self.register_buffer("families", None, persistent=False)
+        if len(set(families)) < len(families):
+            self.families = torch.tensor(families)
+            self.logit_family_share = nn.Parameter(torch.zeros(()))
+            self.prior_logit_family_share = ParameterPrior(0.0, 2.0)
 
     def shares(self) -> tuple[Tensor, Tensor, Tensor]:
         """The weights' means and variances, and the residual's variance, for scores with a spread of 1.
@@ -102,29 +113,51 @@ class ScorePrior(nn.Module):
         spread = self.log_spread.exp()
         return dist.Normal(spread * means, spread * variances.sqrt()), spread * residual.sqrt()
 
-    def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:
-        """log p(t | h) for standardised scores `t`, up to a constant, with the weights integrated out.
+    def residuals(self, h: Tensor, explained: Tensor, spread: Tensor | float = 1.0) -> FamilyNormal:
+        """The scores of the fitted items, around what their features `h` have `explained`.
 
-        That takes one product with `h`, because principal components are orthogonal.
+        An item that has no place in the design could stand wherever the others do.
         """
-        variances, residual, rest, seen = self._split(t, h)
-        total = residual + len(t) * variances
-        left_over = rest.square().sum() - seen.square().sum()
-        freedom = max(len(t) - len(seen) - 2, 0)  # standardising takes two
-        along = (seen.square() / total + total.log()).sum()
-        return -(along + left_over.clamp(min=0) / residual + freedom * residual.log()) / 2
+        variance = spread**2 * self.shares()[2]
+        if self.families is not None:
+            return FamilyNormal(explained, variance, self.families, self.logit_family_share.sigmoid())
+        if h.shape[1] and not self.encoder:
+            placed = h.any(1)
+            variance = variance + ~placed * explained.square().sum(-1, keepdim=True) / placed.sum()
+        return FamilyNormal(explained, variance)
+
+    def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:
+        """log p(t | h) for standardised scores `t`, up to a constant, with the weights integrated out."""
+        _, variances, residual = self.shares()
+        given, components = self._components_given(t, h)
+        explained = given + h[:, int(self.encoder) :] @ components.mean
+        prior = dist.Normal(0.0, variances[int(self.encoder) :].sqrt())
+        of_weights = prior.log_prob(components.mean) + components.scale.log()
+        used_up = min(max(len(t) - len(components.mean), 0), 2)  # by standardising
+        return (
+            self.residuals(h, explained).log_prob(t).sum() + of_weights.sum() + used_up * residual.log() / 2
+        )
 
     def weights_given(self, t: Tensor, h: Tensor) -> Tensor:
         """A draw of the weights that `log_marginal` integrates out."""
-        variances, residual, _, seen = self._split(t, h)
-        variance = 1 / (1 / variances + len(t) / residual)
-        components = dist.Normal(variance * math.sqrt(len(t)) * seen / residual, variance.sqrt()).sample()
-        return torch.cat([self.shares()[0][: int(self.encoder)], components])
+        return torch.cat([self.shares()[0][: int(self.encoder)], self._components_given(t, h)[1].sample()])
 
-    def _split(self, t: Tensor, h: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The components' and the residual's variances, `t` without the encoder's part, and its loadings."""
+    def _components_given(self, t: Tensor, h: Tensor) -> tuple[Tensor, dist.Normal]:
+        """The encoder's part of `t`, and the posterior of the other weights.
+
+        Those are independent, because the columns are orthogonal. Families of unequal size make that an
+        approximation, which errs towards a larger residual.
+        """
         means, variances, residual = self.shares()
         first = int(self.encoder)
-        rest = t - h[:, :first] @ means[:first]
-        directions = nn.functional.normalize(h[:, first:], dim=0)
-        return variances[first:], residual, rest, rest @ directions
+        given = h[:, :first] @ means[:first]
+        columns = h[:, first:].T
+        residuals = self.residuals(h, given)
+        information = columns.square().sum(1) / residual
+        if self.families is not None:
+            shared = residuals.family_mean(columns)
+            information = (columns - shared).square().sum(1) / residuals.within
+            information = information + shared.square() @ (1 / residuals.between)
+        variance = 1 / (1 / variances[first:] + information)
+        pull = columns @ residuals.precision_times(t - given)
+        return given, dist.Normal(variance * pull, variance.sqrt())

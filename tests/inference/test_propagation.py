@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from unbraid import models
 from unbraid.inference.ranking.ep import propagation
@@ -47,6 +47,30 @@ def test_the_gaussian_is_that_of_dense_algebra(exact):
         found.own.diagonal() if exact else found.own
     )
     np.testing.assert_allclose(variance, covariance.diagonal(), rtol=tolerance)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_families_share_their_residuals(exact):
+    """Each family meets the next through one pair, so that there is still no loop."""
+    random, families = np.random.default_rng(0), np.array([0, 0, 0, 1, 1, 2, 3, 3])
+    pairs = np.array([[0, 3], [4, 5], [5, 6]])
+    h, prior = random.normal(size=(8, 2)), np.array([[0.0, 0], [0.5, 0.2]])
+    precision, shift = random.uniform(1, 3, 3), random.normal(size=3)
+    same = families[:, None] == families
+    graph = Graph(h, pairs, families)
+    for _ in range(8):
+        found = graph.solve(prior, [np.full(8, 0.1), 0.1 + 0.4 * same.sum(1)], precision, shift, exact)
+
+    scores = np.column_stack([np.eye(8), h])  # of the residuals and the weights
+    margins = scores[pairs[:, 0]] - scores[pairs[:, 1]]
+    before = np.linalg.inv(linalg.block_diag(0.1 * np.eye(8) + 0.4 * same, np.diag(prior[1])))
+    covariance = np.linalg.inv(before + margins.T * precision @ margins)
+    mean = covariance @ margins.T @ shift
+    squares = (covariance + np.outer(mean, mean))[:8, :8]
+    average = same / same.sum(1)
+    expected = [squares.diagonal(), (average @ squares @ average).diagonal()]
+    np.testing.assert_allclose(found.mean, scores @ mean, atol=1e-5 if exact else 0.02)
+    np.testing.assert_allclose(found.residual_squares, expected, rtol=1e-5 if exact else 0.03)
 
 
 def propagated(trust, pairs, rounds):

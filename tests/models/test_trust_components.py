@@ -210,7 +210,7 @@ def test_a_new_forward_inherits_no_formula(trust):
 def test_the_score_model_shares_a_vote_by_a_judges_probability():
     columns = {"pairs": np.array([[0, 1], [2, 1]]), "vote": np.float32([1, 0])}
     votes = Observations(columns | {"vote_probability": np.float32([0.9, 0.6])}, 3)
-    model = score_model(models.FullTrust(), False, np.zeros(0), votes, False)
+    model = score_model(models.FullTrust(), None, np.zeros(0), votes, False)
     given = pyro.condition(model, {"u": torch.tensor([1.0, 0.0, 2.0])})
     site = (
         pyro.poutine.trace(given)

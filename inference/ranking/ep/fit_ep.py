@@ -9,7 +9,7 @@ import torch
 from unbraid.inference.ranking.ep.propagation import Propagated, propagate, rounds_for
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.features.design import design_components
-from unbraid.inference.ranking.features.score_features import ScoreFeatures
+from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.parameters import parameter_priors
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
@@ -17,7 +17,6 @@ from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
 from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, Trust
-from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.vote_codes import opposite
 
 #: Where a learned sharpness is expected, for scores with a spread of 1. With features and few votes for
@@ -44,10 +43,14 @@ class _Fit:
 
 
 def score_model(
-    trust: Trust, encoder: bool, eigenvalues: np.ndarray, data: Observations, learn_spread: bool
+    trust: Trust,
+    features: ScoreFeatures | None,
+    eigenvalues: np.ndarray,
+    data: Observations,
+    learn_spread: bool,
 ) -> ScoreModel:
     """The stock story for these votes, unfitted."""
-    prior = ScorePrior(encoder, torch.tensor(eigenvalues.tolist()), learn_spread)
+    prior = score_prior(features, eigenvalues, learn_spread)
     story = JudgedScoreModel if "vote_probability" in data.per_vote else ScoreModel
     return story(prior, trust, effect_scales(data)).eval()
 
@@ -85,7 +88,7 @@ def fit_ep(
     enough = max(_PILOT_VOTES * data.n_items, 2000)
 
     def fit(factors: VoteFactors) -> _Fit:
-        model = score_model(factors.trust, features is not None, eigenvalues, data, learn_spread).to(device)
+        model = score_model(factors.trust, features, eigenvalues, data, learn_spread).to(device)
         if len(votes) < 3 * enough:
             return _fit(model, factors, features, h, rounds)
         sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))

@@ -1,11 +1,13 @@
 """The Gaussian posterior of scores `u = h · weights + residual`, given Gaussian evidence on their margins.
 
-Given the weights, the scores have the precision `I / residual_variance + L`, where L is the Laplacian of the
-graph of compared pairs. Few items get its exact inverse. For many, conjugate gradients give the means,
-and belief propagation the variances, in time that grows with the pairs.
+Given the weights, the scores have the residuals' precision plus L, the Laplacian of the graph of compared
+pairs. Few items get the exact inverse of that. For many, conjugate gradients give the means, and belief
+propagation the variances, in time that grows with the pairs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -26,14 +28,24 @@ class JointScores:
     own: np.ndarray
     margin_mean: np.ndarray
     margin_variance: np.ndarray
-    residual_square: float
-    """The mean of the items' expected squared residuals."""
+    residual_squares: np.ndarray
+    """The expected square of each item's residual, and in a second row that of its family's mean residual."""
+
+
+class _GivenWeights(NamedTuple):
+    """The scores at weights of 0, and the variances of each pair's margin and each family's mean."""
+
+    mean: np.ndarray
+    slope: np.ndarray
+    own: np.ndarray
+    pair_variance: np.ndarray
+    family_variance: np.ndarray
 
 
 class Graph:
-    """The votes' distinct pairs, and what one solution hands on to the next."""
+    """The votes' distinct pairs, the items' families, and what one solution hands on to the next."""
 
-    def __init__(self, h: np.ndarray, pairs: np.ndarray) -> None:
+    def __init__(self, h: np.ndarray, pairs: np.ndarray, families: np.ndarray | None = None) -> None:
         self.h = h
         self.n = len(h)
         keys, self.pair = np.unique(pairs.min(1) * self.n + pairs.max(1), return_inverse=True)
@@ -44,6 +56,13 @@ class Graph:
             (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2, dtype=np.int32)),
             shape=(len(keys), self.n),
         )
+        self.h_differences = self.differences @ h
+        self.families = families
+        self.size = np.ones(self.n)
+        if families is not None:
+            self.size = np.bincount(families)[families]
+            shares = (1 / self.size).astype(np.float32)
+            self.averages = sparse.csr_array((shares, (families, np.arange(self.n))))
         self.messages = np.zeros(self.ends.shape, np.float32)
         self.last = np.zeros((self.n, 1)), h.copy()
 
@@ -55,104 +74,163 @@ class Graph:
     def solve(
         self,
         weight_prior: np.ndarray,
-        residual: float,
+        residual: np.ndarray | float,
         precision: np.ndarray,
         shift: np.ndarray,
         exact: bool,
     ) -> JointScores:
         """The posterior if each vote says exp(shift * margin - precision * margin² / 2).
 
-        `weight_prior` has the weights' means, and then their variances.
+        `weight_prior` has the weights' means, and then their variances. `residual` is one variance for all
+        items, or the rows `within` and `between` of a `FamilyNormal`.
         Precisions may be negative. Raises `LinAlgError` where the result would be no distribution.
         """
         links = np.bincount(self.pair, precision)
-        pull = self.differences.T @ np.bincount(self.pair, self.sign * shift)
+        shifts = np.bincount(self.pair, self.sign * shift)
         invert = self._exactly if exact else self._locally
-        held, slope, own, pair_variance = invert(residual, links, pull)
+        given = invert(np.broadcast_to(residual, (2, self.n)), links, self.differences.T @ shifts)
 
-        steps = self.differences @ slope
-        weighted_steps = links.astype(steps.dtype)[:, None] * steps
-        information = ((self.differences @ self.h).T @ weighted_steps).astype(float)
+        steps = self.differences @ given.slope
+        information = (self.h_differences.T @ (links.astype(steps.dtype)[:, None] * steps)).astype(float)
         centre = weight_prior[0]
         scale = np.sqrt(weight_prior[1])
         whitened = np.eye(len(scale)) + scale[:, None] * (information + information.T) / 2 * scale
         root = scale[:, None] * np.linalg.cholesky(np.linalg.inv(whitened))
-        weights = root @ (root.T @ (self.h.T @ held.astype(self.h.dtype) + centre / scale**2))
-        mean = residual * held + slope @ weights.astype(slope.dtype)
+        weights = root @ (root.T @ (shifts.astype(steps.dtype) @ steps + centre / scale**2))
+        mean = given.mean + given.slope @ weights.astype(steps.dtype)
 
         def variance(loadings: np.ndarray) -> np.ndarray:
             spread = loadings @ root.astype(loadings.dtype)
             return np.einsum("ij,ij->i", spread, spread)
 
-        residuals = (mean - self.h @ weights.astype(self.h.dtype)) ** 2 + variance(slope - self.h)
+        residuals = mean - self.h @ weights.astype(self.h.dtype)
+        loadings = given.slope - self.h
+        squares = residuals**2 + variance(loadings) + (given.own.diagonal() if exact else given.own)
+        family_squares = squares
+        if self.families is not None:
+            family_squares = self._family_mean(residuals) ** 2 + variance(self._family_mean(loadings))
+            family_squares += given.family_variance
         return JointScores(
             weights_mean=weights,
             weights_root=root,
             mean=mean,
-            slope=slope,
-            own=own,
+            slope=given.slope,
+            own=given.own,
             margin_mean=self.sign * (self.differences @ mean).astype(precision.dtype)[self.pair],
-            margin_variance=(pair_variance + variance(steps)).astype(precision.dtype)[self.pair],
-            residual_square=float(np.mean(residuals + (own.diagonal() if exact else own))),
+            margin_variance=(given.pair_variance + variance(steps)).astype(precision.dtype)[self.pair],
+            residual_squares=np.stack([squares, family_squares]),
         )
 
-    def _exactly(self, residual: float, links: np.ndarray, pull: np.ndarray) -> tuple[np.ndarray, ...]:
-        i, j = self.ends
-        matrix = np.diag(1 + residual * self.per_item(links))
-        matrix[j, i] = -residual * links
-        lower = linalg.lapack.dpotri(linalg.cholesky(matrix, lower=True, check_finite=False), lower=True)[0]
-        inverse = lower + np.tril(lower, -1).T
-        own = residual * inverse
-        slope = (inverse @ self.h).astype(self.h.dtype)
-        return inverse @ pull, slope, own, own[i, i] + own[j, j] - 2 * own[i, j]
+    def _family_mean(self, values: np.ndarray) -> np.ndarray:
+        if self.families is None:
+            return values
+        return (self.averages @ values)[self.families]
 
-    def _locally(self, residual: float, links: np.ndarray, pull: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _prior_times(self, residual: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The product of the residuals' precision with `columns`."""
+        within, between = residual.astype(columns.dtype)[:, :, None]
+        if self.families is None:
+            return columns / between
+        shared = self._family_mean(columns)
+        return (columns - shared) / within + shared / between
+
+    def _exactly(self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray) -> _GivenWeights:
+        i, j = self.ends
+        matrix = self._prior_times(residual, np.eye(self.n))
+        matrix[np.diag_indices(self.n)] += self.per_item(links)
+        matrix[j, i] -= links
+        lower = linalg.lapack.dpotri(linalg.cholesky(matrix, lower=True, check_finite=False), lower=True)[0]
+        own = lower + np.tril(lower, -1).T
+        return _GivenWeights(
+            mean=own @ pull,
+            slope=(own @ self._prior_times(residual, self.h.astype(float))).astype(self.h.dtype),
+            own=own,
+            pair_variance=own[i, i] + own[j, j] - 2 * own[i, j],
+            family_variance=self._family_mean(self._family_mean(own).diagonal()),
+        )
+
+    def _locally(self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray) -> _GivenWeights:
+        within, between = residual
+        shared = (between - within) / self.size  # the variance of what a family has in common
         messages = self.messages  # the precision that each pair lends to each of its ends
         links = links.astype(messages.dtype)
         for sweep in range(3):
-            total = 1 / residual + self.per_item(messages)
+            of_votes = self.per_item(messages)
+            follows = 1 / (1 + within * of_votes)  # how far an item moves with its family
+            of_family = self.size * self._family_mean(of_votes * follows)
+            total = of_votes + 1 / (within + shared / (1 + shared * (of_family - of_votes * follows)))
             without = 1 / (total.astype(messages.dtype)[self.ends] - messages)
             if sweep < 2:
                 messages = links / (1 + links * without[::-1])
         apart = without.sum(0)
         if min(total.min(), without.min(), (1 + links * apart).min()) <= 0:
             raise np.linalg.LinAlgError("The precision is not positive definite.")
-        held = self._conjugate_gradients(residual * links, pull[:, None], self.last[0], 1e-4)
-        slope = self._conjugate_gradients(residual * links, self.h, self.last[1], 1e-2)
+        self.last = self._means(residual, links, pull)
         self.messages = messages
-        self.last = held, slope
-        return held[:, 0], slope, 1 / total, apart / (1 + links * apart)
+        common = shared / (1 + shared * of_family) * self._family_mean(follows) ** 2
+        return _GivenWeights(
+            mean=self.last[0][:, 0],
+            slope=self.last[1],
+            own=1 / total,
+            pair_variance=apart / (1 + links * apart),
+            family_variance=common + self._family_mean(within * follows) / self.size,
+        )
 
-    def _conjugate_gradients(
-        self, links: np.ndarray, targets: np.ndarray, start: np.ndarray, tolerance: float
-    ) -> np.ndarray:
-        """(I + L)⁻¹ targets. Unlike scipy's solver, this takes all columns in one pass over the pairs."""
-        diagonal = (1 + self.per_item(np.abs(links))).astype(targets.dtype)[:, None]
-        weights = links.astype(targets.dtype)[:, None]
+    def _means(
+        self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores at weights of 0 as a column, and their slopes in the weights."""
+        diagonal = (1 / residual[0] + self.per_item(np.abs(links)))[:, None]
 
         def times(x: np.ndarray) -> np.ndarray:
-            return x + self.differences.T @ (weights * (self.differences @ x))
+            steps = self.differences @ x
+            steps *= links[:, None]
+            return self._prior_times(residual, x) + self.differences.T @ steps
 
-        def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return np.einsum("ij,ij->j", a, b)
+        def size(columns: np.ndarray) -> np.ndarray:
+            return _dots(columns, columns / diagonal)
 
-        x = start.copy()
-        goal = tolerance**2 * dot(targets, targets / diagonal).sum()
-        error = targets - times(x)
-        direction = error / diagonal
-        size = dot(error, direction)
-        for _ in range(200):
-            if size.sum() <= goal:
-                break
-            moved = times(direction)
-            curvature = dot(direction, moved)
-            if (curvature < 0).any():
-                raise np.linalg.LinAlgError("The precision is not positive definite.")
-            step = size / (curvature + 1e-30)
-            x += step * direction
-            error -= step * moved
-            scaled = error / diagonal
-            before = size
-            size = dot(error, scaled)
-            direction = scaled + size / (before + 1e-30) * direction
-        return x
+        pull = pull[:, None]
+        mean = _conjugate_gradients(times, diagonal, pull, self.last[0], 1e-6 * size(pull))
+        # Votes hardly move a feature that is nearly the same for opponents, and yet only that move matters.
+        of_prior = self._prior_times(residual, self.h)
+        of_votes = self.differences.T @ (links[:, None] * self.h_differences)
+        goal = 1e-4 * np.minimum(size(of_prior), size(of_votes))
+        return mean, _conjugate_gradients(times, diagonal.astype(self.h.dtype), of_prior, self.last[1], goal)
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", a, b)
+
+
+def _conjugate_gradients(
+    times: Callable[[np.ndarray], np.ndarray],
+    diagonal: np.ndarray,
+    targets: np.ndarray,
+    start: np.ndarray,
+    goal: np.ndarray,
+) -> np.ndarray:
+    """Solve `times(x) = targets`, until the columns' squared errors over `diagonal` are about their `goal`.
+
+    Unlike scipy's solver, this takes all columns in one pass over the pairs.
+    """
+    x = start.copy()
+    error = targets - times(x)
+    direction = error / diagonal
+    size = _dots(error, direction)
+    floor = 1e-13 * _dots(targets, targets / diagonal) + 1e-30  # what 32 bits can resolve
+    for _ in range(200):
+        if np.sum(size / (goal + floor)) <= len(size):
+            break
+        moved = times(direction)
+        curvature = _dots(direction, moved)
+        if (curvature < 0).any():
+            raise np.linalg.LinAlgError("The precision is not positive definite.")
+        step = size / (curvature + 1e-30)
+        x += step * direction
+        error -= step * moved
+        scaled = error / diagonal
+        before = size
+        size = _dots(error, scaled)
+        direction = scaled + size / (before + 1e-30) * direction
+    return x

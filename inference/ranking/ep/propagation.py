@@ -67,7 +67,9 @@ def propagate(
         start: The means and variances of the first cavities. By default they are the prior's.
     """
     prior = model.prior
-    graph = Graph(h, factors.votes.pairs)
+    graph = Graph(h, factors.votes.pairs, None if prior.families is None else prior.families.cpu().numpy())
+    features = torch.from_numpy(h).to(prior.log_spread)
+    weights = np.zeros(h.shape[1])
     covariates = factors.votes.per_vote.get("vote_covariates")
     effects = _Effects(graph, covariates, model.prior_effect.scale.cpu().numpy())
     precision, shift, margin, move = (np.zeros(len(factors.count), np.float32) for _ in range(4))
@@ -86,19 +88,23 @@ def propagate(
         precision += damping * (factors.copies * wanted - precision)
 
         last = settled or len(losses) >= rounds
-        centres, variances, residual = prior.shares()
+        centres, variances, _ = prior.shares()
+        residuals = prior.residuals(features, features @ features.new_tensor(weights))
+        residual = torch.stack([residuals.within.expand(len(h)), residuals.between.expand(len(h))])
+        residual_prior = residual.detach().cpu().double().numpy()
         weight_prior = torch.stack([centres, variances]).detach().cpu().double().numpy()
         exact = len(h) <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
         reach = _REACH * np.sqrt(variance) + 0.1
         brake = 0.02 * np.abs(precision).mean()
         braked = 0
         while True:
-            found = effects.solve(weight_prior, residual.item(), precision, shift, margin, exact)
+            found = effects.solve(weight_prior, residual_prior, precision, shift, margin, exact)
             if last or braked == _MOST_BRAKES or np.mean(np.abs(found.margin_mean - mean) > reach) < 1e-3:
                 break
             precision += brake * 4**braked
             shift += brake * 4**braked * mean
             braked += 1
+        weights = found.weights_mean
         found = effects.add_to(found, precision, shift, prior.log_spread.exp().item(), last)
 
         before = move
@@ -121,10 +127,10 @@ def propagate(
         if ascent is not None:
             squares = (centres.new_tensor(found.weights_mean) - centres) ** 2
             squares = squares + centres.new_tensor((found.weights_root**2).sum(1))
-            expected = (squares / variances + variances.log()).sum()
-            expected = expected + len(h) * (found.residual_square / residual + residual.log())
+            expected = residuals.log_prob_of_squares(*centres.new_tensor(found.residual_squares)).sum()
+            expected = expected - (squares / variances + variances.log()).sum() / 2
             if expected.requires_grad:
-                (-expected / 2).backward()
+                expected.backward()
             steady = ascent.step() < 0.015
         settled = steady and moved < 0.03 and not held_back
         swung = move @ before < -0.3 * (before @ before)
@@ -146,7 +152,7 @@ class _Effects:
     def solve(
         self,
         weights: np.ndarray,
-        residual: float,
+        residual: np.ndarray,
         precision: np.ndarray,
         shift: np.ndarray,
         margin: np.ndarray,
@@ -205,7 +211,7 @@ class _Effects:
 def _solve(
     graph: Graph,
     weights: np.ndarray,
-    residual: float,
+    residual: np.ndarray,
     precision: np.ndarray,
     shift: np.ndarray,
     margin: np.ndarray,
@@ -216,7 +222,7 @@ def _solve(
     A doubtful vote widens the posterior, which a Gaussian can follow only so far. Its pull stays as it is.
     """
     links = np.bincount(graph.pair, precision).astype(np.float32)
-    room = 0.35 / residual + 0.5 * graph.per_item(links.clip(0))
+    room = 0.35 / residual[1] + 0.5 * graph.per_item(links.clip(0))
     negative = graph.per_item(-links.clip(None, 0))
     affordable = (room / negative.clip(1e-12)).clip(0, 1).astype(np.float32)
     keep = affordable[graph.ends].min(0)

@@ -60,24 +60,35 @@ def forget(encoders: nn.ModuleList) -> None:
             module.reset_parameters()  # type: ignore[operator]
 
 
-def folds_of(ids: Sequence[str], points: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """Each item's fold, from a hash of its id. Items that belong together share a fold.
+def twins_of(points: np.ndarray) -> np.ndarray:
+    """A number for each item, which it shares with its twins.
 
-    Those are the items of one of the user's `groups`, or else twins: rows whose `points` are far closer
-    to each other than to their other neighbours, as a patient's visits are.
+    Twins have equal `points`, or points far closer to each other than to their other neighbours, as a
+    patient's visits are. Dozens of like rows are no twins, but a common kind of item.
     """
-    if groups is not None:  # deal them out from the largest, so that few groups still fill every fold
-        return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups] % FOLDS
-    folds = np.array([hashlib.sha256(name.encode(errors="replace")).digest()[0] % FOLDS for name in ids])
-    if len(ids) <= 2 * _NEIGHBOURS:
-        return folds
-    distance, neighbour = KDTree(points).query(points, _NEIGHBOURS, eps=0 if len(ids) < 10_000 else 2)
-    item, place = np.nonzero(distance < _TWIN * distance[:, -1:])
-    ends = (item.astype(np.int32), neighbour[item, place].astype(np.int32))
-    twins = sparse.coo_array((np.ones(len(item)), ends), shape=(len(ids), len(ids)))
-    family = sparse.csgraph.connected_components(twins, directed=False)[1]
-    first = np.unique(family, return_index=True)[1][family]
-    return np.where(np.bincount(family)[family] <= 2 * _NEIGHBOURS, folds[first], folds)
+    distinct, family = np.unique(points, axis=0, return_inverse=True)
+    n = len(distinct)
+    if n > 2 * _NEIGHBOURS:
+        distance, neighbour = KDTree(distinct).query(distinct, _NEIGHBOURS, eps=0 if n < 10_000 else 2)
+        item, place = np.nonzero(distance < _TWIN * distance[:, -1:])
+        ends = (item.astype(np.int32), neighbour[item, place].astype(np.int32))
+        close = sparse.coo_array((np.ones(len(item)), ends), shape=(n, n))
+        family = sparse.csgraph.connected_components(close, directed=False)[1][family]
+    family = family.ravel()
+    alone = np.bincount(family)[family] > min(2 * _NEIGHBOURS, len(points) / (2 * FOLDS))
+    return np.unique(np.where(alone, n + np.arange(len(points)), family), return_inverse=True)[1]
+
+
+def folds_by_name(ids: Sequence[str], families: np.ndarray) -> np.ndarray:
+    """Each item's fold, from a hash of the id of its family's first item."""
+    first = np.unique(families, return_index=True)[1]
+    digests = [hashlib.sha256(ids[item].encode(errors="replace")).digest() for item in first]
+    return np.array([digest[0] % FOLDS for digest in digests])[families]
+
+
+def folds_by_size(groups: np.ndarray) -> np.ndarray:
+    """Each item's fold. Groups are dealt out from the largest, so that even a few fill every fold."""
+    return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups] % FOLDS
 
 
 class _FoldLikelihood(nn.Module):

@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.spatial import KDTree
 from sklearn.decomposition import PCA
 from torch import Tensor
 
 from unbraid.data.preprocessing import Rows
+from unbraid.models.rovae.scores import ScorePrior
 
 _MOST_COMPONENTS = 300
 #: The encoder's share of the blend if it agrees with the fold encoders. On images those train half as long.
@@ -53,10 +55,12 @@ class ScoreFeatures:
     """Whether the columns take so few values that different items often have equal rows."""
     empty_share: np.ndarray = field(default_factory=lambda: np.ones(1))
     """Of each column's cells in the fitted rows."""
+    families: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """A number for each fitted item, which it shares with its twins or its group."""
 
     @classmethod
-    def fit(cls, readings: Readings, folds: np.ndarray, pairs: np.ndarray) -> Self:
-        """From the fitted items' `readings` and `folds`, and the `pairs` of winner and loser."""
+    def fit(cls, readings: Readings, folds: np.ndarray, families: np.ndarray, pairs: np.ndarray) -> Self:
+        """From the fitted items' `readings`, `folds` and `families`, and the `pairs` of winner and loser."""
         scores = readings.scores
         wins = np.bincount(pairs.ravel(), np.tile([1, -1], len(pairs)), len(scores))
         centre = scores.mean(0)
@@ -83,6 +87,7 @@ class ScoreFeatures:
             eigenvalues=eigenvalues,
             signatures=readings.signatures,
             folds=folds,
+            families=families,
             coarse=np.array(_is_coarse(table)),
             empty_share=np.isnan(readings.table).mean(0),
         )
@@ -147,6 +152,12 @@ class ScoreFeatures:
             same &= same.all() and len(ids) == len(fitted_ids)
         first, second = self.equal_items(signatures).T
         return np.where(same, namesakes, np.where((second < 0) & ~self.coarse, first, -1))
+
+
+def score_prior(features: ScoreFeatures | None, eigenvalues: np.ndarray, learn_spread: bool) -> ScorePrior:
+    """The unfitted prior of scores that are regressed on `features`, or else on the design's components."""
+    families = [] if features is None else features.families.tolist()
+    return ScorePrior(features is not None, torch.tensor(eigenvalues.tolist()), learn_spread, families)
 
 
 def _principal_components(table: np.ndarray, n_votes: int) -> tuple[np.ndarray, np.ndarray]:

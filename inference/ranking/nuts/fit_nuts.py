@@ -31,8 +31,7 @@ def joint_model(
     story: ROVAEModel,
     trust: Trust | None,
     learn_spread: bool,
-    encoder: bool,
-    eigenvalues: np.ndarray,
+    prior: ScorePrior,
     data: Observations,
 ) -> JointModel:
     """A copy of `story` as a joint density. It shares the decoder, which it does not need.
@@ -41,7 +40,7 @@ def joint_model(
         story: The user's model.
         trust: A component to use in the place of the story's.
         learn_spread: Give the scores a Gaussian prior with a learned spread.
-        encoder, eigenvalues: What `ScorePrior` takes.
+        prior: How the scores follow the features.
         data: The votes.
     """
     decoder = getattr(story, "decoder", None)
@@ -50,7 +49,6 @@ def joint_model(
         story.trust = trust
     if learn_spread:
         story.prior_u = SpreadPrior()
-    prior = ScorePrior(encoder, torch.tensor(eigenvalues.tolist()), learn_spread=False)
     return JointModel(story, prior, effect_scales(data)).eval()
 
 

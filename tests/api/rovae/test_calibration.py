@@ -95,17 +95,6 @@ def test_a_busy_annotator_with_the_scale_reversed_is_outvoted(full, seed):
         full(trust="gaussian").fit(None, votes)
 
 
-@pytest.mark.parametrize("trust", ["mixture", "gaussian", "none"])
-def test_a_ladder_keeps_its_order_and_warns_of_its_distances(full, trust):
-    random = np.random.default_rng(0)
-    u = np.sort(random.normal(size=200))
-    first = random.integers(190, size=4000)
-    votes = votes_on(u, np.column_stack([first, first + random.integers(1, 11, 4000)]), random, sharpness=5.0)
-    with pytest.warns(InputWarning, match="near neighbours"):
-        ranker = full(trust=trust).fit(None, votes.drop(columns="annotator"))
-    assert stats.spearmanr(ranker.predict(), u[ranker.predict().index.astype(int)]).statistic > 0.97
-
-
 def test_leagues_with_few_games_between_them_are_covered(full):
     found = []
     for seed in range(3):
