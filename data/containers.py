@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Protocol, TypeGuard
+from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,6 +15,9 @@ from unbraid.data.errors import InputError
 from unbraid.data.files import DAMAGED
 from unbraid.data.formats import suffix_of
 from unbraid.data.ids import near_matches
+
+if TYPE_CHECKING:
+    import pyarrow
 
 MAX_ARRAY_BYTES = 16 * 2**30
 """The most that an array may take when it is unpacked or made dense."""
@@ -27,12 +30,14 @@ class AnnData(Protocol):
     X: object
     obs: pd.DataFrame
     var_names: pd.Index
+    isbacked: bool
+    file: Container[str]
 
 
 def as_pandas(value: object) -> object:
     """A data frame or series of any library that narwhals knows, such as polars, as that of pandas.
 
-    Anything else is returned as it is.
+    An index that pandas saved with the frame is restored. Anything else is returned as it is.
     """
     if isinstance(value, pd.DataFrame | pd.Series):
         return value
@@ -41,14 +46,28 @@ def as_pandas(value: object) -> object:
         found = found.collect()
     if isinstance(found, nw.Series):
         return _series(found)
-    if isinstance(found, nw.DataFrame):
-        return pd.DataFrame({column.name: _series(column) for column in map(found.get_column, found.columns)})
-    return value
+    if not isinstance(found, nw.DataFrame):
+        return value
+    if found.implementation.is_pyarrow():
+        frame = _from_arrow(found.to_native())
+    else:
+        frame = pd.DataFrame({name: _series(found.get_column(name)) for name in found.columns})
+    if levels := [name for name in frame.columns if str(name).startswith("__index_level_")]:
+        return frame.set_index(levels).rename_axis([None] * len(levels))
+    return frame
+
+
+def _from_arrow(table: "pyarrow.Table") -> pd.DataFrame:
+    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long ids would lose digits
+    for column in (table.schema.pandas_metadata or {}).get("columns", ()):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:  # parquet keeps only text ones
+            frame[column["name"]] = frame[column["name"]].astype("category")
+    return frame
 
 
 def _series(column: nw.Series) -> pd.Series:
-    if column.dtype.is_integer() and column.null_count():  # as floats, long ids would lose digits
-        return pd.Series(pd.array(column.to_list()), name=column.name)
+    if column.dtype.is_nested() or (column.dtype.is_integer() and column.null_count()):
+        return pd.Series(column.to_list(), dtype=object, name=column.name)  # long ids keep their digits
     return column.to_pandas()
 
 

@@ -225,8 +225,9 @@ def _checked_members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.
 
 def _member_name(info: zipfile.ZipInfo) -> str:
     """Windows packers may write backslashes, and macOS writes UTF-8 without setting the flag for it."""
+    from bs4 import UnicodeDammit  # slow to import
+
     name = info.filename.replace("\\", "/")
-    try:
-        return name if info.flag_bits & 0x800 else name.encode("cp437").decode("utf-8")
-    except UnicodeError:
+    if name.isascii() or info.flag_bits & 0x800:
         return name
+    return str(UnicodeDammit(name.encode("cp437"), ["utf-8", "cp437"]).unicode_markup)

@@ -42,6 +42,12 @@ _FORMATS = {
     (".sas7bdat", ".xpt"): ("SAS data", "Pass pandas.read_sas(path), or save that as CSV"),
     (".mat",): ("MATLAB data", "Pass one of its arrays, as scipy.io.loadmat(path)[name]"),
     (".arff",): ("Weka's ARFF data", "Pass pandas.DataFrame(scipy.io.arff.loadarff(path)[0])"),
+    (".xml",): ("XML", "Pass pandas.read_xml(path, xpath=...) with a row for each vote or item"),
+    (".html", ".htm"): ("a web page", "Pass one of its tables, as pandas.read_html(path)[0]"),
+    (".svmlight", ".libsvm", ".svm"): (
+        "sparse rows in the SVMlight format",
+        "Pass the matrix and the labels that sklearn.datasets.load_svmlight_file(path) returns",
+    ),
     (".feather", ".arrow"): ("an Arrow table", "Pass pandas.read_feather(path), or save that as parquet"),
     (".sqlite", ".sqlite3", ".db", ".duckdb"): ("a database", "Export the table as CSV or parquet"),
     (".pkl", ".pickle", ".joblib", ".pt", ".pth"): (

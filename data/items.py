@@ -21,7 +21,7 @@ from unbraid.data.images.files import ImageFiles
 from unbraid.data.images.items import ImageArray
 from unbraid.data.item_base import Items, check_unique, listed
 from unbraid.data.tables.cells import as_text, several
-from unbraid.data.tables.table import Dialect, read_table
+from unbraid.data.tables.table import read_table
 from unbraid.data.texts import Texts, holds_texts
 from unbraid.data.torch_datasets import is_dataset, read_dataset
 
@@ -70,7 +70,7 @@ def as_items(
 
 
 def read_items(
-    path: str | os.PathLike[str],
+    path: object,
     *,
     size: int | tuple[int, int] | None = None,
     channels: int | None = None,
@@ -92,7 +92,8 @@ def read_items(
     """Read a folder or zip of images, one image, an .npy, .npz or .h5ad file, or a table of features.
 
     Args:
-        path: It may lead into a zip, as in `archive.zip/images`.
+        path: It may lead into a zip, as in `archive.zip/images`. A data frame is read as its file would be,
+            and anything else in memory as by `as_items`.
         size: The side, or (height, width), that image files are scaled to. By default their own size
             if they share one of at most 64 pixels, and otherwise 64 on the long side.
         channels: 1 or 3 for image files. By default 3 if any of them has colour.
@@ -101,9 +102,8 @@ def read_items(
         features: The columns to use. By default all but the ids and `exclude`.
         exclude: Columns that must not become features, such as labels and outcomes.
         categorical: Columns that hold categories although they look like numbers.
-        decimal: "." or ",", where a table's numbers leave it in doubt.
         header: Whether a table's first row names its columns, where that is in doubt.
-        separator, encoding, sheet, skip_lines: As for `read_table`.
+        separator, encoding, sheet, skip_lines, decimal: As for `read_table`.
         key: The array to use from an .npz file that has several.
         layout: The axes of an array of images, as for `as_items`.
         columns: For images, a table of further features, which the options for tables then describe.
@@ -111,47 +111,52 @@ def read_items(
     Returns:
         The items, which every estimator takes as `X`.
     """
-    path = Path(path).expanduser()
-    if not path.exists() and not enclosing_zip(path):
-        raise InputError(f"{path} does not exist. Check the path.")
-    for_images = {"size": size, "channels": channels}
-    for_arrays = {"key": key, "layout": layout}
-    for_tables = {"id": id, "features": features, "decimal": decimal, "header": header}
-    dialect: Dialect = {"separator": separator, "encoding": encoding, "sheet": sheet}
+    for_images: dict = {"size": size, "channels": channels}
+    for_arrays: dict = {"key": key, "layout": layout}
+    dialect: dict = {"separator": separator, "encoding": encoding, "sheet": sheet, "decimal": decimal}
+    for_tables: dict = {"id": id, "features": features, "header": header, **dialect}
+    for_tables |= {"exclude": several(exclude) or None, "categorical": several(categorical) or None}
     if columns is not None:
-        for_columns: dict = for_tables | dict(dialect) | {"exclude": exclude, "categorical": categorical}
-        beside = read_items(columns, skip_unreadable=skip_unreadable, skip_lines=skip_lines, **for_columns)
-        images = read_items(
-            path, size=size, channels=channels, skip_unreadable=skip_unreadable, key=key, layout=layout
-        )
+        beside = read_items(columns, skip_unreadable=skip_unreadable, skip_lines=skip_lines, **for_tables)
+        images = read_items(path, skip_unreadable=skip_unreadable, **for_images, **for_arrays)
         return _with_columns(images, beside)
-    if not path.is_dir():
-        check_format(path)
-    if _holds_images(path):
-        _refuse_options({**for_arrays, **for_tables, **dialect}, f"the image files of {path}")
-        return ImageFiles(path, size, channels, skip_unreadable)
-    if path.suffix.lower() in (".npy", ".npz"):
-        _refuse_options({**for_images, **for_tables, **dialect}, f"the array in {path}")
-        array, ids = read_array(path, key)
-        return _from_array(array, path.name, layout, ids)
-    if path.suffix.lower() == ".h5ad":
-        _refuse_options({**for_images, **for_arrays, **for_tables, **dialect}, f"the AnnData in {path}")
-        with open_anndata(path) as data:
-            return _from_anndata(data, path.name)
-    _refuse_options({**for_images, **for_arrays}, f"the table {path}")
-    dialect["skip_lines"] = skip_lines
+
+    source = as_pandas(path)
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).expanduser()
+        if not source.exists() and not enclosing_zip(source):
+            raise InputError(f"{source} does not exist. Check the path.")
+        if not source.is_dir():
+            check_format(source)
+        if _holds_images(source):
+            _refuse_options(for_arrays | for_tables, f"the image files of {source}")
+            return ImageFiles(source, size, channels, skip_unreadable)
+        if source.suffix.lower() in (".npy", ".npz"):
+            _refuse_options(for_images | for_tables, f"the array in {source}")
+            array, ids = read_array(source, key)
+            return _from_array(array, source.name, layout, ids)
+        if source.suffix.lower() == ".h5ad":
+            _refuse_options(for_images | for_arrays | for_tables, f"the AnnData in {source}")
+            with open_anndata(source) as data:
+                return _from_anndata(data, source.name)
+    elif not isinstance(source, pd.DataFrame):
+        _refuse_options(for_images | for_tables | {"key": key}, f"items of the type {type(path).__name__}")
+        return as_items(source, layout=layout)
+
+    _refuse_options(for_images | for_arrays, "a table")
     fields = [id, *several(features), *several(categorical)]
     try:
-        table = read_table(
-            path, header=header is not False, skip_bad=skip_unreadable, fields=fields, **dialect
+        raw = read_table(
+            source, header=False, skip_bad=skip_unreadable, fields=fields, skip_lines=skip_lines, **dialect
         )
+        table = raw if header is False else raw.with_header()
     except InputError as error:
-        if path.suffix.lower() == ".txt" and separator is None:
+        if isinstance(source, Path) and source.suffix.lower() == ".txt" and separator is None:
             raise InputError(error, LINES_OF_TEXT) from None
         raise
-    if header is None:
+    if header is None and not raw.has_header:
         check_header(table)
-    return FeatureTable(table, id, features, exclude, categorical, decimal)
+    return FeatureTable(table, id, features, exclude, categorical)
 
 
 def _holds_images(path: Path) -> bool:
@@ -230,8 +235,10 @@ def _with_columns(images: Items, table: Items) -> Items:
 
 
 def _from_anndata(data: AnnData, name: str) -> Items:
-    if data.X is None:
-        raise InputError(f"{name} has no matrix X. Set it, for example to one of its layers.")
+    if (data.isbacked and "X" not in data.file) or data.X is None:
+        raise InputError(
+            f"{name} has no matrix X. Load it, and set X to a layer, as data.X = data.layers[name]."
+        )
     ids = [as_text(label) for label in data.obs.index]
     check_unique(ids, lambda row: f"{name}, row {row}", "Call its obs_names_make_unique().")
     columns = [as_text(label) for label in data.var_names]

@@ -7,7 +7,7 @@ from typing import Self
 import pandas as pd
 
 from unbraid.data import InputError
-from unbraid.data.features.items import is_id_header
+from unbraid.data.features.reader import find_id
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
 from unbraid.data.tables.table import Table, read_table
@@ -22,18 +22,18 @@ class ItemTable:
 
     @classmethod
     def read(cls, path: Path, id: str | bool | None = None, **dialect: object) -> Self:
-        """`id` is the column of the ids, False for the rows' numbers, or None if its header says so."""
+        """`id` is the column of the ids, False for the rows' numbers, or None to find it as for items."""
         options: dict = dialect
         table = read_table(path, **options)
         if id is False:
             return cls(table, [str(row) for row in range(len(table))])
-        found = [label for label in table.labels if is_id_header(label)] if id is None else [table.column(id)]
-        if len(found) != 1:
+        found = find_id(table, list(table.labels)) if id is None else table.column(id)
+        if found is None:
             raise InputError(
                 f"{table.name}: it is unclear which column holds the ids: {table.listing()}. Head it 'id', "
                 "or name it with --id."
             )
-        ids = table.cells(found[0]).tolist()
+        ids = table.cells(found).tolist()
         check_unique(ids, table.where)
         return cls(table, ids)
 

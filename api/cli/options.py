@@ -25,6 +25,10 @@ def _column(panel: str, help: str) -> object:
     return _option(panel, help, metavar="COLUMN")
 
 
+def _list(panel: str, help: str, *flags: str) -> object:
+    return _option(panel, help, *flags, metavar="A,B")
+
+
 MatchCase = Annotated[
     bool | None, _option(_FORMAT, "Whether Elm and elm differ.", "--match-case/--no-match-case")
 ]
@@ -53,6 +57,9 @@ class Dialect:
     encoding: Annotated[str | None, _option(_FORMAT, "Such as utf-8 or cp1252.")] = None
     sheet: Annotated[str | None, _option(_FORMAT, "The worksheet of a workbook.")] = None
     skip_lines: Annotated[int | None, _option(_FORMAT, "Lines to pass over at the top.")] = None
+    decimal: Annotated[str | None, _option(_FORMAT, "A point or a comma, where any table leaves doubt.")] = (
+        None
+    )
     skip_bad: Annotated[bool | None, _option(_FORMAT, "Leave out corrupt rows.", "--skip-bad")] = None
 
 
@@ -100,21 +107,18 @@ class VoteOptions:
     select: Annotated[
         list[str] | None, _option(_VOTES, "Keep only such rows. May be repeated.", metavar="COLUMN=VALUE")
     ] = None
-    ignore: Annotated[list[str] | None, _option(_VOTES, "Columns to pass over.", metavar="A,B")] = None
+    ignore: Annotated[list[str] | None, _list(_VOTES, "Columns to pass over.")] = None
     match_case: MatchCase = None
-    shown: Annotated[
-        list[str] | None, _option(_CHOICES, "The items shown: several columns, or one.", metavar="A,B")
-    ] = None
+    shown: Annotated[list[str] | None, _list(_CHOICES, "The items shown: several columns, or one.")] = None
     best: Annotated[str | None, _column(_CHOICES, "The item picked as the best.")] = None
     worst: Annotated[str | None, _column(_CHOICES, "The item picked as the worst.")] = None
-    ranks: Annotated[
-        list[str] | None, _option(_CHOICES, "The rank of each item shown. Lowest is best.", metavar="A,B")
-    ] = None
-    order: Annotated[
-        list[str] | None, _option(_CHOICES, "Columns that hold the items from best to worst.", metavar="A,B")
-    ] = None
+    ranks: Annotated[list[str] | None, _list(_CHOICES, "The rank of each item shown. Lowest is best.")] = None
+    unranked: Annotated[list[str] | None, _list(_CHOICES, "Ranks that mean not ranked; '' for none.")] = None
+    order: Annotated[list[str] | None, _list(_CHOICES, "Columns that hold the items from best to worst.")] = (
+        None
+    )
     answer: Annotated[
-        list[str] | None, _option(_CHOICES, "With a row for each item shown, the answer's id.", metavar="A,B")
+        list[str] | None, _list(_CHOICES, "With a row for each item shown, the answer's id.")
     ] = None
 
 
@@ -122,11 +126,10 @@ class VoteOptions:
 class StudyOptions:
     covariates: Annotated[
         list[str] | None,
-        _option(
+        _list(
             _STUDY,
             "A column that may favour the left item: home, neutral=false or 'length_a - length_b'.",
             "--covariate",
-            metavar="A,B",
         ),
     ] = None
     items: Annotated[
@@ -159,7 +162,7 @@ class LabelOptions:
     ] = None
     domain: Annotated[str | None, _column(_LABELS, "The domain, likewise, or none.")] = None
     unlabelled: Annotated[
-        list[str] | None, _option(_LABELS, "Words that mean no label; '' for none at all.", metavar="A,B")
+        list[str] | None, _list(_LABELS, "Words that mean no label; '' for none at all.")
     ] = None
     match_case: MatchCase = None
 
@@ -177,7 +180,6 @@ class NewItemOptions:
     """What a fitted model does not already know about its items."""
 
     id: Annotated[str | None, _column(_ITEMS, "The ids in a table of items or labels, or none.")] = None
-    decimal: Annotated[str | None, _option(_ITEMS, "A point or a comma, where numbers leave doubt.")] = None
     key: Annotated[str | None, _option(_ITEMS, "The array to use from an .npz file.")] = None
     axes: Annotated[str | None, _option(_ITEMS, "NHW, NCHW or NHWC, for an array of images.")] = None
     columns: Annotated[
@@ -192,11 +194,9 @@ class NewItemOptions:
 class ItemOptions(NewItemOptions):
     size: Annotated[str | None, _option(_ITEMS, "Scale images to a side, or HEIGHTxWIDTH.")] = None
     channels: Annotated[int | None, _option(_ITEMS, "1 for grey, 3 for colour.")] = None
-    features: Annotated[list[str] | None, _option(_ITEMS, "The columns to use.", metavar="A,B")] = None
-    exclude: Annotated[list[str] | None, _option(_ITEMS, "Columns not to use.", metavar="A,B")] = None
-    categorical: Annotated[
-        list[str] | None, _option(_ITEMS, "Columns whose numbers are categories.", metavar="A,B")
-    ] = None
+    features: Annotated[list[str] | None, _list(_ITEMS, "The columns to use.")] = None
+    exclude: Annotated[list[str] | None, _list(_ITEMS, "Columns not to use.")] = None
+    categorical: Annotated[list[str] | None, _list(_ITEMS, "Columns whose numbers are categories.")] = None
 
 
 @dataclass(frozen=True)
@@ -248,7 +248,7 @@ class TrainingOptions:
     weight_decay: Annotated[float | None, _option(_TRAINING, "AdamW's weight decay.")] = None
     augment: Annotated[
         list[str] | None,
-        _option(_TRAINING, "Changes to images, such as shift,mirror, or none.", metavar="A,B"),
+        _list(_TRAINING, "Changes to images, such as shift,mirror, or none."),
     ] = None
     validation_fraction: Annotated[float, _option(_TRAINING, "Share to test on; 0 tests nothing.")] = 0.1
     patience: Annotated[int | None, _option(_TRAINING, "Stop after so many checks without a gain.")] = None
@@ -307,7 +307,7 @@ def _augmentations(values: list[str]) -> list[str] | bool:
 
 _PARSERS: dict[str, Callable] = {
     **dict.fromkeys(("features", "exclude", "categorical", "ignore", "unlabelled"), _names),
-    **dict.fromkeys(("shown", "ranks", "order", "answer", "covariates"), _names),
+    **dict.fromkeys(("shown", "ranks", "unranked", "order", "answer", "covariates"), _names),
     **dict.fromkeys(("left_wins", "right_wins", "tie"), lambda codes: _names([codes]) or [""]),
     **dict.fromkeys(("id", "domain"), lambda column: False if _is_none(column) else column),
     "separator": lambda text: {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text),

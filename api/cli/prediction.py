@@ -14,16 +14,14 @@ from unbraid.cli.reading import Reader, is_table, same_file
 from unbraid.cli.run_folder import check_writable
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Items, Preprocessor, read_labels, write_csv
-from unbraid.data.labels.reader import Choice, label_source
-from unbraid.data.tables.table import read_table
+from unbraid.data.labels.reader import Choice
+from unbraid.data.tables.table import TableSource, read_table
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
     from unbraid.diva.adapted import AdaptedDIVA
     from unbraid.diva.estimator import DIVA
     from unbraid.rovae.estimator import ROVAE
-
-_NO_CLASS = "(no class)"
 
 
 def predict(
@@ -115,25 +113,22 @@ def _domains_of(
     path = given.domains or source
     named = bool(given.domain or given.domains)
     by_id: Choice = reader.item_options.id
-    if path.suffix.lower() == ".h5ad" or (path.suffix.lower() == ".npz" and named):
-        arrays, by_id = label_source(path, by_id, [given.domain] if given.domain else [])
-        table = read_table(arrays)
-    elif is_table(path):
+    table: TableSource = path
+    if is_table(path):
         dialect: dict = options.arguments(reader.dialect)
         table = read_table(path, fields=[given.domain], **dialect)
         if same_file(path, source):
             by_id = getattr(items, "id_column", None) or False
             features = [] if given.domain else getattr(items, "columns", [])
             table = replace(table, frame=table.frame.drop(columns=features, errors="ignore"))
-    elif named:
-        raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
-    else:
+    elif not named and path.suffix.lower() != ".h5ad":
         return None
-    table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
-    labels = read_labels(table, id=by_id, label=_NO_CLASS, domain=given.domain)
+    elif path.suffix.lower() not in (".h5ad", ".npz"):
+        raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
+    labels = read_labels(table, id=by_id, label=False, domain=given.domain)
     if labels.domains is None:
         if given.domains:
-            raise InputError(f"{table.name}: it is unclear which column is the domain. Give --domain.")
+            raise InputError(f"{path.name}: it is unclear which column is the domain. Give --domain.")
         return None
     return labels.align(items.ids, skip_unknown=True)[1]
 

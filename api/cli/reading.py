@@ -26,9 +26,7 @@ from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
-from unbraid.data.tables.table import read_table
 
-_NO_CLASS = "(no class)"
 _CHOICE_FLAGS = {"items": "--shown", "choices": "--shown with --best, --worst or --ranks"}
 AnyVotes = TypeVar("AnyVotes", bound=Comparisons | Choices)
 
@@ -101,19 +99,18 @@ class Reader:
     def items_with_domains(
         self, items_path: Path, path: Path, column: str | None
     ) -> tuple[Items, np.ndarray]:
-        """Items and each one's domain, from a table that is read as labels with every class empty."""
+        """Items, and each one's domain from the table at `path`."""
         dialect = self.own_format() if same_file(items_path, path) else {}
-        dialect.pop("id", None)
-        table = read_table(path, skip_bad=bool(self.dialect.skip_bad), fields=[column], **dialect)
-        table = replace(table, frame=table.frame.assign(**{_NO_CLASS: ""}))
+        given = (
+            dialect | self._id() | {"skip_bad": bool(self.dialect.skip_bad), "label": False, "domain": column}
+        )
 
         def read(**ids: object) -> Labels:
-            given: dict = self._id() | ids
-            labels = read_labels(table, label=_NO_CLASS, domain=column, **given)
+            labels = read_labels(path, **given | ids)
             if labels.domains is None:
-                headers = listed(list(table.frame.columns[:-1]))
+                table = labels.table
                 raise InputError(
-                    f"{table.name}: it is unclear which of {headers} is the domain. Give --domain."
+                    f"{table.name}: it is unclear which of {table.listing()} is the domain. Give --domain."
                 )
             return labels
 
@@ -121,7 +118,7 @@ class Reader:
         domains = labels.align(items.ids, self.skip_unknown)[1]
         assert domains is not None
         names = list(dict.fromkeys(domains))
-        self.terminal.understood(f"{table.name}: {len(names):,} domain(s): {listed(names)}")
+        self.terminal.understood(f"{labels.table.name}: {len(names):,} domain(s): {listed(names)}")
         return items, domains
 
     def _described(
@@ -178,16 +175,14 @@ class Reader:
         if self.items_table is None:
             given |= dialect
         else:
-            given |= self.own_format()
+            given |= self.own_format() | {"decimal": dialect.get("decimal") if has_table else None}
             flags |= {
                 name: flag
                 for name in self.terminal.flags
                 if (flag := self.terminal.flags.get(f"items_{name}"))
             }
-        if not has_table and (misplaced := given.keys() & {"exclude", "categorical"}):
-            raise InputError(f"--{min(misplaced)} names columns, but {path} is no table. Leave it out.")
         if reserved and "features" not in given:
-            given["exclude"] = [*given.get("exclude", ()), *(name for name in reserved if name != _NO_CLASS)]
+            given["exclude"] = [*given.get("exclude", ()), *reserved]
         chosen: dict = {**keywords, **given}
         with self.terminal.renaming(flags):
             return read_items(path, **chosen)

@@ -11,6 +11,7 @@ from unbraid.base.types import Columns
 from unbraid.base.warm_starts import still_held_out
 from unbraid.data.errors import Argument, InputError, Message, naming, warn
 from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.covariates import read_columns
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import outcome
 
@@ -63,7 +64,7 @@ def columns_of(
     if votes.extra is None:
         raise InputError("vote_extra names columns, but the votes have no others. Give a dict of columns.")
     names = [wanted] if isinstance(wanted, str) else wanted
-    return votes.extra[[arguments.one_of("vote_extra", name, list(votes.extra)) for name in names]]
+    return read_columns(votes, [arguments.one_of("vote_extra", name, list(votes.extra)) for name in names])
 
 
 def for_networks(votes: Observations, ties: bool) -> Observations:

@@ -1,6 +1,5 @@
 """A user's votes or choices, with their columns, and how they become the arguments of a story."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base.types import Columns, ComparisonsLike
-from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError, naming
-from unbraid.data.ids import match_ids, natural_key
+from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
 from unbraid.data.texts import Texts, texts_in
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_covariates
-from unbraid.data.votes.reader import read_comparisons
+from unbraid.data.votes.either import as_votes
 from unbraid.data.votes.resolved import at_positions, resolve_votes, swapped
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
@@ -40,13 +38,13 @@ class Study:
             if ids is None:
                 raise InputError("There are neither votes nor items. Give votes, X, or items=[...].")
             return cls(at_positions(np.zeros((0, 2), np.int64), list(ids)))
-        if not isinstance(given, Choices):
-            with warnings.catch_warnings():
-                if told_apart:
-                    warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
-                return cls(resolve_votes(given, ids))
-        choices = given.on_items(sorted(given.ids, key=natural_key) if ids is None else ids)
-        return cls(_best_and_worst(choices), choices)
+        with warnings.catch_warnings():
+            if told_apart:
+                warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
+            votes = resolve_votes(given, ids)
+        if isinstance(votes, Choices):
+            return cls(_best_and_worst(votes), votes)
+        return cls(votes)
 
     def pairs(self, sides: bool = False, neutral: bool = False) -> Observations:
         """`pairs`, `vote` and `annotator` alone, with the winner first.
@@ -107,8 +105,7 @@ def _best_and_worst(choices: Choices) -> Comparisons:
 
 def texts_and_votes(given: ComparisonsLike | Choices) -> tuple[Texts, Comparisons | Choices]:
     """The items of votes that hold the texts themselves, and those votes."""
-    source = as_pandas(given)
-    votes = read_comparisons(source) if isinstance(source, str | os.PathLike | pd.DataFrame) else given
+    votes = as_votes(given)
     if not isinstance(votes, Comparisons | Choices):
         raise InputError(
             naming("{backbone} describes features, but X is None."), "Give X, or a table of votes on texts."

@@ -9,9 +9,10 @@ import pandas as pd
 from unbraid.data.errors import InputError
 from unbraid.data.item_base import Items, listed
 from unbraid.data.tables.cells import MISSING, as_text
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.table import Table, table_of_frame
 
 _MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories: no treatment, a negative test
-_LIKE_A_NUMBER = r"[<>≤≥~$€£+−-]*\s*[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
 _ID_HEADERS = re.compile(
     r"id|uid|uuid|identifier|item|name|file|path|image|(file|item|image|sample)[ _.-]?(name|path)"
     r"|(item|image|sample|subject|patient|record|row|case)id|unnamed: 0(\.\d+)*"
@@ -45,6 +46,7 @@ class FeatureItems(Items):
         self.columns = list(columns)
         self.all_columns: list[str] = list(frame.columns)
         self.named = named
+        self._parsed: dict[str, np.ndarray | None] = {}
 
     def describe(self) -> str:
         numeric = [column for column in self.columns if self.is_numeric(column)]
@@ -69,23 +71,19 @@ class FeatureItems(Items):
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
-        cells = self._frame[column]
-        if self.is_categorical(column):
-            return False
-        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
-            return True
-        if cells.dtype.kind in "mMc":
-            raise InputError(
-                f"{self.name}: column {column!r} holds {cells.dtype} values. "
-                "Turn them into real numbers, such as days since a start, or leave the column out."
-            )
-        texts = _as_texts(cells)
-        filled = pd.Series(texts[texts != ""], dtype=object)
-        return filled.empty or bool(filled.str.fullmatch(_LIKE_A_NUMBER).mean() >= 0.5)
+        try:
+            return not self.is_categorical(column) and self._parse(column) is not None
+        except InputError as error:
+            if self._frame[column].dtype.kind in "mMc":
+                raise
+            raise InputError(error, self._as_categories(column)) from None
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as float64, with NaN for missing cells."""
-        values = self._all_numbers(column)[self.positions]
+        values = self._parse(column)
+        if values is None:
+            values = self._booleans(column)
+        values = values[self.positions]
         if np.isinf(values).any():
             place = self._where(self.positions[np.isinf(values).argmax()])
             raise InputError(
@@ -97,19 +95,37 @@ class FeatureItems(Items):
         """A column as stripped strings, with "" for missing cells."""
         return _as_texts(self._frame[column].iloc[self.positions])
 
-    def _all_numbers(self, column: str) -> np.ndarray:
+    def _parse(self, column: str) -> np.ndarray | None:
+        """A whole column as numbers, or None if it is text."""
         cells = self._frame[column]
-        if cells.dtype.kind in "biuf":
+        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
             return cells.to_numpy(dtype=float, na_value=np.nan)
-        texts = _as_texts(cells.map(lambda cell: int(cell) if isinstance(cell, bool | np.bool_) else cell))
-        values = np.asarray(pd.to_numeric(texts, errors="coerce"), dtype=float)
-        bad = np.isnan(values) & (texts != "")
-        if bad.any():
+        if cells.dtype.kind in "mMc":
             raise InputError(
-                f"{self._where(int(bad.argmax()))}: {texts[bad.argmax()]!r} in column {column!r} is not a "
-                "number. Correct it, or give the column the dtype 'category' if it holds categories."
+                f"{self.name}: column {column!r} holds {cells.dtype} values. "
+                "Turn them into real numbers, such as days since a start, or leave the column out."
             )
-        return values
+        if column not in self._parsed:
+            self._parsed[column] = parse_numbers(self._table_with(column), column)
+        return self._parsed[column]
+
+    def _booleans(self, column: str) -> np.ndarray:
+        """A column of text where `fit` saw numbers. Only true and false can stand for those."""
+        cells = pd.Series(self._table_with(column).cells(column))
+        words = ~cells.str.lower().isin({"true", "false", *MISSING})
+        if words.any():
+            row = int((words & pd.to_numeric(cells, errors="coerce").isna()).argmax())
+            raise InputError(
+                f"{self._where(row)}: {cells[row]!r} in column {column!r} is not a number, but the model "
+                "was fitted on numbers there. Correct it, or empty the cell."
+            )
+        return cells.str.lower().map({"true": 1, "false": 0}).to_numpy(dtype=float)
+
+    def _table_with(self, column: str) -> Table:
+        return table_of_frame(self._frame[[column]], self.name, np.arange(len(self._frame)), "row")
+
+    def _as_categories(self, column: str) -> object:
+        return "If the column holds categories, give it the dtype 'category'."
 
     def _where(self, row: int) -> str:
         return f"{self.name}, row {row}"

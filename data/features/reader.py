@@ -1,4 +1,4 @@
-"""A table file as items: which column holds the ids, and which are features."""
+"""A table as items: which column holds the ids, and which are features."""
 
 import re
 from collections.abc import Sequence
@@ -33,25 +33,24 @@ class FeatureTable(FeatureItems):
         features: Columns | None,
         exclude: Columns,
         categorical: Columns,
-        decimal: str | None,
     ) -> None:
         if len(table) == 0:
             raise InputError(f"{table.name} has a header but no rows. Give one row per item.")
         self._table = table = _without_summary(table)
-        self._decimal = decimal
-        self._parsed: dict[str, np.ndarray | None] = {}
         chosen, excluded, text = (
             dict.fromkeys(map(table.column, several(columns))) for columns in (features, exclude, categorical)
         )
         if both := [label for label in chosen if label in excluded]:
             raise InputError(f"{table.name}: column {both[0]!r} is both a feature and excluded. Choose one.")
-        taken, first = chosen | excluded | text, next(iter(table.labels))
+        taken = chosen | excluded | text
         free = [label for label in table.labels if label not in taken]
         # A first column without a header is the index that pandas and R write.
-        like_ids = [n for n in free if is_id_header(n) or (n == first and n.startswith(UNNAMED))]
+        first = next(iter(table.labels))
+        index = [first] if first.startswith(UNNAMED) or first not in table.positions else []
+        like_ids = [label for label in free if is_id_header(label) or label in index]
         if id is None:
             spare = bool(chosen or text) or len(free) - len(like_ids) > 1
-            self.id_column = self._find_id(free if spare else like_ids)  # never the only feature
+            self.id_column = find_id(table, free if spare else like_ids)  # never the only feature
         else:
             self.id_column = None if id is False else table.column(id)
         aside = {self.id_column, *excluded, *like_ids}
@@ -69,31 +68,13 @@ class FeatureTable(FeatureItems):
             check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
         else:
             _warn_of_gaps(table)
-        super().__init__(table.frame, ids, table.name, columns, categorical=[*text])
+        super().__init__(table.frame, ids, table.name, columns, categorical=[*text, *table.categorical])
 
-    def is_numeric(self, column: str) -> bool:
-        try:
-            return not self.is_categorical(column) and self._parse(column) is not None
-        except InputError as error:
-            remedy = naming("If the column holds categories, give {categorical=}.", categorical=column)
-            raise InputError(error, remedy) from None
+    def _table_with(self, column: str) -> Table:
+        return self._table
 
-    def _all_numbers(self, column: str) -> np.ndarray:
-        if (values := self._parse(column)) is not None:
-            return values
-        cells = self._table.frame[column]
-        if cells.str.lower().isin({"true", "false", *MISSING}).all():  # fitted on a DataFrame's booleans
-            return cells.str.lower().map({"true": 1, "false": 0}).to_numpy(dtype=float)
-        row = int(np.argmin([_may_be_number(cell) for cell in cells]))
-        raise InputError(
-            f"{self._where(row)}: {cells[row]!r} in column {column!r} is not a number, but the model "
-            "was fitted on numbers there. Correct it, or empty the cell."
-        )
-
-    def _parse(self, column: str) -> np.ndarray | None:
-        if column not in self._parsed:
-            self._parsed[column] = parse_numbers(self._table, column, self._decimal)
-        return self._parsed[column]
+    def _as_categories(self, column: str) -> object:
+        return naming("If the column holds categories, give {categorical=}.", categorical=column)
 
     def _where(self, row: int) -> str:
         return self._table.where(row)
@@ -102,41 +83,44 @@ class FeatureTable(FeatureItems):
         source = f"column {self.id_column!r}" if self.id_column else "row positions, as there is no id column"
         return "\n".join([*self._table.notes, f"{super()._about_ids()} (from {source})"])
 
-    def _find_id(self, free: list[str]) -> str | None:
-        """By header, or else the first column of all-different texts, or else a first column that counts."""
-        table, first = self._table, next(iter(self._table.labels))
 
-        def distinct(label: str) -> bool:
-            return len({"", *table.cells(label)}) > len(table)
+def find_id(table: Table, free: list[str]) -> str | None:
+    """The id column among `free`: by its header, or an index, all-different texts or a row count."""
+    first = next(iter(table.labels))
 
-        named = [label for label in free if is_id_header(label) and not label.startswith(UNNAMED)]
-        found = (
-            [label for label in named if header_key(label) == "id"]
-            or list(filter(distinct, named))
-            or named
-            or [label for label in free if header_key(label).rstrip("_") in _POSSIBLE_IDS and distinct(label)]
-            or [label for label in free if self._is_text(label) and distinct(label)]
-        )
-        if found or first not in free:
-            return next(iter(found), None)
-        if first.startswith(UNNAMED):
+    def distinct(label: str) -> bool:
+        return len({"", *table.cells(label)}) > len(table)
+
+    named = [label for label in free if is_id_header(label) and not label.startswith(UNNAMED)]
+    indexes = [label for label in free if label not in table.positions and not label.startswith(UNNAMED)]
+    found = (
+        [label for label in named if header_key(label) == "id"]
+        or list(filter(distinct, [*indexes, *named]))
+        or named
+        or [label for label in free if header_key(label).rstrip("_") in _POSSIBLE_IDS and distinct(label)]
+        or [label for label in free if _is_text(table, label) and distinct(label)]
+    )
+    if found or first not in free:
+        return next(iter(found), None)
+    if first.startswith(UNNAMED):
+        return first
+    if distinct(first) and all(re.fullmatch("[0-9]{1,18}", cell) for cell in table.cells(first)):
+        numbers = table.cells(first).astype(np.int64)
+        if len(table) > 2 and numbers.min() <= 1 and np.ptp(numbers) == len(table) - 1:
             return first
-        if distinct(first) and all(re.fullmatch("[0-9]{1,18}", cell) for cell in table.cells(first)):
-            numbers = table.cells(first).astype(np.int64)
-            if len(table) > 2 and numbers.min() <= 1 and np.ptp(numbers) == len(table) - 1:
-                return first
-            warn(
-                f"{table.name}: no id column was found, so the ids are the row positions from 0 and "
-                f"{first!r} is a feature.",
-                naming("Give {id=} if it holds the ids, or {id=False} if none does.", id=first),
-            )
-        return None
+        warn(
+            f"{table.name}: no id column was found, so the ids are the row positions from 0 and "
+            f"{first!r} is a feature.",
+            naming("Give {id=} if it holds the ids, or {id=False} if none does.", id=first),
+        )
+    return None
 
-    def _is_text(self, column: str) -> bool:
-        try:
-            return self._parse(column) is None
-        except InputError:  # numbers with a fault, which is reported if the column is used
-            return False
+
+def _is_text(table: Table, label: str) -> bool:
+    try:
+        return label not in table.categorical and parse_numbers(table, label) is None
+    except InputError:  # numbers with a fault, which is reported if the column is used
+        return False
 
 
 def check_header(table: Table) -> None:

@@ -18,7 +18,7 @@ from unbraid.data.ids import match_ids
 from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
 from unbraid.data.labels.folders import Choice, tree_table
 from unbraid.data.tables.cells import as_text, header_key
-from unbraid.data.tables.table import UNNAMED, Column, Dialect, Table, TableSource, read_table, table_of_frame
+from unbraid.data.tables.table import UNNAMED, Dialect, Table, TableSource, read_table, table_of_frame
 
 # For each role, the plainest headers first.
 _HEADERS = {
@@ -110,7 +110,7 @@ def read_labels(
     source: TableSource,
     *,
     id: Choice = None,
-    label: Column | None = None,
+    label: Choice = None,
     domain: Choice = None,
     unlabelled: Words = None,
     match_case: bool | None = None,
@@ -126,7 +126,8 @@ def read_labels(
         source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip. The `obs` of
             an AnnData or .h5ad file is a table, and so are the arrays of an .npz file.
         id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
-            In a tree, a level of folders from 0. `id=False` goes by row order; `domain=False` reads none.
+            In a tree, a level of folders from 0. `id=False` goes by row order. `label=False` and
+            `domain=False` read none.
         unlabelled: A further word that means no label, or several. With `[]`, every word is a class.
         match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
         header: Whether the first row names the columns, where columns given by position leave doubt.
@@ -135,7 +136,7 @@ def read_labels(
     Returns:
         The labels, which `align` brings into the order of the items.
     """
-    source, id = label_source(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
+    source, id = _as_table(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
     tree = tree_table(source, label, domain)
     if tree is None:
         given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
@@ -157,20 +158,24 @@ def read_labels(
         if "" in ids:
             raise InputError(f"{table.where(ids.index(''))}: the id is empty. Fill it in, or remove the row.")
     elif isinstance(source, pd.DataFrame) and id is None:
-        ids = [str(name) for name in source.index[table.lines]]
+        ids = [str(row) for row in table.lines]
     else:
         ids = [str(row) for row in range(len(table))]
         notes.append("There is no id column: the rows go with the items in order.")
-    values = _values(table, roles["label"], no_label_words(unlabelled), match_case, notes)
-    codes, classes = encode_labels(
-        [-1 if v == "-1" else v for v in values], len(table), unlabelled=unlabelled
-    )
-    y, domains = np.array([*classes, None], dtype=object)[codes], None
+    y = np.full(len(table), None)
+    if "label" in roles:
+        values = _values(table, roles["label"], no_label_words(unlabelled), match_case, notes)
+        values = np.where(values == "-1", -1, values)
+        codes, classes = encode_labels(
+            _declared(values, table, roles["label"]), len(table), unlabelled=unlabelled
+        )
+        y = np.array([*classes, None], dtype=object)[codes]
+    domains = None
     if "domain" in roles:
         domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
         for row in np.flatnonzero(pd.isna(domains))[:1]:
             raise InputError(f"{table.where(row)}: the domain is missing. Unlabelled rows need one too.")
-        encode_domains(domains, len(table))  # refuses measurements
+        encode_domains(_declared(domains, table, roles["domain"]), len(table))  # refuses measurements
 
     by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
     labels = Labels(ids, y, domains, [] if tree else list(roles.values()), table, by_position, tuple(notes))
@@ -187,14 +192,14 @@ def read_labels(
     )
 
 
-def label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:
+def _as_table(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:
     """An AnnData or a file of arrays as a table, with the column of its ids. Other sources stay."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path()
     if path.suffix.lower() == ".h5ad":
         with open_anndata(path) as data:
             source = data
     if is_anndata(source):
-        frame = source.obs.rename_axis("obs_names")
+        frame = source.obs.assign(obs_names=source.obs.index)
         own_ids: Choice = "obs_names"
     elif path.suffix.lower() in (".npy", ".npz"):
         frame = pd.DataFrame(read_vectors(path, names))
@@ -208,9 +213,9 @@ def label_source(source: object, id: Choice, names: list[str]) -> tuple[TableSou
 def _first_row_is_header(table: Table, given: dict[str, Choice]) -> bool:
     """Only columns that are all named by position leave room for doubt."""
     label = given["label"]
-    if label is None or any(
-        isinstance(name, str) and not name.strip().isdecimal() for name in given.values()
-    ):
+    if label is None or label is False:
+        return True
+    if any(isinstance(name, str) and not name.strip().isdecimal() for name in given.values()):
         return True
     first, classes = table.grid[0], table.cells(table.column(label))
     patterns = "|".join(pattern for tiers in _HEADERS.values() for pattern in tiers)
@@ -243,7 +248,7 @@ def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, s
             )
         if found:
             roles[role] = found[0]
-    if "label" not in roles:
+    if "label" not in roles and given["label"] is None:
         raise InputError(
             f"{table.name}: it is unclear which of {table.listing()} holds the class.",
             naming("Give {label=}."),
@@ -287,6 +292,11 @@ def _values(
     if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", text) for text in spellings.values()):
         meaning = {cell: text and int(re.split("[.,]", str(text))[0]) for cell, text in meaning.items()}
     return np.array([meaning[cell] for cell in table.frame[column]], dtype=object)
+
+
+def _declared(values: np.ndarray, table: Table, column: str) -> pd.Series:
+    """The values of a column, as categories if its source says so."""
+    return pd.Series(values, dtype="category" if column in table.categorical else object)
 
 
 def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from unbraid.data.errors import warn
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", ".", "?"})
 """What stands for a missing number, in lower case."""
+
+NO_ANSWER = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+"""What programs write where nobody has answered, in lower case."""
 
 FLAGS = dict.fromkeys(("true", "t", "yes", "y", "x", "1", "wahr", "vrai", "verdadero"), True)
 FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso"), False)
@@ -37,7 +40,7 @@ def cell_text(value: object) -> str:
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, list | tuple | np.ndarray):
-        return ",".join(cell_text(part) for part in value)
+        return ", ".join(cell_text(part) for part in value)  # with the space, [1, 5] is not the number 1,5
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) <= 2**53:
@@ -52,6 +55,11 @@ def as_text(value: object) -> str:
     return unicodedata.normalize("NFC", cell_text(value))
 
 
+def entries_of(cell: str) -> list[str]:
+    """The entries of a cell that lists several, such as `a;b` or `['a', 'b']`."""
+    return [entry.strip("'\" ") or entry for entry in re.split("[,;|]", cell.strip("[]"))]
+
+
 def several(values: object) -> list:
     """An argument that may be one value, several, or None, as a list."""
     many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
@@ -61,6 +69,14 @@ def several(values: object) -> list:
 def header_key(text: str) -> str:
     """A header or keyword without its letter case, and with one `_` for any spaces, hyphens or dots."""
     return re.sub(r"[\s_.\-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
+def each_distinct(function: Callable[[str], object], cells: np.ndarray) -> np.ndarray:
+    """`function` of each cell, worked out once for each distinct one."""
+    codes, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)
+    values = [function(cell) for cell in distinct]
+    holds_text = any(isinstance(value, str) for value in values[:1])  # NumPy pads text to the longest
+    return np.array(values, dtype=object if holds_text else None)[codes].reshape(cells.shape)
 
 
 def read_numbers(cells: Iterable[str], point: str) -> np.ndarray:

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.containers import as_pandas
-from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import read_bytes
 from unbraid.data.formats import check_format
 from unbraid.data.ids import near_matches
@@ -25,6 +25,9 @@ from unbraid.data.tables.text import decode, json_records, split_text
 
 UNNAMED = "Unnamed: "
 """Begins the label of a column that has no header, as in pandas."""
+
+EITHER = "either"
+"""The decimal mark of a file in which `1.250` may well mean 1250."""
 
 _SURVEY_FIELDS = {("ResponseId", "Response ID"), ("StartDate", "Start Date")}
 
@@ -39,6 +42,7 @@ class Dialect(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     skip_lines: int
+    decimal: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,11 @@ class Table:
     has_header: bool = True
     unit: str = "line"
     separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    """The decimal mark that was given or that the cells show, or `EITHER`. With None, `1.250` is 1.25."""
+    categorical: frozenset[str] = frozenset()
+    """The labels of the columns that their source declares as categories."""
     title: tuple[int, ...] = ()
     """Lines above the table that were passed over."""
     notes: tuple[str, ...] = ()
@@ -83,13 +92,6 @@ class Table:
         return {label: position for position, label in enumerate(self.frame.columns)}
 
     @cached_property
-    def decimal_mark(self) -> str | None:
-        """The decimal mark that the first rows show beyond doubt, if they show only one."""
-        cells = set(self.grid[: 2 + 10_000 // len(self.labels)].ravel())
-        point, comma = (set(filter(NUMBER[mark].fullmatch, cells)) for mark in ".,")
-        return "." if point > comma else "," if comma > point else None
-
-    @cached_property
     def _by_key(self) -> dict[str, list[str]]:
         return by_header_key(self.labels)
 
@@ -114,11 +116,7 @@ class Table:
             if found:
                 raise InputError(f"{self.name}: {wanted!r} could be any of {found}. Spell it exactly.")
             if not wanted.strip().isdecimal():
-                hint = (
-                    near_matches(wanted, [*self.labels, *self.nested])
-                    or f" Its columns are {self.listing()}."
-                )
-                raise InputError(f"{self.name} has no column {wanted!r}.{hint}")
+                raise InputError(f"{self.name} has no column {wanted!r}.{self._hint(wanted)}")
             wanted = int(wanted)
         if isinstance(wanted, bool) or not isinstance(wanted, int | np.integer):
             raise InputError(f"Name a column of {self.name} by its header or position, not {wanted!r}.")
@@ -129,6 +127,16 @@ class Table:
                 f"{self.name} has nothing at position {wanted}; its {count} columns count from 0."
             )
         return label
+
+    def _hint(self, wanted: str) -> str:
+        holder = wanted.partition(".")[0]
+        is_text = holder in self.labels and not any(path.startswith(f"{holder}.") for path in self.nested)
+        if is_text and any(cell.startswith(("[", "{")) for cell in self.cells(holder)):
+            return (
+                f" The cells of {holder!r} hold JSON as text. Read the table with pandas, parse them with "
+                f"table[{holder!r}].map(json.loads, na_action='ignore'), and pass the DataFrame."
+            )
+        return near_matches(wanted, [*self.labels, *self.nested]) or f" Its columns are {self.listing()}."
 
     def find(self, keys: Collection[str]) -> list[str]:
         """The labels whose `header_key` is among `keys`."""
@@ -219,33 +227,39 @@ def read_table(
     encoding: str | None = None,
     sheet: str | None = None,
     skip_lines: int = 0,
+    decimal: str | None = None,
     skip_bad: bool = False,
     fields: Iterable[object] = (),
+    index: bool = True,
 ) -> Table:
     """Read a table with every cell as text, so that ids such as `007` and `NA` stay what they are.
 
     Args:
         source: A file, a member of a zip written `archive.zip/inner/file.csv`, or a data frame of pandas,
-            polars or the like. An index becomes the first column if it is named or not made of integers.
+            polars or the like. An index becomes the first column, unless it only counts the rows from 0.
         header: False if the first row is data; the labels are then "0", "1", ...
         separator: One character, " " for any whitespace. Found from the text by default.
         encoding: UTF-8, UTF-16 and Windows-1252 are recognised without it, the last with a warning.
         sheet: The worksheet, where a workbook has several tables.
         skip_lines: Lines to pass over first, for a title that is not recognised as one.
+        decimal: "." or ",", where the table does not show whether `1.250` or `1,250` is 1250.
         skip_bad: Leave out corrupt lines, with a warning, instead of refusing the file.
         fields: Nested fields to make columns of, such as `"annotations.result.value"`. A list on the way
             gives a row for each entry, unless a number picks one, as in `"messages.-1.content"`.
+        index: False leaves out any index of integers without a name, where rows need no ids.
 
     Returns:
         The cells, with the line that each row came from.
     """
+    if decimal not in (None, ".", ","):
+        raise InputError(Argument("decimal", decimal), "must be '.' or ','.")
     frame = as_pandas(source)
     if isinstance(source, Table):
         table = source
     elif isinstance(frame, pd.DataFrame):
-        table = _from_records(frame, "the DataFrame", np.arange(len(frame)), "row", fields)
+        table = _from_records(frame, "the DataFrame", np.arange(len(frame)), "row", fields, index)
     elif isinstance(source, str | os.PathLike):
-        table = _from_file(Path(source).expanduser(), separator, encoding, sheet, skip_lines, fields)
+        table = _from_file(Path(source).expanduser(), separator, encoding, sheet, skip_lines, fields, index)
         if table.skipped and not skip_bad:
             raise InputError(f"{table.skipped[0]}.")
         if table.skipped:
@@ -254,6 +268,7 @@ def read_table(
         raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}.")
     if not table.frame.shape[1]:
         raise InputError(f"{table.name} is empty.")
+    table = replace(table, decimal=decimal or table.decimal)
     return table.with_header() if header else table
 
 
@@ -264,6 +279,7 @@ def _from_file(
     sheet: str | None,
     skip_lines: int,
     fields: Iterable[object],
+    index: bool,
 ) -> Table:
     name = path.name
     check_format(name)
@@ -272,9 +288,11 @@ def _from_file(
             f"{name} holds arrays, which can be items or labels. Here, give a table such as CSV."
         )
     content = read_bytes(path)
+    if not content:
+        raise InputError(f"{name} is empty.")
     if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or name.lower().endswith(".parquet")):
         frame = _parquet(content, name)
-        return _from_records(frame, name, np.arange(len(frame)), "row", fields)
+        return _from_records(frame, name, np.arange(len(frame)), "row", fields, index)
     if content.startswith(b"PK\x03\x04"):
         from unbraid.data.tables.workbooks import workbook_rows  # openpyxl is slow to import
 
@@ -285,14 +303,26 @@ def _from_file(
         return _from_grid(grid._replace(faults=faults), None, name, "row")
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or password-protected workbook. Save it as xlsx or CSV.")
-    text = decode(content, name, encoding)
+    text, encoding = decode(content, name, encoding)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*{|{\s*")', text):
         records, faults = json_records(text, name)
         unit = "record" if re.match(r"\s*\[", text) else "line"
         frame = pd.DataFrame(records.values(), dtype=object)
-        table = _from_records(frame, name, np.array([*records]), unit, fields)
+        table = _from_records(frame, name, np.array([*records]), unit, fields, index=False)
         return replace(table, skipped=_messages(faults, f"{name}, {unit}"))
-    return _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
+    table = _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
+    return replace(table, encoding=encoding, decimal=_decimal_mark(table))
+
+
+def _decimal_mark(table: Table) -> str | None:
+    """The mark that the first rows show beyond doubt. Semicolons and tabs also come with decimal commas."""
+    cells = set(table.grid[: 3 + 10_000 // max(len(table.labels), 1)].ravel())
+    point, comma = (set(filter(NUMBER[mark].fullmatch, cells)) for mark in ".,")
+    if point > comma:
+        return "."
+    if comma > point:
+        return ","
+    return EITHER if table.separator in (";", "\t") else None
 
 
 def _parquet(content: bytes, name: str) -> pd.DataFrame:
@@ -301,7 +331,7 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
         if file.metadata.num_rows * file.metadata.num_columns <= MAX_CELLS:
-            return file.read().to_pandas(integer_object_nulls=True)  # floats would round long ids
+            return cast(pd.DataFrame, as_pandas(file.read()))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name} is a damaged parquet file ({error}). Save it again.") from None
     raise InputError(f"{name} has more than {MAX_CELLS:,} cells, the limit for a table. Split it.")
@@ -339,25 +369,28 @@ def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table
 
 
 def table_of_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str) -> Table:
-    """Every row of a DataFrame as text. `name`, `lines` and `unit` are as in `Table`."""
+    """Every row of a DataFrame as text, without its index. `name`, `lines` and `unit` are as in `Table`."""
     labels = _named([cell_text(label) for label in source.columns], range(source.shape[1]))
     _check_distinct(labels, name)
-    columns = {}
-    for level, title in enumerate(source.index.names):
-        values = source.index.get_level_values(level)
-        label = f"{UNNAMED}{level}" if title is None else str(title).strip()
-        if label not in labels and (title is not None or not pd.api.types.is_integer_dtype(values)):
-            columns[label] = _texts(values)
-    columns |= {label: _texts(source.iloc[:, position]) for position, label in enumerate(labels)}
-    return Table(pd.DataFrame(columns, dtype=object), name, lines, tuple(labels), unit=unit)
+    columns = {label: column for label, (_, column) in zip(labels, source.items(), strict=True)}
+    frame = pd.DataFrame({label: _texts(column) for label, column in columns.items()}, dtype=object)
+    categorical = frozenset(label for label, column in columns.items() if column.dtype == "category")
+    return Table(frame, name, lines, tuple(labels), unit=unit, categorical=categorical)
 
 
 def _from_records(
-    frame: pd.DataFrame, name: str, lines: np.ndarray, unit: str, fields: Iterable[object]
+    frame: pd.DataFrame, name: str, lines: np.ndarray, unit: str, fields: Iterable[object], index: bool
 ) -> Table:
     """The rows that hold anything. In a table of one column, an empty cell is a row too."""
     flat, rows = unnest(frame, fields, name)
     table = replace(table_of_frame(flat, name, lines[rows], unit), nested=nested_paths(frame))
+    numbers_are_ids = index and not frame.index.equals(pd.RangeIndex(len(frame)))
+    for level, title in reversed(list(enumerate(flat.index.names))):
+        values = flat.index.get_level_values(level)
+        label = f"{UNNAMED}{level}" if title is None else str(title).strip()
+        holds_ids = numbers_are_ids or title is not None or not pd.api.types.is_integer_dtype(values)
+        if holds_ids and label not in table.frame:
+            table.frame.insert(0, label, _texts(values))
     table = _without_survey_headers(table)
     if len(table.labels) < 2:
         return table

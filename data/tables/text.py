@@ -9,44 +9,42 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import chardet
 import numpy as np
+from bs4 import UnicodeDammit
 
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import MAX_FILE_BYTES
 from unbraid.data.tables.grid import SAMPLE_ROWS, Block, Faults, Grid, to_grid
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SEPARATORS = "\t;|,"  # the comma is last, as it also occurs inside cells: 1,5 or 1,-1,0
 
 
-def decode(content: bytes, name: str, encoding: str | None) -> str:
-    """The text, with `\\n` line ends. Without `encoding`, in the one of `_ENCODINGS` that chardet names."""
-    chosen = encoding or _encoding(content)
-    try:
-        text = content.decode(chosen)
-    except LookupError:
-        raise InputError(Argument("encoding", encoding), "is unknown. Try 'utf-8' or 'cp1252'.") from None
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        remedy = naming("Save it as UTF-8 CSV or as xlsx, or give {encoding=}.")
-        raise InputError(f"{name}, line {line}: not {encoding or 'utf-8'} text.", remedy) from None
+def decode(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
+    """The text, with `\\n` line ends, and the encoding of what follows any byte order mark."""
+    remedy = naming("Save it as UTF-8 CSV or as xlsx, or give its {encoding=}.")
+    if encoding:
+        try:
+            text = content.decode(encoding)
+        except LookupError:
+            raise InputError(Argument("encoding", encoding), "is unknown. Try 'utf-8' or 'cp1252'.") from None
+        except UnicodeError as error:
+            line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(f"{name}, line {line}: not {encoding} text.", remedy) from None
+    else:
+        decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+        text, encoding = str(decoded.unicode_markup), str(decoded.original_encoding)
+        if text and decoded.contains_replacement_characters:
+            raise InputError(f"{name} is neither Unicode nor Windows-1252.", remedy)
+        if not encoding.startswith("utf") and "\0" not in text:
+            advice = naming("If letters look wrong, give {encoding=}.")
+            warn(f"{name} is not Unicode, and was read as {encoding}.", advice)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{name}, line {line}: a NUL byte is not text. Save it as CSV, xlsx or JSON Lines.")
-    if chosen == "cp1252" and not encoding:
-        remedy = naming("If letters look wrong, give {encoding=}.")
-        warn(f"{name} is not Unicode, and was read as cp1252 (Windows-1252).", remedy)
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    return re.sub(r"\A```\w*|```\s*\Z", "", text) if text.startswith("```") else text  # a Markdown fence
-
-
-def _encoding(content: bytes) -> str:
-    found = chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
-    )
-    return found["encoding"] or "utf-8"
+        raise InputError(f"{name}, line {line}: a NUL byte is not text.", remedy)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+    if text.startswith("```"):  # a Markdown fence
+        text = re.sub(r"\A```\w*|```\s*\Z", "", text)
+    return text, encoding
 
 
 def json_records(text: str, name: str) -> tuple[dict[int, dict], Faults]:

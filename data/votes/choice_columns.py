@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unbraid.data.errors import InputError, naming
 from unbraid.data.ids import natural_key
-from unbraid.data.tables.cells import header_key, several
+from unbraid.data.tables.cells import entries_of, header_key, several
 from unbraid.data.tables.table import Column, Table
 
 _THING = (
@@ -15,6 +15,7 @@ _THING = (
 )
 _NUMBER = r"(\d+|(?<=_)[a-z]|(?<=[a-z]{3})[a-e]$)"
 ITEM_HEADER = rf"{_THING}_?{_NUMBER}(?:_?(?:id|name|url))?"
+ANY_NUMBERED = rf".+?{_NUMBER}(?:_?(?:id|name|url))?"
 _RANK_HEADER = rf"(?:{_THING}_?)?rank_?(?:{_THING}_?)?{_NUMBER}|{_THING}_?{_NUMBER}_?rank"
 _HEADERS = {
     "best": rf"(?:is_)?(?:best|most|winner|chosen|choice|selected|preferred)(?:_?{_THING})?",
@@ -36,6 +37,8 @@ class ChoiceColumns:
     worst: list[str]
     answer: list[str]
     annotator: list[str]
+    count: list[str]
+    weight: list[str]
 
     @property
     def used(self) -> set[str]:
@@ -69,12 +72,9 @@ def holds_choices(labels: Collection[str]) -> bool:
 
 
 def choice_columns(
-    table: Table, given: dict[str, Column | Sequence[Column] | None], free: list[str], annotators: list[str]
+    table: Table, given: dict[str, Column | Sequence[Column] | None], free: list[str]
 ) -> ChoiceColumns:
-    """Give each role the columns that the user named, or else those whose headers plainly say so.
-
-    `free` are the labels that may be used without being named, and `annotators` those headed like one.
-    """
+    """Give each role the columns that the user named, or else those among `free` whose headers say so."""
     roles = {role: [table.column(name) for name in several(names)] for role, names in given.items()}
     named = [label for labels in roles.values() for label in labels]
     shared = len(roles["best"]) if roles["best"] == roles["worst"] and len(roles["items"]) < 2 else 0
@@ -83,14 +83,12 @@ def choice_columns(
         raise InputError(f"{table.name}: the column {twice!r} is given twice. It can have only one role.")
     free = [label for label in free if label not in named]
 
-    def one_of(role: str, labels: list[str]) -> list[str]:
+    def headed(role: str, kind: str) -> list[str]:
+        labels = [label for label in free if re.fullmatch(_HEADERS[kind], header_key(label))]
         if len(labels) > 1:
             remedy = naming(f"Settle it with {{{role}=}}.")
             raise InputError(f"{table.name}: any of {labels} could be the {role}.", remedy)
         return labels
-
-    def headed(role: str, kind: str) -> list[str]:
-        return one_of(role, [label for label in free if re.fullmatch(_HEADERS[kind], header_key(label))])
 
     series = numbered(free)
     if not (roles["items"] or roles["order"]):
@@ -110,11 +108,24 @@ def choice_columns(
         if not roles["ranks"]:
             roles["best"] = headed("best", "best")
             roles["worst"] = headed("worst", "worst")
-    if not roles["annotator"]:
-        roles["annotator"] = one_of("annotator", [label for label in annotators if label not in named])
     columns = ChoiceColumns(**roles)
+    _check_order(table, columns.order, [*columns.items, *free, *table.nested])
     _check(table, columns)
     return columns
+
+
+def _check_order(table: Table, order: list[str], fields: list[str]) -> None:
+    """Refuse an order that stands in one cell, or that lists the names of other fields."""
+    if not order:
+        return
+    first = next(filter(None, table.cells(order[0])), "")
+    remedy = "Give each place a column that holds its item, as the manual shows under 'Other layouts'."
+    if set(entries_of(first)) <= {field.rpartition(".")[2] for field in fields}:
+        raise InputError(
+            f"{table.name}: {order[0]!r} names fields, such as {first!r}, and not items.", remedy
+        )
+    if len(order) == 1:
+        raise InputError(f"{table.name}: an order needs two or more columns, not only {order[0]!r}.", remedy)
 
 
 def _check(table: Table, columns: ChoiceColumns) -> None:
@@ -128,8 +139,8 @@ def _check(table: Table, columns: ChoiceColumns) -> None:
             "or {order=}, for columns that hold the items from best to worst."
         )
         raise InputError(unclear, "the answer.", remedy)
-    if columns.order and (columns.items or len(columns.order) < 2):
-        raise InputError(naming("{order=} takes the place of {items=}, and needs two or more columns."))
+    if columns.order and columns.items:
+        raise InputError(naming("The columns of {order=} hold the items themselves. Leave out {items=}."))
     if len(columns.items) == 1 and not columns.answer:
         remedy = naming("Name the column whose value they share with {answer=}, or list more {items=}.")
         raise InputError(f"{table.name}: it is unclear which rows make up one answer.", remedy)

@@ -1,7 +1,7 @@
 """Reading choices among several items, from a row for each answer or a row for each item shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
@@ -9,15 +9,13 @@ import pandas as pd
 
 from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import FLAGS, several
-from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.tables.selection import select_rows
-from unbraid.data.tables.table import Column, Dialect, TableSource, read_table
-from unbraid.data.votes.choice_columns import ChoiceColumns, choice_columns, numbered
+from unbraid.data.tables.cells import FLAGS, each_distinct, header_key, several
+from unbraid.data.tables.table import Column, Dialect, Table, TableSource, read_table
+from unbraid.data.votes.choice_columns import ANY_NUMBERED, ChoiceColumns, choice_columns, numbered
 from unbraid.data.votes.choices import Choices, Kind
-from unbraid.data.votes.columns import role_of
+from unbraid.data.votes.columns import COUNT_OR_IGNORE, find_role
 from unbraid.data.votes.comparisons import MAX_VOTES
-from unbraid.data.votes.draft import VoteDraft, each_distinct
+from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.outcomes import outcome_key
 
 
@@ -45,6 +43,9 @@ def read_choices(
     order: Sequence[Column] | None = None,
     answer: Column | Sequence[Column] | None = None,
     annotator: Column | None = None,
+    count: Column | None = None,
+    weight: Column | None = None,
+    unranked: object = None,
     select: Mapping | None = None,
     ignore: Sequence[Column] = (),
     match_case: bool | None = None,
@@ -61,19 +62,22 @@ def read_choices(
         items: The columns that hold the items shown, by header or by position from 0. A smaller set
             leaves cells empty. One column means a long table, with a row for each item shown.
         best, worst: The column that holds the picked item's id, or the header of its column, or that
-            header's number. In a long table it may instead mark the picked row as true.
+            header's number or letter. In a long table it may instead mark the picked row as true.
         ranks: A column of ranks for each of `items`. The lowest rank is the best, and equal ranks are
             ties. Without `items`, the headers of these columns are the items.
         order: In place of `items` and `ranks`, columns that hold the items from best to worst.
         answer: In a long table, the column or columns that the rows of one answer share. Different
             annotators may use the same value.
-        annotator: The column that says who answered.
+        annotator, count, weight: The columns that say who answered, how many answers a row stands for, and
+            how much each of them counts.
+        unranked: A number in `ranks` that stands for an empty cell, such as 0 or 99, or a list of them.
+            `[]` says that 0 is the best rank.
         select: Keep the rows with these values, as in `read_comparisons`.
         ignore: Columns to pass over, whatever their header.
         match_case: Whether `Elm` and `ELM` differ, as in `read_comparisons`.
         header: False if the first row is an answer.
         skip_bad: Leave out corrupt answers, with a warning, instead of refusing the file.
-        table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
+        table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_table`.
 
     Returns:
         The answers, which `ROVAE.fit` takes in place of comparisons.
@@ -85,21 +89,21 @@ def read_choices(
     """
     select = select or {}
     given = {"items": items, "ranks": ranks, "order": order, "best": best, "worst": worst, "answer": answer}
-    given["annotator"] = annotator
+    given |= {"annotator": annotator, "count": count, "weight": weight}
     fields = [name for names in (*given.values(), select, ignore) for name in several(names)]
-    whole = read_table(source, header=header is not False, skip_bad=skip_bad, fields=fields, **table_options)
+    whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, index=False, **table_options)
+    if header is None and not whole.has_header:
+        _check_header(whole, [*several(items), *several(order)])
+    if header is not False:
+        whole = whole.with_header()
     whole = whole.without_na_rows(list(whole.labels))
     ignored = set(map(whole.column, several(ignore)))
-    annotators = [label for label in whole.labels if role_of(label) == "annotator" and label not in ignored]
     free = [label for label in whole.labels if label not in ignored]
-    columns = choice_columns(whole, given, free, annotators)
-    if not len(whole):
-        raise InputError(f"{whole.name} has a header but no answers.")
+    columns = _with_beside(whole, choice_columns(whole, given, free), free)
 
     extra = [label for label in whole.labels if label not in columns.used]
-    reading = VoteDraft(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
-    if select:
-        reading.notes.append(f"Selected {len(reading.table):,} of {len(whole):,} rows by {dict(select)}.")
+    roles = {role: labels[0] for role, labels in vars(columns).items() if len(labels) == 1}
+    reading = VoteDraft(whole, select, roles, extra, skip_bad, match_case)
     reading.notes.append(columns.describe())
     if extra:
         reading.notes.append(f"Columns not used: {listed(extra, 12)}.")
@@ -109,10 +113,39 @@ def read_choices(
     if columns.order:
         place = entries.column.astype(float)
     elif columns.ranks:
-        place = _ranked(reading, columns, entries)
+        place = _ranked(reading, columns, entries, unranked)
     else:
         place = _picked(reading, columns, entries)
     return _finish(reading, columns, entries, place)
+
+
+def _check_header(table: Table, items: list[Column]) -> None:
+    """Where items are named by position, a first row whose items come again is probably an answer."""
+    if items and all(str(name).isdecimal() for name in items):
+        cells = table.frame[[table.column(name) for name in items]].to_numpy()
+        if not set(cells[0]).isdisjoint(cells[1:].ravel()):
+            remedy = naming("Give {header=True} or {header=False}.")
+            raise InputError(f"{table.where(0)}: {list(cells[0])} could be a header or an answer.", remedy)
+
+
+def _with_beside(table: Table, columns: ChoiceColumns, free: list[str]) -> ChoiceColumns:
+    """Add the annotator, and a count and a weight that do not differ within an answer."""
+    for role in ("annotator", "count", "weight"):
+        given = getattr(columns, role)
+        labels = given or [*find_role(table, role, [n for n in free if n not in columns.used]).values()]
+        if labels and columns.answer and role != "annotator":
+            answers = table.frame.groupby([*columns.answer, *columns.annotator])
+            varies = answers[labels[0]].nunique().max() > 1
+            if varies and given:
+                raise InputError(
+                    f"{table.name}: {labels[0]!r} differs within an answer, so is not its {role}."
+                )
+            if varies:  # it describes the items, as a horse's weight does
+                continue
+            if not given and header_key(labels[0]) == "n":
+                raise InputError(f"{table.name}: {labels[0]!r} may only count the items.", COUNT_OR_IGNORE)
+        columns = replace(columns, **{role: labels})
+    return columns
 
 
 def _wide_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
@@ -137,22 +170,26 @@ def _long_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
     return _Entries(answer[row], row, np.zeros(len(row), dtype=int), table.cells(columns.items[0])[row])
 
 
-def _ranked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries) -> np.ndarray:
+def _ranked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, unranked: object) -> np.ndarray:
     """The rank of each entry, or NaN."""
     table = reading.table
-    grid = np.empty((len(table), len(columns.ranks)))
-    for position, label in enumerate(columns.ranks):
-        values = parse_numbers(table, label)
-        if values is None:
-            remedy = naming("If such columns hold the items from best to worst, give them as {order=}.")
-            raise InputError(f"{table.name}: {label!r} must hold ranks, but it holds text.", remedy)
-        grid[:, position] = values
+    remedy = naming("If such columns hold the items from best to worst, give them as {order=}.")
+    grid = np.column_stack([reading.numbers(label, "ranks", remedy) for label in columns.ranks])
+    grid[np.isin(grid, pd.to_numeric(several(unranked), errors="coerce"))] = np.nan
     rank = grid[entries.row, entries.column]
     grid[entries.row, entries.column] = np.nan
     spare = np.count_nonzero(grid >= 0, axis=1) > 0
     reading.reject(spare, lambda row: "there is a rank for an item that is not shown")
     reading.reject(rank < 0, lambda i: f"the rank {rank[i]:g} is negative. Empty the cell", entries.row)
     answered = entries.per_answer(~np.isnan(rank)) > 0
+    if unranked is None and (rank == 0).any():
+        remedy = naming("Give {unranked=0} if so, or {unranked=[]} if 0 is the best rank.")
+        if (entries.per_answer(rank == 0) != answered).any():
+            place = table.where(entries.row[np.argmax(rank == 0)])
+            raise InputError(f"{place} has the rank 0. Does 0 mean 'not ranked'?", remedy)
+        reading.doubt(
+            "Every answer has one rank 0, which was taken as its best.", "Does it mean 'not ranked'?", remedy
+        )
     reading.leave_out_unanswered(_rows(reading, entries, ~answered), columns.ranks[0])
     for entry in np.flatnonzero(answered & np.isnan(rank))[:1]:
         reading.doubt(
@@ -168,7 +205,9 @@ def _picked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries) -> np
     """The place of each entry: 0 for the best, 2 for the worst, and 1 for the others."""
     table = reading.table
     labels = {role: found[0] for role, found in (("best", columns.best), ("worst", columns.worst)) if found}
-    filled = (table.frame[list(labels.values())].to_numpy() != "").any(axis=1)
+    filled = (reading.answers(table.frame[list(labels.values())].to_numpy(), columns.items[:2]) != "").any(
+        axis=1
+    )
     unanswered = entries.per_answer(filled[entries.row]) == 0
     reading.leave_out_unanswered(_rows(reading, entries, unanswered), next(iter(labels.values())))
     marks = {role: _marks(reading, columns, entries, role, label) for role, label in labels.items()}
@@ -194,7 +233,7 @@ def _marks(
         by_mark = np.isin(keys, [role, *words])
     else:
         by_mark = keys == np.array([outcome_key(header) for header in columns.items])[entries.column]
-        for number, header in numbered(columns.items).items():
+        for number, header in numbered(columns.items, ANY_NUMBERED).items():
             by_mark |= (keys == number) & (entries.column == columns.items.index(header))
     id_fits, mark_fits = ((entries.per_answer(marks) == 1).sum() for marks in (by_id, by_mark))
     marks = by_id if id_fits >= mark_fits else by_mark
@@ -236,7 +275,8 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
     reading.reject(twice, lambda i: f"{entries.cell[i]!r} is shown twice in one answer", entries.row)
     alone = placed & (entries.per_answer(placed) < 2)
     reading.reject(alone, lambda i: f"{entries.cell[i]!r} is the only item of its answer", entries.row)
-    kept = placed & (entries.per_answer(~reading.sound_rows()[entries.row]) == 0)
+    counts = reading.row_counts()
+    kept = placed & (entries.per_answer((counts * reading.sound_rows() == 0)[entries.row]) == 0)
     if not kept.any():
         raise InputError(f"{table.name} holds no usable answers.")
 
@@ -244,10 +284,12 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
     _, starts, answer, sizes = np.unique(
         entries.answer[kept], return_index=True, return_inverse=True, return_counts=True
     )
-    if len(sizes) * sizes.max() > MAX_VOTES:
+    first = row[starts]
+    total = counts[first].sum()
+    if total * sizes.max() > MAX_VOTES:
         raise InputError(
-            f"{table.where(row[starts[sizes.argmax()]])}: {len(sizes):,} answers of up to {sizes.max():,} "
-            f"items need more than {MAX_VOTES:,} places, the limit. Use fewer answers or smaller sets."
+            f"{table.where(first[(counts[first] * sizes).argmax()])}: {total:,.0f} answers of up to "
+            f"{sizes.max():,} items need more than {MAX_VOTES:,} places, the limit. Use fewer."
         )
     kind = _kind(columns)
     place = place[kept]
@@ -262,29 +304,14 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
     rank = np.full_like(shown, -1)
     rank[slots] = place
 
-    first = row[starts]
-    who = table.cells(columns.annotator[0])[first] if columns.annotator else None
-    annotator, annotators = reading.annotators(who)
     # A column that differs within an answer describes its items, and cannot stand in the answer's row.
     shared = [
         name for name in reading.extra if (table.cells(name)[row] == table.cells(name)[first][answer]).all()
     ]
-    shared = [*columns.answer, *shared]
-    extra = table.frame[shared].iloc[first].reset_index(drop=True) if shared else None
-    notes = tuple(reading.notes)
-    return Choices(
-        ids,
-        shown,
-        rank,
-        kind,
-        table.lines[first],
-        annotator,
-        annotators,
-        table.name,
-        table.unit,
-        notes,
-        extra,
-    )
+    chosen = reading.repeated(first, counts[first])
+    who = table.cells(columns.annotator[0])[first[chosen]] if columns.annotator else None
+    about = reading.about(first[chosen], who, [*columns.answer, *shared])
+    return Choices(ids, shown[chosen], rank[chosen], kind, **about)
 
 
 def _kind(columns: ChoiceColumns) -> Kind:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError
-from unbraid.data.votes.comparisons import matched_items, taken_annotators
+from unbraid.data.votes.vote_set import VoteSet
 
 Kind: TypeAlias = Literal["best", "worst", "best-worst", "ranks"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choices:
+class Choices(VoteSet):
     """One row for each answer, in input order. `read_choices` makes it."""
 
     ids: list[str]
@@ -28,52 +28,14 @@ class Choices:
     """
     kind: Kind
     lines: np.ndarray
-    """The source line of each answer."""
     annotator: np.ndarray | None = None
-    """(m,) positions in `annotators`."""
     annotators: list[str] | None = None
     name: str = "choices"
     unit: str = "line"
     notes: tuple[str, ...] = ()
     extra: pd.DataFrame | None = None
-    """The source's other columns as text, one row for each answer. None if it has no others."""
-
-    def __len__(self) -> int:
-        return len(self.shown)
-
-    def __repr__(self) -> str:
-        return f"<Choices {self._summary()}>"
-
-    def where(self, answer: int) -> str:
-        """Say where an answer stands in its source.
-
-        Args:
-            answer: Its position.
-
-        Returns:
-            A text such as `answers.csv, line 7`.
-        """
-        return f"{self.name}, {self.unit} {self.lines[answer]}"
-
-    def take(self, answers: np.ndarray) -> "Choices":
-        """Pick some of the answers.
-
-        Args:
-            answers: Positions, or a mask.
-
-        Returns:
-            Those answers, with all ids but only their own annotators.
-        """
-        annotator, annotators = taken_annotators(self.annotator, self.annotators, answers)
-        return replace(
-            self,
-            shown=self.shown[answers],
-            rank=self.rank[answers],
-            lines=self.lines[answers],
-            annotator=annotator,
-            annotators=annotators,
-            extra=None if self.extra is None else self.extra.iloc[answers].reset_index(drop=True),
-        )
+    weight: np.ndarray | None = None
+    decimal: str | None = None
 
     def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> "Choices":
         """Give the same answers with other ids, such as those of a table of features.
@@ -86,7 +48,7 @@ class Choices:
             Choices whose `shown` holds positions in `item_ids`.
         """
         ids = [str(name) for name in item_ids]
-        shown, known = matched_items(self.shown, self.ids, ids, self.where, skip_unknown, "answer")
+        shown, known = self._matched(self.shown, ids, skip_unknown, "answer")
         matched = replace(self, ids=ids, shown=shown)
         ordered = np.sort(shown, axis=1)
         twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
@@ -97,13 +59,15 @@ class Choices:
         return matched if known.all() else matched.take(known)
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each item shown: `answer` from 0, `annotator` (if any), `item`, and `rank` from 1."""
+        """One row for each item shown: `answer` from 0, `annotator`, `item`, `rank` from 1, `weight`."""
         answer, place = np.nonzero(self.shown >= 0)
         columns = {"answer": answer}
         if self.annotator is not None:
             columns["annotator"] = np.array(self.annotators, dtype=object)[self.annotator[answer]]
         columns["item"] = np.array(self.ids, dtype=object)[self.shown[answer, place]]
         columns["rank"] = self.rank[answer, place] + 1
+        if self.weight is not None:
+            columns["weight"] = self.weight[answer]
         return pd.DataFrame(columns)
 
     def describe(self) -> str:
@@ -113,13 +77,11 @@ class Choices:
             return lines[0]
         sizes = (self.shown >= 0).sum(axis=1)
         span = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
-        lines += [f"Each answer is about {span} items.", *self.notes]
+        lines += [f"Each answer is about {span} items.", *self._remarks()]
         groups = [self.shown[0, self.rank[0] == rank] for rank in np.unique(self.rank[0]) if rank >= 0]
         order = " > ".join(", ".join(repr(self.ids[item]) for item in group) for group in groups)
         lines.append(f"For example, {self.unit} {self.lines[0]} says, from best to worst: {order}.")
         return "\n  ".join(lines)
 
-    def _summary(self) -> str:
-        by = f" by {len(self.annotators):,} annotator(s)" if self.annotators else ""
-        what = "ranking(s)" if self.kind == "ranks" else f"{self.kind} choice(s)"
-        return f"{self.name}: {len(self):,} {what} on {len(self.ids):,} item(s){by}"
+    def _counted(self) -> str:
+        return "ranking(s)" if self.kind == "ranks" else f"{self.kind} choice(s)"

@@ -12,14 +12,14 @@ from unbraid.data.votes.choice_columns import holds_choices, numbered
 
 _ITEM = r"(?:(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|id)_?)?"
 _SUFFIX = r"(?:_?(?:id|name|item|image|img|file|url|model))?"
+_PERSON = "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant|user)"
 _HEADERS = {
     "winner": _ITEM + "(?:winner|winning|chosen|preferred|selected|better)" + _SUFFIX,
     "loser": _ITEM + "(?:loser|losing|not_?(?:chosen|preferred|selected)|rejected|worse)" + _SUFFIX,
     "left": _ITEM + "(?:left|first|a|1)" + _SUFFIX,
     "right": _ITEM + "(?:right|second|b|2)" + _SUFFIX,
     "outcome": "outcome|result|label|choice|preference|vote|answer|response|decision|verdict|judge?ment",
-    "annotator": "(?:annotator|worker|rater|judge|performer|labell?er|reviewer|voter|assessor|participant"
-    "|user)(?:_?(?:id|name))?",
+    "annotator": _PERSON + "(?:_?(?:id|name))?",
     "count": "counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n",
     "weight": "(?:(?:vote|sample|row|case)_?)?weights?",
     "tie": "(?:is_|winner_)?(?:tie|tied|draw)",
@@ -40,6 +40,7 @@ _FURTHER["probability"] = rf"(?:p|prob|probability)_?(?:that_)?{_ITEM}(?:left|fi
 _BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 # The columns that say who won, in each layout.
 _OUTCOMES = ({"outcome"}, {"winner"}, {"left_count", "right_count"}, {"left_score", "right_score"})
+COUNT_OR_IGNORE = naming("Give it as {count=} or {ignore=}.")
 _READ_CHOICES = Argument("choices", text="unbraid.data.read_choices")
 _CHOICES = Message("For rankings and for choices among several, use ", _READ_CHOICES, ".", separator="")
 
@@ -97,6 +98,32 @@ def _shapes(cells: Iterable[str]) -> set[str]:
     return {re.sub(r"\d+", "0", cell) for cell in cells if re.search(r"\d", cell)}
 
 
+def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:
+    """The role with the label of the one column among `free` that is headed so, or nothing."""
+    found = [label for label in free if role_of(label) == role] or _further(role, free)
+    if role == "weight":
+        found = [label for label in found if parse_numbers(table, label) is not None]
+    if len(found) > 1:
+        remedy = naming("Settle it with {ignore=}." if role == "tie" else f"Settle it with {{{role}=}}.")
+        raise InputError(f"{table.name}: any of {found} could be the {role}.", remedy)
+    if role == "count" and found and header_key(found[0]) == "n":
+        cells = list(table.cells(found[0])[:1000])
+        if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
+            raise InputError(f"{table.name}: {found[0]!r} may only number the rows.", COUNT_OR_IGNORE)
+    return {role: found[0]} if found else {}
+
+
+def check_no_slots(table: Table) -> None:
+    """Refuse a column for each annotator where other columns say that its votes are those of several."""
+    slot = rf"{_PERSON}_?(?:\d+_?(?:id|name)|(?:id|name)_?\d+)"
+    people = [label for label in table.labels if re.fullmatch(slot, header_key(label))]
+    if any(len(set(table.cells(label)) - {""}) > 1 for label in people):
+        raise InputError(
+            f"{table.name}: the people are in the columns {listed(people)}, so a column of answers is not "
+            "one annotator. Give each answer a row of its own, as the manual shows under 'Other layouts'."
+        )
+
+
 def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], wide: bool) -> dict[str, str]:
     """The label of the column for each role: as given, or else by its header."""
     roles = {role: table.column(name) for role, name in given.items()}
@@ -106,15 +133,9 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
     plain = {label: role_of(label) for label in free}
 
     def find(*wanted: str) -> None:
-        for role in (role for role in wanted if role not in roles):
-            found = [label for label in free if plain[label] == role and label not in roles.values()]
-            found = found or _further(role, free)
-            if len(found) > 1:
-                remedy = naming(
-                    "Settle it with {ignore=}." if role == "tie" else f"Settle it with {{{role}=}}."
-                )
-                raise InputError(f"{table.name}: any of {found} could be the {role}.", remedy)
-            roles.update((role, label) for label in found)
+        for role in wanted:
+            if role not in roles:
+                roles.update(find_role(table, role, [label for label in free if label not in roles.values()]))
 
     if not wide and not roles.keys() - {"winner", "loser", *_BESIDE}:
         find("winner", "loser")
@@ -139,19 +160,11 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
     elif roles.keys() - {"winner", "loser", *_BESIDE}:
         raise InputError(naming("Give either {winner=} and {loser=}, or {left=} and {right=}; not both."))
     if "left_count" in roles:
-        find("annotator", "tie_count")
-    elif not wide:
-        find("annotator", "count", "tie")
-    if not wide:
-        free = [
-            label for label in free if plain[label] != "weight" or parse_numbers(table, label) is not None
-        ]
-        find("weight")
-    if "count" in roles and "count" not in given and header_key(roles["count"]) == "n":
-        cells = list(table.cells(roles["count"])[:1000])
-        if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
-            remedy = naming("Give it as {count=} or {ignore=}.")
-            raise InputError(f"{table.name}: {roles['count']!r} may only number the rows.", remedy)
+        find("annotator", "tie_count", "weight")
+    elif wide:
+        find("count", "weight")
+    else:
+        find("annotator", "count", "tie", "weight")
     return roles
 
 
@@ -198,7 +211,7 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             )
         raise fault(unclear, "the two items.", remedy, _CHOICES)
     said = roles.keys() & {"tie_count"}.union(*_OUTCOMES)
-    if wide and len(roles) > 2:
+    if wide and roles.keys() - {"left", "right", "count", "weight"}:
         raise InputError(naming("{layout='wide'} takes {left=} and {right=}; the rest are annotators."))
     if "probability" in roles or ("grade" in roles and not said):
         said |= roles.keys() & {"grade", "probability"}

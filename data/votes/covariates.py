@@ -1,27 +1,23 @@
 """What else may sway a vote, such as playing at home or the length of an answer, as numbers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError
-from unbraid.data.tables.cells import FLAGS, MISSING, cell_text
+from unbraid.data.tables.cells import FLAGS, MISSING, cell_text, each_distinct
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Table, table_of_frame
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
-from unbraid.data.votes.draft import each_distinct
+from unbraid.data.votes.vote_set import VoteSet
 
 Covariate: TypeAlias = str | Sequence[str]
 """A column, `"column=value"`, or a pair of columns."""
 
 
 def read_covariates(
-    source: pd.DataFrame | Comparisons | Choices | None,
+    source: pd.DataFrame | VoteSet,
     covariates: str | Sequence[Covariate],
     *,
     allow_constant: bool = False,
@@ -46,8 +42,16 @@ def read_covariates(
     """
     wanted = [covariates] if isinstance(covariates, str) else list(covariates)
     if not wanted:
-        return [], np.zeros((0 if source is None else len(source), 0))
-    table = _table(source, wanted)
+        return [], np.zeros((len(source), 0))
+    if isinstance(source, VoteSet):
+        table = source.extra_table()
+    else:
+        table = table_of_frame(source, "the table of votes", np.arange(len(source)), "row")
+    if not table.labels:
+        raise InputError(
+            f"The votes have no column for the covariate {wanted[0]!r}. Give a table that holds it "
+            "beside the items and the outcome."
+        )
     columns: dict[str, np.ndarray] = {}
     for covariate in wanted:
         name, values = _read(table, covariate)
@@ -62,17 +66,14 @@ def read_covariates(
     return list(columns), np.column_stack(list(columns.values()))
 
 
-def _table(source: pd.DataFrame | Comparisons | Choices | None, wanted: list) -> Table:
-    frame = source.extra if isinstance(source, Comparisons | Choices) else as_pandas(source)
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(
-            f"The votes have no column for the covariate {wanted[0]!r}. Give a table that holds it "
-            "beside the items and the outcome."
-        )
-    table = table_of_frame(frame, "the table of votes", np.arange(len(frame)), "row")
-    if isinstance(source, Comparisons | Choices):
-        return replace(table, name=source.name, unit=source.unit, lines=source.lines)
-    return table
+def read_columns(votes: VoteSet, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Some of the votes' `extra` columns as text, with any numbers written plainly."""
+    table = votes.extra_table()
+    columns = {}
+    for name in names:
+        numbers = parse_numbers(table, name)
+        columns[name] = table.cells(name) if numbers is None else each_distinct(cell_text, numbers)
+    return columns
 
 
 def _read(table: Table, covariate: Covariate) -> tuple[str, np.ndarray]:

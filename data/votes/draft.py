@@ -1,42 +1,64 @@
-"""From the rows of a table in any layout to `Comparisons`, without the rows that are corrupt."""
+"""What every layout of votes shares: ids, annotators, counts, weights, and rows that are corrupt."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.tables.cells import as_text, warn_of_spellings
+from unbraid.data.tables.cells import NO_ANSWER, as_text, each_distinct, warn_of_spellings
+from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
+from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import Table
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.outcomes import RIGHT, TIE
 
 UNKNOWN_ANNOTATOR = "(unknown)"
+MAX_WEIGHT = 1_000_000
+"""The most that one vote may count. Its inverse is the least."""
 
 
 @dataclass
 class VoteDraft:
     """A table while it is read: the remarks so far, and the rows found corrupt.
 
-    `whole` is the table before rows were selected, and `extra` names the columns that hold no votes.
+    `table` has the rows of `whole` that meet `select`. `roles` gives the label of the column in each role,
+    and `extra` those of the columns that hold no votes.
     """
 
-    table: Table
     whole: Table
+    select: Mapping
+    roles: dict[str, str]
     extra: list[str]
     skip_bad: bool
-    notes: list[str]
-    match_case: bool | None = None
+    match_case: bool | None
     rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
     strengths: dict[str, np.ndarray] = field(default_factory=dict)
     """The `weight`, `grade` or `probability` of each row."""
-    wanted: np.ndarray = field(init=False)
-    """False for the rows that hold no vote. Their faults do not count."""
 
     def __post_init__(self) -> None:
-        self.wanted = np.ones(len(self.table), dtype=bool)
+        if not len(self.whole):
+            raise InputError(f"{self.whole.name} has a header but no votes.")
+        self.table = select_rows(self.whole, self.select)
+        self.wanted = np.ones(len(self.table), dtype=bool)  # the faults of other rows do not count
+        self.notes = list(self.whole.notes)
+        if self.select:
+            self.notes.append(
+                f"Selected {len(self.table):,} of {len(self.whole):,} rows by {dict(self.select)}."
+            )
+
+    def answers(self, cells: np.ndarray, items: Collection[str], codes: Collection[str] = ()) -> np.ndarray:
+        """`cells` with "" for words such as `null`, unless they are among the `codes` or name an item.
+
+        `items` are the labels of the columns that hold the ids.
+        """
+        for word in pd.unique(cells.ravel()):
+            is_blank = word and word.lower() in NO_ANSWER and word.lower() not in codes
+            if is_blank and not any(word in self.table.cells(label) for label in items):
+                cells = np.where(cells == word, "", cells)
+        return cells
 
     def leave_out(self, rows: np.ndarray) -> int:
         """Pass over the rows under this mask, and return how many of them were still wanted."""
@@ -67,13 +89,14 @@ class VoteDraft:
 
     def names(self, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Codes and distinct names. With `match_case=False`, the commonest spelling stands for the others."""
-        codes, names = factorize(cells)
-        if self.match_case is not False:
-            return codes, names
-        usual: dict[str, str] = {}
-        for position in np.argsort(-np.bincount(codes), kind="stable"):
-            usual.setdefault(names[position].casefold(), names[position])
-        merged, kept = pd.factorize(np.array([usual[name.casefold()] for name in names], dtype=object))
+        codes, distinct = pd.factorize(cells)
+        names = [as_text(name) for name in distinct]
+        if self.match_case is False:
+            usual: dict[str, str] = {}
+            for position in np.argsort(-np.bincount(codes), kind="stable"):
+                usual.setdefault(names[position].casefold(), names[position])
+            names = [usual[name.casefold()] for name in names]
+        merged, kept = pd.factorize(np.array(names, dtype=object))
         return merged[codes], list(kept)
 
     def comparable(self, cells: np.ndarray) -> np.ndarray:
@@ -96,12 +119,69 @@ class VoteDraft:
             self.reject(empty.any(axis=1), lambda row: f"{first if empty[row, 0] else second!r} is empty")
         return pairs, ids
 
+    def numbers(self, label: str, what: str, *remedy: object) -> np.ndarray:
+        """A column that must hold numbers, with NaN for missing cells."""
+        values = parse_numbers(self.table, label)
+        if values is None:
+            raise InputError(f"{self.table.name}: {label!r} must hold {what}, but it holds text.", *remedy)
+        return values
+
     def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Each cell as a number of votes."""
-        counts = each_distinct(_count, cells)
+        counts = parse_counts(cells, self.table.decimal)
+        for entry in np.flatnonzero(np.isnan(counts))[:1]:
+            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cells[entry]) and self.table.decimal not in (".", ","):
+                place = self.table.where(entry if rows is None else rows[entry])
+                raise InputError(f"{place}: the count {cells[entry]!r} is ambiguous.", WHICH_MARK)
         fault = "is not a plain whole number from 0. A column of fractions can be the weight"
-        self.reject(counts < 0, lambda i: f"the count {cells[i]!r} {fault}", rows)
-        return np.maximum(counts, 0)
+        self.reject(np.isnan(counts), lambda i: f"the count {cells[i]!r} {fault}", rows)
+        return np.nan_to_num(counts)
+
+    def row_counts(self) -> np.ndarray:
+        """Read the columns of counts and weights, and return how many votes each row stands for."""
+        if label := self.roles.get("weight"):
+            weights = self.strengths["weight"] = self.numbers(label, "weights")
+            if zeros := self.leave_out(weights == 0):
+                self.notes.append(f"Left out {zeros:,} row(s) of weight 0.")
+            usable = (weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT)
+            rule = f"A row may be worth no vote, or from {1 / MAX_WEIGHT:f} to {MAX_WEIGHT:,} votes"
+            cells = self.table.cells(label)
+            self.reject(~usable, lambda row: f"the weight {cells[row]!r} in {label!r} cannot be used. {rule}")
+        if label := self.roles.get("count"):
+            return self.counts(self.table.cells(label))
+        return np.ones(len(self.table))
+
+    def repeated(self, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The position of each entry as often as it counts. Entry i is in row `rows[i]`."""
+        if not counts.any():
+            raise InputError(f"{self.table.name} holds no usable votes.")
+        check_vote_limit(
+            counts.sum(), f"{self.table.where(rows[counts.argmax()])} has the largest count; in all"
+        )
+        return np.repeat(np.arange(len(rows)), counts.astype(int))
+
+    def about(self, rows: np.ndarray, annotators: np.ndarray | None, extra: list[str]) -> dict:
+        """The fields that pairs and choices share, for votes from these rows by these annotators."""
+        table = self.table
+        fields: dict = {name: values[rows] for name, values in self.strengths.items()}
+        if annotators is not None:
+            codes, names = self.names(annotators)
+            if "" in names:
+                self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
+                names[names.index("")] = UNKNOWN_ANNOTATOR
+            self.check_spellings(names, "annotators")
+            fields |= {"annotator": codes, "annotators": names}
+        if extra:
+            fields |= {
+                "extra": table.frame[extra].iloc[rows].reset_index(drop=True),
+                "decimal": table.decimal,
+            }
+        return fields | {
+            "lines": table.lines[rows],
+            "name": table.name,
+            "unit": table.unit,
+            "notes": (*self.notes,),
+        }
 
     def finish(
         self,
@@ -110,43 +190,22 @@ class VoteDraft:
         ids: list[str],
         side: np.ndarray,
         annotators: np.ndarray | None,
-        counts: np.ndarray | None,
         sided: bool,
+        counts: np.ndarray | int = 1,
     ) -> Comparisons:
         """Assemble votes, given for each its row, its left and right item and the side that won."""
-        table, keep = self.table, self.sound_rows()[rows]
-        if counts is not None and keep.any():
-            place = table.where(rows[(counts * keep).argmax()])
-            check_vote_limit(counts[keep].sum(), f"{place} has the largest count; in all")
-        if counts is not None or not keep.all():
-            chosen = np.repeat(np.arange(len(rows)), (keep if counts is None else keep * counts).astype(int))
+        counts = counts * self.row_counts()[rows]
+        counts = counts * self.sound_rows()[rows]
+        if not len(rows) or (counts != 1).any():
+            chosen = self.repeated(rows, counts)
             annotators = None if annotators is None else annotators[chosen]
             codes, used = pd.factorize(pairs[chosen].ravel())
             rows, side, pairs, ids = rows[chosen], side[chosen], codes.reshape(-1, 2), [ids[i] for i in used]
-        if not len(rows):
-            raise InputError(f"{table.name} holds no usable votes.")
         right_won = side == RIGHT
         pairs = np.ascontiguousarray(np.where(right_won[:, None], pairs[:, ::-1], pairs), dtype=np.int64)
-        by, names = self.annotators(annotators)
         self.check_spellings(ids, "items")
-        extra = table.frame[self.extra].iloc[rows].reset_index(drop=True) if self.extra else None
-        source = table.name, table.unit, tuple(self.notes)
-        sides = right_won if sided else None
-        strengths = {name: values[rows] for name, values in self.strengths.items()}
-        return Comparisons(
-            ids, pairs, side == TIE, table.lines[rows], by, names, *source, sides, extra, **strengths
-        )
-
-    def annotators(self, cells: np.ndarray | None) -> tuple[np.ndarray | None, list[str] | None]:
-        """The code of each vote's annotator, and the annotators' names."""
-        if cells is None:
-            return None, None
-        codes, names = self.names(cells)
-        if "" in names:
-            self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
-            names[names.index("")] = UNKNOWN_ANNOTATOR
-        self.check_spellings(names, "annotators")
-        return codes, names
+        about = self.about(rows, annotators, self.extra)
+        return Comparisons(ids, pairs, side == TIE, right_won=right_won if sided else None, **about)
 
     def sound_rows(self) -> np.ndarray:
         """A mask of the rows to keep. Without `skip_bad`, the first corrupt row is an error."""
@@ -163,26 +222,3 @@ class VoteDraft:
                 raise InputError(f"{first}.", more, remedy)
             self.doubt(f"Skipped {total:,} corrupt row(s). The first: {first}.")
         return sound & self.wanted
-
-
-def each_distinct(function: Callable[[str], object], cells: np.ndarray) -> np.ndarray:
-    """`function` of each cell, worked out once for each distinct one."""
-    codes, distinct = pd.factorize(cells.ravel())
-    values = [function(cell) for cell in distinct]
-    holds_text = any(isinstance(value, str) for value in values[:1])  # NumPy pads text to the longest
-    return np.array(values, dtype=object if holds_text else None)[codes].reshape(cells.shape)
-
-
-def factorize(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Codes and distinct names, with one spelling for each accented letter."""
-    codes, distinct = pd.factorize(cells)
-    merged, names = pd.factorize(np.array([as_text(name) for name in distinct], dtype=object))
-    return merged[codes], list(names)
-
-
-def _count(cell: str) -> float:
-    """A count such as `3`, `3.0` or `1e+05`; otherwise -1, also for the ambiguous `1,000`."""
-    if not re.fullmatch(r"\+?\d{1,30}([.,]\d\d?|([.,]\d+)?[eE]\+?\d\d?)?", cell):
-        return -1
-    value = float(cell.replace(",", "."))
-    return value if value.is_integer() else -1

@@ -1,14 +1,27 @@
 """One reader for a table of votes that may hold pairs or choices among several."""
 
 import inspect
+import os
+from typing import TypeVar
 
+import pandas as pd
+
+from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError
-from unbraid.data.tables.table import Dialect, TableSource
+from unbraid.data.tables.table import Dialect, Table, TableSource
 from unbraid.data.votes.choice_reader import read_choices
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.columns import NotPairs
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.reader import read_comparisons
+
+Given = TypeVar("Given")
+
+
+def as_votes(given: Given) -> Given | Comparisons | Choices:
+    """The votes in a file or in any library's data frame. Anything else is returned as it is."""
+    source = as_pandas(given)
+    return read_votes(source) if isinstance(source, str | os.PathLike | pd.DataFrame | Table) else given
 
 
 def read_votes(source: TableSource, **options: object) -> Comparisons | Choices:

@@ -7,25 +7,17 @@ import pandas as pd
 
 from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import MISSING, header_key
-from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.cells import FLAGS, MISSING, each_distinct, entries_of, header_key
 from unbraid.data.tables.table import UNNAMED, Table
 from unbraid.data.votes.columns import like_outcome, role_of
 from unbraid.data.votes.comparisons import Comparisons
-from unbraid.data.votes.draft import VoteDraft, each_distinct
+from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
-from unbraid.data.votes.strengths import (
-    in_graded_words,
-    read_grades,
-    read_margins,
-    read_probabilities,
-    read_weights,
-)
+from unbraid.data.votes.strengths import in_graded_words, read_grades, read_margins, read_probabilities
 
-_TIE_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x"), TIE)
-_TIE_FLAGS |= dict.fromkeys(("false", "no", "n", "0", ""), LEFT)
+_SCORE = re.compile(r"(\d{1,3}) ?[-–:] ?(\d{1,3})")
 _COUNTS = {"left_count": LEFT, "right_count": RIGHT, "tie_count": TIE}
-_WRITTEN_COUNTS = {"": "0", "false": "0", "true": "1"}
+_WRITTEN_COUNTS = {"": "0"} | {word: str(int(flag)) for word, flag in FLAGS.items()}
 
 
 def read_long(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
@@ -46,7 +38,7 @@ def read_long(votes: VoteDraft, roles: dict[str, str], others: list[str], coding
 
     tied = _flagged_ties(votes, roles, others, coding)
     rows = np.arange(len(table))
-    counts = None
+    counts: np.ndarray | int = 1
     if label is not None:
         rows, side = _outcomes(votes, label, headers, coding, tied)
     elif "left_count" in roles:
@@ -69,14 +61,25 @@ def read_long(votes: VoteDraft, roles: dict[str, str], others: list[str], coding
         grade = votes.strengths["grade"] if is_scale else read_margins(votes, roles["grade"], side)
         side[grade == 0] = TIE
         votes.strengths["grade"] = np.where(side == TIE, 0, grade)
-    if "weight" in roles:
-        votes.strengths["weight"] = read_weights(votes, roles["weight"])
     pairs, ids = votes.items(*headers)
-    if "count" in roles:
-        counts = votes.counts(table.cells(roles["count"]))[rows] * (1 if counts is None else counts)
-    annotators = table.cells(roles["annotator"])[rows] if "annotator" in roles else None
+    annotators = _annotators(votes, roles["annotator"], rows, bool(label)) if "annotator" in roles else None
     _mention_unused(votes, others)
-    return votes.finish(rows, pairs[rows], ids, side, annotators, counts, sided)
+    return votes.finish(rows, pairs[rows], ids, side, annotators, sided, counts)
+
+
+def _annotators(votes: VoteDraft, label: str, rows: np.ndarray, may_list: bool) -> np.ndarray:
+    """Who gave each vote. Beside lists of outcomes, a cell names one annotator, or one for each entry."""
+    cells = votes.table.cells(label)
+    if not may_list or (len(rows) == len(cells) and not cells[0].startswith("[")):
+        return cells[rows]
+    codes, distinct = pd.factorize(cells)
+    people = [entries_of(cell) for cell in distinct]
+    named = np.array([len(names) for names in people])[codes]
+    given = np.bincount(rows)
+    if (named > 1).any():
+        votes.reject(named != given, lambda i: f"{label!r} names {named[i]} for {given[i]} vote(s)")
+    entry = np.minimum(np.arange(len(rows)) - np.searchsorted(rows, rows), named[rows] - 1)
+    return np.array([people[code][i] for code, i in zip(codes[rows], entry, strict=True)], dtype=object)
 
 
 def _outcomes(
@@ -84,16 +87,37 @@ def _outcomes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The row and the winning side of each vote in a column of outcomes."""
     table = votes.table
-    cells, left, right = map(table.cells, (label, *headers))
+    cells = table.cells(label)
+    holds_ids = any((cells == table.cells(header)).any() for header in headers)
+    cells = votes.answers(
+        cells, headers, [*coding.typed, "na"] if holds_ids else coding.typed
+    )  # NA may be an id
     if "" not in coding.typed:
         remedy = naming("If that means a tie, give {tie=}.", tie="")
         votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
-    answers, left, right = map(votes.comparable, (cells, left, right))
+    answers, left, right = map(votes.comparable, (cells, *map(table.cells, headers)))
+    lead = each_distinct(_lead, cells)
+    holds_scores = 2 * np.isfinite(lead).sum() > (cells != "").sum()
+    if holds_scores and not coding.sides and not holds_ids:
+        first = min(headers, key=table.labels.__getitem__)
+        lead[tied | np.isin(each_distinct(outcome_key, cells), [*TIE_WORDS, *coding.ties])] = 0
+        votes.reject(np.isnan(lead), lambda row: f"{cells[row]!r} is not a score such as 2-0")
+        votes.notes.append(f"{label!r} holds scores, with that of {first!r} first. The higher one wins.")
+        return np.arange(len(table)), _leader(lead if first == headers[0] else -lead)
     read = read_outcomes(answers, left, right, headers, coding, table.where, votes.whole.cells(label))
     votes.notes.append(read.meaning)
     bad = (read.side == BAD) & ~tied[read.cell]
     votes.reject(bad, lambda vote: f"{cells[read.cell[vote]]!r} {read.expected}", read.cell)
     return read.cell, read.side
+
+
+def _lead(cell: str) -> float:
+    score = _SCORE.fullmatch(cell)
+    return float(score[1]) - float(score[2]) if score else np.nan
+
+
+def _leader(lead: np.ndarray) -> np.ndarray:
+    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
 
 
 def _tallies(votes: VoteDraft, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -107,24 +131,23 @@ def _tallies(votes: VoteDraft, roles: dict[str, str]) -> tuple[np.ndarray, np.nd
 
 
 def _higher_score(votes: VoteDraft, *labels: str) -> np.ndarray:
-    scores = [parse_numbers(votes.table, label) for label in labels]
-    if scores[0] is None or scores[1] is None:
-        raise InputError(f"{votes.table.name}: the scores in {listed(labels)} must be numbers.")
+    scores = [votes.numbers(label, "scores") for label in labels]
     lead = scores[0] - scores[1]
     votes.leave_out_unanswered(np.isnan(scores[0]) & np.isnan(scores[1]), labels[0])
     votes.reject(np.isnan(lead), lambda row: "a score is missing")
     votes.notes.append("The higher score wins, and equal scores are a tie.")
-    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
+    return _leader(lead)
 
 
 def _flagged_ties(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
     """The rows that a `tie` column marks, or the word in an outcome column beside winner and loser."""
     tied, words = np.zeros(len(votes.table), dtype=bool), TIE_WORDS | coding.ties
     if "tie" in roles:
-        cells, flags = votes.table.cells(roles["tie"]), _TIE_FLAGS | dict.fromkeys(words, TIE)
-        side = each_distinct(lambda cell: flags.get(outcome_key(cell), BAD), cells)
-        votes.reject(side == BAD, lambda row: f"{cells[row]!r} in {roles['tie']!r} is not true or false")
-        tied = side == TIE
+        cells = votes.answers(votes.table.cells(roles["tie"]), ())
+        flags = FLAGS | {"": False} | dict.fromkeys(words, True)
+        flag = each_distinct(lambda cell: float(flags.get(outcome_key(cell), np.nan)), cells)
+        votes.reject(np.isnan(flag), lambda row: f"{cells[row]!r} in {roles['tie']!r} is not true or false")
+        tied = flag == 1
     for label in [label for label in others if "loser" in roles and role_of(label) == "outcome"]:
         if (named := each_distinct(lambda cell: outcome_key(cell) in words, votes.table.cells(label))).any():
             tied |= named
@@ -152,12 +175,9 @@ def _mention_unused(votes: VoteDraft, others: list[str]) -> None:
 def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
     """Read a table in which each of the columns `others` holds one annotator's votes."""
     table, (pairs, ids) = votes.table, votes.items(*headers)
-    grid = votes.comparable(table.frame[others].to_numpy())
+    grid = votes.comparable(votes.answers(table.frame[others].to_numpy(), headers, coding.typed))
     left, right = (votes.comparable(table.cells(header)) for header in headers)
-    unanswered = each_distinct(lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), grid) == 1
-    rows, columns = np.nonzero(
-        ~unanswered | (grid != "") & ((grid == left[:, None]) | (grid == right[:, None]))
-    )
+    rows, columns = np.nonzero(grid != "")
     if not len(rows):
         raise InputError(f"{table.name} holds no votes beside the two items.")
     cells, names = grid[rows, columns], np.array(others, dtype=object)[columns]
@@ -175,7 +195,7 @@ def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], cod
             "If they mark the winner, give them as {left_count=}, {right_count=} and {tie_count=}."
         )
         votes.doubt(f"In every row, just one of the annotators {listed(others)} chooses left.", remedy)
-    return votes.finish(at, pairs[at], ids, read.side, by, None, sided=True)
+    return votes.finish(at, pairs[at], ids, read.side, by, sided=True)
 
 
 def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
@@ -204,7 +224,9 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     )
     votes.notes.append("Each cell counts the wins of its row over its column.")
     pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
-    return votes.finish(rows, pairs, ids, side, None, votes.counts(grid[rows, columns], rows), sided=False)
+    return votes.finish(
+        rows, pairs, ids, side, None, sided=False, counts=votes.counts(grid[rows, columns], rows)
+    )
 
 
 def _lacks_row_names(table: Table, labels: list[str]) -> bool:

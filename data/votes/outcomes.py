@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.tables.cells import cell_text, header_key, several
+from unbraid.data.tables.cells import NO_ANSWER, cell_text, entries_of, header_key, several
 from unbraid.data.votes.comparisons import check_vote_limit
 
 LEFT, TIE, RIGHT, BAD = 1, 0, -1, 2
@@ -17,10 +17,9 @@ LEFT, TIE, RIGHT, BAD = 1, 0, -1, 2
 _TIE_WORDS = ("tie", "tied", "draw", "equal", "same", "both", "neither", "=", "no_preference")
 TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good"})
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
-_UNANSWERED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "skip", "skipped", "unsure"})
+_NO_SIDE = NO_ANSWER | {"?", "skip", "skipped", "unsure"}
 _ASK = naming("Give {left_wins=} with the value that means the left item won.")
 _GRADES = naming("If these are grades of preference, give the column as {grade=}.")
-_LIST = re.compile(r"\s*[,;|]\s*")
 
 
 def outcome_key(value: object) -> str:
@@ -102,11 +101,15 @@ def read_outcomes(
                 every, by_id, "The outcome is the winner's id.", "is neither of the row's two items"
             )
 
-    split = _splitter(distinct, coding, where, codes)
-    keys = [[outcome_key(part) for part in split(cell)] for cell in distinct]
+    lists = [cell for cell in distinct if len(entries_of(cell)) > 1]
+    if lists and not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", cell) for cell in lists):
+        raise InputError(
+            f"{where(int(np.argmax(cells == lists[0])))}: {lists[0]!r} could be one number",
+            naming("or two votes. Write the outcomes without decimal commas, or give {layout='lists'}."),
+        )
+    keys = [[outcome_key(part) for part in entries_of(cell)] for cell in distinct]
     found = list(dict.fromkeys(key for parts in keys for key in parts))
-
-    typed = coding.typed | {outcome_key(part): part for cell in distinct for part in split(cell)}
+    typed = coding.typed | {outcome_key(part): part for cell in distinct for part in entries_of(cell)}
 
     def place(key: str) -> str:
         return where(int(np.argmax(np.array([key in parts for parts in keys])[codes])))
@@ -124,7 +127,7 @@ def read_outcomes(
             ),
         )
     if coding.sides:
-        signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in split(cell))
+        signed = any(outcome_key(part) == "-1" for cell in pd.unique(unselected) for part in entries_of(cell))
         words = _codes(coding.sides, found, words, signed, place, typed)
     elif not any(words.get(key, TIE) != TIE for key in found) and set(found) - words.keys() - {""}:
         first = next(key for key in found if key and key not in words)
@@ -157,21 +160,6 @@ def side_words(left: str, right: str) -> dict[str, int]:
     return words | {key: side for key, side in zip(keys, (LEFT, RIGHT), strict=True) if not key.isdecimal()}
 
 
-def _splitter(
-    distinct: np.ndarray, coding: Coding, where: Callable[[int], str], codes: np.ndarray
-) -> Callable[[str], list[str]]:
-    """How to split a cell into votes."""
-    lists = [index for index, cell in enumerate(distinct) if _LIST.search(cell)]
-    if not lists:
-        return lambda cell: [cell.strip("[]") or cell]
-    if not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", distinct[index]) for index in lists):
-        raise InputError(
-            f"{where(int(np.argmax(codes == lists[0])))}: {distinct[lists[0]]!r} could be one number",
-            naming("or two votes. Write the outcomes without decimal commas, or give {layout='lists'}."),
-        )
-    return lambda cell: [part.strip("'\" ") for part in _LIST.split(cell.strip("[]"))]
-
-
 def _listing(found: list[str], typed: dict[str, str]) -> str:
     return f"the outcomes {sorted(typed[key] for key in found)[:6]}"
 
@@ -187,7 +175,7 @@ def _codes(
     """Complete a coding that names the values of only one side."""
     key, side = min(given.items())
     if len(set(given.values())) == 1:
-        others = [other for other in found if other not in {*ties, *given, *_UNANSWERED}]
+        others = [other for other in found if other not in {*ties, *given, *_NO_SIDE}]
         halves = key in ("0", "1") and "0.5" in others
         others = [other for other in others if not (halves and other == "0.5")]
         among = _listing(found, typed)

@@ -8,9 +8,8 @@ import pandas as pd
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import several
-from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import UNNAMED, Column, Dialect, TableSource, read_table
-from unbraid.data.votes.columns import assign_roles, first_row_is_header, role_of
+from unbraid.data.votes.columns import assign_roles, check_no_slots, first_row_is_header, role_of
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.layouts import read_long, read_matrix, read_wide
@@ -50,9 +49,10 @@ def read_comparisons(
 
     Args:
         source: Anything that `read_table` reads.
-        winner, loser, left, right, outcome, annotator, count: A column, by header by position from 0, or
+        winner, loser, left, right, outcome, annotator, count: A column, by header, by position from 0, or
             by the path of a nested field, such as `data.image1`.
-            The outcome names a side, holds the winner's id, or is a code; a cell may list several votes.
+            The outcome names a side, holds the winner's id, or is a code or a score such as `2-0`.
+            A cell may list several votes, and the annotator's cell who gave each.
         left_count, right_count, tie_count: In place of an outcome, columns that count each side's wins.
         left_score, right_score: In place of an outcome, columns of scores. The higher one wins.
         grade: In place of an outcome, a column of graded preferences. Phrases such as `A much better` need
@@ -72,7 +72,7 @@ def read_comparisons(
             warning.
         header: Whether the first row is a header. Needed only when an error asks for it.
         skip_bad: Leave out corrupt rows, with a warning, instead of refusing the file.
-        table_options: `separator`, `encoding`, `sheet` and `skip_lines`, as in `read_table`.
+        table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_table`.
 
     Returns:
         The votes. Rows whose outcome is empty are left out, with a warning.
@@ -100,7 +100,7 @@ def read_comparisons(
             source = source.rename_axis("(item)")
 
     fields = [*given.values(), *select, *ignore]
-    whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, **table_options)
+    whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, index=False, **table_options)
     if header is None and not whole.has_header:
         header = first_row_is_header(whole, given, [*select, *ignore])
     if header:
@@ -114,18 +114,17 @@ def read_comparisons(
         ignored = {label for label in ignored if role_of(label) != "annotator"}
     ignored |= set(map(whole.column, ignore))
     roles = {} if layout == "matrix" else assign_roles(whole, given, ignored, layout == "wide")
-    if not len(whole):
-        raise InputError(f"{whole.name} has a header but no votes.")
 
     wide = layout == "wide" and "left_count" not in roles
+    if wide:
+        check_no_slots(whole)
+        ignored |= {f"{UNNAMED}0"}  # the index that pandas and R write
     rest = [label for label in whole.labels if label not in roles.values()]
     others = [label for label in rest if label not in ignored]
     extra = [label for label in rest if label in ignored] if wide or layout == "matrix" else rest
     if "weight" in roles:  # it may also serve as a covariate, and stands in the table of trust
         extra = [label for label in whole.labels if label in extra or label == roles["weight"]]
-    votes = VoteDraft(select_rows(whole, select), whole, extra, skip_bad, list(whole.notes), match_case)
-    if select:
-        votes.notes.append(f"Selected {len(votes.table):,} of {len(whole):,} rows by {dict(select)}.")
+    votes = VoteDraft(whole, select, roles, extra, skip_bad, match_case)
     if layout == "matrix":
         return read_matrix(votes, others)
     votes.notes.append("Columns: " + ", ".join(f"{role} = {label!r}" for role, label in roles.items()) + ".")

@@ -1,18 +1,18 @@
 """Comparisons in any accepted form, as positions among the items that a model sees."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from unbraid.data.containers import as_pandas, check_container
+from unbraid.data.containers import check_container
 from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import natural_key
-from unbraid.data.tables.table import Table, TableSource
+from unbraid.data.tables.table import TableSource
+from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
-from unbraid.data.votes.reader import read_comparisons
+from unbraid.data.votes.either import as_votes
 
 MAX_UNNAMED_ITEMS = 10_000_000
 """The most items that an array of positions may imply when there are no features."""
@@ -26,31 +26,28 @@ def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
 
 
 def resolve_votes(
-    comparisons: TableSource | Comparisons | ArrayLike,
+    comparisons: TableSource | Comparisons | Choices | ArrayLike,
     item_ids: Sequence[str] | None,
     *,
     skip_unknown: bool = False,
-) -> Comparisons:
-    """Find the two items of each vote.
+) -> Comparisons | Choices:
+    """Find the items of each vote.
 
     Args:
         comparisons: An (m, 2) array, tensor or list of winner and loser positions; or ids, in a DataFrame,
-            a file or `Comparisons`.
+            a file, `Comparisons` or `Choices`.
         item_ids: The items' ids. With None, the items are those in the votes, in natural order.
         skip_unknown: Leave out votes on unknown ids, with a warning, instead of refusing them.
 
     Returns:
         The votes as positions among the items.
     """
-    source = as_pandas(comparisons)
-    if isinstance(source, str | os.PathLike | pd.DataFrame | Table):
-        comparisons = read_comparisons(source)
-    if not isinstance(comparisons, Comparisons):
-        return _from_array(comparisons, item_ids)
-
+    votes = as_votes(comparisons)
+    if not isinstance(votes, Comparisons | Choices):
+        return _from_array(votes, item_ids)
     if item_ids is None:
-        item_ids = sorted(comparisons.ids, key=natural_key)
-    return comparisons.on_items(item_ids, skip_unknown=skip_unknown)
+        item_ids = sorted(votes.ids, key=natural_key)
+    return votes.on_items(item_ids, skip_unknown=skip_unknown)
 
 
 def at_positions(pairs: np.ndarray, ids: list[str]) -> Comparisons:

@@ -1,4 +1,4 @@
-"""How strong a vote is: its grade on a scale, a judge's probability, or its weight."""
+"""How strong a vote is: its grade on a scale, or a judge's probability."""
 
 import math
 import re
@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming
-from unbraid.data.tables.cells import MISSING
-from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.votes.draft import VoteDraft, each_distinct
+from unbraid.data.tables.cells import MISSING, each_distinct
+from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, side_words
 
 MAX_GRADE = 10
@@ -37,19 +36,9 @@ _DIRECTION = naming(
 )
 
 
-def read_weights(votes: VoteDraft, label: str) -> np.ndarray:
-    """The weight of each row. Rows of weight 0 are left out."""
-    weights = _numbers(votes, label, "weights")
-    cells = votes.table.cells(label)
-    votes.reject(~(weights >= 0), lambda row: f"the weight {cells[row]!r} is not a number of 0 or more")
-    if zeros := votes.leave_out(weights == 0):
-        votes.notes.append(f"Left out {zeros:,} row(s) of weight 0.")
-    return weights
-
-
 def read_probabilities(votes: VoteDraft, label: str) -> tuple[np.ndarray, np.ndarray]:
     """From the probability that left wins: the likelier side of each row, and that side's probability."""
-    left = _numbers(votes, label, "probabilities from 0 to 1")
+    left = votes.numbers(label, "probabilities from 0 to 1")
     cells = votes.table.cells(label)
     votes.leave_out_unanswered(np.isnan(left), label)
     votes.reject((left < 0) | (left > 1), lambda row: f"{cells[row]!r} is not a probability from 0 to 1")
@@ -71,7 +60,8 @@ def read_grades(
         grades = list(typed.values())[:7]
         raise InputError(f"{votes.table.name}: the grades {grades} do not say which side won.", _DIRECTION)
     scale |= {key: 0 for key in keys if key in TIE_WORDS | coding.ties}
-    votes.leave_out_unanswered(_unanswered(votes, label) & ("" not in coding.ties), label)
+    if "" not in coding.ties:
+        votes.leave_out_unanswered(votes.answers(votes.table.cells(label), (), coding.typed) == "", label)
     signed = _on_scale(votes, label, scale | dict.fromkeys(coding.ties, 0))
     meanings = [
         f"{typed.get(key, key)!r} {_meaning(scale[key])}"
@@ -106,23 +96,10 @@ def in_graded_words(cells: np.ndarray, headers: tuple[str, str]) -> bool:
     )
 
 
-def _numbers(votes: VoteDraft, label: str, what: str) -> np.ndarray:
-    values = parse_numbers(votes.table, label)
-    if values is None:
-        raise InputError(f"{votes.table.name}: {label!r} must hold {what}, but it holds text.")
-    return values
-
-
 def _spellings(votes: VoteDraft, label: str) -> dict[str, str]:
     """A column's values as typed, by their key. They come from all rows: a few may not show the scale."""
     cells = [cell for cell in pd.unique(votes.whole.cells(label)) if cell.lower() not in MISSING]
     return {outcome_key(cell): cell for cell in cells}
-
-
-def _unanswered(votes: VoteDraft, label: str) -> np.ndarray:
-    return each_distinct(
-        lambda cell: cell.lower() in ("", "na", "n/a", "nan", "null"), votes.table.cells(label)
-    )
 
 
 def _on_scale(

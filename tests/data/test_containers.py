@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 
@@ -81,6 +83,63 @@ def test_parquet_gives_votes_and_the_features_of_its_frame(tmp_path):
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "t.parquet").read_bytes()[:-20])
     with pytest.raises(InputError, match="damaged parquet"):
         read_table(tmp_path / "cut.parquet")
+
+
+@pytest.mark.parametrize("load", [Path, pd.read_parquet, pl.read_parquet, pq.read_table])
+def test_a_shuffled_index_holds_the_ids_in_every_container(load):
+    expected = pd.read_parquet(FAULTS / "shuffled_index.parquet")
+    for read in (read_items, as_items):
+        items = read(load(FAULTS / "shuffled_index.parquet"))
+        assert (items.ids, items.columns) == (["2", "0", "3", "1"], list(expected.columns))
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(5, 8), pd.Index([7, 5, 6]), pd.Index([7, 5, 9], name="mouse")]
+)
+def test_parquet_keeps_any_index_and_categories_of_integers(index, tmp_path):
+    frame = pd.DataFrame({"site": pd.Categorical([1, 2, 1]), "label": [0, 1, 1]}, index=index)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for source in (frame, tmp_path / "t.parquet", pa.Table.from_pandas(frame)):
+        items = read_items(source, exclude="label")
+        assert items.ids == read_labels(source).ids == [str(name) for name in index]
+        assert Preprocessor.fit(items).feature_names == ["site=1", "site=2"]
+
+
+def test_long_ids_beside_a_null_keep_their_digits(tmp_path):
+    a, b = 2**60 + 1, 2**60 + 2
+    columns = {"pair": [[a, b], [a, None]], "won": [{"id": a}, {"id": None}]}
+    table = pl.DataFrame(columns | {"hash": pl.Series([2**64 - 1, None], dtype=pl.UInt64)})
+    table.write_parquet(tmp_path / "t.parquet")
+    for source in (table, table.to_arrow(), tmp_path / "t.parquet"):
+        found = read_table(source, fields=["pair.0", "pair.1", "won.id"])
+        assert found.grid.tolist() == [[str(2**64 - 1), str(a), str(b), str(a)], ["", str(a), "", ""]]
+
+
+def test_read_items_takes_what_is_in_memory():
+    frame = pd.DataFrame({"PC1": [0.13, 0.1, 1.3], "PC2": [-0.13, -0.54, 0.95], "donor": ["A", "A", "B"]})
+    items = read_items(frame)
+    assert (items.ids, items.columns) == (["0", "1", "2"], list(frame))
+    assert items.numbers("PC2").tolist() == frame["PC2"].tolist()
+    assert read_items(frame, exclude="donor").columns == ["PC1", "PC2"]
+    assert read_items(cells()[0]).ids == list(cells()[0].obs_names)
+    with pytest.raises(InputError, match="exclude does not apply to items of the type AnnData"):
+        read_items(cells()[0], exclude="g1")
+
+
+def test_text_in_a_frame_is_read_as_in_a_file():
+    assert as_items(pd.DataFrame({"x": ["1,5", "1.234,5"]})).numbers("x").tolist() == [1.5, 1234.5]
+    with pytest.raises(InputError, match="holds lists"):
+        Preprocessor.fit(pd.DataFrame({"x": [[1, 5], [2, 5]]}))
+
+
+def test_an_anndata_file_with_only_layers_says_so(tmp_path):
+    data, counts = cells()
+    anndata.AnnData(None, data.obs, data.var, layers={"raw": counts.to_numpy()}).write_h5ad(
+        tmp_path / "a.h5ad"
+    )
+    with pytest.raises(InputError, match=r"no matrix X.*layers"):
+        read_items(tmp_path / "a.h5ad")
+    assert len(read_labels(tmp_path / "a.h5ad", label="type")) == 20
 
 
 def test_anndata_keeps_its_names_in_memory_and_on_disk(tmp_path):
@@ -165,6 +224,8 @@ def test_labels_come_from_the_arrays_of_a_file(tmp_path):
         ("games.pgn", "chess games.*read_headers"),
         ("counts.mtx", "Matrix Market.*mmread"),
         ("rankings.soc", "PrefLib.*best to worst"),
+        ("rankings.xml", "XML.*read_xml"),
+        ("words.svmlight", "SVMlight.*load_svmlight_file"),
         ("cells.h5", "HDF5.*h5py"),
         ("scan.DCM", "DICOM.*pydicom"),
         ("brain.nii.gz", "NIfTI.*nibabel"),

@@ -138,6 +138,15 @@ def test_files_of_a_zip_are_sorted_and_free_of_litter(tmp_path):
         Files(tmp_path / "a.zip" / "other")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_names_in_a_zip_from_macos_or_windows_keep_their_letters(tmp_path, encoding):
+    name = "café".encode(encoding)
+    path = packed(tmp_path / "a.zip", ["#" * len(name)])
+    path.write_bytes(path.read_bytes().replace(b"#" * len(name), name))
+    with Files(path) as files:
+        assert files.names == ["café"]
+
+
 @pytest.mark.parametrize("name", ["../a.png", "/a.png", "b/../../a.png", "C:\\a.png"])
 def test_members_outside_the_archive_are_refused(tmp_path, name):
     with pytest.raises(InputError, match="outside its own folder"):

@@ -20,6 +20,10 @@ FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
         ("index_twice.csv", "--match-case", "Classes (2)"),
         ("nested_export.json", "", "'annotations.result.value.selected'"),
         ("a,b,c,d/x,y,z,y", "--shown a,b,c --worst d", "'x', 'z' > 'y'"),
+        ("choices_count.csv", "", "100 best choice(s)"),
+        ("zero_is_unranked.csv", "--ranks 0,1,2,3 --unranked 0", "'elm' > 'fir' > 'oak'."),
+        ("zero_is_unranked.csv", "--ranks 0,1,2,3 --unranked ''", "'yew' > 'elm'"),
+        ("weight_thousands_points.csv", "--decimal ,", "Weights run from 900 to 1250"),
         ("a,b,c/x,y,z", "--order c,a,b", "'z' > 'x' > 'y'"),
         ("g,who,r/1,x,2/1,y,1", "--shown who --ranks r --answer g", "'y' > 'x'"),
         ("left,right,g/x,y,-3/x,y,1", "--grade g --left-wins -3", "[0, 1, 0, 1]"),
@@ -40,6 +44,14 @@ def test_errors_about_choices_name_flags():
         f"inspect {FAULTS}/best_worst.csv --shown 0 --grade 1"
     )
     assert "--no-match-case" in succeeds(f"inspect {FAULTS}/case_twins.csv").err
+
+
+def test_the_decimal_mark_reaches_the_covariates(tmp_path):
+    command = f"fit rovae {FAULTS}/covariate_thousands_commas.csv --covariate 'length_a - length_b'"
+    command += f" --validation-fraction 0 -o {tmp_path}/run"
+    assert "--decimal ." in refused(command)
+    succeeds(f"{command} --decimal .")
+    assert pd.read_csv(tmp_path / "run/effects.csv")["effect"].iloc[0] > 0
 
 
 def test_one_file_of_arrays_gives_items_and_labels(tmp_path, monkeypatch):

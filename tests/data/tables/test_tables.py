@@ -127,7 +127,7 @@ def test_a_dataframe_index_is_a_column_without_a_position():
 
 
 def numbers(cells, **options):
-    return parse_numbers(read_table(pd.DataFrame({"id": "a", "x": cells})), "x", **options)
+    return parse_numbers(read_table(pd.DataFrame({"id": "a", "x": cells}), **options), "x")
 
 
 @pytest.mark.parametrize(
@@ -192,14 +192,22 @@ def test_doubtful_ids_are_refused(wanted, message):
 
 
 def test_the_readers_do_not_import_torch():
-    code = "import sys; from unbraid.data import read_labels, resolve_votes; sys.exit('torch' in sys.modules)"
+    code = "import sys; from unbraid.data import read_labels, read_votes; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_needs_no_warning_whatever_its_language(read, encoding):
     assert read("id,x\n±½€,猫😀\n".encode(encoding)).grid.tolist() == [["±½€", "猫😀"]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_needs_its_byte_order_mark_or_its_name(read, encoding):
+    assert read("\ufeffid,x\né,猫\n".encode(encoding)).grid.tolist() == [["é", "猫"]]
+    assert read("id,x\né,猫\n".encode(encoding), encoding=encoding).grid.tolist() == [["é", "猫"]]
+    with pytest.raises(InputError, match="encoding="):
+        read("id,x\né,猫\n".encode(encoding))
 
 
 def test_other_text_gets_a_warning_that_names_the_encoding(read):

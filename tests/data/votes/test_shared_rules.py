@@ -1,0 +1,215 @@
+"""Numbers, counts, weights and blanks mean the same in every layout, and `fit` reads what the readers do."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import unbraid
+from unbraid.data import InputError, InputWarning, read_choices, read_comparisons, read_votes
+from unbraid.data.votes.covariates import read_columns, read_covariates
+
+FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
+pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")
+LENGTHS = ["length_a - length_b"]
+
+
+@pytest.fixture
+def write(tmp_path):
+    """A file of a text with / for its line ends."""
+
+    def write(text):
+        (tmp_path / "votes.csv").write_text(text.replace("/", "\n"), encoding="utf-8")
+        return tmp_path / "votes.csv"
+
+    return write
+
+
+def wins(votes):
+    return " ".join(f"{v.winner}{'=' if v.tie else '>'}{v.loser}" for v in votes.to_frame().itertuples())
+
+
+def firsts(choices):
+    return choices.to_frame().query("rank == 1")["item"].value_counts().to_dict()
+
+
+def test_the_weights_settle_the_decimal_mark_of_the_other_columns(rovae):
+    votes = read_comparisons(FAULTS / "covariate_thousands_points.csv")
+    assert votes.weight.tolist() == [1.5, 0.5, 1]
+    assert read_covariates(votes.take([0, 1]), LENGTHS)[1].tolist() == [[270], [-640]]
+    assert read_columns(votes, ["length_a"])["length_a"].tolist() == ["1250", "760", "2310"]
+    ranker = rovae().fit(None, FAULTS / "covariate_thousands_points.csv", covariates=LENGTHS)
+    assert read_covariates(ranker.votes_, LENGTHS)[1][0] == 270
+
+
+def test_a_given_decimal_mark_reaches_the_covariates():
+    path = FAULTS / "covariate_thousands_commas.csv"
+    with pytest.raises(InputError, match=r"line 2: '1,250' in column 'length_a' is ambiguous.*decimal='\.'"):
+        read_covariates(read_comparisons(path), LENGTHS)
+    assert read_covariates(read_comparisons(path, decimal="."), LENGTHS)[1][0] == 270
+
+
+LAYOUTS = [
+    ("left;right;outcome;{0}/a;b;left;{1}/b;c;right;2", {}),
+    ("winner;loser;{0}/a;b;{1}/c;b;2", {}),
+    ("left;right;ann;{0}/a;b;left;{1}/b;c;right;2", {"layout": "wide"}),
+    ("item1;item2;item3;best;{0}/a;b;c;a;{1}/a;b;c;c;2", {}),
+    ("set;item;rank;{0}/1;a;1;{1}/1;b;2;{1}/2;b;2;2/2;c;1;2", {}),
+]
+
+
+@pytest.mark.parametrize(("text", "options"), LAYOUTS)
+def test_every_layout_reads_counts_and_weights_alike(write, text, options):
+    def read(header, cell, **more):
+        return read_votes(write(text.format(header, cell)), **options, **more)
+
+    assert (len(read("count", "3")), len(read("count", "0")), len(read("count", "1 000"))) == (5, 2, 1002)
+    assert len(read("count", "1.250", decimal=",")) == 1252
+    assert len(read("people", "3", count="people")) == 5
+    assert read("weight", "0,5").weight.tolist() == [0.5, 2]
+    assert read("weight", "0").weight.tolist() == [2]
+    assert read("weight", "1.250", decimal=",").take([0]).weight.tolist() == [1250]
+    for header in ("count", "weight"):
+        with pytest.raises(InputError, match=r"line 2: .*'1\.250' .*is ambiguous.*decimal="):
+            read(header, "1.250")
+    for weight in ("1e30", "1e-60", "-1"):
+        with pytest.raises(InputError, match=f"line 2: the weight '{weight}' in 'weight' cannot be used"):
+            read("weight", weight)
+    with pytest.raises(InputError, match=r"line 2.*limit"):
+        read("count", "1e12")
+
+
+def test_a_point_beside_semicolons_may_set_off_thousands(write):
+    with pytest.raises(InputError, match=r"'1\.250' in column 'weight' is ambiguous"):
+        read_comparisons(FAULTS / "weight_thousands_points.csv")
+    for text in ("winner,loser,weight/a,b,1.250/b,c,900", "winner;loser;weight;x/a;b;1.250;0.5/b;c;900;1"):
+        assert read_comparisons(write(text)).weight.tolist() == [1.25, 900]
+
+
+def test_choices_count_as_often_as_their_row_says(rovae):
+    assert firsts(read_choices(FAULTS / "choices_count.csv")) == {"a": 90, "b": 5, "c": 5}
+    assert firsts(read_choices(FAULTS / "ranks_with_freq.csv")) == {"oak": 40, "elm": 2}
+    for name, count, best in (("choices_count.csv", 100, "a"), ("ranks_with_freq.csv", 42, "oak")):
+        ranker = rovae().fit(None, FAULTS / name)
+        assert (len(ranker.votes_), ranker.scores()["score"].idxmax()) == (count, best)
+
+
+def test_a_column_about_the_items_of_a_long_table_is_no_weight(write):
+    races = write("race,item,place,weight/1,a,1,55/1,b,2,57")
+    assert read_choices(races).weight is None
+    with pytest.raises(InputError, match="'weight' differs within an answer"):
+        read_choices(races, weight="weight")
+    with pytest.raises(InputError, match="'n' may only count the items"):
+        read_choices(write("race,item,place,n/1,a,1,2/1,b,2,2"))
+
+
+def test_fit_and_its_scores_read_a_file_of_choices(rovae, write):
+    path = write("item1,item2,item3,best" + "/a,b,c,a" * 8 + "/a,b,c,b" * 2)
+    ranker = rovae().fit(None, path)
+    assert ranker.scores()["score"].idxmax() == "a"
+    for source in (path, pd.read_csv(path)):
+        assert ranker.score(None, source) == ranker.score(None, read_choices(path))
+        assert np.allclose(
+            ranker.log_likelihood(None, source), ranker.log_likelihood(None, read_choices(path))
+        )
+    assert unbraid.cross_validate_votes({"plain": rovae()}, None, path, folds=2)["votes"].tolist() == [10]
+
+
+def test_the_rank_zero_is_asked_about(write):
+    path, trees = FAULTS / "zero_is_unranked.csv", ["elm", "fir", "oak", "yew"]
+    with pytest.raises(InputError, match=r"line 2 has the rank 0\. Does 0 mean 'not ranked'.*unranked=0"):
+        read_choices(path, ranks=trees)
+    with pytest.warns(InputWarning, match="taken as not shown"):
+        assert firsts(read_choices(path, ranks=trees, unranked=0)) == {"elm": 32, "fir": 16}
+    with pytest.warns(InputWarning, match="taken as its best.*unranked=0"):
+        assert firsts(read_choices(write("a,b,c/1,2,0"), ranks=[0, 1, 2])) == {"c": 1}
+    assert firsts(read_choices(write("a,b,c/0,1,0"), ranks=[0, 1, 2], unranked=[])) == {"a": 1, "c": 1}
+
+
+def test_lists_of_outcomes_and_annotators_go_entry_by_entry(write):
+    path = FAULTS / "parallel_lists.jsonl"
+    columns = {"left": "answer_a", "right": "answer_b", "outcome": "better.responses"}
+    columns["annotator"] = "better.responses.users"
+    frame = pd.read_json(path, lines=True)
+    for source in (path, frame, write(frame.to_csv())):
+        votes = read_comparisons(source, **columns)
+        assert wins(votes) == "elm>fir elm>fir oak>fir fir>oak oak>fir elm>oak"
+        assert " ".join(votes.to_frame()["annotator"]) == "ann bob bob cat ann cat"
+    assert read_comparisons(write("left,right,vote,rater/a,b,left|right,ann")).annotators == ["ann"]
+    assert read_comparisons(write('left,right,vote,rater/a,b,left,"Ash, B"')).annotators == ["Ash, B"]
+    with pytest.raises(InputError, match="line 2: 'rater' names 3 for 2 vote"):
+        read_comparisons(write("left,right,vote,rater/a,b,left|right,u|v|w"))
+
+
+def test_a_score_in_one_cell_follows_the_order_of_the_columns(write):
+    path = FAULTS / "score_in_one_cell.csv"
+    assert wins(read_comparisons(path, outcome="FT")) == "Elm>Fir Oak=Yew Oak>Fir Elm>Yew"
+    turned = read_comparisons(path, left="Team 2", right="Team 1", outcome="FT")
+    assert wins(turned) == "Elm>Fir Yew=Oak Oak>Fir Elm>Yew"
+    assert wins(read_comparisons(write("left,right,winner/1-2,3-1,1-2/1-2,3-1,3-1"))) == "1-2>3-1 3-1>1-2"
+    with pytest.raises(InputError, match="line 4: '02-Jan' is not a score"):
+        read_comparisons(write("home,away,result/a,b,10:9/a,c,0 – 3/b,c,02-Jan"))
+
+
+def test_a_pick_may_be_the_letter_of_its_column():
+    choices = read_choices(FAULTS / "letter_picks.csv", items=[0, 1, 2])
+    assert choices.to_frame().query("answer == 0").sort_values("rank")["item"].tolist() == [
+        "oak",
+        "fir",
+        "elm",
+    ]
+
+
+def test_positions_do_not_cost_the_first_answer(write):
+    with pytest.raises(InputError, match="could be a header or an answer"):
+        read_choices(write("a,b,c/b,c,a"), order=[0, 1, 2])
+
+
+def test_null_is_no_answer_unless_it_is_a_code_or_an_item(write):
+    keys = {"left_wins": "f", "right_wins": "j", "select": {"task": "choice"}}
+    with pytest.warns(InputWarning, match="Left out 1 row"):
+        assert wins(read_comparisons(FAULTS / "keyboard_trials.csv", **keys)) == "elm>fir oak>fir elm>oak"
+    with pytest.warns(InputWarning, match="Left out 1 row"):
+        assert firsts(read_choices(write("item1,item2,item3,best/a,b,c,null/a,b,c,b"))) == {"b": 1}
+    assert wins(read_comparisons(write("left,right,vote/a,b,null/a,b,left"), tie="null")) == "a=b a>b"
+    assert wins(read_comparisons(write("left,right,vote/null,b,null/a,b,b"))) == "null>b b>a"
+
+
+def test_slots_for_annotators_are_not_taken_for_people():
+    table = pd.read_csv(FAULTS / "annotator_slots.csv")
+    sides = {"left": "Response A", "right": "Response B"}
+    sides |= {"left_wins": "Response A is better", "right_wins": "Response B is better"}
+    others = [name for name in table if "Response" not in name]
+    with pytest.raises(InputError, match="the people are in the columns 'Annotator1_ID', 'Annotator2_ID'"):
+        read_comparisons(FAULTS / "annotator_slots.csv", layout="wide", ignore=others, **sides)
+    slots = [
+        table.assign(annotator=table[f"Annotator{n}_ID"], outcome=table[f"Annotator{n}_Response"])
+        for n in (1, 2)
+    ]
+    assert read_comparisons(pd.concat(slots), **sides).annotators == ["p_ann", "p_bob", "p_cat"]
+
+
+def test_an_order_of_fields_is_not_taken_for_items():
+    path, order = FAULTS / "ranking_lists.jsonl", "responses.order.value"
+    replies = [f"fields.reply_{n}" for n in (1, 2, 3)]
+    for options in ({"items": replies, "order": order}, {"order": [f"{order}.{n}" for n in range(3)]}):
+        with pytest.raises(InputError, match=r"names fields, such as 'reply_3.*and not items"):
+            read_choices(path, **options)
+
+
+def test_json_in_a_cell_is_named_with_a_remedy_that_works():
+    options = {"left": "choices.0", "right": "choices.1", "left_wins": 0, "right_wins": 1}
+    with pytest.raises(InputError, match=r"'choices' hold JSON as text.*json\.loads"):
+        read_comparisons(FAULTS / "json_in_cells.csv", **options)
+    table = pd.read_csv(FAULTS / "json_in_cells.csv")
+    table["choices"] = table["choices"].map(json.loads, na_action="ignore")
+    assert wins(read_comparisons(table, **options)) == "elm>fir oak>fir elm>oak"
+
+
+def test_a_saved_index_is_no_annotator(write):
+    table = pd.read_csv(io.StringIO("left,right,ann\na,b,left\nb,c,right"))[::-1]
+    for source in (table, write(table.to_csv())):
+        assert read_comparisons(source, layout="wide").annotators == ["ann"]
