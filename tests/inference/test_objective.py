@@ -222,7 +222,8 @@ def test_a_float64_default_type_carries_through(toy, rovae, diva, kind, tmp_path
     torch.set_default_dtype(torch.float64)
     try:
         estimator.fit(X, toy.some_y if kind == "diva" else toy.votes).save(tmp_path)
-        assert {parameter.dtype for parameter in estimator.guide_.parameters()} == {torch.float64}
+        parameters = [*estimator.model_.parameters(), *estimator.guide_.parameters()]
+        assert {parameter.dtype for parameter in parameters} == {torch.float64}
         assert (unbraid.load(tmp_path).predict(X) == estimator.predict(X)).all()
         assert estimator.to_arviz(3).posterior.sizes["draw"] == 3
         assert X is None or estimator.decode(estimator.encode(X)).shape == X.shape

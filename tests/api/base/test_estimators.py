@@ -196,7 +196,7 @@ def test_bad_data_is_refused_before_training(toy, message, no_training):
     ],
 )
 def test_a_bad_argument_is_named(toy, rovae, diva, name, value, no_training):
-    make, target = (diva, toy.y) if name == "class_prior" else (rovae, toy.pairs)
+    make, target = (diva, toy.y) if name in ("class_prior", "architecture") else (rovae, toy.pairs)
     with pytest.raises(InputError, match=name):
         make(**{name: value}).fit(toy.features, target)
 

@@ -154,7 +154,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_trained_model(
     before = contents(tmp_path)
     assert "holds a finished run" in refused(f"fit rovae votes.csv {QUICK} 2")
     assert "holds a finished run" in refused(f"fit rovae votes.csv --resume {QUICK} 2")
-    assert "--alpha" in refused(f"fit rovae votes.csv --overwrite --alpha 0 {QUICK} 2")
+    assert "--draws" in refused(f"fit rovae votes.csv --overwrite --inference nuts --draws 1 {QUICK} 2")
     assert contents(tmp_path) == before
 
     succeeds(f"fit diva features.csv labels.csv --overwrite {QUICK} 1")

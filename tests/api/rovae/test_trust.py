@@ -85,7 +85,7 @@ def test_a_flat_score_and_ignored_votes_are_signs_of_collapse(toy, rovae):
     with torch.no_grad():
         ranker.guide_.encoder_u.linear.weight.zero_()
         ranker.guide_.trust_posterior.network[-1].bias.copy_(torch.tensor([-10.0, -3.0]))
-    spread, ignored = signs_of_collapse(ranker.posterior_, None)
+    spread, ignored = signs_of_collapse(ranker.use_guide(toy.features).posterior_, None)
     assert "scores spread less" in spread
     assert ignored == "100% of the votes are ignored"
 
