@@ -1,30 +1,25 @@
 """Collecting votes in a notebook."""
 
-import html
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unbraid.analysis.report import thumbnail
 from unbraid.base import arguments
 from unbraid.base.types import Folder, ItemsLike, RandomState
 from unbraid.data.errors import InputError
-from unbraid.data.items import Items, as_items
-from unbraid.data.preprocessing import Preprocessor
-from unbraid.data.tables.writing import append_row, start_csv
-from unbraid.data.texts import text_column, texts_of
-from unbraid.inference.ranking.suggestions import count_pairs
+from unbraid.data.items import as_items
+from unbraid.data.votes.comparisons import Comparisons
+from unbraid.inference.ranking.suggestions import count_pairs, next_pairs
+from unbraid.rovae.ballot_file import BallotFile, Vote
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.study import groups_of
 
 if TYPE_CHECKING:
     import ipywidgets
 
-_COLUMNS = ("left", "right", "outcome", "annotator")
 _PAIRS_PER_FIT = 10
-_SIDE = 320  # of a picture, in pixels
 
 
 class Ballot:
@@ -37,7 +32,8 @@ class Ballot:
     Args:
         X: Images in any form that `fit` takes, or texts: a list, a Series by id, or a table with one column
             of them.
-        file: A CSV file of votes, with the columns `left`, `right`, `outcome` and `annotator`.
+        file: A CSV file of votes, with the columns `left`, `right`, `outcome` and `annotator`. If the items
+            are known only by position, as in a list, `NAME.items.json` beside it records what they were.
         annotator: Who votes. The ballot has a field to change it.
         question: What the voter is asked.
         ties: Whether to offer a tie.
@@ -67,37 +63,28 @@ class Ballot:
         within: object = None,
         random_state: RandomState = None,
     ) -> None:
-        import ipywidgets
+        from unbraid.rovae.ballot_view import BallotView, Passages, Pictures  # it needs ipywidgets
 
         items = as_items(X)
         self._ids = items.ids
-        self._view = _Pictures(items) if items.kind == "images" else _Texts(items)
+        self._items = Pictures(items) if items.kind == "images" else Passages(items)
         self._groups = np.zeros(len(items), int) if within is None else groups_of(within, items.ids, "within")
         if not count_pairs(self._groups):
             raise InputError("A ballot needs two items that can be compared. Give more, or larger groups.")
         self._random = np.random.default_rng(arguments.seed_from(random_state))
-        self._file = Path(file).expanduser().absolute()
-        self._has_votes = start_csv(_COLUMNS, self._file)
-        self._queue: list[tuple[str, str]] = []
-        self._answers = 0
+        self._outcomes = ("left", "tie", "right") if ties else ("left", "right")
 
-        self._name = ipywidgets.Text(str(annotator), description="Your name")
-        self._status = ipywidgets.HTML()
-        self._sides = [ipywidgets.HTML(layout={"width": "50%", "padding": "0 8px"}) for _ in range(2)]
-        self._buttons = {
-            outcome: ipywidgets.Button(description=outcome.capitalize())
-            for outcome in (("left", "tie", "right") if ties else ("left", "right"))
-        }
-        for button in self._buttons.values():
-            button.on_click(self._clicked)
-        rows = [
-            ipywidgets.HTML(f"<h3 style='text-align: center'>{_as_html(question)}</h3>"),
-            ipywidgets.HBox(self._sides),
-            ipywidgets.HBox(list(self._buttons.values()), layout={"justify_content": "space-around"}),
-            ipywidgets.HBox([self._name, self._status]),
-        ]
-        self.widget = ipywidgets.VBox(rows, layout={"max_width": "760px"})
-        self._show_next()
+        contents: dict[str, str] = {}
+        if items.ids == [str(position) for position in range(len(items))]:
+            contents = dict(zip(items.ids, self._items.contents(), strict=True))
+        self._file = BallotFile(Path(file), items.ids, contents)
+        self._cast: list[Vote] = []
+        self._queue: list[tuple[str, str]] = []
+        self._fit_failure = ""
+
+        self._view = BallotView(question, str(annotator), self._outcomes, self.vote, self.undo)
+        self.widget = self._view.widget
+        self._show_next("")
 
     def vote(self, outcome: str) -> None:
         """Record an answer on `pair`, and show the next one.
@@ -105,76 +92,73 @@ class Ballot:
         Args:
             outcome: "left" or "right" for the winner, or "tie" if the ballot offers it.
         """
-        arguments.one_of("outcome", outcome, self._buttons)
-        if not self._name.value.strip():
-            raise InputError("The vote was not saved. Fill in your name.")
-        append_row([*self.pair, outcome, self._name.value.strip()], self._file)
-        self._has_votes = True
-        self._answers += 1
-        self._status.value = f"{self._answers:,} saved to {_as_html(self._file.name)}"
-        self._show_next()
-
-    def _clicked(self, button: "ipywidgets.Button") -> None:
+        arguments.one_of("outcome", outcome, self._outcomes)
+        vote = Vote(*self.pair, outcome, self._view.annotator)
         try:
-            self.vote(button.description.lower())
-        except (InputError, OSError) as error:  # a notebook would hide it in its log
-            self._status.value = f"<b>{_as_html(str(error))}</b>"
+            if not vote.annotator:
+                raise InputError("Fill in your name.")
+            self._file.add(vote)
+        except (InputError, OSError) as error:
+            self._view.say(self._status(""))
+            raise InputError("The vote was not saved.", error) from error
+        self._cast.append(vote)
+        self._show_next(f"Your vote ({outcome}) was saved.")
 
-    def _show_next(self) -> None:
-        self._queue = self._queue or self._suggested()
+    def undo(self) -> None:
+        """Take this ballot's last answer out of the file, and show its pair again."""
+        if not self._cast:
+            raise InputError("This ballot has no vote to take back.")
+        vote = self._cast[-1]
+        try:
+            found = self._file.remove(vote)
+        except (InputError, OSError) as error:
+            self._view.say(self._status(""))
+            raise InputError("The vote was not taken back.", error) from error
+        self._cast.pop()
+        if not found:
+            self._queue.insert(0, self.pair)
+            self._show_next("Your vote has since been changed in the file, so nothing was taken back.")
+            return
+        self._queue[:0] = [(vote.left, vote.right), self.pair]
+        self._show_next(f"Your vote ({vote.outcome}) on this pair was taken back.")
+
+    def _status(self, news: str) -> str:
+        votes = "vote" if self._file.count == 1 else "votes"
+        return f"{news} {self._file.path.name} holds {self._file.count:,} {votes}.".strip()
+
+    def _show_next(self, news: str) -> None:
+        self._view.wait(self._status(news))
+        if not self._queue:
+            self._view.wait(self._status(news) + " Please wait while the next pairs are chosen…")
+            self._refill()
         self.pair = self._queue.pop(0)
-        for side, item in zip(self._sides, self.pair, strict=True):
-            side.value = self._view(self._ids.index(item))
+        sides = [self._items.html(self._ids.index(item)) for item in self.pair]
+        self._view.say(self._status(news), self._fit_failure)
+        self._view.show(sides, can_undo=bool(self._cast))
 
-    def _suggested(self) -> list[tuple[str, str]]:
+    def _refill(self) -> None:
+        """Choose the next pairs: by a fit if there are votes and it succeeds, and otherwise at random."""
+        n = min(_PAIRS_PER_FIT, count_pairs(self._groups))
+        self._fit_failure = ""
+        try:
+            if (votes := self._file.votes()) is not None:
+                self._queue = self._suggested(votes, n)
+        except Exception as error:  # voting goes on, whatever the cause
+            self._fit_failure = f"The pairs are random for now, because the votes cannot be fitted: {error}"
+        if not self._queue:
+            alike = np.ones(len(self._ids))
+            pairs = next_pairs(alike, alike, np.zeros((0, 2), int), n, self._random, self._groups)
+            self._queue = [(self._ids[left], self._ids[right]) for left, right in pairs]
+
+    def _suggested(self, votes: Comparisons, n: int) -> list[tuple[str, str]]:
         ranker = ROVAE(trust="mixture", device="cpu", random_state=0, progress=False)
         with warnings.catch_warnings(action="ignore"):  # the first votes are always too few
-            ranker.fit(None, self._file if self._has_votes else None, items=self._ids)
-        n = min(_PAIRS_PER_FIT, count_pairs(self._groups))
+            ranker.fit(None, votes, items=self._ids)
         pairs = ranker.suggest(n, within=self._groups, random_state=int(self._random.integers(2**31)))
         return list(zip(pairs["left"], pairs["right"], strict=True))
 
     def _repr_mimebundle_(self, **options: object) -> dict:
+        """Written out, because the widgets of ipywidgets 7 have no such method."""
+        view = {"model_id": self.widget.model_id, "version_major": 2, "version_minor": 0}
         plain = f"A ballot on {len(self._ids):,} items. Run this cell in a notebook to vote."
-        return self.widget._repr_mimebundle_(**options) | {"text/plain": plain}
-
-
-class _Pictures:
-    """An image's HTML by its position. Files are read again, large and in their own proportions."""
-
-    def __init__(self, items: Items) -> None:
-        self.items = items
-        self.format = Preprocessor.fit(items).to_dict()
-
-    def __call__(self, position: int) -> str:
-        item = self.items.take([position])
-        size = {}
-        if (sizes := getattr(item, "sizes", None)) is not None:
-            height, width = np.ceil(sizes[0] * min(2 * _SIDE / sizes[0].max(), 1)).astype(int).tolist()
-            size = {"height": height, "width": width}
-        image = Preprocessor.from_dict(self.format | size).transform(item)[0]
-        image = image[: 3 if len(image) == 3 else 1]  # unless colours, the first channel stands for all
-        address = thumbnail(np.moveaxis(image, 0, -1), 2 * _SIDE)
-        return f"<img src='{address}' style='width: 100%; height: {_SIDE}px; object-fit: contain'>"
-
-
-class _Texts:
-    """A text's HTML by its position."""
-
-    def __init__(self, items: Items) -> None:
-        try:
-            self.texts = texts_of(items, text_column(items))
-        except InputError:
-            raise InputError(
-                f"A ballot shows images or one column of texts, which {items.name} is not. "
-                "Give a Series of texts by id."
-            ) from None
-
-    def __call__(self, position: int) -> str:
-        style = "white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.4; padding: 12px"
-        return f"<div style='{style}; border: 1px solid #999'>{_as_html(self.texts[position])}</div>"
-
-
-def _as_html(text: str) -> str:
-    """Text that stays text. A notebook would set whatever stands between two dollar signs as a formula."""
-    return f"<span class='tex2jax_ignore mathjax_ignore'>{html.escape(text)}</span>"
+        return {"application/vnd.jupyter.widget-view+json": view, "text/plain": plain}

@@ -1,6 +1,5 @@
 """Writing tables that are safe to open in a spreadsheet."""
 
-import contextlib
 import csv
 import io
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from unbraid.data.errors import InputError
-from unbraid.data.files import read_bytes, replacing
+from unbraid.data.files import replacing
 from unbraid.data.tables.cells import FORMULA
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
@@ -44,28 +43,12 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool 
         raise InputError(f"{target} cannot be written: {error.strerror}. Choose another path.") from error
 
 
-def start_csv(columns: Sequence[str], path: Path) -> bool:
-    """Make a file for `append_row`, or check that an existing one has these columns. True if it has rows."""
-    header = ",".join(columns)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(FileExistsError), path.open("x", encoding="utf-8", newline="") as file:
-        file.write(header + "\n")
-    first, _, rest = read_bytes(path).decode("utf-8-sig", errors="replace").partition("\n")
-    if first.strip().replace('"', "") != header:
-        raise InputError(f"{path} exists, and its first line is not {header}. Choose another file.")
-    return bool(rest.strip())
-
-
-def append_row(cells: Sequence[str], path: Path) -> None:
-    """Add a row to a CSV file in one write, so that several programs can add to the same file."""
+def csv_line(cells: Sequence[str], separator: str) -> str:
+    """One row without its line break. Every cell is quoted, and protected as in `write_csv`."""
     line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="\n").writerow(map(_protect, cells))
-    with path.open("rb") as file:
-        file.seek(-1, os.SEEK_END)
-        start = b"" if file.read() == b"\n" else b"\n"  # an editor may have dropped the last line break
-    with path.open("ab", buffering=0) as file:
-        file.write(start + line.getvalue().encode())
-        os.fsync(file.fileno())
+    writer = csv.writer(line, delimiter=separator, quoting=csv.QUOTE_ALL, lineterminator="")
+    writer.writerow(map(_protect, cells))
+    return line.getvalue()
 
 
 def _protect_column(column: pd.Series) -> pd.Series:
