@@ -16,6 +16,7 @@ from unbraid.data.errors import InputError, warn
 from unbraid.data.files import write_atomically
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import as_text
 from unbraid.data.tables.table import Table, read_table
 from unbraid.data.tables.writing import csv_line
 from unbraid.data.votes.comparisons import Comparisons
@@ -90,9 +91,10 @@ class BallotFile:
         """Take out the last row that holds this vote, and say whether there was one."""
         with self._locked() as table:
             self.count = _count(table)
-            alike = [_column(table, name) == cell for name, cell in vote._asdict().items()]
-            rows = np.flatnonzero(np.all(alike, axis=0))
-            if not len(rows):
+            wanted = list(map(as_text, vote))
+            cells = zip(*(_column(table, name) for name in Vote._fields), strict=True)
+            rows = [number for number, row in enumerate(cells) if list(map(as_text, row)) == wanted]
+            if not rows:
                 return False
             lines = self._lines(table)
             start = table.lines[rows[-1]] - 1
