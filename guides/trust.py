@@ -33,6 +33,10 @@ class NoTrustPosterior(Assembly):
 class GaussianTrustPosterior(Assembly):
     """q(w | x_i, x_j) of Eq. 5, which starts out as the prior."""
 
+    site = "w"
+    #: How far the network's output moves the mean.
+    stride = 1.0
+
     def __init__(self, mu_w: float = 10.0, sigma_w: float = 1.0, hidden: int = 64) -> None:
         super().__init__()
         self.mu_w = mu_w
@@ -47,11 +51,23 @@ class GaussianTrustPosterior(Assembly):
         shift, raw_scale = self.network(torch.cat([first, second], -1)).unbind(-1)
         log_ratio = 4 * torch.tanh(raw_scale / 4)  # bounded, or one outlying pair can overflow it
         with pyro.plate("votes", len(first), device=first.device):
-            pyro.sample("w", dist.Normal(self.mu_w + shift, self.sigma_w * log_ratio.exp()))
+            pyro.sample(
+                self.site, dist.Normal(self.mu_w + self.stride * shift, self.sigma_w * log_ratio.exp())
+            )
+
+
+class SlabPosterior(GaussianTrustPosterior):
+    """The same for the slab of `CrowdTrust`, in units of its mean. The spike, and not this, ignores votes."""
+
+    site = "w_raw"
+    stride = 0.01
+
+    def __init__(self) -> None:
+        super().__init__(1.0, 0.1)
 
 
 class ReliabilityPosterior(Assembly):
-    """A logit-normal q(reliability) per annotator, and one for each of the `habits` of `HabitTrust`.
+    """A logit-normal q(reliability) per annotator, and a like one for each of their other sites, `habits`.
 
     Each vote's switch needs no guide: the model sums it out exactly. All annotators start at
     the prior's mean, which decides against the mirror image where every score and every
@@ -84,5 +100,23 @@ class ReliabilityPosterior(Assembly):
             poutine.scale(scale=alpha * batch_share),
         ):
             for name, (loc, log_scale) in self.logits().items():
-                logit = dist.Normal(loc, log_scale.exp())
-                pyro.sample(name, dist.TransformedDistribution(logit, [dist.transforms.SigmoidTransform()]))
+                if name == "w_factor":  # its prior is ten times as narrow
+                    pyro.sample(name, dist.LogNormal(loc / 10, log_scale.exp() / 10))
+                else:
+                    logit = dist.Normal(loc, log_scale.exp())
+                    pyro.sample(
+                        name, dist.TransformedDistribution(logit, [dist.transforms.SigmoidTransform()])
+                    )
+
+
+class CrowdPosterior(Assembly):
+    """The guide of `CrowdTrust`: each annotator's latents, and an amortized q(w) for the slab."""
+
+    def __init__(self, annotators: ReliabilityPosterior) -> None:
+        super().__init__()
+        self.annotators = annotators
+        self.slab = SlabPosterior()
+
+    def forward(self, first: Tensor, second: Tensor, alpha: float) -> None:
+        self.annotators(first, second, alpha)
+        self.slab(first, second, alpha)

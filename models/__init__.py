@@ -19,12 +19,11 @@ from unbraid.models.priors import (
     NormalPrior,
 )
 from unbraid.models.rovae.choice_trust import ChoiceTrust
-from unbraid.models.rovae.grades_and_choices import GradedTrust
 from unbraid.models.rovae.model import DomainROVAEModel, ROVAEModel
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder
 from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.scores import ScoreModel
-from unbraid.models.rovae.trust import FullTrust, GaussianTrust, HabitTrust, MixtureTrust
+from unbraid.models.rovae.trust import CrowdTrust, FullTrust, GaussianTrust, MixtureTrust, PairTrust
 from unbraid.models.rovae.trust_component import Trust
 
 __all__ = [
@@ -35,14 +34,13 @@ __all__ = [
     "ConditionalPrior",
     "CountLikelihood",
     "CrowdPrior",
+    "CrowdTrust",
     "DIVAModel",
     "DomainPopulation",
     "DomainROVAEModel",
     "FullTrust",
     "GaussianTrust",
     "GradedOrder",
-    "GradedTrust",
-    "HabitTrust",
     "ImageSiteModel",
     "LearnedPrior",
     "LogisticMixtureImage",
@@ -50,6 +48,7 @@ __all__ = [
     "Model",
     "NoisyOrder",
     "NormalPrior",
+    "PairTrust",
     "ParameterPrior",
     "PixelLikelihood",
     "ROVAEModel",

@@ -72,6 +72,43 @@ class CrowdPrior(nn.Module):
         return dist.MixtureSameFamily(strays, dist.Beta(right, wrong))
 
 
+class Slab(NormalPrior):
+    """The paper's N(10, 1) on `w`, in units of its mean."""
+
+    #: Two equally likely values with that mean and variance, which is enough to integrate a vote's curve.
+    points = (0.9, 1.1)
+
+    def __init__(self) -> None:
+        super().__init__(loc=1.0, scale=0.1)
+
+
+class FactorPrior(nn.Module):
+    """How far an annotator's mean `w` lies from the crowd's: a log-normal factor with a learned spread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_w_spread = nn.Parameter(torch.tensor(-2.0))
+        self.prior_log_w_spread = ParameterPrior(-2.0, 0.5)
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        return dist.LogNormal(torch.zeros_like(self.log_w_spread), self.log_w_spread.exp())
+
+
+class HabitPrior(nn.Module):
+    """A Beta prior on the annotators' habit `site`, with learned counts called `log_SITE_counts`."""
+
+    def __init__(self, site: str) -> None:
+        super().__init__()
+        self.name = f"log_{site}_counts"
+        self.register_parameter(self.name, nn.Parameter(torch.zeros(2)))
+        self.add_module(f"prior_{self.name}", ParameterPrior())
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        return dist.Beta(*getattr(self, self.name).exp())
+
+
 class LearnedPrior(nn.Module):
     """A Gaussian with a learned positive mean and a learned spread."""
 

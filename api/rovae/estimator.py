@@ -90,8 +90,10 @@ class ROVAE(Estimator):
     fit used, and an argument that has no effect gets a warning.
 
     Args:
-        trust: "gaussian" (the paper's `w`), "none" (VOVAE) or "mixture" (an enumerated switch, with
-            a reliability per annotator). It is stored as `trust_model`, since `trust()` is a method.
+        trust: "crowd" gives the paper's `w` a spike at zero for a guess, and a slab around each annotator's
+            own mean. "gaussian" is the paper's slab alone, "mixture" the spike alone, and "none" is VOVAE.
+            None is "crowd", or "gaussian" if you set the paper's objective, a prior on `w` or a trust part.
+            It is stored as `trust_model`, since `trust()` is a method.
         objective: "paper" is Eq. 6 and nothing else: no schedule, and the amortized guide as posterior.
         inference: What gives the posterior: "ep" (expectation propagation), "nuts" (real chains) or "svi"
             (the guide of Eq. 6, whose intervals are too narrow). "auto" is "ep" for the stories that it can
@@ -148,7 +150,7 @@ class ROVAE(Estimator):
     def __init__(
         self,
         *,
-        trust: str = "gaussian",
+        trust: str | None = None,
         objective: str = "default",
         inference: str = "auto",
         chains: int | None = None,
@@ -847,9 +849,9 @@ class ROVAE(Estimator):
 
         Returns:
             `winner`, `loser`, `tie`, and `p_wrong`: the probability that the vote contradicts the true order
-            of its items. The Gaussian model adds the posterior of its trust score: `s_mean`, a 90% interval
-            (`s_low`, `s_high`) and `p_ignored`, the probability that the vote is wrong and was set aside
-            with s < 1. Ties and self-comparisons get NaN. Then come `held_out`, the winner's `side` and the
+            of its items, which is NaN for a tie. The trust score has `s_mean` and a 90% interval (`s_low`,
+            `s_high`). `p_ignored` is the probability that the vote was a guess, with s = 0; for "gaussian",
+            that it is wrong and has s < 1. Then come `held_out`, the winner's `side` and the
             votes' other columns, where there are any. For a choice among several, `p_wrong` is the expected
             share of its pairs that are wrong, and `p_ignored` the probability that it was a guess.
 
@@ -868,7 +870,8 @@ class ROVAE(Estimator):
         Returns:
             `votes`, `reliability` and its 90% interval (`low`, `high`). Reliability is the chance that a vote
             reports the order that the annotator sees, where a guess counts half: 1 is careful, 1/2 says
-            nothing, and 0 has the scale reversed. With ties, `tie_tendency` is the share of votes that
+            nothing, and 0 has the scale reversed. `mean_w` is the mean of `w` over their votes: near
+            0 for a guesser, and negative if reversed. With ties, `tie_tendency` is the share of votes that
             are ties by habit. With sides, `side_bias` is the share that go left by habit, less that
             which go right.
 

@@ -95,6 +95,7 @@ def first_spec(
 ) -> tuple[ROVAESpec, dict]:
     """The spec that the data and the engine decide, and the default settings for it."""
     spec = ROVAESpec(
+        side_advantage=not selection.favour_one_side(data.columns.per_vote.get("vote_covariates")),
         n_domains=n_domains,
         by_svi=settings.plan_for(given).engine == "svi",
         sided="vote_covariates" in data.columns.per_vote,

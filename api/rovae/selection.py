@@ -39,7 +39,7 @@ def report_unused(votes: Comparisons, used: np.ndarray, choices: bool) -> None:
     if ties:
         counts.append(f"{ties:,} ties")
     if ties and not choices:
-        hint = naming("Only {trust='mixture'} can use ties, or a Trust of your own with ties = True.")
+        hint = naming("To use the ties, leave {trust} out, or give a Trust of your own with ties = True.")
     if counts:
         warn(f"Of {len(votes):,} votes, left out {' and '.join(counts)}.", hint)
 
@@ -47,6 +47,13 @@ def report_unused(votes: Comparisons, used: np.ndarray, choices: bool) -> None:
 def has_sides(votes: Comparisons) -> bool:
     """Whether the votes have a left and a right. Where one side nearly always wins, they were sorted."""
     return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
+
+
+def favour_one_side(covariates: np.ndarray | None) -> bool:
+    """Whether one of these covariates, such as playing at home, mostly stands for the left side itself."""
+    if covariates is None:
+        return False
+    return bool((np.abs(covariates.mean(0)) > covariates.std(0)).any())
 
 
 def columns_of(

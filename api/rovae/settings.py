@@ -22,6 +22,16 @@ PRICE = 1.5  # of ignoring a vote, in nats of its likelihood
 ANNEALING = (0.8, 0.97)  # the part of training over which the price falls to that of Eq. 6
 
 
+def trust_name(given: Chosen) -> str:
+    """The argument `trust`. None is "crowd", unless other arguments are about the paper's `w`."""
+    if given["trust"] is not None:
+        return arguments.one_of("trust", given["trust"], TRUST)
+    parts = given["parts"] if isinstance(given["parts"], Mapping) else {}
+    own_part = not {"trust", "trust.prior_w", "trust_posterior"}.isdisjoint(parts)
+    own_prior = any(given[name] is not None for name in ("mu_w", "sigma_w", "beta_w"))
+    return "gaussian" if own_part or own_prior or given["objective"] == "paper" else "crowd"
+
+
 def uses_ties(trust: str) -> bool:
     """Whether the trust component of this name has a likelihood for ties."""
     return TRUST[trust](ROVAESpec(ties=True, votes_per_annotator=(1,)))[0].ties
@@ -30,7 +40,7 @@ def uses_ties(trust: str) -> bool:
 def with_ties(given: Chosen, study: Study) -> bool:
     """Whether the posterior can use the ties among these votes."""
     own = given["parts"].get("trust") if isinstance(given["parts"], Mapping) else None
-    stock = uses_ties(arguments.one_of("trust", given["trust"], TRUST))
+    stock = uses_ties(trust_name(given))
     graded = own is None and study.votes.grade is not None and study.votes.grade.max() > 1
     return study.choices is None and (stock or graded or getattr(own, "ties", False))
 
@@ -61,6 +71,8 @@ def loss_weights(chosen: Chosen, spec: ROVAESpec) -> dict[str, float]:
     if not spec.trains_guide:
         return {"alpha": 1.0, "beta": 1.0}
     weights = {name: arguments.positive(name, chosen[name]) for name in ("alpha", "beta")}
+    if spec.trust == "crowd":  # the spike ignores votes, so the slab pays its full price
+        weights["beta_w"] = weights["alpha"]
     if spec.n_domains:
         weights["alpha_d"] = arguments.positive("alpha_d", chosen["alpha_d"], or_zero=True)
     return weights
@@ -74,11 +86,12 @@ def complete(
     trained: Observations,
     own_parts: Collection[str],
 ) -> ROVAESpec:
-    """`spec`, which has the form of `x` and `by_svi`, with the rest of its fields.
+    """`spec`, as `first_spec` made it, with the rest of its fields.
 
     `trained` has the votes that the fit learns from.
     """
     votes = study.votes
+    trust = trust_name(given)
     training = for_networks(trained, ties=True)
     prior = chosen.get("reliability_prior", RELIABILITY_PRIOR)
     if np.shape(prior) != (2,):
@@ -87,7 +100,7 @@ def complete(
             "cannot be used. Give (a, b) of a Beta prior, such as (4, 1).",
         )
     a, b = (arguments.positive("reliability_prior", count) for count in prior)
-    if chosen["trust"] == "mixture" and a <= b:
+    if trust in ("crowd", "mixture") and a <= b:
         raise InputError(
             Argument("reliability_prior", prior),
             "does not expect more right votes than wrong ones, so the direction of the score would be "
@@ -107,12 +120,13 @@ def complete(
     ties = bool(votes.tie[usable(votes, with_ties(given, study))].any())
 
     stock = not spec.by_svi and not {"trust", "trust.order", "trust.prior_w"} & set(own_parts)
-    habits = stock and chosen["trust"] == "mixture" and len(counts) > 1  # a lone habit looks like the scores
+    default = trust == "crowd" and not own_trust and study.choices is None
+    habits = default or (stock and trust == "mixture" and len(counts) > 1)
     own_prior = given["reliability_prior"] is not None or "trust.prior_reliability" in own_parts
     return replace(
         spec,
         decoder="convolutional" if spec.images and chosen["objective"] == "default" else "dense",
-        trust=chosen["trust"],
+        trust=trust,
         objective=chosen["objective"],
         latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
         mu_w=arguments.positive("mu_w", chosen["mu_w"], or_zero=True),
@@ -125,6 +139,7 @@ def complete(
         ties=ties,
         tie_habit=habits and ties,
         side_habit=habits and has_sides(votes),
+        side_advantage=default and has_sides(votes) and spec.side_advantage,
         votes_per_annotator=tuple(counts.tolist()),
         votes_per_item=() if spec.shape else tuple(items.tolist()),
     )

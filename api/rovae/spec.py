@@ -14,8 +14,14 @@ from unbraid.base.architectures import features, observation, program
 from unbraid.base.spec import Spec
 from unbraid.data.errors import InputError, naming
 from unbraid.guides.rovae import FeaturelessGuide
-from unbraid.guides.trust import GaussianTrustPosterior, NoTrustPosterior, ReliabilityPosterior
+from unbraid.guides.trust import (
+    CrowdPosterior,
+    GaussianTrustPosterior,
+    NoTrustPosterior,
+    ReliabilityPosterior,
+)
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
+from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.model import FeaturelessModel, no_observation
 from unbraid.models.rovae.trust_component import as_trust
 
@@ -33,6 +39,7 @@ class ROVAESpec(Spec):
         "by_svi",
         "tie_habit",
         "side_habit",
+        "side_advantage",
         "crowd",
         "sided",
         "learn_spread",
@@ -40,7 +47,7 @@ class ROVAESpec(Spec):
         "choices",
     )
 
-    trust: str = "gaussian"
+    trust: str = "crowd"
     objective: str = "default"
     by_svi: bool = False
     """Whether the guide is the posterior. If not, the scores get one of their own."""
@@ -63,6 +70,8 @@ class ROVAESpec(Spec):
     ties: bool = False
     tie_habit: bool = False
     side_habit: bool = False
+    side_advantage: bool = False
+    """Whether the left side has a term of its own, common to all annotators."""
     votes_per_annotator: tuple[int, ...] = ()
     votes_per_item: tuple[int, ...] = ()
 
@@ -85,6 +94,22 @@ class NoGuide(nn.Module):
         )
 
 
+def _crowd_trust(spec: ROVAESpec, n_grades: int = 1) -> models.CrowdTrust:
+    counts = spec.votes_per_annotator
+    trust = models.CrowdTrust(
+        sum(counts), len(counts), spec.reliability_prior, spec.ties, spec.side_advantage, n_grades
+    )
+    trust.add_habits(spec.tie_habit, spec.side_habit)
+    return trust
+
+
+def _crowd(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
+    trust = _crowd_trust(spec)
+    counts = torch.tensor(spec.votes_per_annotator, dtype=torch.float32)
+    others = [name for name in trust.annotator_priors() if name != "reliability"]
+    return trust, CrowdPosterior(ReliabilityPosterior(counts, spec.reliability_prior, others))
+
+
 def _mixture(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
     counts, prior = torch.tensor(spec.votes_per_annotator, dtype=torch.float32), spec.reliability_prior
     habits = ["guess_tie"] * spec.tie_habit + ["guess_left"] * spec.side_habit
@@ -96,6 +121,7 @@ def _mixture(spec: ROVAESpec) -> tuple[models.Trust, nn.Module]:
 
 #: The choices of `trust`. Each makes a component and its posterior.
 TRUST: dict[str, Callable[[ROVAESpec], tuple[models.Trust, nn.Module]]] = {
+    "crowd": _crowd,
     "gaussian": lambda spec: (
         models.GaussianTrust(spec.mu_w, spec.sigma_w, spec.adapt),
         GaussianTrustPosterior(spec.mu_w, spec.sigma_w),
@@ -166,9 +192,24 @@ def _with_learned_priors(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
     trust = trust.for_scores(
         SHARPNESS_WITH_FEATURES if spec.shape else SHARPNESS, spec.tie_habit, spec.side_habit
     )
-    if spec.crowd and hasattr(trust, "prior_reliability"):
-        trust.prior_reliability = models.CrowdPrior()
+    return _pooled(trust, spec)
+
+
+def _pooled(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
+    if isinstance(trust, AnnotatorTrust) and trust.n_annotators > 1 and not spec.by_svi:
+        trust.pool(learn_reliability=spec.crowd)
     return trust
+
+
+def _graded(spec: ROVAESpec) -> models.Trust:
+    """The paper has no grades, so with them "gaussian" is the mixture."""
+    if spec.trust == "crowd":
+        return _crowd_trust(spec, spec.n_grades)
+    if spec.trust == "none":
+        return models.PairTrust(models.GradedOrder(spec.n_grades, spec.ties))
+    return models.MixtureTrust(
+        0, len(spec.votes_per_annotator), spec.reliability_prior, spec.ties, spec.n_grades
+    )
 
 
 def trust_for_scores(spec: ROVAESpec, trust: Callable[..., object]) -> models.Trust:
@@ -176,12 +217,12 @@ def trust_for_scores(spec: ROVAESpec, trust: Callable[..., object]) -> models.Tr
 
     With features it is a copy, because Eq. 6 trains networks at another scale and with fixed priors.
     """
-    if spec.choices or spec.n_grades > 1:
+    if spec.choices:
         prior = models.CrowdPrior() if spec.crowd else models.BetaPrior(*spec.reliability_prior)
         annotators = (len(spec.votes_per_annotator), None if spec.trust == "none" else prior)
-        if spec.choices:
-            return models.ChoiceTrust(spec.choices, *annotators)
-        return models.GradedTrust(spec.n_grades, spec.ties, *annotators)
+        return models.ChoiceTrust(spec.choices, *annotators)
+    if spec.n_grades > 1:
+        return _pooled(_graded(spec), spec)
     if not spec.shape:
         return as_trust(trust)
     return _with_learned_priors(copy.deepcopy(as_trust(trust)), spec)

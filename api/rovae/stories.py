@@ -43,7 +43,7 @@ def story_of(
     other_trust = None
     if not spec.by_svi and (spec.shape or spec.choices or spec.n_grades > 1):
         other_trust = trust_for_scores(spec, model.trust)
-    constants = {name: value for name, value in weights.items() if name not in ("alpha", "beta")}
+    constants = {name: value for name, value in weights.items() if name not in ("alpha", "beta", "beta_w")}
     return Story(model, device, other_trust, spec.learn_spread, constants, bool(spec.shape), changed)
 
 

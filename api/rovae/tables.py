@@ -8,6 +8,7 @@ from unbraid.data.errors import InputError
 from unbraid.inference.ranking.ep.reliabilities import fit_reliabilities
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.trust.probing import has_spike
 from unbraid.inference.ranking.trust.summaries import INTERVAL
 from unbraid.models.rovae.trust_component import Latents, Trust
 from unbraid.rovae.selection import has_sides, usable
@@ -18,12 +19,13 @@ from unbraid.rovae.study import Study
 def trust_table(posterior: Posterior, study: Study, held_out: np.ndarray) -> pd.DataFrame:
     """See `ROVAE.trust`."""
     votes = study.votes
-    decided = np.flatnonzero(usable(votes, ties=False))
+    judged = np.flatnonzero(usable(votes, ties=posterior.ties and has_spike(posterior.trust)))
     winner, loser = np.array(votes.ids, dtype=object)[votes.pairs.T]
     table = pd.DataFrame({"winner": winner, "loser": loser, "tie": votes.tie})
     if votes.annotators is not None:
         table.insert(0, "annotator", np.array(votes.annotators, dtype=object)[votes.annotator])
-    table = table.join(posterior.trust_columns(decided))
+    table = table.join(posterior.trust_columns(judged))
+    table["p_wrong"] = table["p_wrong"].mask(votes.tie)
     if held_out.any():
         table["held_out"] = held_out
     if votes.right_won is not None:
@@ -48,7 +50,7 @@ def annotator_table(
         low, high = np.quantile(draws, INTERVAL, axis=0)
         columns |= {"reliability": draws.mean(0), "low": low, "high": high}
         for name, values in trust.annotator_variables(shared).items():
-            columns[name] = values.mean(0).cpu().numpy().astype(float)
+            columns[name] = values.mean(0).detach().cpu().numpy().astype(float)
     else:  # the scores are taken as true, so a faithful vote is a right one
         rows = np.flatnonzero(usable(votes, ties=False))
         wrong = posterior.trust_columns(rows)["p_wrong"].to_numpy()

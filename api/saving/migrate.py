@@ -175,6 +175,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
     layout = header["layout"]
     header["params"].pop("architecture", None)
     _fill(state, {"extra": []})
+    _fill(layout, {"side_advantage": False})
     if layout["objective"] == "format 1":
         layout["objective"] = "default"
 

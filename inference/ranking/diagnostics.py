@@ -94,7 +94,7 @@ def warn_of_doubts(
     `right_won` marks the votes that the right item won, if the votes have sides.
     """
     if signs := signs_of_collapse(posterior, validation_score, held_out):
-        other = "" if "reliability" in posterior.draws else "{trust='mixture'}, "
+        other = "" if "reliability" in posterior.draws else "the default {trust}, "
         more = ""
         if posterior.features or posterior.memorised:
             more = ", a larger {max_steps} or, for photos, a {backbone}"
@@ -138,7 +138,7 @@ def _warn_of_reversal(posterior: Posterior) -> None:
         warn(
             f"{against:,} annotators vote against this ranking, and fewer vote for it.",
             "A busy one may have the scale reversed.",
-            naming("{trust='mixture'} allows for that."),
+            naming("The default {trust} allows for that."),
         )
 
 

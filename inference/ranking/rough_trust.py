@@ -6,8 +6,7 @@ from dataclasses import replace
 import torch
 
 from unbraid import models
-from unbraid.inference.ranking.ep.crowd import has_crowd
-from unbraid.inference.ranking.ep.fit_ep import SHARPNESS
+from unbraid.inference.ranking.ep.vote_factors import has_crowd
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.trust import probing
 from unbraid.models.rovae.vote_codes import outcome
@@ -16,7 +15,7 @@ from unbraid.models.rovae.vote_codes import outcome
 def rough_trust(
     trust: models.Trust, votes: Observations, device: torch.device
 ) -> tuple[models.Trust, Observations]:
-    """A copy of `trust` if expectation propagation can use it, or else the mixture with a single annotator.
+    """A copy of `trust` if expectation propagation can use it, or else the default's story without habits.
 
     Also returns `votes` as that component takes them.
     """
@@ -26,5 +25,9 @@ def rough_trust(
     if simple and (has_crowd(trust) or not probing.latent_sites(trust, *probe).shared):
         return trust, votes
     votes = votes.as_pairs()
-    plain = replace(votes, per_vote={"pairs": votes.pairs, "vote": outcome(votes.vote)}).take(~votes.tie)
-    return models.MixtureTrust(len(plain)).for_scores(SHARPNESS, False, False).to(device), plain
+    columns = {name: votes.per_vote[name] for name in ("pairs", "annotator") if name in votes.per_vote}
+    plain = replace(votes, per_vote=columns | {"vote": outcome(votes.vote)}).take(~votes.tie)
+    n_annotators = 1 if votes.annotator is None else int(votes.annotator.max()) + 1
+    default = models.CrowdTrust(len(plain), n_annotators)
+    default.pool(learn_reliability=n_annotators > 1)
+    return default.to(device), plain

@@ -5,15 +5,11 @@ at random. Below 1/2 the scale is reversed. With `prior_reliability=None`, every
 """
 
 import pyro
-import pyro.distributions as dist
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from unbraid.models.base import Prior
-from unbraid.models.rovae.orders import GradedOrder
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
-from unbraid.models.rovae.vote_codes import is_possible
 
 
 class Attentive(Trust):
@@ -38,36 +34,3 @@ class Attentive(Trust):
     def careful(self, shared: Latents) -> Latents:
         """The shared latents of annotators who always look."""
         return {name: torch.ones_like(value) for name, value in shared.items()}
-
-
-class GradedTrust(Attentive):
-    """Votes from "much worse" to "much better". `vote` holds the grade too, as `vote_codes` says."""
-
-    def __init__(self, n_grades: int, ties: bool, n_annotators: int, prior_reliability: Prior | None) -> None:
-        super().__init__(n_annotators, prior_reliability)
-        self.n_grades = n_grades
-        self.ties = ties
-        self.order = GradedOrder(n_grades, ties)
-
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        """Observe the site "vote"."""
-        lean = self._lean(margin, annotator, self._sample_reliability(margin.device))
-        with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
-            looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
-            seen = self.order(lean.sign() * margin).probs
-            guess = self.guess(torch.arange(seen.shape[-1], device=margin.device))
-            pyro.sample("vote", dist.Categorical(torch.where(looks[..., None] > 0, seen, guess)), obs=vote)
-
-    def guess(self, vote: Tensor) -> Tensor:
-        """The probability of each vote if its annotator guesses."""
-        return is_possible(vote, self.ties) / (2 * self.n_grades + self.ties)
-
-    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        """p(vote | margin, shared)."""
-        lean = self._lean(margin, annotator, shared)
-        seen = self.order.both_ways(lean.sign() * margin, vote)[0]
-        return lean.abs() * seen + (1 - lean.abs()) * self.guess(vote)
-
-    def has_scale(self) -> bool:
-        """It learns its sharpness."""
-        return True

@@ -1,6 +1,7 @@
-"""How an annotator who looks at two items sees their order: with a learned sharpness, ties or grades."""
+"""How an annotator who looks at two items sees their order: plainly, or with a sharpness, ties or grades."""
 
 import math
+from collections.abc import Sequence
 
 import pyro.distributions as dist
 import torch
@@ -11,35 +12,77 @@ from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, grade, is_possible, outcome
 
 
-class NoisyOrder(nn.Module):
+class Order(nn.Module):
+    """Bradley and Terry's model: the margin is the log odds that the first item wins."""
+
+    ties = False
+    n_grades = 1
+
+    def sharpness(self) -> Tensor | float:
+        """What turns a margin into log odds."""
+        return 1.0
+
+    def forward(self, margin: Tensor) -> dist.TorchDistribution:
+        """The distribution of the vote on each margin."""
+        if not self.ties and self.n_grades == 1:
+            return dist.Bernoulli(logits=self.sharpness() * margin)
+        codes = torch.arange(N_OUTCOMES * self.n_grades, device=margin.device)
+        return dist.Categorical(is_possible(codes, self.ties) * self.both_ways(margin[..., None], codes)[0])
+
+    def both_ways(
+        self, margin: Tensor, vote: Tensor, slopes: Sequence[float] = (1.0,)
+    ) -> tuple[Tensor, Tensor]:
+        """The probability of `vote` at `margin` and at `-margin`, as a mean over multiples of the margin."""
+        for_winner = self.sharpness() * torch.where(outcome(vote) == SECOND_WON, -1.0, 1.0).to(margin)
+        each = [self.given_logits(slope * for_winner * margin, vote) for slope in slopes]
+        if len(each) == 1:
+            return each[0]
+        faithful, turned = (sum(ways[1:], ways[0]) / len(each) for ways in zip(*each, strict=True))
+        return faithful, turned
+
+    def given_logits(self, logits: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
+        """`both_ways`, where `logits` favour each vote's winner."""
+        return logits.sigmoid(), (-logits).sigmoid()
+
+
+class _SharpOrder(Order):
+    """An order with a learned sharpness."""
+
+    learning_rate_factor = 10.0
+
+    def __init__(self, ties: bool, sharpness: float) -> None:
+        super().__init__()
+        self.ties = ties
+        self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
+        self.prior_log_sharpness = ParameterPrior(math.log(sharpness), 1.5)
+
+    def sharpness(self) -> Tensor:
+        return self.log_sharpness.exp()
+
+
+class NoisyOrder(_SharpOrder):
     """The order of two items given their margin: logistic, with a learned sharpness.
 
     With ties it is Rao and Kupper's model, where margins within a learned width tend to tie.
     """
 
-    learning_rate_factor = 10.0
-
     def __init__(self, ties: bool = False, sharpness: float = 3.0) -> None:
-        super().__init__()
-        self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
+        super().__init__(ties, sharpness)
         self.raw_tie_width = nn.Parameter(torch.tensor(0.0)) if ties else None
-        self.prior_log_sharpness = ParameterPrior(math.log(sharpness), 1.5)
         self.prior_raw_tie_width = ParameterPrior()
 
-    def forward(self, margin: Tensor) -> dist.TorchDistribution:
-        """The distribution of the vote on each margin."""
-        logits = self.log_sharpness.exp() * margin
+    def given_logits(self, logits: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
         if self.raw_tie_width is None:
-            return dist.Bernoulli(logits=logits)
+            return super().given_logits(logits, vote)
         width = F.softplus(self.raw_tie_width)
-        first = F.logsigmoid(logits - width)
-        second = F.logsigmoid(-logits - width)
-        tie = first + second + torch.expm1(2 * width).log()
-        return dist.Categorical(logits=torch.stack([second, first, tie], -1))
+        first = (logits - width).sigmoid()
+        second = (-width - logits).sigmoid()
+        tie = first * second * torch.expm1(2 * width)
+        return torch.where(vote == TIE, tie, first), torch.where(vote == TIE, tie, second)
 
     def restarted(self, sharpness: float) -> "NoisyOrder":
         """An untrained order that expects this sharpness. A prior that the user gave is kept."""
-        fresh = NoisyOrder(self.raw_tie_width is not None, sharpness)
+        fresh = NoisyOrder(self.ties, sharpness)
         if not isinstance(self.prior_log_sharpness, ParameterPrior):
             del fresh.prior_log_sharpness
             fresh.prior_log_sharpness = self.prior_log_sharpness
@@ -50,30 +93,17 @@ class NoisyOrder(nn.Module):
         if self.raw_tie_width is not None:
             self.raw_tie_width.requires_grad_(False).fill_(-9.0)
 
-    def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of `vote` at `margin` and at `-margin`, without building the distributions."""
-        logits = self.log_sharpness.exp() * torch.where(vote == SECOND_WON, -1.0, 1.0) * margin
-        if self.raw_tie_width is None:
-            return logits.sigmoid(), (-logits).sigmoid()
-        width = F.softplus(self.raw_tie_width)
-        first = (logits - width).sigmoid()
-        second = (-logits - width).sigmoid()
-        tie = first * second * torch.expm1(2 * width)
-        return torch.where(vote == TIE, tie, first), torch.where(vote == TIE, tie, second)
 
-
-class GradedOrder(nn.Module):
+class GradedOrder(_SharpOrder):
     """An ordered logit: the grade says between which two learned thresholds the margin was seen.
 
     The thresholds are the same for both sides. Below the first one, the vote is a tie.
     """
 
     def __init__(self, n_grades: int, ties: bool, sharpness: float = 3.0) -> None:
-        super().__init__()
-        self.ties = ties
-        self.log_sharpness = nn.Parameter(torch.tensor(math.log(sharpness)))
+        super().__init__(ties, sharpness)
+        self.n_grades = n_grades
         self.log_grade_widths = nn.Parameter(torch.zeros(n_grades - 1 + ties))
-        self.prior_log_sharpness = ParameterPrior(math.log(sharpness), 1.5)
         self.prior_log_grade_widths = ParameterPrior()
 
     def thresholds(self) -> Tensor:
@@ -81,19 +111,11 @@ class GradedOrder(nn.Module):
         inner = self.log_grade_widths.exp().cumsum(0)
         return F.pad(F.pad(inner, (1 - self.ties, 0)), (0, 1), value=1e4)
 
-    def forward(self, margin: Tensor) -> dist.TorchDistribution:
-        """The distribution of the vote on each margin."""
-        votes = torch.arange(N_OUTCOMES * (len(self.thresholds()) - 1), device=margin.device)
-        possible = is_possible(votes, ties=True)  # without ties, a tie has no width
-        return dist.Categorical(possible * self.both_ways(margin[..., None], votes)[0])
-
-    def both_ways(self, margin: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of `vote` at `margin` and at `-margin`."""
+    def given_logits(self, logits: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
         thresholds = self.thresholds()
         level = grade(vote.long())
         low = torch.where(vote == TIE, -thresholds[0], thresholds[level])
         high = torch.where(vote == TIE, thresholds[0], thresholds[level + 1])
-        logits = self.log_sharpness.exp() * torch.where(outcome(vote) == SECOND_WON, -1.0, 1.0) * margin
         gap = -torch.expm1(low - high)
         faithful = gap * (logits - low).sigmoid() * (high - logits).sigmoid()
         turned = gap * (-logits - low).sigmoid() * (high + logits).sigmoid()

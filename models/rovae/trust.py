@@ -1,4 +1,4 @@
-"""How a margin `u_i - u_j` becomes a vote. One of these completes `ROVAEModel`."""
+"""How a margin `u_i - u_j` becomes a vote. Each choice of `trust` switches on parts of one story."""
 
 import math
 
@@ -6,175 +6,206 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.models.base import Prior
-from unbraid.models.priors import BetaPrior, LearnedPrior, NormalPrior
-from unbraid.models.rovae.orders import NoisyOrder
+from unbraid.models.priors import BetaPrior, FactorPrior, HabitPrior, LearnedPrior, NormalPrior, Slab
+from unbraid.models.rovae.annotators import AnnotatorTrust
+from unbraid.models.rovae.orders import GradedOrder, NoisyOrder, Order
+from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
-from unbraid.models.rovae.vote_codes import FIRST_WON, TIE
+from unbraid.models.rovae.vote_codes import FIRST_WON, N_OUTCOMES, TIE, is_possible, outcome
+
+_HABITS = ("guess_tie", "guess_left")
 
 
-class FullTrust(Trust):
-    """VOVAE: every vote counts in full, s = 1."""
+class PairTrust(AnnotatorTrust):
+    """The story of a vote on two items, with every part switched off. Equation numbers are the ROVAE paper's.
+
+    An annotator who looks sees the `order` of the items through the vote's trust score s = w². One who does
+    not has w = 0 and guesses by habit: `guess_tie` of the guesses are ties, and `guess_left` of the rest go
+    to the left. `side_advantage` is what the left side is worth to all who look, in log odds.
+    """
+
+    annotator_sites = (*AnnotatorTrust.annotator_sites, *_HABITS)
+
+    def __init__(self, order: Order, n_annotators: int = 1, n_votes: int = 0) -> None:
+        super().__init__(n_annotators, n_votes)
+        self.order = order
+        self.ties = order.ties
+        self.n_grades = order.n_grades
+        self.prior_guess_tie: Prior | None = None
+        self.prior_guess_left: Prior | None = None
+        self.side_advantage: nn.Parameter | None = None
 
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
-            pyro.sample("vote", dist.Bernoulli(logits=margin), obs=vote)  # Eq. 2
+        shared = self.sample_annotators(margin, alpha)
+        with pyro.plate("votes", margin.shape[-1], device=margin.device):
+            w = self.sample_w(annotator, shared)  # Eq. 4
+            lead = w**2 * self.with_side(margin, shared)
+            with poutine.scale(scale=alpha):
+                if "reliability" in shared:
+                    lean = self.lean(annotator, shared)
+                    looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
+                    answer = self.seen_or_guessed(looks, lean.sign() * lead, annotator, shared)
+                else:
+                    answer = self.order(lead)  # Eq. 3
+                pyro.sample("vote", answer, obs=vote)
 
-    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        return ((2 * vote - 1) * margin).sigmoid()
+    def with_side(self, margin: Tensor, shared: Latents) -> Tensor:
+        """`margin`, with the advantage of the left side."""
+        if self.side_advantage is None:
+            return margin
+        return margin + shared.get("side_advantage", self.side_advantage) / self.sharpness()
+
+    def seen_or_guessed(
+        self, looks: Tensor, lead: Tensor, annotator: Tensor | None, shared: Latents
+    ) -> dist.TorchDistribution:
+        """The distribution of a vote that follows `lead` if its annotator `looks`, and else their habits."""
+        codes = torch.arange(N_OUTCOMES * self.n_grades, device=lead.device)
+        seen, turned = self.order.both_ways(lead[..., None], codes)
+        habits = {name: per_vote(annotator, shared[name])[..., None] for name in _HABITS if name in shared}
+        guess = (seen + turned) / 2 if self.guesses_see_ties else self.guess(codes, habits)
+        return dist.Categorical(
+            is_possible(codes, self.ties) * torch.where(looks[..., None] > 0, seen, guess)
+        )
+
+    @property
+    def guesses_see_ties(self) -> bool:
+        """Without a habit for ties, one who guesses still sees a tie, and tosses a coin for a winner."""
+        return self.ties and self.n_grades == 1 and self.prior_guess_tie is None
+
+    def guess(self, vote: Tensor, habits: Latents) -> Tensor:
+        """The probability of each vote as a guess. Without `habits`, all answers are equally likely."""
+        tie = habits.get("guess_tie", self.ties / (2 * self.n_grades + 1))
+        left = habits.get("guess_left", 0.5)
+        side = torch.where(outcome(vote) == FIRST_WON, left, 1 - left)
+        return torch.where(vote == TIE, tie, (1 - tie) * side / self.n_grades)
+
+    def both_ways(self, lead: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of `vote` for one who looks the right way round, and reversed, over the slab."""
+        return self.order.both_ways(lead, vote, [w**2 for w in self.slab_points()])
+
+    def closed_form(
+        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
+    ) -> Tensor | None:
+        if not self.slab_points():
+            return None
+        lead = self.w_factor(annotator, shared) ** 2 * self.with_side(margin, shared)
+        if "reliability" not in shared:
+            return self.both_ways(lead, vote)[0]
+        lean = self.lean(annotator, shared)
+        seen, turned = self.both_ways(lean.sign() * lead, vote)
+        habits = {name: per_vote(annotator, shared[name]) for name in _HABITS if name in shared}
+        guess = (seen + turned) / 2 if self.guesses_see_ties else self.guess(vote, habits)
+        return torch.lerp(guess.to(seen), seen, lean.abs())
+
+    def sharpness(self) -> Tensor | float:
+        return self.order.sharpness()
+
+    def has_scale(self) -> bool:
+        return type(self.order) is not Order or isinstance(self.prior_w, LearnedPrior)
+
+    def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
+        if type(self.order) is NoisyOrder:
+            self.order = self.order.restarted(sharpness)
+        if self.prior_reliability is not None:
+            self.add_habits(ties, sides)
+        return self
+
+    def add_habits(self, ties: bool, sides: bool) -> None:
+        """Let each annotator guess in their own way: with more or fewer ties, and more often on one side."""
+        if ties and self.ties and self.prior_guess_tie is None:
+            self.prior_guess_tie = BetaPrior(1.0, 1.0)
+        if sides and self.prior_guess_left is None:
+            self.prior_guess_left = BetaPrior(1.0, 1.0)
+            self.sided = True
+
+    def careful(self, shared: Latents) -> Latents:
+        """A careful judge also favours no side."""
+        careful = dict(super().careful(shared))
+        if self.side_advantage is not None:
+            careful["side_advantage"] = self.side_advantage.new_zeros(1, 1)
+        return careful
+
+    def annotator_variables(self, shared: Latents) -> dict[str, Tensor]:
+        """Also the share of votes that are ties by habit, and the share that go left less right by habit."""
+        found = super().annotator_variables(shared)
+        if "guess_tie" in shared:
+            found["tie_tendency"] = (1 - self.lean(None, shared).abs()) * shared["guess_tie"]
+        if "guess_left" in shared:
+            decided_guesses = 1 - self.lean(None, shared).abs() - found.get("tie_tendency", 0)
+            found["side_bias"] = decided_guesses * (2 * shared["guess_left"] - 1)
+        return found
 
 
-class GaussianTrust(Trust):
-    """The paper's model: each vote has a trust score s = w², and s near 0 ignores the vote.
+class CrowdTrust(PairTrust):
+    """The default: every part of the story is on. A lone annotator's `w` is the crowd's."""
 
-    With `adapt`, the posterior of the scores learns the mean and spread of `w`'s prior from the votes.
+    def __init__(
+        self,
+        n_votes: int,
+        n_annotators: int = 1,
+        prior: tuple[float, float] = (4.0, 1.0),
+        ties: bool = False,
+        side_advantage: bool = False,
+        n_grades: int = 1,
+    ) -> None:
+        super().__init__(_learned_order(n_grades, ties), n_annotators, n_votes)
+        self.prior_reliability = BetaPrior(*prior)
+        self.prior_w = Slab()
+        if n_annotators > 1:
+            self.prior_w_factor = FactorPrior().requires_grad_(False)
+        self.add_habits(ties, side_advantage)
+        if side_advantage:
+            self.side_advantage = nn.Parameter(torch.tensor(0.0))
+            self.prior_side_advantage = ParameterPrior()
+
+    def pool(self, learn_reliability: bool) -> None:
+        super().pool(learn_reliability)
+        for name in _HABITS:
+            if type(getattr(self, f"prior_{name}")) is BetaPrior:
+                setattr(self, f"prior_{name}", HabitPrior(name))
+
+
+class MixtureTrust(PairTrust):
+    """The spike without the slab: a vote is a guess, or else has the same `s` as any other."""
+
+    def __init__(
+        self,
+        n_votes: int,
+        n_annotators: int = 1,
+        prior: tuple[float, float] = (4.0, 1.0),
+        ties: bool = False,
+        n_grades: int = 1,
+    ) -> None:
+        super().__init__(_learned_order(n_grades, ties), n_annotators, n_votes)
+        self.prior_reliability = BetaPrior(*prior)
+
+
+class GaussianTrust(PairTrust):
+    """The paper's model, which is the slab without the spike: w ~ N(mu_w, sigma_w²), whoever votes.
+
+    With `adapt`, the posterior of the scores learns that mean and spread from the votes.
     """
 
     def __init__(self, mu_w: float = 10.0, sigma_w: float = 1.0, adapt: bool = False) -> None:
-        super().__init__()
+        super().__init__(Order())
         self.adapt = adapt
-        self.prior_w: Prior = NormalPrior(loc=mu_w, scale=sigma_w)
-
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        with pyro.plate("votes", margin.shape[-1], device=margin.device):
-            w = pyro.sample("w", self.prior_w())  # Eq. 4
-            with poutine.scale(scale=alpha):
-                pyro.sample("vote", dist.Bernoulli(logits=w**2 * margin), obs=vote)  # Eq. 3
+        self.prior_w = NormalPrior(loc=mu_w, scale=sigma_w)
 
     def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
         if self.adapt and type(self.prior_w) is NormalPrior:
             self.prior_w = LearnedPrior(math.sqrt(sharpness), math.sqrt(sharpness) / 2)
         return self
 
-    def has_scale(self) -> bool:
-        return isinstance(self.prior_w, LearnedPrior)
+
+class FullTrust(PairTrust):
+    """VOVAE, the paper's Eq. 2: every vote counts in full, s = 1."""
+
+    def __init__(self) -> None:
+        super().__init__(Order())
 
 
-class MixtureTrust(Trust):
-    """Each vote reports the order of its items faithfully, or turns it round.
-
-    An annotator's reliability is the chance of a faithful vote: near 1 for a careful one, 1/2
-    for a careless one and near 0 for one who has the scale reversed.
-    """
-
-    def __init__(
-        self, n_votes: int, n_annotators: int = 1, prior: tuple[float, float] = (4.0, 1.0), ties: bool = False
-    ) -> None:
-        super().__init__()
-        self.n_votes = n_votes
-        self.n_annotators = n_annotators
-        self.prior_reliability: Prior = BetaPrior(*prior)
-        self.order = NoisyOrder(ties)
-        self.ties = ties
-
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        m, device = margin.shape[-1], margin.device
-        batch_share = m / self.n_votes  # all votes share the reliabilities, so a batch pays its part
-        with (
-            pyro.plate("annotators", self.n_annotators, device=device),
-            poutine.scale(scale=alpha * batch_share),
-        ):
-            reliability = pyro.sample("reliability", self.prior_reliability())
-
-        with pyro.plate("votes", m, device=device), poutine.scale(scale=alpha):
-            chance = per_vote(annotator, reliability)
-            faithful = pyro.sample("faithful", dist.Bernoulli(chance), infer={"enumerate": "parallel"})
-            pyro.sample("vote", self.order((2 * faithful - 1) * margin), obs=vote)
-
-    def closed_form(
-        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
-    ) -> Tensor | None:
-        if type(self.order) is not NoisyOrder:
-            return None
-        faithful, turned = self.order.both_ways(margin, vote)
-        return torch.lerp(turned, faithful, per_vote(annotator, shared["reliability"]))
-
-    def careful(self, shared: Latents) -> Latents:
-        return _fully_reliable(shared)
-
-    def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
-        if type(self.order) is not NoisyOrder:
-            return self
-        self.order = self.order.restarted(sharpness)
-        tie_habit = ties and self.ties
-        if tie_habit or sides:
-            return HabitTrust(self, tie_habit, sides)
-        return self
-
-    def has_scale(self) -> bool:
-        return isinstance(self.order, NoisyOrder)
-
-
-class HabitTrust(Trust):
-    """The mixture for real annotators, whose guesses are no coin tosses.
-
-    An annotator of reliability r looks at the items with probability |2r - 1|, and otherwise guesses.
-    With fair guesses that is exactly `MixtureTrust`. Here each annotator has habits: how often a guess
-    is a tie, and how often the rest go to the left. One who always ties, or always picks one side, so
-    gets the reliability 1/2 of any other guesser.
-    """
-
-    def __init__(self, mixture: MixtureTrust, tie_habit: bool, sides: bool) -> None:
-        super().__init__()
-        self.n_votes = mixture.n_votes
-        self.n_annotators = mixture.n_annotators
-        self.ties = mixture.ties
-        self.sided = sides
-        self.prior_reliability = mixture.prior_reliability
-        self.order = mixture.order
-        self.prior_guess_tie: Prior | None = BetaPrior(1.0, 1.0) if tie_habit else None
-        self.prior_guess_left: Prior | None = BetaPrior(1.0, 1.0) if sides else None
-
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        with (
-            pyro.plate("annotators", self.n_annotators, device=margin.device),
-            poutine.scale(scale=alpha * margin.shape[-1] / self.n_votes),
-        ):
-            habits = {"reliability": pyro.sample("reliability", self.prior_reliability())}
-            if self.prior_guess_tie is not None:
-                habits["guess_tie"] = pyro.sample("guess_tie", self.prior_guess_tie())
-            if self.prior_guess_left is not None:
-                habits["guess_left"] = pyro.sample("guess_left", self.prior_guess_left())
-
-        with pyro.plate("votes", margin.shape[-1], device=margin.device), poutine.scale(scale=alpha):
-            lean = 2 * per_vote(annotator, habits["reliability"]) - 1  # below 0, the scale is reversed
-            looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
-            guess = torch.stack([per_vote(annotator, p) for p in self._guess(habits)], -1)
-            order = self.order(lean.sign() * margin).probs
-            order = order if self.ties else torch.stack([1 - order, order, 0 * order], -1)
-            pyro.sample("vote", dist.Categorical(torch.where(looks[..., None] > 0, order, guess)), obs=vote)
-
-    def _guess(self, shared: Latents) -> tuple[Tensor, Tensor, Tensor]:
-        """Each annotator's chances to guess right, left and a tie."""
-        tie = shared.get("guess_tie", torch.zeros_like(shared["reliability"]))
-        left = shared.get("guess_left", 0.5)
-        return (1 - tie) * (1 - left), (1 - tie) * left, tie
-
-    def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        lean = 2 * per_vote(annotator, shared["reliability"]) - 1
-        right, left, tie = (per_vote(annotator, p) for p in self._guess(shared))
-        guess = torch.where(vote == TIE, tie, torch.where(vote == FIRST_WON, left, right))
-        return lean.abs() * self.order.both_ways(lean.sign() * margin, vote)[0] + (1 - lean.abs()) * guess
-
-    def careful(self, shared: Latents) -> Latents:
-        return _fully_reliable(shared)
-
-    def has_scale(self) -> bool:
-        return isinstance(self.order, NoisyOrder)
-
-    def annotator_variables(self, shared: Latents) -> dict[str, Tensor]:
-        """The share of an annotator's votes that are ties by habit, and that go left less right by habit."""
-        guesses = 1 - (2 * shared["reliability"] - 1).abs()
-        right, left, tie = self._guess(shared)
-        found = {}
-        if "guess_tie" in shared:
-            found["tie_tendency"] = guesses * tie
-        if "guess_left" in shared:
-            found["side_bias"] = guesses * (left - right)
-        return found
-
-
-def _fully_reliable(shared: Latents) -> Latents:
-    return {name: torch.ones_like(v) if name == "reliability" else v for name, v in shared.items()}
+def _learned_order(n_grades: int, ties: bool) -> Order:
+    return NoisyOrder(ties) if n_grades == 1 else GradedOrder(n_grades, ties)

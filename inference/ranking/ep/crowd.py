@@ -1,9 +1,12 @@
-"""The posterior of each annotator's reliability, on a grid, for expectation propagation.
+"""The posterior of each annotator's reliability and `w_factor`, on a grid, for expectation propagation.
 
-A vote of an annotator with the reliability r has the probability |2r - 1| seen + (1 - |2r - 1|) guess,
+An answer of an annotator with the reliability r has the probability |2r - 1| seen + (1 - |2r - 1|) guess,
 where `seen` is its probability for one who looks, the right way round if r is above 1/2 and else reversed.
-So a vote tells about r only through two ratios. These are counted into bins, and the cost of the grid
-does not grow with the votes.
+So an answer tells about r only through the ratio of the two. The ratios are counted into bins, and the cost
+of the grid does not grow with the answers.
+
+`seen` also depends on the annotator's `w_factor`. Its logarithm is close to Gaussian, so three nodes that
+follow its posterior are enough, however narrow that gets (adaptive Gauss-Hermite quadrature).
 """
 
 import numpy as np
@@ -11,147 +14,191 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from unbraid.inference.ranking.trust.probing import has_story
-from unbraid.models import GradedTrust, HabitTrust, MixtureTrust, NoisyOrder, Trust
-from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE
+from unbraid.models.rovae.annotators import AnnotatorTrust
 
-_LOG_RATIOS = (-10.0, 6.0)
-
-
-def has_crowd(trust: Trust) -> bool:
-    """Whether this component's shared latents are the stock reliabilities and habits."""
-    if has_story(trust, GradedTrust):
-        return trust.prior_reliability is not None
-    if not (has_story(trust, MixtureTrust) or has_story(trust, HabitTrust)):
-        return False
-    habits = [prior() for prior in _habit_priors(trust).values()]
-    return type(trust.order) is NoisyOrder and all(isinstance(h, torch.distributions.Beta) for h in habits)
-
-
-def _habit_priors(trust: Trust) -> dict:
-    priors = {name: getattr(trust, f"prior_{name}", None) for name in ("guess_tie", "guess_left")}
-    return {name: prior for name, prior in priors.items() if prior is not None}
+_LOW, _HIGH = -10.0, 6.0  # of the bins' log ratios
+_NODES = np.sqrt(3) * np.array([[-1.0], [0.0], [1.0]])
+_NODE_WEIGHTS = np.array([[1 / 6], [2 / 3], [1 / 6]])
 
 
 class Crowd:
-    """The annotators of some votes.
+    """The annotators `who` of some answers, each of which stands `count` times.
+
+    A round asks for `w_factors`, and hands the answers' probabilities at those to `update`.
 
     Attributes:
-        looks: `(2, votes)`: the chances that a vote's annotator looked the right way round, and reversed,
-            judged by their other votes.
-        guess: The probability of each vote as a guess, or None where a guess is a fair coin on the order.
+        looks: `(2, nodes, answers)`: the chances that an answer's annotator looked the right way round, and
+            reversed, with the `w_factor` of each node, judged by their other answers. The rest is a guess.
+        posterior: `(nodes, annotators, cells)` probabilities, over `w_factor` and the reliability.
     """
 
-    def __init__(self, trust: Trust, vote: Tensor, annotator: Tensor | None, count: np.ndarray) -> None:
+    def __init__(self, trust: AnnotatorTrust, who: np.ndarray, count: np.ndarray, like: Tensor) -> None:
         self.trust = trust
-        self.like = vote
-        self.vote = vote.cpu().numpy()
+        self.who = who
         self.count = count
-        self.who = np.zeros(len(count), int) if annotator is None else annotator.cpu().numpy()
-        self.n = int(trust.n_annotators)  # type: ignore[arg-type]
+        self.like = like
+        self.n = trust.n_annotators
+        self.n_nodes = 1 if trust.prior_w_factor is None else len(_NODES)
 
-        busiest = np.bincount(self.who, count).max()
-        half = int(np.clip(2 * np.sqrt(busiest), 32, max(2e6 / self.n, 32)))
+        busiest = np.bincount(who, count).max()
+        half = int(np.clip(2 * np.sqrt(busiest), 24, max(2e6 / self.n / self.n_nodes, 24)))
         # r = sin² of an angle, on which posteriors are equally wide.
         self.angles = np.linspace(0, np.pi / 2, 2 * half + 1)
-        self.nodes = np.sin((self.angles[1:] + self.angles[:-1]) / 2) ** 2
-        self.lean = (2 * self.nodes[half:] - 1).astype(np.float32)
-        self.bins = int(np.clip(5e5 / self.n, 17, 129))
-        ratios = np.exp(np.linspace(*_LOG_RATIOS, self.bins, dtype=np.float32))
-        self.chances = 1 - self.lean + np.outer(ratios, self.lean)
+        self.cells = np.sin((self.angles[1:] + self.angles[:-1]) / 2) ** 2
+        lean = (2 * self.cells[half:] - 1).astype(np.float32)
+        self.bins = int(np.clip(5e5 / self.n / self.n_nodes, 17, 129))
+        chances = 1 - lean + np.outer(np.exp(np.linspace(_LOW, _HIGH, self.bins, dtype=np.float32)), lean)
+        self.log_chances = np.log(chances)
+        self.without_own = [(share / chances).T.copy() for share in (lean, 1 - lean)]
+        rows = np.arange(2 * self.n_nodes).reshape(2, -1, 1) * self.n + who
+        self.first_bin = rows * self.bins
+
+        # The answers' evidence on each annotator's log w, as the terms of a Gaussian.
+        self.precision = np.zeros(self.n)
+        self.shift = np.zeros(self.n)
+        self.level = 0.0
+        self.log_factors = np.zeros((1, self.n))
 
         self.first_prior = self.log_prior().detach().cpu().numpy()
-        self.log_likelihood = np.zeros((self.n, 2 * half), np.float32)
-        self.posterior = special.softmax(self.log_likelihood + self.first_prior, 1)
-        at_first = [side[0] @ self.lean for side in _sides(self.posterior)]
-        self.looks = np.outer(at_first, np.ones(len(count))).astype(np.float32)
-        self.habits: dict[str, np.ndarray] = {}
-        self.guess = self._guesses(np.zeros(len(count)))
+        self.log_likelihood = np.zeros((self.n_nodes, self.n, 2 * half), np.float32)
+        weights = _NODE_WEIGHTS if self.n_nodes > 1 else np.ones((1, 1))
+        self.log_weights = np.log(weights).astype(np.float32)
+        self.posterior = self._normalised(self.log_likelihood + self.first_prior)
+        self.looks = (_sides(self.posterior) @ lean)[:, :, who]
 
     def log_prior(self) -> Tensor:
-        """The log probability of each cell of the grid."""
-        density = self.trust.prior_reliability().log_prob(self.like.new_tensor(self.nodes)[:, None])  # type: ignore[operator]
+        """The log probability of each cell of the reliability."""
+        assert self.trust.prior_reliability is not None
+        density = self.trust.prior_reliability().log_prob(self.like.new_tensor(self.cells)[:, None])
         return (density.T + self.like.new_tensor(np.log(np.diff(np.sin(self.angles) ** 2)))).log_softmax(1)
 
-    def update(self, seen: np.ndarray) -> None:
-        """Take in `seen`: each vote's probability for one who looks the right way round, and reversed."""
-        guess = seen.mean(0) if self.guess is None else self.guess
-        low, high = _LOG_RATIOS
-        place = (np.log((seen + 1e-30) / (guess + 1e-30)).clip(low, high - 1e-3) - low) / (high - low)
-        place *= self.bins - 1
-        cell = self.who * self.bins + place.astype(int)
-        above = place % 1
+    def w_factors(self, log_slope: float = 0.0) -> np.ndarray:
+        """`(nodes, annotators)` values of `w_factor` for this round.
 
-        halves = []
-        for side in range(2):
-            size = self.n * self.bins
-            counts = np.bincount(cell[side], self.count * (1 - above[side]), size)
-            counts += np.bincount(cell[side] + 1, self.count * above[side], size)
-            halves.append(counts.reshape(self.n, -1) @ np.log(self.chances))
-        self.log_likelihood = np.column_stack([halves[1][:, ::-1], halves[0]])
-        self.posterior = special.softmax(self.log_likelihood + self.log_prior().detach().cpu().numpy(), 1)
+        `log_slope` is that of the crowd's usual annotator. If it rises, the factors fall to make up for it.
+        """
+        if self.trust.prior_w_factor is not None:
+            self.level = log_slope / 2
+            prior = self.trust.prior_w_factor()
+            loc, scale = (value.detach().cpu().numpy() for value in (prior.loc, prior.scale))
+            precision = 1 / scale**2 + self.precision.clip(-0.5 / scale**2)
+            centre = (loc / scale**2 + self.shift - self.level * self.precision) / precision
+            self.log_factors = centre.clip(loc - 5 * scale, loc + 5 * scale) + _NODES / np.sqrt(precision)
+            in_prior = (self.log_factors - loc) / scale
+            self.log_weights = (np.log(_NODE_WEIGHTS) + (_NODES**2 - in_prior**2) / 2).astype(np.float32)
+        return np.exp(self.log_factors).astype(np.float32)
 
-        def without_own(weights: np.ndarray, side: int) -> np.ndarray:
-            """Dividing by a vote's own probability takes it out of its annotator's posterior again."""
-            table = (weights @ (1 / self.chances.T)).ravel()
-            return table[cell[side]] * (1 - above[side]) + table[cell[side] + 1] * above[side]
+    def update(self, log_ratio: np.ndarray) -> None:
+        """Take in each answer's log probability if one looks, less that as a guess, shaped as `looks`."""
+        if self.n == 1 and (log_ratio[0] - log_ratio[1]).clip(-1, 1).sum(0) @ self.count <= 0:
+            # The scores follow a lone annotator, who so cannot be against them. They have learned nothing.
+            log_ratio = np.stack(2 * [np.logaddexp(*log_ratio) - np.log(2, dtype=np.float32)])
+        place = (log_ratio.clip(_LOW, _HIGH - 1e-3) - _LOW) * np.float32((self.bins - 1) / (_HIGH - _LOW))
+        below = np.floor(place)
+        above = place - below
+        cell = self.first_bin + below.astype(int)
 
-        total = np.zeros(len(self.count), np.float32)
-        for side, posterior in enumerate(_sides(self.posterior.astype(np.float32))):
-            looked = without_own(posterior * self.lean, side)
-            self.looks[side] = looked
-            total += looked
-            total += without_own(posterior * (1 - self.lean), side)
-        self.looks /= total
-        guessed = (1 - self.looks.sum(0)) * guess
-        self.guess = self._guesses(guessed / (guessed + (self.looks * seen).sum(0) + 1e-30))
+        size = 2 * self.n_nodes * self.n * self.bins
+        upper = self.count * above
+        counts = np.bincount(cell.ravel(), (self.count - upper).ravel(), size)
+        counts[1:] += np.bincount(cell.ravel(), upper.ravel(), size)[:-1]
+        halves = (counts.astype(np.float32).reshape(-1, self.bins) @ self.log_chances).astype(np.float32)
+        halves = halves.reshape(2, self.n_nodes, self.n, -1)
+        excess = None
+        if log_ratio.max() > _HIGH:  # beyond the last bin, an answer's probability grows with its ratio
+            excess = (log_ratio - _HIGH).clip(0)
+            totals = np.bincount(
+                (self.first_bin // self.bins).ravel(), (self.count * excess).ravel(), size // self.bins
+            )
+            halves += totals.reshape(2, self.n_nodes, self.n, 1)
+        self.log_likelihood = np.concatenate([halves[1, ..., ::-1], halves[0]], -1)
+        joint = self.log_likelihood + self.log_prior().detach().cpu().numpy()
+        self.posterior = self._normalised(joint)
+        if self.n_nodes > 1:
+            self._fit_factors(_log_sum(joint))
 
-    def _guesses(self, guessed: np.ndarray) -> np.ndarray | None:
-        """Count the annotators' habits, given the chance that each vote was a guess."""
-        if isinstance(self.trust, GradedTrust):
-            return self.trust.guess(self.like).cpu().numpy()
-        if not isinstance(self.trust, HabitTrust):
-            return None
-        tie = self.vote == TIE
-        outcomes = {"guess_tie": [tie, ~tie], "guess_left": [self.vote == FIRST_WON, self.vote == SECOND_WON]}
-        chance = {"guess_tie": 0.0, "guess_left": 0.5}
-        for name, prior in _habit_priors(self.trust).items():
-            own = guessed * np.array(outcomes[name])
-            before = np.array([[prior().concentration1.item()], [prior().concentration0.item()]])
-            self.habits[name] = before + [np.bincount(self.who, self.count * each, self.n) for each in own]
-            others = self.habits[name][:, self.who] - self.count.clip(max=1) * own
-            chance[name] = others[0] / others.sum(0)
-        side = np.where(self.vote == FIRST_WON, chance["guess_left"], 1 - np.asarray(chance["guess_left"]))
-        return np.where(tie, chance["guess_tie"], (1 - np.asarray(chance["guess_tie"])) * side)
+        # Dividing by an answer's own probability takes it out of its annotator's posterior again.
+        sides = _sides(self.posterior).reshape(-1, halves.shape[-1])
+        looked, guessed = (_between((sides @ table).ravel(), cell, above) for table in self.without_own)
+        if excess is not None:
+            discount = np.exp(-(excess - excess.min((0, 1))).clip(max=60))
+            looked *= discount
+            guessed *= discount
+        self.looks = looked / (looked + guessed).sum((0, 1))
+
+    def _normalised(self, joint: np.ndarray) -> np.ndarray:
+        joint = joint + self.log_weights[..., None]
+        joint = np.exp((joint - joint.max((0, 2), keepdims=True)).clip(-60))
+        return joint / joint.sum((0, 2), keepdims=True)
+
+    def _fit_factors(self, log_evidence: np.ndarray) -> None:
+        """Lay a parabola through each annotator's `log_evidence` at the three nodes."""
+        low, middle, high = log_evidence.astype(float)
+        centre = self.log_factors[1]
+        step = self.log_factors[2] - centre
+        slope = (high - low) / (2 * step)
+        # Where the curve is flat or convex, no more than a few steps can be foreseen.
+        self.precision = np.maximum(
+            (2 * middle - low - high) / step**2, np.abs(slope) / step / 4 - 3 / step**2
+        )
+        self.precision = self.precision.clip(0)
+        self.shift = self.precision * (centre + self.level) + slope
 
     def expected_log_prior(self) -> Tensor:
-        """A term whose gradient in the parameters of the crowd's prior is that of the log evidence."""
+        """A term whose gradient in the parameters of the annotators' priors is that of the log evidence."""
         log_prior = self.log_prior()
-        weights = self.posterior.sum(0, keepdims=True) if len(log_prior) == 1 else self.posterior
-        return (self.like.new_tensor(weights) * log_prior).sum()
+        weights = self.posterior.sum(0)
+        if len(log_prior) == 1:
+            weights = weights.sum(0)
+        total = (self.like.new_tensor(weights) * log_prior).sum()
+        if self.trust.prior_w_factor is not None:
+            at_nodes = self.trust.prior_w_factor().log_prob(self.like.new_tensor(np.exp(self.log_factors)))
+            total = total + (self.like.new_tensor(self.posterior.sum(2)) * at_nodes).sum()
+        return total
 
     def mirror_gain(self) -> float:
         """By how many nats the prior favours the mirror image, with every score and annotator reversed."""
-        as_is = special.logsumexp(self.log_likelihood + self.first_prior, 1)
-        mirrored = special.logsumexp(self.log_likelihood[:, ::-1] + self.first_prior, 1)
+        evidence = special.logsumexp(self.log_likelihood + self.log_weights[..., None], 0)
+        as_is = _log_sum(evidence + self.first_prior)
+        mirrored = _log_sum(evidence[:, ::-1] + self.first_prior)
         return float((mirrored - as_is).sum())
 
-    def mean_logits(self) -> np.ndarray:
-        """The posterior mean of each reliability's logit."""
-        return self.posterior @ special.logit(self.nodes)
+    def centres(self) -> dict[str, np.ndarray]:
+        """The posterior mean of each site on the real line: the reliability's logit and the factor's log."""
+        found = {"reliability": self.posterior.sum(0) @ special.logit(self.cells)}
+        if self.n_nodes > 1:
+            found["w_factor"] = (self.posterior.sum(2) * self.log_factors).sum(0)
+        return found
 
     def draws(self, count: int, random: np.random.Generator) -> dict[str, np.ndarray]:
         """`(count, annotators)` draws by site. Those of the reliabilities are spread evenly."""
         levels = random.permuted(np.tile((np.arange(count) + 0.5) / count, (self.n, 1)), axis=1)
         rows = np.arange(self.n)[:, None]
-        cumulative = np.pad(self.posterior.cumsum(1, dtype=float), ((0, 0), (1, 0)))
+        of_cells = self.posterior.sum(0, dtype=float)
+        cumulative = np.pad(of_cells.cumsum(1), ((0, 0), (1, 0)))
         cumulative /= cumulative[:, -1:]
         angles = np.interp(levels + rows, (cumulative + rows).ravel(), np.tile(self.angles, self.n))
         found = {"reliability": np.sin(angles.T) ** 2}
-        return found | {name: random.beta(a, b, (count, self.n)) for name, (a, b) in self.habits.items()}
+        if self.n_nodes > 1:  # a Gaussian for each cell of the reliability
+            given_cell = self.posterior / of_cells
+            mean = (given_cell * self.log_factors[..., None]).sum(0)
+            std = np.sqrt((given_cell * (self.log_factors[..., None] - mean) ** 2).sum(0))
+            cell = (angles / self.angles[1]).astype(int).clip(max=len(self.cells) - 1)
+            found["w_factor"] = np.exp(random.normal(mean[rows, cell], std[rows, cell])).T
+        return found
 
 
-def _sides(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sides(grid: np.ndarray) -> np.ndarray:
     """The halves of the grid above and below 1/2, each from the middle outwards."""
-    half = grid.shape[1] // 2
-    return grid[:, half:], grid[:, half - 1 :: -1]
+    half = grid.shape[-1] // 2
+    return np.stack([grid[..., half:], grid[..., half - 1 :: -1]])
+
+
+def _between(table: np.ndarray, cell: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """The values of `table` at `cell + above`."""
+    below = table.take(cell)
+    return below + above * (table[1:].take(cell) - below)
+
+
+def _log_sum(values: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(np.ascontiguousarray(values)).logsumexp(-1).numpy()

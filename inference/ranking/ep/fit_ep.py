@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from unbraid.inference.ranking.ep.hyperparameters import Ascent
 from unbraid.inference.ranking.ep.propagation import Propagated, propagate, rounds_for
-from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
+from unbraid.inference.ranking.ep.vote_factors import VoteFactors, has_crowd
 from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.observations import Observations
@@ -16,7 +17,7 @@ from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
-from unbraid.models import GaussianTrust, HabitTrust, MixtureTrust, ScoreModel, Trust
+from unbraid.models import GaussianTrust, MixtureTrust, NoisyOrder, ScoreModel, Trust
 from unbraid.models.rovae.vote_codes import opposite
 
 #: Where a learned sharpness is expected, for scores with a spread of 1. With features and few votes for
@@ -247,9 +248,11 @@ def _ties_by_habit(trust: Trust) -> Trust | None:
     they drive the items that seldom tie to the ends of the scale. So both readings are fitted, and this one
     is kept if it predicts the winners better by two standard errors.
     """
-    if not isinstance(trust, HabitTrust) or trust.prior_guess_tie is None:
+    if not has_crowd(trust) or trust.prior_guess_tie is None:
         return None
     rival = copy.deepcopy(trust)
+    if not isinstance(rival.order, NoisyOrder):
+        return None
     rival.order.never_tie()
     return rival
 
@@ -258,11 +261,10 @@ def _ties_by_habit(trust: Trust) -> Trust | None:
 def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     """The log probability of each distinct vote, given that it has a winner and given the other votes."""
     factors = fit.factors
-    crowd = factors.crowd
-    assert crowd and isinstance(factors.trust, HabitTrust)
-    habits = {name: counts[:1] / counts.sum(0) for name, counts in crowd.habits.items()}
-    shared = {name: factors.vote.new_tensor(value) for name, value in habits.items()}
-    shared["reliability"] = factors.vote.new_tensor(crowd.posterior @ crowd.nodes)[None]
+    assert factors.crowd and factors.habits
+    random = np.random.default_rng(0)
+    draws = factors.crowd.draws(50, random) | factors.habits.draws(50, random)
+    shared = {name: factors.vote.new_tensor(values.mean(0, keepdims=True)) for name, values in draws.items()}
     mean = factors.vote.new_tensor(fit.found.cavity_mean)
     std = factors.vote.new_tensor(fit.found.cavity_variance).sqrt()
     z, weight = gaussian_points(mean, std)

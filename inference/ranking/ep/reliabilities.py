@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
+from unbraid.inference.ranking.ep.hyperparameters import Ascent
+from unbraid.inference.ranking.ep.vote_factors import VoteFactors
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.models import Trust

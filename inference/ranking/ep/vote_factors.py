@@ -1,69 +1,36 @@
 """The votes' side of expectation propagation: what each vote makes of a Gaussian belief about its margin."""
 
-from collections.abc import Callable
+from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 import torch
-from scipy import special
-from torch import Tensor, nn
-from torch.optim.rprop import rprop
+from torch import Tensor
+from torch.distributions import Beta, LogNormal
 
-from unbraid.inference.ranking.ep.crowd import Crowd, has_crowd
+from unbraid.inference.ranking.ep.crowd import Crowd
+from unbraid.inference.ranking.ep.habits import Habits
+from unbraid.inference.ranking.ep.hyperparameters import Ascent, draw_shared
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.parameters import parameter_priors, site_names
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
 from unbraid.inference.ranking.trust import integration
-from unbraid.models import Trust
+from unbraid.inference.ranking.trust.probing import has_story
+from unbraid.models import PairTrust, Trust
 from unbraid.models.rovae.vote_codes import opposite
 
-_VOTES_AT_ONCE = 32768
-_RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
+_VOTES_AT_ONCE = 16384
 _NARROW = 0.1  # the deviation of cavities across which a vote's curve hardly bends
-_STEP = 0.2  # of the finite differences that give the parameters' curvature
+_SOFT = 1.5  # the deviation of a vote's log odds up to which half as many points integrate it
 
 
-class Ascent:
-    """Moves the parameters of `module` towards their most probable values, under their priors.
-
-    Rprop needs no learning rate. The cavities lag a round or two behind the parameters, so its strides
-    grow slowly: faster ones would swing for ever.
-    """
-
-    def __init__(self, module: nn.Module, priors: dict | None = None, stride: float = 0.15) -> None:
-        self.priors = parameter_priors(module) if priors is None else priors
-        self.parameters = {path: module.get_parameter(path) for path in self.priors}
-        self.strides = [torch.full_like(value, stride) for value in self.parameters.values()]
-        self.last_slopes = [torch.zeros_like(value) for value in self.parameters.values()]
-        module.zero_grad()
-
-    def slopes(self) -> list[Tensor]:
-        """Take the gradient of the log evidence off the parameters, and add that of the log prior."""
-        terms = [self.priors[path].log_prob(value) for path, value in self.parameters.items()]
-        if terms:
-            torch.stack(terms).sum().backward()
-        slopes = []
-        for value in self.parameters.values():
-            slopes.append(torch.zeros_like(value) if value.grad is None else value.grad)
-            value.grad = None
-        return slopes
-
-    def step(self) -> float:
-        """Move uphill, and return the largest mean stride of any parameter."""
-        slopes = self.slopes()
-        counts = [torch.zeros((), device="cpu") for _ in slopes]
-        with torch.no_grad():  # the function, because a process's first optimizer class takes seconds to make
-            rprop(
-                [*self.parameters.values()],
-                slopes,
-                self.last_slopes,
-                self.strides,
-                counts,
-                foreach=False,
-                maximize=True,
-                **_RPROP,
-            )
-        strides = zip(self.strides, slopes, strict=True)
-        return max((float((stride * (slope != 0)).mean()) for stride, slope in strides), default=0.0)
+def has_crowd(trust: Trust) -> TypeGuard[PairTrust]:
+    """Whether this component has the stock story, and priors on its annotators that `Crowd` can take."""
+    if not has_story(trust, PairTrust) or trust.prior_reliability is None or not trust.slab_points():
+        return False
+    kinds = {"w_factor": LogNormal, "guess_tie": Beta, "guess_left": Beta}
+    return all(
+        isinstance(prior(), kinds.get(name, object)) for name, prior in trust.annotator_priors().items()
+    )
 
 
 class VoteFactors:
@@ -83,7 +50,12 @@ class VoteFactors:
         self.tensors = self.votes.tensors(device)
         self.vote = self.tensors["vote"]
         self.annotator = self.tensors.get("annotator")
-        self.crowd = Crowd(trust, self.vote, self.annotator, self.count) if has_crowd(trust) else None
+        self.crowd: Crowd | None = None
+        self.habits: Habits | None = None
+        if has_crowd(trust):
+            who = np.zeros(len(self.count), int) if self.votes.annotator is None else self.votes.annotator
+            self.crowd = Crowd(trust, who, self.count, self.vote)
+            self.habits = Habits(trust, self.vote, who, self.count)
 
     def tilt(self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor) -> np.ndarray:
         """Each vote's log probability under its cavity, and the mean and variance that it gives to `z`.
@@ -91,18 +63,32 @@ class VoteFactors:
         The gradient of the log evidence is added to the parameters, and the crowd takes the votes in.
         """
         found = []
+        seen = []
         centre = torch.from_numpy(mean).to(self.vote)
         width = torch.from_numpy(np.sqrt(variance)).to(self.vote)
-        wide = variance.max() * float(log_spread.detach().exp()) ** 2 > _NARROW**2
+        spread = float(log_spread.detach().exp())
+        wide = variance.max() * spread**2 > _NARROW**2
+        per_side = 6
+        w_factors = np.ones((1, 1))
+        if self.crowd:
+            slope = spread * float(torch.as_tensor(self.crowd.trust.sharpness()).detach())
+            w_factors = self.crowd.w_factors(np.log(slope))
+            if slope * np.sqrt(variance.mean()) < _SOFT:
+                per_side = 3
         fractional = self.count.min() < 1
         for start in range(0, len(mean), _VOTES_AT_ONCE):
             rows = slice(start, start + _VOTES_AT_ONCE)
             if wide:
-                z, weight = gaussian_points(centre[rows], width[rows])
+                z, weight = gaussian_points(centre[rows], width[rows], per_side)
             else:
                 z, weight = few_points(centre)
             margin = torch.addcmul(centre[rows], width[rows], z) * log_spread.exp()
-            chance, both_ways = self._chance(margin, rows)
+            if self.crowd:
+                chance, both_ways = self._chance_in_crowd(margin, rows, w_factors)
+                seen.append(torch.stack([(weight * way.detach()).sum(1) for way in both_ways]))
+            else:
+                who = None if self.annotator is None else self.annotator[rows]
+                chance = integration.chance(self.trust, margin, self.vote[rows], who, {})
             count = self.tensors["vote_weight"][rows]
             chance = chance + 1e-30
             if fractional:
@@ -115,26 +101,41 @@ class VoteFactors:
                 first = joint * z
                 shift = first.sum(0) / evidence
                 square = (first * z).sum(0) / evidence
-                seen = [(weight * way).sum(0) for way in both_ways]
-                found.append(torch.stack([evidence.log(), shift, square - shift**2, *seen]))
-        moments = torch.cat(found, 1).cpu().numpy().astype(np.float32, copy=False)
+                found.append(torch.stack([evidence.log(), shift, square - shift**2]))
         if self.crowd:
-            self.crowd.update(moments[3:])
-            if (term := self.crowd.expected_log_prior()).requires_grad:
-                term.backward()
-        return moments[:3]
+            self._update_crowd(torch.cat(seen, -1).cpu().numpy().astype(np.float32, copy=False))
+        return torch.cat(found, 1).cpu().numpy().astype(np.float32, copy=False)
 
-    def _chance(self, margin: Tensor, rows: slice) -> tuple[Tensor, tuple[Tensor, ...]]:
-        if self.crowd is None:
-            who = None if self.annotator is None else self.annotator[rows]
-            return integration.chance(self.trust, margin, self.vote[rows], who, {}), ()
-        order: Callable = self.trust.order.both_ways  # type: ignore[union-attr, assignment]
-        faithful, turned = order(margin, self.vote[rows])
-        right, wrong = margin.new_tensor(self.crowd.looks[:, rows])
-        if self.crowd.guess is None:
-            return torch.lerp(turned, faithful, (1 + right - wrong) / 2), (faithful, turned)
-        guessed = (1 - right - wrong).clamp(min=0) * margin.new_tensor(self.crowd.guess[rows])
-        return torch.addcmul(torch.addcmul(guessed, right, faithful), wrong, turned), (faithful, turned)
+    def _chance_in_crowd(
+        self, margin: Tensor, rows: slice, w_factors: np.ndarray
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The votes' probabilities, and `(nodes, points, votes)` ones for those who look either way round."""
+        assert self.crowd and self.habits
+        trust = self.habits.trust
+        lead = trust.with_side(margin, {})[None]
+        if len(w_factors) > 1:
+            lead = lead * margin.new_tensor(w_factors[:, None, self.crowd.who[rows]] ** 2)
+        faithful, turned = trust.both_ways(lead, self.vote[rows])
+        looks = margin.new_tensor(self.crowd.looks[:, :, None, rows])
+        guessed = (1 - looks.sum((0, 1))).clamp(min=0)
+        if trust.guesses_see_ties:
+            looks = looks + guessed / 2 / len(w_factors)
+            guessed = torch.zeros_like(guessed)
+        chance = torch.addcmul(looks[0] * faithful, looks[1], turned).sum(0)
+        return torch.addcmul(chance, guessed, margin.new_tensor(self.habits.guess[rows])), (faithful, turned)
+
+    def _update_crowd(self, seen: np.ndarray) -> None:
+        crowd, habits = self.crowd, self.habits
+        assert crowd and habits
+        guess = seen.mean((0, 1)) if habits.trust.guesses_see_ties else habits.guess
+        crowd.update(np.log((seen + 1e-30) / (guess + 1e-30)))
+        if habits.outcomes:
+            guessed = (1 - crowd.looks.sum((0, 1))).clip(0) * guess
+            habits.update(guessed / (guessed + (crowd.looks * seen).sum((0, 1)) + 1e-30))
+        if torch.is_grad_enabled():
+            term = crowd.expected_log_prior() + habits.log_evidence()
+            if term.requires_grad:
+                term.backward()
 
     def fit_to(self, mean: np.ndarray, variance: np.ndarray, ascent: Ascent, rounds: int) -> None:
         """Learn the crowd and the parameters, with the cavities held as they are."""
@@ -146,45 +147,12 @@ class VoteFactors:
     def draws(
         self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor, priors: dict
     ) -> dict[str, np.ndarray]:
-        """Draws of the annotators' latents and of the component's parameters, by site.
-
-        Soft votes and flipped ones look much alike, so the doubt about the sharpness belongs in every
-        reliability. The parameters get a Laplace approximation, and the reliabilities follow them linearly.
-        """
-        crowd = self.crowd
-        if crowd is None:
+        """Draws of the annotators' latents and of the component's parameters, by site."""
+        if self.crowd is None or self.habits is None:
             return {}
-        ascent = Ascent(self.trust, priors)
-        parameters = list(ascent.parameters.values())
-        sizes = [parameter.numel() for parameter in parameters]
-        best = torch.cat([p.detach().flatten() for p in parameters])
-
-        def move_to(point: Tensor) -> tuple[np.ndarray, np.ndarray]:
-            for parameter, values in zip(parameters, point.split(sizes), strict=True):
-                parameter.data.copy_(values.view_as(parameter))
-            with torch.no_grad():
-                self.tilt(mean, variance, log_spread)  # so that the crowd has followed
-            self.tilt(mean, variance, log_spread.detach())
-            slope = torch.cat([each.flatten() for each in ascent.slopes()]).cpu().numpy()
-            return slope, crowd.mean_logits()
-
-        moved = [move_to(best + step) for step in _STEP * torch.eye(len(best)).to(best)]
-        slope, logits = move_to(best)
-        curvature = np.array([slope - other for other, _ in moved]) / _STEP
-        response = np.array([other - logits for _, other in moved]) / _STEP
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-
-        random = np.random.default_rng(0)
-        count = 2 * int(np.clip(5e5 / crowd.n, 50, 500))
-        noise = random.standard_normal((count // 2, len(best)))
-        offsets = np.concatenate([noise, -noise]) / np.sqrt(values.clip(0.4)) @ vectors.T
-        found = crowd.draws(count, random)
-        found["reliability"] = special.expit(special.logit(found["reliability"]) + offsets @ response)
-        found = {name: values.clip(1e-6, 1 - 1e-6) for name, values in found.items()}
-        drawn = np.split(best.cpu().numpy() + offsets, np.cumsum(sizes)[:-1], 1)
-        for site, parameter, part in zip(site_names(list(priors)).values(), parameters, drawn, strict=True):
-            found[site] = part.reshape(count, *parameter.shape)
-        return {name: values.astype(np.float32) for name, values in found.items()}
+        found = draw_shared(self.crowd, partial(self.tilt, mean, variance, log_spread.detach()), priors)
+        habits = self.habits.draws(len(found["reliability"]), np.random.default_rng(1))
+        return found | {name: values.astype(np.float32) for name, values in habits.items()}
 
 
 def _with_opposites(votes: Observations) -> Observations:

@@ -23,6 +23,7 @@ from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.trust import summaries
 from unbraid.inference.ranking.trust.integration import even_levels, quantiles
+from unbraid.inference.ranking.trust.probing import has_spike
 from unbraid.inference.ranking.trust.summaries import VoteLatents
 from unbraid.inference.types import Batch
 from unbraid.models.rovae.trust_component import Latents
@@ -136,6 +137,8 @@ class GuidePosterior(GaussianPosterior):
             wrong = torch.special.ndtr(-lead / std)
         if not (self.can_answer and self.vote_sites):
             return {"p_wrong": wrong}
+        if has_spike(self.trust):  # the guide sums the spike out, and so holds no belief about it
+            return super().vote_columns(rows) | {"p_wrong": wrong}
         beliefs = self._beliefs(rows)
 
         def even_draws(n: int) -> Latents:
@@ -146,6 +149,8 @@ class GuidePosterior(GaussianPosterior):
         return {"p_wrong": wrong} | own
 
     def vote_latents(self, rows: np.ndarray) -> Callable[[int], Latents]:
+        if has_spike(self.trust):
+            return super().vote_latents(rows)
         beliefs = self._beliefs(rows)
         return lambda n: {name: q.sample((n,)) for name, q in beliefs.items()}
 

@@ -16,7 +16,7 @@ from torch.distributions import Distribution, biject_to
 from unbraid.data.errors import InputError
 from unbraid.guides.scores import ScoreGuide
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.particles import Particles
+from unbraid.inference.ranking.posterior.particles import Particles, particles_of
 from unbraid.inference.ranking.posterior.posterior import (
     Arrays,
     Posterior,
@@ -106,7 +106,7 @@ class GaussianPosterior(Posterior):
         if self.vote_sites:
             rows = np.flatnonzero(self.trained)
             with self.reading():
-                particles = self._particles(rows, jitter=True)
+                particles = Particles.given(self.trust, *self._points(rows, 3), self.shared, jitter=True)
                 margin, _, vote, annotator = self._points(rows, 1)
                 priors = probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
             own = partial(particles.sample, priors)
@@ -249,7 +249,10 @@ class GaussianPosterior(Posterior):
         if self.can_answer and self.vote_sites:
             particles = self._particles(rows, jitter=False)
             own = VoteLatents(particles.draw, {}, (particles.values, particles.wrong))
-            columns |= summaries.columns(self.trust, own, annotator, self.shared)
+            shared = dict(self.shared)
+            if "w_factor" in shared:  # the doubt about an annotator's mean belongs in the interval of s
+                shared["w_factor"] = self.shared_draws(np.arange(summaries.DRAWS))["w_factor"]
+            columns |= summaries.columns(self.trust, own, annotator, shared)
         return columns
 
     def vote_latents(self, rows: np.ndarray) -> Callable[[int], Latents]:
@@ -257,14 +260,16 @@ class GaussianPosterior(Posterior):
         return partial(self._particles(rows, jitter=True).draw, jitter=True)
 
     def _particles(self, rows: np.ndarray, jitter: bool) -> Particles:
-        return Particles.given(self.trust, *self._points(rows, 3), self.shared, jitter)
+        return particles_of(self.trust, *self._points(rows, 3), self.shared, jitter)
 
     def _points(self, rows: np.ndarray, per_side: int) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         """Weighted points for each vote's margin given the other votes, and the votes and annotators."""
-        assert self.cavity is not None
         votes = self.data.take(rows)
-        lead, std = self.tensor(self.cavity[:, rows])
-        mean = lead * self.tensor(votes.sign)
+        if self.cavity is None:  # the margins given all votes must do
+            mean, std = self.tensor(np.array(self.margins(self.raw, votes), np.float32))
+        else:
+            lead, std = self.tensor(self.cavity[:, rows])
+            mean = lead * self.tensor(votes.sign)
         z, weight = gaussian_points(mean, std, per_side)
         return mean + std * z, weight, self.tensor(votes.vote), self.annotators_of(rows)
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.integration import even_levels
-from unbraid.models import Trust
+from unbraid.inference.ranking.trust.probing import has_spike
+from unbraid.models import PairTrust, Trust
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import TIE, contradicts
 
@@ -40,15 +41,38 @@ class Particles:
         jitter: bool,
     ) -> Self:
         """For votes whose margins, before each vote itself, are the points `margin` with their `weight`."""
-        levels = even_levels(_PARTICLES, margin)
-        if jitter:
-            levels = levels + 0.99 * (torch.rand_like(margin[0]) - 0.5) / _PARTICLES
-        values = integration.particles(trust, vote, annotator, shared, levels)
+        values = integration.particles(trust, vote, annotator, shared, _levels(_PARTICLES, margin, jitter))
         joint = weight * integration.given_particles(trust, margin, vote, annotator, shared, values) + 1e-30
         if not trust.ties:  # such a story learns nothing from a tie
             joint = torch.where(vote == TIE, weight, joint)
         joint = joint / joint.sum((0, 1))
         values = {name: value.expand(-1, len(vote), *value.shape[2:]) for name, value in values.items()}
+        return cls(values, joint.sum(1), (joint * contradicts(vote, margin)).sum(1))
+
+    @classmethod
+    def with_spike(
+        cls,
+        trust: PairTrust,
+        margin: Tensor,
+        weight: Tensor,
+        vote: Tensor,
+        annotator: Tensor | None,
+        shared: Latents,
+        jitter: bool,
+    ) -> Self:
+        """`given`, with the switch `looks` among the latents. Half of the particles are guesses."""
+        half = _PARTICLES // 2
+        slab = integration.particles(trust, vote, annotator, shared, _levels(half, margin, jitter))["w_raw"]
+        slab = slab.expand(-1, len(vote))
+        lean = trust.lean(annotator, shared)
+        lead = lean.sign() * trust.w_factor(annotator, shared) ** 2 * trust.with_side(margin, shared)
+        seen = lean.abs() * trust.order.both_ways(slab[:, None] ** 2 * lead, vote)[0]
+        guessers = {**shared, "reliability": torch.full_like(shared["reliability"], 0.5)}
+        guessed = integration.chance(trust, margin, vote, annotator, guessers)
+        joint = weight * torch.cat([((1 - lean.abs()) * guessed).expand_as(seen), seen]) + 1e-30
+        joint = joint / joint.sum((0, 1))
+        looks = torch.cat([torch.zeros_like(slab), torch.ones_like(slab)])
+        values = {"w_raw": slab.repeat(2, 1), "looks": looks}
         return cls(values, joint.sum(1), (joint * contradicts(vote, margin)).sum(1))
 
     def draw(self, n: int, jitter: bool = False) -> Latents:
@@ -81,3 +105,26 @@ class Particles:
     def _at(self, chosen: Tensor) -> Latents:
         columns = torch.arange(chosen.shape[-1], device=chosen.device)
         return {name: value[chosen, columns] for name, value in self.values.items()}
+
+
+def _levels(n: int, margin: Tensor, jitter: bool) -> Tensor:
+    """The quantiles of `n` particles. With `jitter`, each vote has its own."""
+    levels = even_levels(n, margin)
+    if jitter:
+        levels = levels + 0.99 * (torch.rand_like(margin[0]) - 0.5) / n
+    return levels
+
+
+def particles_of(
+    trust: Trust,
+    margin: Tensor,
+    weight: Tensor,
+    vote: Tensor,
+    annotator: Tensor | None,
+    shared: Latents,
+    jitter: bool,
+) -> Particles:
+    """The particles that are reported: those of `Particles.with_spike` where the story has one."""
+    if has_spike(trust):
+        return Particles.with_spike(trust, margin, weight, vote, annotator, shared, jitter)
+    return Particles.given(trust, margin, weight, vote, annotator, shared, jitter)

@@ -160,7 +160,9 @@ class Posterior(ABC):
 
     @property
     def vote_sites(self) -> dict:
-        """The trust component's latents of which each vote has its own, such as `w`."""
+        """The trust component's latents of which each vote has its own, such as `w`, and its spike."""
+        if probing.has_spike(self.trust):
+            return self._trust_sites.own | {"looks": {}}
         return self._trust_sites.own
 
     # Draws

@@ -12,7 +12,7 @@ from pyro import poutine
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.particles import Particles
+from unbraid.inference.ranking.posterior.particles import particles_of
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.story.joint import JointModel, skip
 from unbraid.inference.ranking.trust import integration, summaries
@@ -154,7 +154,7 @@ class StoryRun:
         margin, annotator = self.call
         sure = torch.ones_like(margin)[None]
         vote = self.batch["vote"]
-        particles = Particles.given(self.joint.trust, margin[None], sure, vote, annotator, self.shared, True)
+        particles = particles_of(self.joint.trust, margin[None], sure, vote, annotator, self.shared, True)
         return {name: value[0] for name, value in particles.draw(1, jitter=True).items()}
 
 

@@ -16,7 +16,7 @@ from unbraid.data.errors import InputError
 from unbraid.inference.discrete import DiscreteLatents, is_discrete
 from unbraid.inference.draws import reading
 from unbraid.inference.programs import sample_sites
-from unbraid.inference.ranking.ep.crowd import has_crowd
+from unbraid.inference.ranking.ep.vote_factors import has_crowd
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.story import first_run
 from unbraid.inference.ranking.story.dependence import (

@@ -16,7 +16,7 @@ from unbraid.inference.ranking.trust.probing import (
     sites,
     vote_sites,
 )
-from unbraid.models import ChoiceTrust, GaussianTrust
+from unbraid.models import ChoiceTrust, PairTrust
 from unbraid.models.rovae.trust_component import Latents, Trust
 from unbraid.models.rovae.vote_codes import N_OUTCOMES
 
@@ -49,7 +49,7 @@ def chance(
         return exact
     if not latent_sites(trust, vote, annotator).own:
         return likelihood(trust, margin, vote, annotator, shared)
-    if has_story(trust, GaussianTrust):
+    if has_story(trust, PairTrust) and not trust.annotator_priors():
         annotator = None  # all are alike, and so can share their curves
     return _integrated(trust, margin, vote, annotator, shared, resolution)
 

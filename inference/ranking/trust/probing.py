@@ -10,6 +10,7 @@ from pyro import poutine
 from pyro.distributions import MaskedDistribution
 from torch import Tensor
 
+from unbraid.models.rovae.trust import PairTrust
 from unbraid.models.rovae.trust_component import Latents, Trust
 
 Stock = TypeVar("Stock", bound=Trust)
@@ -25,6 +26,11 @@ class LatentSites(NamedTuple):
 def has_story(trust: Trust, stock: type[Stock]) -> TypeGuard[Stock]:
     """Whether `trust` runs the `forward` of the class `stock`, so that formulas derived for that hold."""
     return type(trust).forward is stock.forward
+
+
+def has_spike(trust: Trust) -> TypeGuard[PairTrust]:
+    """Whether `trust` has the stock story with both the spike and the slab of `w`."""
+    return has_story(trust, PairTrust) and trust.prior_reliability is not None and trust.prior_w is not None
 
 
 def sites(

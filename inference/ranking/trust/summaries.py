@@ -11,13 +11,14 @@ from torch.distributions import Distribution, Normal
 
 from unbraid.inference.ranking.trust.integration import chance, likelihood
 from unbraid.inference.ranking.trust.probing import has_story
-from unbraid.models import ChoiceTrust, GaussianTrust, MixtureTrust, NoisyOrder
+from unbraid.models import ChoiceTrust, NoisyOrder, PairTrust
 from unbraid.models.rovae.trust_component import Latents, Trust, per_vote
 from unbraid.models.rovae.vote_codes import contradicts
 
 #: The quantiles at which every reported interval begins and ends.
 INTERVAL = (0.05, 0.95)
-_DRAWS = 200
+#: Of each vote's latents, for their summaries.
+DRAWS = 200
 _STEP = 0.01  # of the finite difference that gives `s`
 
 
@@ -53,20 +54,27 @@ def variables(trust: Trust, latents: Latents, annotator: Tensor | None, shared: 
 def columns(trust: Trust, own: VoteLatents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
     """The columns of `ROVAE.trust()`: each variable's mean and 90% interval, and `p_ignored`.
 
-    That is the probability that s < 1 and, where `own` can tell, that the vote is also wrong.
+    That is the probability of the spike at s = 0. In a story without one, it is the probability that s < 1
+    and, where `own` can tell, that the vote is also wrong.
     """
     w = own.distributions.get("w")
-    reports_s = type(trust).variables is Trust.variables
-    if reports_s and has_story(trust, GaussianTrust) and isinstance(w, Normal):
+    reports_s = type(trust).variables is PairTrust.variables
+    if reports_s and has_story(trust, PairTrust) and isinstance(w, Normal):
         return _columns_of_square(w)
     found: dict[str, Tensor] = {}
-    for name, draws in variables(trust, own.draw(_DRAWS), annotator, shared).items():
+    latents = own.draw(DRAWS)
+    reported = variables(trust, latents, annotator, shared)
+    if "looks" in latents:
+        reported.pop("w", None)
+    for name, draws in reported.items():
         ordered = draws.sort(0).values
         low, high = (ordered[round(level * len(draws)) - 1 :][:2].mean(0) for level in INTERVAL)
         found |= {f"{name}_mean": draws.mean(0), f"{name}_low": low, f"{name}_high": high}
         if name == "s":
             found["p_ignored"] = (draws < 1).to(draws).mean(0)
-    if "p_ignored" in found and own.wrong is not None:
+    if "looks" in latents:
+        found["p_ignored"] = 1 - latents["looks"].mean(0)
+    elif "p_ignored" in found and own.wrong is not None:
         values, probability = own.wrong
         s = variables(trust, values, annotator, shared)["s"]
         found["p_ignored"] = (probability * (s < 1)).sum(0)
@@ -113,10 +121,14 @@ def p_wrong_after(
 ) -> Tensor:
     """The same from an encoder that was trained on the votes: its Gaussian margins of the winners.
 
-    In the mixture, the encoder gives a pair's order only with some probability, and all votes on the pair
+    With reliabilities, the encoder gives a pair's order only with some probability, and all votes on the pair
     update that.
     """
-    if not has_story(trust, MixtureTrust) or not isinstance(trust.order, NoisyOrder):
+    if (
+        not has_story(trust, PairTrust)
+        or "reliability" not in shared
+        or not isinstance(trust.order, NoisyOrder)
+    ):
         return torch.special.ndtr(-margin / spread)
     pair = (pairs.amin(1) * (pairs.max() + 1) + pairs.amax(1)).unique(return_inverse=True)[1]
     direction = (pairs[:, 1] - pairs[:, 0]).sign()
