@@ -83,12 +83,15 @@ class Slab(NormalPrior):
 
 
 class FactorPrior(nn.Module):
-    """How far an annotator's mean `w` lies from the crowd's: a log-normal factor with a learned spread."""
+    """An annotator's mean `w` over the crowd's: a log-normal factor, whose spread may be `learned`."""
 
-    def __init__(self) -> None:
+    def __init__(self, learned: bool) -> None:
         super().__init__()
-        self.log_w_spread = nn.Parameter(torch.tensor(-2.0))
         self.prior_log_w_spread = ParameterPrior(-2.0, 0.5)
+        if learned:
+            self.log_w_spread = nn.Parameter(torch.tensor(-2.0))
+        else:
+            self.register_buffer("log_w_spread", torch.tensor(-2.0))
 
     def forward(self) -> dist.TorchDistribution:
         """The prior."""

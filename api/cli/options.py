@@ -202,7 +202,7 @@ class ItemOptions(NewItemOptions):
 @dataclass(frozen=True)
 class RovaeOptions:
     trust: Annotated[
-        str | None, _option(_MODEL, "crowd (the default), gaussian (the paper's), mixture or none.")
+        str | None, _option(_MODEL, "gaussian (the paper's), none, or mixture (annotators and ties).")
     ] = None
     objective: Annotated[str | None, _option(_MODEL, "default, or paper for the paper's loss alone.")] = None
     inference: Annotated[

@@ -64,7 +64,9 @@ def rovae_case(shape: tuple[int, ...], votes: int, device: str = "cpu") -> tuple
     """An untrained ROVAE in training mode, and a batch of `votes` votes for it."""
     images, pairs = made_up_images(10 * votes, shape), made_up_pairs(50 * votes, 10 * votes)
     with warnings.catch_warnings(action="ignore"):  # that an untrained score says nothing
-        rovae = ROVAE(max_steps=0, device=device, random_state=0, progress=False).fit(images, pairs)
+        rovae = ROVAE(trust="gaussian", max_steps=0, device=device, random_state=0, progress=False).fit(
+            images, pairs
+        )
     store, won = Store(images / 255, rovae.device_), np.ones(len(pairs))
     batch = PairBatches(store, pairs, {"vote": won}, {}, votes, seed=0)(0)
     return Objective(rovae.model_, rovae.guide_).train(), batch | rovae.weights_

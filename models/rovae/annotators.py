@@ -80,7 +80,7 @@ class AnnotatorTrust(Trust):
         if learn_reliability and self.prior_reliability is not None:
             self.prior_reliability = CrowdPrior()
         if isinstance(self.prior_w_factor, FactorPrior):
-            self.prior_w_factor.requires_grad_(True)
+            self.prior_w_factor = FactorPrior(learned=True)
 
     def variables(self, latents: Latents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
         """The paper's `w` and `s`. Both are 0 for a guess, and `w` is negative on a reversed scale."""

@@ -155,7 +155,7 @@ class CrowdTrust(PairTrust):
         self.prior_reliability = BetaPrior(*prior)
         self.prior_w = Slab()
         if n_annotators > 1:
-            self.prior_w_factor = FactorPrior().requires_grad_(False)
+            self.prior_w_factor = FactorPrior(learned=False)
         self.add_habits(ties, side_advantage)
         if side_advantage:
             self.side_advantage = nn.Parameter(torch.tensor(0.0))

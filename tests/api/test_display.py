@@ -14,7 +14,7 @@ from unbraid.models import ROVAEModel
 
 @pytest.fixture
 def story(toy, rovae):
-    ranker = rovae(max_steps=0).fit(toy.images, toy.pairs)
+    ranker = rovae(trust="gaussian", max_steps=0).fit(toy.images, toy.pairs)
     return ranker.model_, ranker.batch(toy.images, toy.pairs)
 
 

@@ -14,7 +14,7 @@ from unbraid.inference.svi import steps
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("bfloat16", [False, True])
-@pytest.mark.parametrize("kind", ["gaussian", "mixture", "diva"])
+@pytest.mark.parametrize("kind", ["crowd", "gaussian", "mixture", "diva"])
 def test_a_model_trained_on_cuda_loads_on_the_cpu(toy, rovae, diva, kind, bfloat16, tmp_path):
     estimator, target = (diva(), toy.some_y) if kind == "diva" else (rovae(trust=kind), toy.votes)
     estimator.set_params(device="auto", bfloat16=bfloat16).fit(toy.images, target, toy.domains)
@@ -26,7 +26,7 @@ def test_a_model_trained_on_cuda_loads_on_the_cpu(toy, rovae, diva, kind, bfloat
     np.testing.assert_allclose(on_cpu.transform(toy.images), estimator.transform(toy.images), atol=1e-2)
 
 
-@pytest.fixture(params=["gaussian", "none", "mixture", "featureless", "table", "diva", "smoothed"])
+@pytest.fixture(params=["crowd", "gaussian", "none", "mixture", "featureless", "table", "diva", "smoothed"])
 def fit(request, toy, rovae, diva):
     def fit(**params):
         params = {"device": "cuda", "max_steps": 40, "learning_rate": 1e-4} | params

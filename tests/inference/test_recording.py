@@ -79,7 +79,7 @@ def faults_of(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::unbraid.InputWarning", "error:.*without CUDA graphs")
-@pytest.mark.parametrize("trust", ["gaussian", "none", "mixture"])
+@pytest.mark.parametrize("trust", ["crowd", "gaussian", "none", "mixture"])
 @pytest.mark.parametrize("form", ["images", "features", "featureless"])
 def test_a_recorded_step_of_rovae_neither_reads_nor_sends(toy, rovae, faults_of, form, trust):
     ranker = rovae(trust=trust, inference="svi", batch_size=400)

@@ -218,7 +218,7 @@ def test_the_decoder_runs_once_however_many_classes_are_enumerated(diva_case):
 
 
 def test_beta_w_changes_only_the_kl_of_w(toy, rovae):
-    ranker = rovae(max_steps=0).fit(toy.images, toy.pairs)
+    ranker = rovae(trust="gaussian", max_steps=0).fit(toy.images, toy.pairs)
     objective, batch = in_float64(ranker, ranker.batch(toy.images, toy.pairs), shortcut=True)
     before, after = (evaluate(objective, batch | {"beta_w": k})[1] for k in (1.0, 3.0))
     for name in before:

@@ -9,7 +9,7 @@ from pyro.infer import SVI, Predictive, TraceEnum_ELBO
 from unbraid.inference import Objective
 from unbraid.models import ConditionalPrior, TableLikelihood
 
-CASES = ["gaussian", "none", "mixture", "featureless", "domains", "diva", "diva-table"]
+CASES = ["crowd", "gaussian", "none", "mixture", "featureless", "domains", "diva", "diva-table"]
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from unbraid import InputError, InputWarning, models
 from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.trust import integration, probing
+from unbraid.models.rovae.vote_codes import possible_codes
 from unbraid.rovae.spec import TRUST
 
 NODES = stats.norm.ppf((np.arange(600) + 0.5) / 600)[:, None]
@@ -99,6 +100,21 @@ def test_the_s_columns_follow_the_components_own_s(toy, rovae, case, s):
     )
 
 
+@pytest.mark.parametrize("n_grades", [1, 3])
+@pytest.mark.parametrize("ties", [False, True])
+def test_the_defaults_closed_form_is_its_story(ties, n_grades):
+    torch.manual_seed(0)
+    trust = models.CrowdTrust(30, 4, ties=ties, side_advantage=True, n_grades=n_grades)
+    trust.side_advantage.data.fill_(0.7)
+    codes = torch.tensor(possible_codes(n_grades, ties)).float()
+    margin, vote, annotator = torch.randn(5, 30), codes[torch.arange(30) % len(codes)], torch.arange(30) % 4
+    shared = {name: torch.rand(1, 4) for name in trust.annotator_priors()}
+    slab = {"w_raw": torch.tensor(1 + 0.1 * NODES[2::5]).float()}
+    expected = integration.given_particles(trust, margin, vote, annotator, shared, slab).mean(0)
+    found = trust.closed_form(margin, vote, annotator, shared)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("habits", [False, True])
 @pytest.mark.parametrize("ties", [False, True])
 def test_the_mixtures_closed_forms_are_their_stories(ties, habits):
@@ -113,12 +129,12 @@ def test_the_mixtures_closed_forms_are_their_stories(ties, habits):
     )
 
 
-def test_fair_guesses_are_the_plain_mixture():
-    mixture, margin, vote = models.MixtureTrust(9, 9), torch.linspace(-2, 2, 9)[None], torch.ones(9)
-    shared = {"reliability": torch.linspace(0.05, 0.95, 9)[None], "guess_left": torch.full((1, 9), 0.5)}
-    arguments = margin, vote, torch.arange(9), shared
+def test_fair_guesses_turn_a_vote_round_with_one_minus_the_reliability():
+    margin, reliability = torch.linspace(-2, 2, 9)[None], torch.linspace(0.05, 0.95, 9)[None]
+    mixture = models.MixtureTrust(9, 9)
+    found = mixture.closed_form(margin, torch.ones(9), torch.arange(9), {"reliability": reliability})
     torch.testing.assert_close(
-        models.HabitTrust(mixture, False, True).closed_form(*arguments), mixture.closed_form(*arguments)
+        found, torch.lerp((-3 * margin).sigmoid(), (3 * margin).sigmoid(), reliability)
     )
 
 

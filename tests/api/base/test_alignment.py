@@ -81,4 +81,4 @@ def test_stock_pyro_finds_the_graph(toy, rovae):
     ranker = rovae(max_steps=0).fit(toy.images, toy.pairs)
     batch = ranker.batch(toy.images, toy.pairs)
     relations = pyro.infer.inspect.get_model_relations(ranker.model_, model_kwargs=batch)
-    assert set(relations["sample_sample"]["vote"]) == {"u", "w"}
+    assert set(relations["sample_sample"]["vote"]) == {"u", "w_raw", "looks", "reliability"}

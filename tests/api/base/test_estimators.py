@@ -135,7 +135,7 @@ def test_a_failed_fit_leaves_the_earlier_one_whole(toy, diva):
 def test_what_is_left_out_is_counted_and_keeps_its_row(toy, rovae):
     votes = pd.DataFrame({"winner": [0, 1, 2, 3], "loser": [1, 1, 3, 4], "tie": [False, False, True, False]})
     with pytest.warns(InputWarning, match="1 that compare an item with itself and 1 ties"):
-        table = rovae().fit(toy.features, votes).trust()
+        table = rovae(trust="gaussian").fit(toy.features, votes).trust()
     assert table["p_wrong"].isna().tolist() == table["s_mean"].isna().tolist() == [False, True, True, False]
 
 

@@ -101,7 +101,7 @@ def test_a_replaced_part_trains_afresh_each_time_and_loads(toy, rovae, diva, cas
 
 
 def test_a_part_can_be_assigned_to_a_fitted_model(toy, rovae, tmp_path):
-    ranker = rovae(warm_start=True).fit(toy.images, toy.pairs)
+    ranker = rovae(trust="gaussian", warm_start=True).fit(toy.images, toy.pairs)
     ranker.model_.prior_v = prior = StudentPrior()
     ranker.model_.trust.prior_w = narrow = lambda: dist.Normal(10.0, 0.1)
     ranker.fit(toy.images, toy.pairs)

@@ -16,7 +16,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.mark.parametrize("features", [True, False])
-@pytest.mark.parametrize("trust", ["gaussian", "none", "mixture"])
+@pytest.mark.parametrize("trust", ["crowd", "gaussian", "none", "mixture"])
 def test_rovae_opens_whole(toy, rovae, trust, features, tmp_path):
     ranker = rovae(trust=trust, validation_fraction=0.1, augment=("shift", "mirror"))
     ranker.fit(toy.images if features else None, toy.votes).save(tmp_path)

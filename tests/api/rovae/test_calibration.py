@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def full(rovae):
-    return lambda **params: rovae(**{"trust": "mixture", "max_steps": None} | params)
+    return lambda **params: rovae(**{"max_steps": None} | params)
 
 
 def random_pairs(n, count, random):
@@ -72,7 +72,7 @@ def test_naming_workers_who_vote_once_does_no_harm(full):
     assert fixed.annotators()["reliability"].mean() < 0.85  # a prior of the user's own is obeyed
 
 
-@pytest.mark.parametrize("trust", ["mixture", "gaussian", "none"])
+@pytest.mark.parametrize("trust", ["crowd", "gaussian", "none"])
 def test_intervals_shrink_with_the_votes(full, trust):
     random = np.random.default_rng(0)
     u = np.linspace(-1, 1, 5)
@@ -211,6 +211,6 @@ def test_votes_that_were_pasted_twice_get_a_warning(toy, rovae):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("trust", ["mixture", "gaussian", "none"])
+@pytest.mark.parametrize("trust", ["crowd", "gaussian", "none"])
 def test_two_items_at_600_to_400_get_no_warning(full, trust):
     assert full(trust=trust).fit(None, 600 * [[0, 1]] + 400 * [[1, 0]]).p_better([0], [1])[0] > 0.95

@@ -19,7 +19,7 @@ def margins(data):
 @pytest.mark.filterwarnings("ignore:arviz.loo")
 @pytest.mark.parametrize("objective", ["default", "paper"])
 def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_path):
-    ranker = rovae(max_steps=30, objective=objective).fit(toy.features, toy.votes)
+    ranker = rovae(trust="gaussian", max_steps=30, objective=objective).fit(toy.features, toy.votes)
     write_netcdf(ranker.to_arviz(400), tmp_path / "posterior.nc")
     data = az.from_netcdf(tmp_path / "posterior.nc")
     assert (

@@ -23,7 +23,7 @@ FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
 @pytest.fixture(scope="module")
 def full(rovae):
     """Makes a ROVAE with the default length of training."""
-    return lambda **params: rovae(**{"trust": "mixture", "max_steps": None} | params)
+    return lambda **params: rovae(**{"max_steps": None} | params)
 
 
 def test_simulation_based_calibration(full):
@@ -170,7 +170,7 @@ def test_ranks_and_the_chances_of_a_pair(full):
 
 
 @pytest.mark.filterwarnings("ignore::unbraid.InputWarning")
-@pytest.mark.parametrize("trust", ["mixture", "gaussian", "none"])
+@pytest.mark.parametrize("trust", ["crowd", "mixture", "gaussian", "none"])
 def test_habits_of_annotators_are_found_and_count_as_guesses(toy, full, trust):
     votes = toy.sided_votes().query("annotator in ('careful', 'careful too')")
     habits = [votes[:60].assign(annotator=f"always {word}", winner=word) for word in ("tie", "left")]
@@ -180,7 +180,7 @@ def test_habits_of_annotators_are_found_and_count_as_guesses(toy, full, trust):
     np.testing.assert_allclose(table.loc[["always tie", "always left"], "reliability"], 0.5, atol=0.07)
     assert table.loc["always tie", "tie_tendency"] > 0.85 > 0.1 > table.loc["careful", "tie_tendency"]
     assert table.loc["always left", "side_bias"] > 0.75 > 0.1 > abs(table.loc["careful", "side_bias"])
-    if trust == "mixture":
+    if trust in ("crowd", "mixture"):
         worst, best = [toy.t.argmin()], [toy.t.argmax()]
         assert ranker.outcomes(worst, best, "always left")["win"][0] > 0.8
         assert ranker.outcomes(worst, best, "always tie")["tie"][0] > 0.8
@@ -234,7 +234,7 @@ def test_cross_validation_prefers_the_true_trust_model(toy, full):
         unbraid.cross_validate_votes(rankers, None, toy.votes, by="items")
 
 
-@pytest.mark.parametrize("trust", ["none", "gaussian", "mixture"])
+@pytest.mark.parametrize("trust", ["crowd", "none", "gaussian", "mixture"])
 def test_a_featureless_batch_is_the_joint_density(toy, full, trust):
     ranker = full(trust=trust).fit(None, toy.votes)
     trace = pyro.poutine.trace(ranker.model_).get_trace(**ranker.batch(None, toy.votes))

@@ -13,12 +13,12 @@ from unbraid import CollapseWarning, InputError, InputWarning
 from unbraid.inference.ranking.diagnostics import signs_of_collapse
 
 
-@pytest.fixture(scope="module", params=["gaussian", "none", "mixture", "featureless"])
+@pytest.fixture(scope="module", params=["crowd", "gaussian", "none", "mixture", "featureless"])
 def ranker(request, toy, rovae):
     featureless = request.param == "featureless"
     with warnings.catch_warnings():
         warnings.simplefilter("error", CollapseWarning)
-        return rovae(trust="mixture" if featureless else request.param, max_steps=200).fit(
+        return rovae(trust="crowd" if featureless else request.param, max_steps=200).fit(
             None if featureless else toy.features, toy.votes
         )
 
