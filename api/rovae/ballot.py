@@ -151,7 +151,7 @@ class Ballot:
             self._queue = [(self._ids[left], self._ids[right]) for left, right in pairs]
 
     def _suggested(self, votes: Comparisons, n: int) -> list[tuple[str, str]]:
-        ranker = ROVAE(trust="mixture", device="cpu", random_state=0, progress=False)
+        ranker = ROVAE(device="cpu", random_state=0, progress=False)
         with warnings.catch_warnings(action="ignore"):  # the first votes are always too few
             ranker.fit(None, votes, items=self._ids)
         pairs = ranker.suggest(n, within=self._groups, random_state=int(self._random.integers(2**31)))

@@ -59,7 +59,7 @@ def test_a_class_votes_into_one_file_and_gets_its_ranking(tmp_path):
             assert texts[left] in shown(ballot)[0] and texts[right] in shown(ballot)[1]
             click(ballot, "Left" if left > right else "Right")
             assert len(pd.read_csv(tmp_path / "votes.csv")) == 14 * seed + count
-    ranker = unbraid.ROVAE(trust="mixture").fit(None, tmp_path / "votes.csv")
+    ranker = unbraid.ROVAE().fit(None, tmp_path / "votes.csv")
     assert ranker.predict().corr(pd.Series(range(8), texts.index), method="spearman") > 0.95
     assert ranker.annotators()["votes"].to_dict() == {"first": 14, "second": 14}
 
