@@ -109,6 +109,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         held_out=held_out_agreement(found.tested, trust),
         judged=len(p_wrong),
         doubted=int((p_wrong > 0.5).sum()),
+        guessed=_share_of_guesses(found),
         digits=_digits(scores),
         ends=[end.to_dict("records") for end in ends],
         ranks="rank_low" in scores,
@@ -143,6 +144,13 @@ def _digits(scores: pd.DataFrame) -> int:
     """Enough decimals to tell the scores apart, whatever their scale."""
     spread = np.ptp(scores["score"].to_numpy()) or 1.0
     return int(np.clip(2 - np.floor(np.log10(spread)), 1, 6))
+
+
+def _share_of_guesses(found: Ranking) -> float | None:
+    """The mean of `p_ignored`, unless the story has none or sets votes aside without a spike at s = 0."""
+    if "p_ignored" not in found.trust or (found.s_draws is not None and np.all(found.s_draws > 0)):
+        return None
+    return float(found.trust["p_ignored"].mean())
 
 
 def _doubtful(trust: pd.DataFrame) -> list[dict]:
@@ -182,6 +190,7 @@ def _least_reliable(annotators: pd.DataFrame, trust: pd.DataFrame) -> dict[str, 
         "reversed": int(worse.sum()),
         "sound": int(better.sum()),
         "rows": rows.to_dict("records"),
+        "median_w": annotators["mean_w"].median() if "mean_w" in annotators else None,
     }
 
 

@@ -15,6 +15,8 @@ _TIE = 2
 def plot_trust(s_draws: ArrayLike, ax: Axes | None = None) -> Axes:
     """The posterior of the trust `s` over all votes, on a log scale (ROVAE's Figure 4).
 
+    The ignored votes have a bar of their own: the guesses at s = 0, or in a story without them, s < 1.
+
     Args:
         s_draws: Draws of `s`, of any shape.
         ax: Where to draw. By default a new figure is made.
@@ -27,12 +29,17 @@ def plot_trust(s_draws: ArrayLike, ax: Axes | None = None) -> Axes:
     ax = one_axes(ax)
     if not len(s):
         return say_empty(ax, "No votes to show")
-    top = max(np.quantile(s, 0.9999), 2)
-    step = max(1, np.round(top / 120))
-    edges = np.r_[0, np.arange(1, top + step, step)]  # s < 1 is a bin of its own
+    if (s == 0).any():
+        top = np.quantile(s, 0.9999) or 1
+        edges = np.r_[-top / 60, np.linspace(np.finfo(float).tiny, top, 61)]
+        ignored = f"Guesses: P(s = 0) = {np.mean(s == 0):.1%}"
+    else:
+        top = max(np.quantile(s, 0.9999), 2)
+        step = max(1, np.round(top / 120))
+        edges = np.r_[0, np.arange(1, top + step, step)]
+        ignored = f"Ignored: P(s < 1) = {np.mean(s < 1):.1%}"
     density = np.histogram(s, edges)[0] / np.diff(edges) / len(s)
     ax.stairs(density[1:], edges[1:], fill=True, color=BLUE, label="Used")
-    ignored = f"Ignored: P(s < 1) = {np.mean(s < 1):.1%}"
     ax.stairs(density[:1], edges[:2], fill=True, facecolor=RED, edgecolor=RED, linewidth=1.5, label=ignored)
     ax.set(yscale="log", xlabel="Trust in a vote, s", ylabel="Density q(s)")
     ax.margins(x=0.02, y=0.2)

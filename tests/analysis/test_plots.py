@@ -86,6 +86,13 @@ def test_trust_reports_the_ignored_share_on_a_log_axis(ax):
     assert ax.get_yscale() == "log" and "25.0%" in texts(ax.get_legend().get_texts())[1]
 
 
+def test_trust_keeps_the_guesses_apart_from_a_slab_below_one(ax):
+    analysis.plot_trust([0] * 3 + [0.5] * 7, ax)
+    slab, spike = (patch.get_data() for patch in ax.patches)
+    assert [part.values @ np.diff(part.edges) for part in (spike, slab)] == pytest.approx([0.3, 0.7])
+    assert texts(ax.get_legend().get_texts())[1] == "Guesses: P(s = 0) = 30.0%"
+
+
 def test_p_wrong_leaves_out_ties(ax):
     assert sum(bar.get_height() for bar in analysis.plot_p_wrong(TRUST["p_wrong"], ax=ax).patches) == 3
 

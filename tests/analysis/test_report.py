@@ -178,6 +178,19 @@ def test_texts_and_habits_are_shown_where_there_are_some(pages, monkeypatch):
     assert "habit" not in pages["rovae"].text
 
 
+def test_trust_scores_guesses_and_each_annotators_w_are_shown(monkeypatch):
+    skip_drawing(monkeypatch)
+    found = ranking()
+    trust = found.trust.assign(s_mean=0.31, s_low=0.0, s_high=2.24, p_ignored=[0, 0, 0.9, 0.5, 0.1])
+    found = replace(found, trust=trust, annotators=found.annotators.assign(mean_w=[1.5, -0.7]))
+    text = Page(rovae_report(replace(found, s_draws=np.array([0.0, 2.0])), ABOUT)).text
+    assert "Trust score 0.3, range 0.0 to 2.2. 90% likely a guess." in text and "two groups" in text
+    assert "It takes 30% of all votes for guesses" in text and "The median annotator has 0.40" in text
+    assert f"Mean w {MARKUP} 1 20% 10% to 40% -0.70 ann 4 90% 70% to 95% 1.50" in text
+    without_spike = Page(rovae_report(found, ABOUT)).text
+    assert "90% likely ignored." in without_spike and "for guesses" not in without_spike
+
+
 def test_a_verdict_on_an_annotator_needs_their_own_votes(monkeypatch):
     skip_drawing(monkeypatch)
     found = ranking()

@@ -47,14 +47,14 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
     share = np.mean(held["held_out_margin"] > 0)
     pairs = len(set(map(frozenset, zip(held["winner"], held["loser"], strict=True))))
     assert f"held-out votes: {share:.1%}" in result.out and f"on {pairs} random pairs" in result.out
-    assert f"603 votes, 3 could not be used and {len(held)} were held out of a first fit" in result.out
+    assert f"603 votes, 2 could not be used and {len(held)} were held out of a first fit" in result.out
     for note in (
         "1 of 603 votes with an unknown id",
         "1 that compare an item with itself",
-        "--trust mixture",
     ):
         assert note in result.err and note in report()
-    assert f"{share:.1%}" in report() and "ranked from 600\n" in report()
+    assert f"{share:.1%}" in report() and "ranked from 601\n" in report()
+    assert "--trust" not in report()
     with xr.open_dataset("run/posterior.nc", group="posterior", engine="h5netcdf") as posterior:
         assert posterior["u"]["item"].values.tolist() == sorted(scores.index)
 
@@ -65,9 +65,11 @@ def test_rovae_on_images_counts_its_votes_and_tests_on_unseen_pairs():
 
 
 def test_rovae_without_items_finds_the_order_and_the_reversed_annotator(toy):
-    succeeds("fit rovae votes.csv --trust mixture -o run --seed 0 --device cpu --steps 100")
+    succeeds("fit rovae votes.csv -o run --seed 0 --device cpu")
     assert np.corrcoef(table("run/scores.csv")["score"].sort_index(), toy.t)[0, 1] > 0.8
     assert pd.read_csv("run/annotators.csv")["annotator"][0] == "reversed"
+    for shown in ("Trust score", "a guess", "two groups", "Mean w"):
+        assert shown in report()
     assert "fitted without ITEMS" in refused("predict run images -o new.csv")
 
 
