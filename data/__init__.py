@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from unbraid.data.votes.choice_reader import read_choices
     from unbraid.data.votes.choices import Choices
     from unbraid.data.votes.comparisons import Comparisons
-    from unbraid.data.votes.either import read_votes
     from unbraid.data.votes.grades import comparisons_from_grades
     from unbraid.data.votes.reader import read_comparisons
+    from unbraid.data.votes.resolved import read_votes
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
@@ -30,7 +30,7 @@ _EXPORTS = {
     "votes.choice_reader": ("read_choices",),
     "votes.choices": ("Choices",),
     "votes.comparisons": ("Comparisons",),
-    "votes.either": ("read_votes",),
+    "votes.resolved": ("read_votes",),
     "votes.grades": ("comparisons_from_grades",),
     "votes.reader": ("read_comparisons",),
 }

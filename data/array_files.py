@@ -21,7 +21,20 @@ def read_array(path: Path, key: str | None) -> tuple[np.ndarray, list[str] | Non
     with _opened(path) as loaded:
         if isinstance(loaded, np.ndarray):
             return loaded, None
-        return _from_npz(loaded, path.name, key)
+        keys = [other for other in loaded.files if other != "ids"]
+        usual = keys if len(keys) == 1 else [other for other in keys if other.lower() in _USUAL_KEYS]
+        found = usual if key is None else [other for other in keys if other == key]
+        if len(found) != 1:
+            raise InputError(f"{path.name} holds the arrays {listed(keys)}.", naming("Name one with {key=}."))
+        array = np.asarray(loaded[found[0]])
+        labels = loaded.get("ids")
+    if labels is None:
+        return array, None
+    if labels.shape != array.shape[:1]:
+        raise InputError(f"{path.name}: 'ids' has shape {labels.shape}, but the items have {array.shape}.")
+    ids = [as_text(label) for label in labels]
+    check_unique(ids, lambda row: f"{path.name}, row {row}", "Give each item its own id.")
+    return array, ids
 
 
 def read_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -71,24 +84,3 @@ def _opened(path: Path) -> Iterator[np.ndarray | np.lib.npyio.NpzFile]:
         pickled = "pickle" in str(error) or "Python objects" in str(error)
         reason = "it is not a plain array, and Python objects are never loaded" if pickled else error
         raise InputError(f"{path} cannot be read: {reason}. Save numbers with numpy.save.") from None
-
-
-def _from_npz(
-    archive: np.lib.npyio.NpzFile, name: str, key: str | None
-) -> tuple[np.ndarray, list[str] | None]:
-    keys = [other for other in archive.files if other != "ids"]
-    usual = keys if len(keys) == 1 else [other for other in keys if other.lower() in _USUAL_KEYS]
-    found = usual if key is None else [other for other in keys if other == key]
-    if len(found) != 1:
-        raise InputError(f"{name} holds the arrays {listed(keys)}.", naming("Name one with {key=}."))
-    array = np.asarray(archive[found[0]])
-    if "ids" not in archive.files:
-        return array, None
-    labels = archive["ids"]
-    if labels.shape != array.shape[:1]:
-        raise InputError(
-            f"{name}: 'ids' has shape {labels.shape} and the items {array.shape}. Give one id each."
-        )
-    ids = [as_text(label) for label in labels]
-    check_unique(ids, lambda row: f"{name}, row {row}", "Give each item its own id.")
-    return array, ids

@@ -1,11 +1,11 @@
-"""The containers in which users hold data: any library's data frames, AnnData, arrays and tensors."""
+"""The containers in which users hold data: any library's data frames, AnnData, torch's data sets, arrays."""
 
 import math
 import os
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -18,20 +18,11 @@ from unbraid.data.ids import near_matches
 
 if TYPE_CHECKING:
     import pyarrow
+    from anndata import AnnData  # it need not be installed
 
 MAX_ARRAY_BYTES = 16 * 2**30
 """The most that an array may take when it is unpacked or made dense."""
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
-
-
-class AnnData(Protocol):
-    """What is used of `anndata.AnnData`, which need not be installed."""
-
-    X: object
-    obs: pd.DataFrame
-    var_names: pd.Index
-    isbacked: bool
-    file: Container[str]
 
 
 def as_pandas(value: object) -> object:
@@ -71,13 +62,13 @@ def _series(column: nw.Series) -> pd.Series:
     return column.to_pandas()
 
 
-def is_anndata(value: object) -> TypeGuard[AnnData]:
+def is_anndata(value: object) -> TypeGuard["AnnData"]:
     """Whether `value` is an AnnData, without importing its library."""
     return any(kind.__name__ == "AnnData" for kind in type(value).__mro__)
 
 
 @contextmanager
-def open_anndata(path: Path) -> Iterator[AnnData]:
+def open_anndata(path: Path) -> Iterator["AnnData"]:
     """An .h5ad file. Its matrix stays on disk, and can be given to `as_array` within the block."""
     if not path.is_file():
         raise InputError(f"{path} is no file. Check the path, and unpack it if it lies in a zip.")
@@ -107,6 +98,31 @@ def obs_column(X: object, column: str, name: str) -> pd.Series:
         hint = near_matches(column, map(str, obs.columns)) or f" Its columns are {list(obs.columns[:12])}."
         raise InputError(f"{name} is {column!r}, but X.obs has no such column.{hint}")
     return obs[column]
+
+
+def is_dataset(X: object) -> bool:
+    """Whether `X` is a `torch.utils.data.Dataset`. It does not import torch, which is slow."""
+    return any(kind.__module__ == "torch.utils.data.dataset" for kind in type(X).__mro__)
+
+
+def read_dataset(dataset: Sequence) -> tuple[np.ndarray, list[Hashable] | None]:
+    """Its items, with images as `(n, C, H, W)`, and its labels if it has any. Its transform runs once."""
+    from PIL import Image
+    from torchvision.transforms.v2.functional import pil_to_tensor
+
+    items, labels = [], []
+    for entry in map(dataset.__getitem__, range(len(dataset))) if hasattr(dataset, "__len__") else dataset:
+        item, *rest = entry if isinstance(entry, tuple | list) else [entry]
+        if isinstance(item, Image.Image):  # a palette's indices are no grey levels
+            item = pil_to_tensor(item if item.mode in ("L", "RGB") else item.convert("RGB"))
+        items.append(np.asarray(item))
+        if items[-1].shape != items[0].shape:
+            raise InputError(
+                f"Item {len(items) - 1} of the data set has the shape {items[-1].shape}, and the first has "
+                f"{items[0].shape}. Give the data set a transform such as v2.Resize((64, 64))."
+            )
+        labels += [label.tolist() if hasattr(label, "tolist") else label for label in rest[:1]]
+    return np.array(items), labels or None
 
 
 def as_array(X: object) -> np.ndarray:

@@ -38,11 +38,6 @@ class Message(Exception):
             self.parts += piece.parts if isinstance(piece, Message) else [piece]
         super().__init__(self.worded(str))
 
-    @property
-    def arguments(self) -> list[str]:
-        """The names of the arguments that the message mentions, in order."""
-        return [part.name for part in self.parts if isinstance(part, Argument)]
-
     def worded(self, spell: Callable[[Argument], str]) -> str:
         """The message with each argument as `spell` writes it."""
         return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.parts)

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.array_files import read_array
-from unbraid.data.containers import AnnData, as_array, as_pandas, is_anndata, open_anndata
+from unbraid.data.containers import as_array, as_pandas, is_anndata, is_dataset, open_anndata, read_dataset
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
-from unbraid.data.features.reader import LINES_OF_TEXT, Columns, FeatureTable, IdColumn, check_header
+from unbraid.data.features.reader import LINES_OF_TEXT, Columns, IdColumn, check_header, feature_items
 from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.formats import check_format
 from unbraid.data.ids import match_ids
@@ -23,7 +23,9 @@ from unbraid.data.item_base import Items, check_unique, listed
 from unbraid.data.tables.cells import as_text, several
 from unbraid.data.tables.table import read_table
 from unbraid.data.texts import Texts, holds_texts
-from unbraid.data.torch_datasets import is_dataset, read_dataset
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 __all__ = ["Items", "as_array", "as_items", "read_items"]
 
@@ -156,7 +158,7 @@ def read_items(
         raise
     if header is None and not raw.has_header:
         check_header(table)
-    return FeatureTable(table, id, features, exclude, categorical)
+    return feature_items(table, id, features, exclude, categorical)
 
 
 def _holds_images(path: Path) -> bool:
@@ -234,7 +236,7 @@ def _with_columns(images: Items, table: Items) -> Items:
     return items
 
 
-def _from_anndata(data: AnnData, name: str) -> Items:
+def _from_anndata(data: "AnnData", name: str) -> Items:
     if (data.isbacked and "X" not in data.file) or data.X is None:
         raise InputError(
             f"{name} has no matrix X. Load it, and set X to a layer, as data.X = data.layers[name]."
@@ -256,12 +258,10 @@ def _indexed(frame: pd.DataFrame, allow_repeats: bool) -> pd.DataFrame:
     named = [header for header in frame.columns if is_id_header(header)]
     found = [header for header in named if header.casefold() == "id"]
     found = found or [header for header in named if frame[header].is_unique]
-    if not found:
-        return frame
-    if not allow_repeats:
+    if found and not allow_repeats:
         ids = [as_text(cell) for cell in frame[found[0]]]
         check_unique(ids, lambda row: f"X, row {row}", f"Give each row its own {found[0]!r}, or drop it.")
-    return frame.set_index(found[0])
+    return frame.set_index(found[0]) if found else frame
 
 
 def _from_frame(frame: pd.DataFrame, allow_repeats: bool) -> Items:

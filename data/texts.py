@@ -100,11 +100,8 @@ def texts_of(items: Items, column: str | None) -> list[str]:
         raise InputError(f"The model was fitted on texts, and {items.name} holds none. Give texts.")
     if column is None or not items.named:
         column = text_column(items) or items.columns[0]
-    elif column not in items.all_columns:
-        raise InputError(
-            f"{items.name} lacks the column {column!r}, whose texts the model was fitted on. "
-            f"It has {listed(items.all_columns)}. Rename the one that holds the texts."
-        )
+    else:
+        column = items.find([column])[column]
     texts = items.texts(column).tolist()
     if empty := [item for item, text in zip(items.ids, texts, strict=True) if not text]:
         warn(f"{items.name}: {len(empty):,} item(s) have no text, and so look alike: {listed(empty, 3)}.")

@@ -101,9 +101,8 @@ class Reader:
     ) -> tuple[Items, np.ndarray]:
         """Items, and each one's domain from the table at `path`."""
         dialect = self.own_format() if same_file(items_path, path) else {}
-        given = (
-            dialect | self._id() | {"skip_bad": bool(self.dialect.skip_bad), "label": False, "domain": column}
-        )
+        given: dict = {"skip_bad": bool(self.dialect.skip_bad), "label": False, "domain": column}
+        given |= dialect | self._id()
 
         def read(**ids: object) -> Labels:
             labels = read_labels(path, **given | ids)
@@ -132,7 +131,7 @@ class Reader:
             labels = read()
             items = self._read_items(items_path, id_is_shared=True)
         if isinstance(items, FeatureItems) and items.named:
-            self._keep_out(items, [*labels.columns, getattr(items, "id_column", None) or ""])
+            self._keep_out(items, [*labels.columns, items.id_column or ""])
         if isinstance(items.beside, FeatureItems):
             self._keep_out(items.beside, labels.columns)
         return self._announced(items), labels

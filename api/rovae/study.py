@@ -16,8 +16,7 @@ from unbraid.data.texts import Texts, texts_in
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_covariates
-from unbraid.data.votes.either import as_votes
-from unbraid.data.votes.resolved import at_positions, resolve_votes, swapped
+from unbraid.data.votes.resolved import as_votes, at_positions, resolve_votes, swapped
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
 

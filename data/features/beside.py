@@ -9,8 +9,6 @@ import pandas as pd
 from unbraid.data.errors import InputError, naming
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.item_base import Items, listed
-from unbraid.data.tables.cells import header_key
-from unbraid.data.tables.table import by_header_key
 
 ColumnType: TypeAlias = Literal["number", "text"]
 
@@ -27,21 +25,18 @@ def columns_beside(items: Items, text_column: str | None) -> dict[str, ColumnTyp
 def joined(encoded: np.ndarray, items: Items, columns: Mapping[str, ColumnType]) -> FeatureItems:
     """A table of the `encoded` features, named `backbone[0]` and so on, and these columns of `items`."""
     table = _table(items)
-    present = by_header_key(table.all_columns if table else ())
-    found = {name: present.get(header_key(name), []) for name in columns}
-    found = {name: [name] if name in headers else headers for name, headers in found.items()}
-    missing = [name for name in columns if len(found[name]) != 1]
-    if table is None or missing:
+    if table is None or not table.named:
         remedy: object = "Give a table that has them beside the texts."
         if items.kind == "images":
             remedy = naming("Give a table that has them with {columns=} when you read the images.")
         raise InputError(
-            f"{items.name} lacks columns that the model was fitted on: {listed(missing)}.", remedy
+            f"{items.name} lacks columns that the model was fitted on: {listed([*columns])}.", remedy
         )
+    found = table.find([*columns])
     frame = pd.DataFrame(encoded, columns=[f"backbone[{column}]" for column in range(encoded.shape[1])])
     for name, kind in columns.items():
         read = table.numbers if kind == "number" else table.texts
-        frame[name] = read(found[name][0])
+        frame[name] = read(found[name])
     categorical = [name for name, kind in columns.items() if kind == "text"]
     return FeatureItems(frame, items.ids, items.name, list(frame.columns), categorical=categorical)
 

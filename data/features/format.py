@@ -1,6 +1,5 @@
 """How feature columns become standardised numbers and one-hot blocks, and back."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
@@ -13,8 +12,7 @@ from unbraid.data.errors import InputError, warn
 from unbraid.data.features.extremes import mend, usual_range
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.item_base import Rows, listed
-from unbraid.data.tables.cells import header_key, warn_of_spellings
-from unbraid.data.tables.table import by_header_key
+from unbraid.data.tables.cells import usual_spellings, warn_of_spellings
 
 MAX_CATEGORIES = 1000
 _BLOCK_CELLS = 2**21
@@ -119,15 +117,7 @@ class FeatureFormat:
                     f"{len(names)}. Give the same columns in the same order."
                 )
             return dict(zip(names, items.columns, strict=True))
-        present = set(items.all_columns)
-        spare = by_header_key(present.difference(names))
-        found = {name: [name] if name in present else spare.get(header_key(name), []) for name in names}
-        if missing := [name for name in names if len(found[name]) != 1]:
-            raise InputError(
-                f"{items.name} lacks columns that the model was fitted on: {listed(missing)}. It has "
-                f"{listed(items.all_columns)}. Add or rename them; their cells may be empty."
-            )
-        return {name: found[name][0] for name in names}
+        return items.find(names)
 
 
 def _saved_column(saved: Mapping) -> NumberColumn | TextColumn:
@@ -177,23 +167,21 @@ def _mended(
 
 
 def _learn_text(items: FeatureItems, name: str) -> TextColumn | NumberColumn:
-    counts = Counter(filter(None, items.texts(name)))
-    spellings: dict[str, list[str]] = {}
-    for text, _ in counts.most_common():
-        spellings.setdefault(text.casefold(), []).append(text)
-    if len(spellings) > min(MAX_CATEGORIES, max(20, counts.total() / 2)):
+    texts = list(filter(None, items.texts(name)))
+    usual = usual_spellings(texts)
+    categories = tuple(sorted(set(usual.values()), key=str.casefold))
+    if len(categories) > min(MAX_CATEGORIES, max(20, len(texts) / 2)):
         raise InputError(
-            f"{items.name}: column {name!r} has {len(spellings):,} different texts in {counts.total():,} "
-            f"cells ({listed(list(counts), 2)}), so it looks like free text, dates or ids, not "
+            f"{items.name}: column {name!r} has {len(categories):,} different texts in {len(texts):,} "
+            f"cells ({listed(list(usual), 2)}), so it looks like free text, dates or ids, not "
             "categories. Exclude the column, or group its values. "
             "Free text needs a pretrained text encoder as the backbone."
         )
-    if merged := [" = ".join(group) for group in spellings.values() if len(group) > 1]:
+    if merged := [f"{spelling} = {text}" for text, spelling in usual.items() if text != spelling]:
         warn(
             f"{items.name}: column {name!r} has texts that differ only in letter case, read as one "
             f"category: {listed(merged, 3)}. Rename them if they differ in meaning."
         )
-    categories = tuple(spellings[key][0] for key in sorted(spellings))
     warn_of_spellings(categories, f"{items.name}, column {name!r}")
     return TextColumn(name, categories) if categories else NumberColumn(name)
 

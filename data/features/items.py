@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import Items, listed
-from unbraid.data.tables.cells import MISSING, as_text
+from unbraid.data.tables.cells import MISSING, as_text, header_key
 from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.tables.table import Table, table_of_frame
+from unbraid.data.tables.table import Table, by_header_key, table_of_frame
 
 _MISSING_TEXT = MISSING - {"none", "-", "–", "—"}  # these can be categories: no treatment, a negative test
 _ID_HEADERS = re.compile(
@@ -20,10 +20,11 @@ _ID_HEADERS = re.compile(
 
 
 class FeatureItems(Items):
-    """Rows of a DataFrame or an array. `columns` names the features; other columns are kept aside.
+    """Rows of a table, a DataFrame or an array. `columns` names the features; other columns are kept aside.
 
     Columns are converted on request, since only a fitted model knows which it needs, and as what type.
-    `named` is False for an array, whose columns count by position.
+    `named` is False for an array, whose columns count by position. `table` is the source of `frame`, if
+    one was read, and `id_column` its column of ids.
     """
 
     kind = "features"
@@ -39,6 +40,8 @@ class FeatureItems(Items):
         *,
         categorical: Sequence[str] = (),
         named: bool = True,
+        table: Table | None = None,
+        id_column: str | None = None,
     ) -> None:
         super().__init__(ids, name)
         self._frame = frame
@@ -46,6 +49,8 @@ class FeatureItems(Items):
         self.columns = list(columns)
         self.all_columns: list[str] = list(frame.columns)
         self.named = named
+        self.id_column = id_column
+        self._table = table
         self._parsed: dict[str, np.ndarray | None] = {}
 
     def describe(self) -> str:
@@ -56,7 +61,12 @@ class FeatureItems(Items):
         )
         missing = sum(int(np.isnan(self.numbers(column)).sum()) for column in numeric)
         missing += sum(int((self.texts(column) == "").sum()) for column in text)
-        lines = [f"{len(self):,} rows from {self.name}, with {missing:,} missing cells.", self._about_ids()]
+        lines = [f"{len(self):,} rows from {self.name}, with {missing:,} missing cells."]
+        source = f"column {self.id_column!r}" if self.id_column else "row positions, as there is no id column"
+        if self._table is None:
+            lines.append(f"Ids: {listed(self.ids, 3)}")
+        else:
+            lines += [*self._table.notes, f"Ids: {listed(self.ids, 3)} (from {source})"]
         groups = {"Numeric features": numeric, "Text features": text, "Not features": unused}
         lines += [f"{title} ({len(names)}): {listed(names, 30)}" for title, names in groups.items() if names]
         return "\n".join(lines)
@@ -71,19 +81,37 @@ class FeatureItems(Items):
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
+        if self.is_categorical(column):
+            return False
+        if self._frame[column].dtype.kind in "mMc":
+            raise InputError(
+                f"{self.name}: column {column!r} holds {self._frame[column].dtype} values. "
+                "Turn them into real numbers, such as days since a start, or leave the column out."
+            )
         try:
-            return not self.is_categorical(column) and self._parse(column) is not None
+            return self._parse(column) is not None
         except InputError as error:
-            if self._frame[column].dtype.kind in "mMc":
-                raise
-            raise InputError(error, self._as_categories(column)) from None
+            if self._table is None:
+                raise InputError(error, "If it holds categories, give it the dtype 'category'.") from None
+            remedy = naming("If the column holds categories, give {categorical=}.", categorical=column)
+            raise InputError(error, remedy) from None
+
+    def find(self, names: Sequence[str]) -> dict[str, str]:
+        """The column for each of the `names` that a model was fitted on, in any letter case."""
+        present = set(self.all_columns)
+        spare = by_header_key(present.difference(names))
+        found = {name: [name] if name in present else spare.get(header_key(name), []) for name in names}
+        if missing := [name for name in names if len(found[name]) != 1]:
+            raise InputError(
+                f"{self.name} lacks columns that the model was fitted on: {listed(missing)}. It has "
+                f"{listed(self.all_columns)}. Add or rename them; their cells may be empty."
+            )
+        return {name: found[name][0] for name in names}
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as float64, with NaN for missing cells."""
         values = self._parse(column)
-        if values is None:
-            values = self._booleans(column)
-        values = values[self.positions]
+        values = (self._booleans(column) if values is None else values)[self.positions]
         if np.isinf(values).any():
             place = self._where(self.positions[np.isinf(values).argmax()])
             raise InputError(
@@ -100,18 +128,14 @@ class FeatureItems(Items):
         cells = self._frame[column]
         if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
             return cells.to_numpy(dtype=float, na_value=np.nan)
-        if cells.dtype.kind in "mMc":
-            raise InputError(
-                f"{self.name}: column {column!r} holds {cells.dtype} values. "
-                "Turn them into real numbers, such as days since a start, or leave the column out."
-            )
         if column not in self._parsed:
-            self._parsed[column] = parse_numbers(self._table_with(column), column)
+            table = self._table or table_of_frame(cells.to_frame(), self.name, np.arange(len(cells)), "row")
+            self._parsed[column] = parse_numbers(table, column)
         return self._parsed[column]
 
     def _booleans(self, column: str) -> np.ndarray:
         """A column of text where `fit` saw numbers. Only true and false can stand for those."""
-        cells = pd.Series(self._table_with(column).cells(column))
+        cells = pd.Series(_as_texts(self._frame[column]))
         words = ~cells.str.lower().isin({"true", "false", *MISSING})
         if words.any():
             row = int((words & pd.to_numeric(cells, errors="coerce").isna()).argmax())
@@ -121,17 +145,8 @@ class FeatureItems(Items):
             )
         return cells.str.lower().map({"true": 1, "false": 0}).to_numpy(dtype=float)
 
-    def _table_with(self, column: str) -> Table:
-        return table_of_frame(self._frame[[column]], self.name, np.arange(len(self._frame)), "row")
-
-    def _as_categories(self, column: str) -> object:
-        return "If the column holds categories, give it the dtype 'category'."
-
     def _where(self, row: int) -> str:
-        return f"{self.name}, row {row}"
-
-    def _about_ids(self) -> str:
-        return f"Ids: {listed(self.ids, 3)}"
+        return self._table.where(row) if self._table else f"{self.name}, row {row}"
 
 
 def is_id_header(header: str) -> bool:

@@ -23,65 +23,48 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORE
 LINES_OF_TEXT = naming("If each line is one text, give {header=False} and {separator=}.", separator="\\t")
 
 
-class FeatureTable(FeatureItems):
+def feature_items(
+    table: Table, id: IdColumn, features: Columns | None, exclude: Columns, categorical: Columns
+) -> FeatureItems:
     """The rows of a table. The options are those of `read_items`."""
-
-    def __init__(
-        self,
-        table: Table,
-        id: IdColumn,
-        features: Columns | None,
-        exclude: Columns,
-        categorical: Columns,
-    ) -> None:
-        if len(table) == 0:
-            raise InputError(f"{table.name} has a header but no rows. Give one row per item.")
-        self._table = table = _without_summary(table)
-        chosen, excluded, text = (
-            dict.fromkeys(map(table.column, several(columns))) for columns in (features, exclude, categorical)
+    if len(table) == 0:
+        raise InputError(f"{table.name} has a header but no rows. Give one row per item.")
+    table = _without_summary(table)
+    chosen, excluded, text = (
+        dict.fromkeys(map(table.column, several(columns))) for columns in (features, exclude, categorical)
+    )
+    if both := [label for label in chosen if label in excluded]:
+        raise InputError(f"{table.name}: column {both[0]!r} is both a feature and excluded. Choose one.")
+    taken = chosen | excluded | text
+    free = [label for label in table.labels if label not in taken]
+    # A first column without a header is the index that pandas and R write.
+    index = [label for label in table.frame.columns[:1] if label.startswith(UNNAMED)]
+    index += [label for label in free if label not in table.positions]
+    like_ids = [label for label in free if is_id_header(label) or label in index]
+    if id is None:
+        spare = bool(chosen or text) or len(free) - len(like_ids) > 1
+        id_column = find_id(table, free if spare else like_ids)  # never the only feature
+    else:
+        id_column = None if id is False else table.column(id)
+    aside = {id_column, *excluded, *like_ids}
+    columns = [label for label in table.labels if label not in aside] if features is None else [*chosen]
+    if not columns:
+        raise InputError(
+            f"{table.name} has no column left as a feature. Its columns are {table.listing()}.",
+            naming("Choose some with {features=}."),
         )
-        if both := [label for label in chosen if label in excluded]:
-            raise InputError(f"{table.name}: column {both[0]!r} is both a feature and excluded. Choose one.")
-        taken = chosen | excluded | text
-        free = [label for label in table.labels if label not in taken]
-        # A first column without a header is the index that pandas and R write.
-        first = next(iter(table.labels))
-        index = [first] if first.startswith(UNNAMED) or first not in table.positions else []
-        like_ids = [label for label in free if is_id_header(label) or label in index]
-        if id is None:
-            spare = bool(chosen or text) or len(free) - len(like_ids) > 1
-            self.id_column = find_id(table, free if spare else like_ids)  # never the only feature
-        else:
-            self.id_column = None if id is False else table.column(id)
-        aside = {self.id_column, *excluded, *like_ids}
-        columns = [label for label in table.labels if label not in aside] if features is None else [*chosen]
-        if not columns:
-            raise InputError(
-                f"{table.name} has no column left as a feature. Its columns are {table.listing()}.",
-                naming("Choose some with {features=}."),
-            )
-        ids = [str(row) for row in range(len(table))]
-        if self.id_column is not None:
-            self._table = table = table.without_na_rows([self.id_column, *columns])
-            ids = table.cells(self.id_column).tolist()
-            remedy = f"Give each row its own id in column {self.id_column!r},"
-            check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
-        else:
-            _warn_of_gaps(table)
-        super().__init__(table.frame, ids, table.name, columns, categorical=[*text, *table.categorical])
-
-    def _table_with(self, column: str) -> Table:
-        return self._table
-
-    def _as_categories(self, column: str) -> object:
-        return naming("If the column holds categories, give {categorical=}.", categorical=column)
-
-    def _where(self, row: int) -> str:
-        return self._table.where(row)
-
-    def _about_ids(self) -> str:
-        source = f"column {self.id_column!r}" if self.id_column else "row positions, as there is no id column"
-        return "\n".join([*self._table.notes, f"{super()._about_ids()} (from {source})"])
+    ids = [str(row) for row in range(len(table))]
+    if id_column is not None:
+        table = table.without_na_rows([id_column, *columns])
+        ids = table.cells(id_column).tolist()
+        remedy = f"Give each row its own id in column {id_column!r},"
+        check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
+    else:
+        _warn_of_gaps(table)
+    categories = [*text, *table.categorical]
+    return FeatureItems(
+        table.frame, ids, table.name, columns, categorical=categories, table=table, id_column=id_column
+    )
 
 
 def find_id(table: Table, free: list[str]) -> str | None:

@@ -64,15 +64,7 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
 
 
 def encode_domains(domains: Values, n: int) -> tuple[np.ndarray, list]:
-    """Codes, and the domain that each stands for. Every row needs a domain, and -1 is one like any other.
-
-    Args:
-        domains: One value for each row.
-        n: The number of rows.
-
-    Returns:
-        One code for each row, and the domains in order.
-    """
+    """Codes, and the domain that each stands for. Every row needs one, and -1 is one like any other."""
     domains = cast(Values, as_pandas(domains))
     codes, values = factorize_values(domains, n, "domains")
     missing = np.flatnonzero(codes < 0)

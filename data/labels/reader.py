@@ -18,6 +18,7 @@ from unbraid.data.ids import match_ids
 from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
 from unbraid.data.labels.folders import Choice, tree_table
 from unbraid.data.tables.cells import as_text, header_key
+from unbraid.data.tables.header import settle_header
 from unbraid.data.tables.table import UNNAMED, Dialect, Table, TableSource, read_table, table_of_frame
 
 # For each role, the plainest headers first.
@@ -141,8 +142,9 @@ def read_labels(
     if tree is None:
         given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
         table = read_table(source, header=False, skip_bad=skip_bad, fields=given.values(), **table_options)
-        if header or (header is None and (table.has_header or _first_row_is_header(table, given))):
-            table = table.with_header()
+        named = [name for name in given.values() if name is not None and name is not False]
+        decisive = [] if label is None or label is False else named  # or a header must name the rest
+        table = settle_header(table, header, named, decisive, _is_heading)
         roles = _roles(table, given, isinstance(source, pd.DataFrame))
         table = table.without_na_rows([*roles.values()]) if "id" in roles else table
     else:
@@ -165,11 +167,9 @@ def read_labels(
     y = np.full(len(table), None)
     if "label" in roles:
         values = _values(table, roles["label"], no_label_words(unlabelled), match_case, notes)
-        values = np.where(values == "-1", -1, values)
-        codes, classes = encode_labels(
-            _declared(values, table, roles["label"]), len(table), unlabelled=unlabelled
-        )
-        y = np.array([*classes, None], dtype=object)[codes]
+        given_labels = _declared(np.where(values == "-1", -1, values), table, roles["label"])
+        codes, found = encode_labels(given_labels, len(table), unlabelled=unlabelled)
+        y = np.array([*found, None], dtype=object)[codes]
     domains = None
     if "domain" in roles:
         domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
@@ -210,22 +210,8 @@ def _as_table(source: object, id: Choice, names: list[str]) -> tuple[TableSource
     return table, own_ids if id is None else id
 
 
-def _first_row_is_header(table: Table, given: dict[str, Choice]) -> bool:
-    """Only columns that are all named by position leave room for doubt."""
-    label = given["label"]
-    if label is None or label is False:
-        return True
-    if any(isinstance(name, str) and not name.strip().isdecimal() for name in given.values()):
-        return True
-    first, classes = table.grid[0], table.cells(table.column(label))
-    patterns = "|".join(pattern for tiers in _HEADERS.values() for pattern in tiers)
-    if any(re.fullmatch(patterns, header_key(cell)) for cell in first if len(cell) > 1):
-        return True
-    header = classes[0] not in classes[1:] or list(first) == list(table.labels)
-    meaning = "the header" if header else "an item, since its class comes again"
-    remedy = naming("Give {header=True} or {header=False} to say which it is.")
-    warn(f"{table.where(0)}: {list(first[:4])} was taken as {meaning}.", remedy)
-    return header
+def _is_heading(cell: str) -> bool:
+    return any(re.fullmatch(pattern, header_key(cell)) for tiers in _HEADERS.values() for pattern in tiers)
 
 
 def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, str]:
@@ -244,23 +230,19 @@ def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, s
             found = [first] if from_index or first.startswith(UNNAMED) else []
         if len(found) > 1:
             raise InputError(
-                f"{table.name}: any of {found} could be the {role}.", naming(f"Choose one with {{{role}=}}.")
+                f"{table.name}: any of {found} could be the {role}.", naming(f"Give {{{role}=}}.")
             )
         if found:
             roles[role] = found[0]
     if "label" not in roles and given["label"] is None:
-        raise InputError(
-            f"{table.name}: it is unclear which of {table.listing()} holds the class.",
-            naming("Give {label=}."),
-        )
+        remedy = naming("Give {label=}.")
+        raise InputError(f"{table.name}: it is unclear which of {table.listing()} holds the class.", remedy)
     if "id" not in roles and given["id"] is None:
         for name in (name for name in table.labels if name not in roles.values()):
             cells = table.cells(name)
-            if any(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", cell) for cell in cells) or len(set(cells)) < len(
-                cells
-            ):
-                continue
-            if not (indexed and all(re.fullmatch(r"-?\d+", cell) for cell in cells)):
+            measured = any(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", cell) for cell in cells)
+            counted = indexed and all(re.fullmatch(r"-?\d+", cell) for cell in cells)
+            if len(set(cells)) == len(cells) and not measured and not counted:
                 remedy = naming("Give {id=}, or {id=False} for row order.", id=name)
                 raise InputError(f"{table.name}: {name!r} may hold ids.", remedy)
     return roles

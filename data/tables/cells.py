@@ -3,7 +3,8 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso")
 FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 """Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
 
+_ROUNDED = re.compile(r"\d[.,]\d{3,}[eE]\+\d\d")
 _SPACES = " \u00a0\u202f\u2009'’"
 NUMBER = {
     point: re.compile(
@@ -86,19 +88,27 @@ def read_numbers(cells: Iterable[str], point: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
+    """For each text, the commonest of those that differ from it only in letter case."""
+    usual: dict[str, str] = {}
+    return {text: usual.setdefault(text.casefold(), text) for text, _ in Counter(texts).most_common()}
+
+
 def warn_of_spellings(
-    names: Iterable[str], where: str, match_case: bool = False, remedy: object = ""
+    names: Sequence[str], where: str, match_case: bool = False, remedy: object = ""
 ) -> None:
-    """Warn of names that differ only in invisible characters, a closing full stop, letter width or case.
+    """Warn of names that differ only in invisible characters, a closing "." or ".0", letter width or case.
 
     `remedy` is offered where letter case is the only difference.
     """
+    for name in [name for name in names if _ROUNDED.fullmatch(name)][:1]:
+        warn(f"{where}: {name!r} looks like a long id that lost digits, which merges ids. Save ids as text.")
     first: dict[str, str] = {}
     twins = []
     for name in names:
         key = unicodedata.normalize("NFKC", name)
         key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
-        key = " ".join(key.split()).rstrip(".")
+        key = re.sub(r"\.+0*$", "", " ".join(key.split()))
         if (other := first.setdefault(key if match_case else key.casefold(), name)) != name:
             twins.append((other, name))
     if not twins:

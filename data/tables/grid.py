@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
                 yield line, (row + [""] * width)[:width]
 
     lines, cells = [np.zeros(0, np.int64)], [np.zeros(0, object)]
-    clean = _Cleaned().__getitem__ if height > width else _clean  # a wide table has few repeats
+    clean = lru_cache(2**18)(_clean) if height > width else _clean  # a long table's repeats share one string
     for numbers, rows in itertools.chain(ahead, blocks):
         if set(map(len, rows)) != {width} or numbers[0] < top:
             kept = dict(padded((numbers, rows)))
@@ -63,15 +64,6 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
         cells.append(np.fromiter(map(clean, itertools.chain.from_iterable(rows)), object, width * len(rows)))
     grid = np.concatenate(cells).reshape(sum(map(len, lines)), width)
     return Grid(grid, np.concatenate(lines), [line for line, _ in sample[:start]], faults)
-
-
-class _Cleaned(dict[str, str]):
-    """Cleans a repeated cell once, and gives all its repeats one string."""
-
-    def __missing__(self, cell: str) -> str:
-        if len(self) > 2**18:
-            self.clear()
-        return self.setdefault(cell, _clean(cell))
 
 
 def _clean(cell: str) -> str:

@@ -101,11 +101,8 @@ def _file_names(cells: pd.Series, path: str, name: str) -> np.ndarray:
     """Label Studio gives each upload of a file another prefix, which would make one item many."""
     values = cells.to_numpy(dtype=object, copy=True)
     uploads = [row for row, cell in enumerate(values) if isinstance(cell, str) and _UPLOAD.match(cell)]
-    for row in uploads:
-        values[row] = _UPLOAD.sub("", values[row])
+    values[uploads] = [_UPLOAD.sub("", cell) for cell in values[uploads]]
     for row in uploads[:1]:
-        warn(
-            f"{name}: uploads in {path!r} go by their own file names, so {cells[row]!r} is {values[row]!r}.",
-            "Different files must have different names.",
-        )
+        example = f"so {cells[row]!r} is {values[row]!r}. Different files must have different names."
+        warn(f"{name}: uploads in {path!r} go by their own file names,", example)
     return values

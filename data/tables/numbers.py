@@ -11,21 +11,15 @@ from unbraid.data.tables.cells import MISSING, read_numbers
 from unbraid.data.tables.table import Column, Table
 
 WHICH_MARK = naming("Give the decimal mark, as {decimal=','} or {decimal='.'}.")
+_VECTOR = re.compile(r"\[?\s*(-?\d+\.\d*(e[-+]\d+)?[,\s]+){3}")
 _WITH_UNIT = re.compile(r"[-+]?[$€£<>≤≥~]=?\s?-?[\d.,]+|[-+]?[\d., ]+\s?[%$€£]")
 
 
 def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
-    """Read a column of numbers.
+    """A column as floats with NaN for missing cells, or None if it is text.
 
     A column that could have either decimal mark, such as `1,234`, is refused unless the table's `decimal`
     settles it. So is a stray word in a column where at least half of the cells are numbers.
-
-    Args:
-        table: The result of `read_table`.
-        column: A header, or a position from 0.
-
-    Returns:
-        Floats with NaN for missing cells, or None for a column of text.
     """
     label = table.column(column)
     with suppress(ValueError):  # most columns are plain, and `float` reads those fastest
@@ -41,7 +35,7 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
 
     def refuse(among: np.ndarray, *problem: object) -> InputError:
         row = int(np.argmax(among[codes]))
-        return InputError(f"{table.where(row)}: {cells[codes[row]]!r} in column {label!r}", *problem)
+        return InputError(f"{table.where(row)}: {cells[codes[row]][:40]!r} in column {label!r}", *problem)
 
     readings = {point: read_numbers(cells, point) for point in ".,"}
     complete = [values for values in readings.values() if not np.isnan(values[present]).any()]
@@ -56,6 +50,8 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
     with_unit = np.array([bool(_WITH_UNIT.fullmatch(cell)) for cell in cells], dtype=bool)
     numeric = np.isfinite(readings["."]) | np.isfinite(readings[","]) | with_unit
     if 2 * numeric[codes].sum() < present[codes].sum():
+        if (vector := np.array([bool(_VECTOR.match(cell)) for cell in cells[:20]])).any():
+            raise refuse(cells == cells[vector.argmax()], "is a list. Give each of its numbers a column.")
         return None
     if with_unit.any():
         raise refuse(with_unit, "has a unit or a sign such as <. Remove that, or leave the column out.")

@@ -16,16 +16,10 @@ _DATE = re.compile(r"\d{4}(-\d\d(-\d\d([T ].*)?)?)?")
 
 
 def select_rows(table: Table, select: Mapping) -> Table:
-    """Keep the rows that meet every condition.
+    """Keep the rows that have one of the values that `select` gives for each column, in any letter case.
 
-    Args:
-        table: The table.
-        select: For each column, a value or a list of values, in any letter case. A range such as
-            `"2016..2023"`, `"2016-06.."` or `"..0.5"` includes both ends, and needs numbers or dates that
-            are written year first.
-
-    Returns:
-        The table with only those rows.
+    A range such as `"2016..2023"`, `"2016-06.."` or `"..0.5"` includes both ends, and needs numbers or
+    dates that are written year first.
     """
     keep = np.ones(len(table), dtype=bool)
     for name, wanted in select.items():

@@ -19,7 +19,7 @@ from unbraid.data.files import read_bytes
 from unbraid.data.formats import check_format
 from unbraid.data.ids import near_matches
 from unbraid.data.tables.cells import NUMBER, cell_text, header_key, read_numbers
-from unbraid.data.tables.grid import MAX_CELLS, Faults, Grid, to_grid
+from unbraid.data.tables.grid import MAX_CELLS, Grid, to_grid
 from unbraid.data.tables.nested import nested_paths, unnest
 from unbraid.data.tables.text import decode, json_records, split_text
 
@@ -100,14 +100,7 @@ class Table:
         return self.grid[:, self.labels[label]]
 
     def column(self, name_or_position: Column) -> str:
-        """Find a column.
-
-        Args:
-            name_or_position: A header in any letter case, or a position from 0.
-
-        Returns:
-            The column's label in `frame`.
-        """
+        """The label of the column with this header, in any letter case, or at this position from 0."""
         wanted = name_or_position
         if isinstance(wanted, str):
             found = [wanted] if wanted in self.labels else self._by_key.get(header_key(wanted), [])
@@ -284,9 +277,7 @@ def _from_file(
     name = path.name
     check_format(name)
     if path.suffix.lower() in (".npy", ".npz", ".h5ad"):
-        raise InputError(
-            f"{name} holds arrays, which can be items or labels. Here, give a table such as CSV."
-        )
+        raise InputError(f"{name} holds arrays, which can be items or labels. Here, give a table.")
     content = read_bytes(path)
     if not content:
         raise InputError(f"{name} is empty.")
@@ -309,7 +300,10 @@ def _from_file(
         unit = "record" if re.match(r"\s*\[", text) else "line"
         frame = pd.DataFrame(records.values(), dtype=object)
         table = _from_records(frame, name, np.array([*records]), unit, fields, index=False)
-        return replace(table, skipped=_messages(faults, f"{name}, {unit}"))
+        by_column = len(frame) == 1 and all(isinstance(cell, dict | list) for cell in frame.iloc[0])
+        if by_column and list(table.labels) == list(frame):
+            raise InputError(f"{name} is one JSON object, not one for each row. Pass pandas.read_json(path).")
+        return replace(table, skipped=tuple(f"{name}, {unit} {at}: {why}" for at, why in faults.items()))
     table = _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
     return replace(table, encoding=encoding, decimal=_decimal_mark(table))
 
@@ -317,6 +311,7 @@ def _from_file(
 def _decimal_mark(table: Table) -> str | None:
     """The mark that the first rows show beyond doubt. Semicolons and tabs also come with decimal commas."""
     cells = set(table.grid[: 3 + 10_000 // max(len(table.labels), 1)].ravel())
+    cells = {cell for cell in cells if cell[-1:].isdigit()}  # "1." is an ordinal
     point, comma = (set(filter(NUMBER[mark].fullmatch, cells)) for mark in ".,")
     if point > comma:
         return "."
@@ -337,10 +332,6 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
     raise InputError(f"{name} has more than {MAX_CELLS:,} cells, the limit for a table. Split it.")
 
 
-def _messages(faults: Faults, place: str) -> tuple[str, ...]:
-    return tuple(f"{place} {line}: {fault}" for line, fault in faults.items())
-
-
 def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table:
     filled = grid.cells.astype(bool)
     rows, used = (np.asarray(filled.any(axis)) for axis in (1, 0))
@@ -358,7 +349,7 @@ def _from_grid(grid: Grid, separator: str | None, name: str, unit: str) -> Table
         separator=separator,
         title=tuple(grid.title),
         notes=tuple(f"Passed over {unit} {line}, above the table." for line in grid.title),
-        skipped=_messages(grid.faults, f"{name}, {unit}"),
+        skipped=tuple(f"{name}, {unit} {at}: {why}" for at, why in grid.faults.items()),
     )
     if len(cells) > 2 and any(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell) for cell in cells[-1]):
         readings = (read_numbers(column[1:], point) for column in cells.T for point in ".,")

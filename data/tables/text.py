@@ -48,19 +48,17 @@ def decode(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
 
 
 def json_records(text: str, name: str) -> tuple[dict[int, dict], Faults]:
-    """The objects of a JSON array by their number, or of JSON Lines by their line, and the other lines."""
-    values: dict[int, object] = {}
-    if re.match(r"\s*\[", text):
-        try:
-            values = dict(enumerate(json.loads(text), start=1))
-        except (ValueError, RecursionError) as error:
+    """The objects of a JSON file by their number, or of JSON Lines by their line, and the other lines."""
+    try:
+        whole = json.loads(text)
+        values = dict(enumerate(whole if isinstance(whole, list) else [whole], start=1))
+    except (ValueError, RecursionError) as error:
+        if re.match(r"\s*\[", text):
             raise InputError(f"{name} is not valid JSON: {error}. Write one object on each line.") from None
-    else:
-        for number, line in enumerate(text.split("\n"), start=1):
-            if line.strip():
-                values[number] = None
-                with suppress(ValueError, RecursionError):
-                    values[number] = json.loads(line)
+        values = {number: line for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
+        for number, line in values.items():
+            with suppress(ValueError, RecursionError):
+                values[number] = json.loads(line)
     records = {number: value for number, value in values.items() if isinstance(value, dict)}
     fault = "not a JSON object. Write one complete object for each row"
     return records, {number: fault for number in values if number not in records}

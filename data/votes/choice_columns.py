@@ -23,6 +23,7 @@ _HEADERS = {
     "item": rf"{_THING}(?:_?(?:id|name))?",
     "rank": "rank|ranking|place",
     "answer": "(?:answer|set|task|trial|question|race|tuple)(?:_?id)?",
+    "shown": ITEM_HEADER,
 }
 
 
@@ -45,11 +46,6 @@ class ChoiceColumns:
         """The labels that have a role."""
         return {label for labels in vars(self).values() for label in labels}
 
-    def describe(self) -> str:
-        """The roles, as a sentence."""
-        roles = [f"{role} = {', '.join(map(repr, labels))}" for role, labels in vars(self).items() if labels]
-        return f"Columns: {'; '.join(roles)}."
-
 
 def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str]:
     """The longest series of headers such as `item1`, `item2`, `item3`, by their number or letter."""
@@ -63,10 +59,16 @@ def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str
     return {number: longest[number] for number in sorted(longest, key=natural_key)}
 
 
+def kind_of(header: str) -> str | None:
+    """What a header of a table of choices plainly names, if anything."""
+    return next(
+        (kind for kind, pattern in _HEADERS.items() if re.fullmatch(pattern, header_key(header))), None
+    )
+
+
 def holds_choices(labels: Collection[str]) -> bool:
     """Whether these are the plain headers of choices or rankings, in either layout."""
-    keys = [header_key(label) for label in labels]
-    kinds = {kind for kind, pattern in _HEADERS.items() if any(re.fullmatch(pattern, key) for key in keys)}
+    kinds = set(map(kind_of, labels))
     shown = {"answer", "item"} <= kinds or len(numbered(labels)) > 1
     return shown and bool(kinds & {"best", "worst", "rank"} or numbered(labels, _RANK_HEADER))
 
@@ -84,7 +86,7 @@ def choice_columns(
     free = [label for label in free if label not in named]
 
     def headed(role: str, kind: str) -> list[str]:
-        labels = [label for label in free if re.fullmatch(_HEADERS[kind], header_key(label))]
+        labels = [label for label in free if kind_of(label) == kind]
         if len(labels) > 1:
             remedy = naming(f"Settle it with {{{role}=}}.")
             raise InputError(f"{table.name}: any of {labels} could be the {role}.", remedy)
@@ -119,13 +121,12 @@ def _check_order(table: Table, order: list[str], fields: list[str]) -> None:
     if not order:
         return
     first = next(filter(None, table.cells(order[0])), "")
-    remedy = "Give each place a column that holds its item, as the manual shows under 'Other layouts'."
     if set(entries_of(first)) <= {field.rpartition(".")[2] for field in fields}:
-        raise InputError(
-            f"{table.name}: {order[0]!r} names fields, such as {first!r}, and not items.", remedy
-        )
+        problem = f"{table.name}: {order[0]!r} names fields, such as {first!r}, and not items."
+        raise InputError(problem, "Look the items up, as the manual shows under 'Other layouts'.")
     if len(order) == 1:
-        raise InputError(f"{table.name}: an order needs two or more columns, not only {order[0]!r}.", remedy)
+        remedy = f"Split it with pandas, as table[{order[0]!r}].str.split(';', expand=True)."
+        raise InputError(f"{table.name}: an order needs a column for each place.", remedy)
 
 
 def _check(table: Table, columns: ChoiceColumns) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ import pandas as pd
 from unbraid.data.errors import InputError, naming
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import FLAGS, each_distinct, header_key, several
+from unbraid.data.tables.header import settle_header
 from unbraid.data.tables.table import Column, Dialect, Table, TableSource, read_table
-from unbraid.data.votes.choice_columns import ANY_NUMBERED, ChoiceColumns, choice_columns, numbered
+from unbraid.data.votes.choice_columns import ANY_NUMBERED, ChoiceColumns, choice_columns, kind_of, numbered
 from unbraid.data.votes.choices import Choices, Kind
-from unbraid.data.votes.columns import COUNT_OR_IGNORE, find_role
+from unbraid.data.votes.columns import COUNT_OR_IGNORE, find_role, role_of
 from unbraid.data.votes.comparisons import MAX_VOTES
 from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.outcomes import outcome_key
@@ -92,10 +93,8 @@ def read_choices(
     given |= {"annotator": annotator, "count": count, "weight": weight}
     fields = [name for names in (*given.values(), select, ignore) for name in several(names)]
     whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, index=False, **table_options)
-    if header is None and not whole.has_header:
-        _check_header(whole, [*several(items), *several(order)])
-    if header is not False:
-        whole = whole.with_header()
+    shown = [*several(items), *several(order)]
+    whole = settle_header(whole, header, fields, shown, lambda cell: kind_of(cell) or role_of(cell))
     whole = whole.without_na_rows(list(whole.labels))
     ignored = set(map(whole.column, several(ignore)))
     free = [label for label in whole.labels if label not in ignored]
@@ -104,7 +103,8 @@ def read_choices(
     extra = [label for label in whole.labels if label not in columns.used]
     roles = {role: labels[0] for role, labels in vars(columns).items() if len(labels) == 1}
     reading = VoteDraft(whole, select, roles, extra, skip_bad, match_case)
-    reading.notes.append(columns.describe())
+    found = [f"{role} = {listed(labels, 30)}" for role, labels in vars(columns).items() if labels]
+    reading.notes.append(f"Columns: {'; '.join(found)}.")
     if extra:
         reading.notes.append(f"Columns not used: {listed(extra, 12)}.")
     entries = _long_entries(reading, columns) if columns.answer else _wide_entries(reading, columns)
@@ -119,15 +119,6 @@ def read_choices(
     return _finish(reading, columns, entries, place)
 
 
-def _check_header(table: Table, items: list[Column]) -> None:
-    """Where items are named by position, a first row whose items come again is probably an answer."""
-    if items and all(str(name).isdecimal() for name in items):
-        cells = table.frame[[table.column(name) for name in items]].to_numpy()
-        if not set(cells[0]).isdisjoint(cells[1:].ravel()):
-            remedy = naming("Give {header=True} or {header=False}.")
-            raise InputError(f"{table.where(0)}: {list(cells[0])} could be a header or an answer.", remedy)
-
-
 def _with_beside(table: Table, columns: ChoiceColumns, free: list[str]) -> ChoiceColumns:
     """Add the annotator, and a count and a weight that do not differ within an answer."""
     for role in ("annotator", "count", "weight"):
@@ -137,9 +128,7 @@ def _with_beside(table: Table, columns: ChoiceColumns, free: list[str]) -> Choic
             answers = table.frame.groupby([*columns.answer, *columns.annotator])
             varies = answers[labels[0]].nunique().max() > 1
             if varies and given:
-                raise InputError(
-                    f"{table.name}: {labels[0]!r} differs within an answer, so is not its {role}."
-                )
+                raise InputError(f"{table.name}: the {role} {labels[0]!r} differs within an answer.")
             if varies:  # it describes the items, as a horse's weight does
                 continue
             if not given and header_key(labels[0]) == "n":
@@ -151,13 +140,11 @@ def _with_beside(table: Table, columns: ChoiceColumns, free: list[str]) -> Choic
 def _wide_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
     table = reading.table
     if labels := columns.items or columns.order:
-        grid = table.frame[labels].to_numpy()
+        grid = reading.answers(table.frame[labels].to_numpy(), labels[:2])  # every set fills the first two
     else:
         grid = np.tile(np.array(columns.ranks, dtype=object), (len(table), 1))
-    # R pads a smaller set with NA. In the first two columns, which every set fills, NA is an id.
-    padding = (grid == "") | ((grid == "NA") & ("NA" not in grid[:, :2]))
-    reading.reject(padding.all(axis=1), lambda row: "no item is shown")
-    row, column = np.nonzero(~padding)
+    reading.reject((grid == "").all(axis=1), lambda row: "no item is shown")
+    row, column = np.nonzero(grid != "")
     return _Entries(row, row, column, grid[row, column])
 
 
@@ -187,9 +174,7 @@ def _ranked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, unran
         if (entries.per_answer(rank == 0) != answered).any():
             place = table.where(entries.row[np.argmax(rank == 0)])
             raise InputError(f"{place} has the rank 0. Does 0 mean 'not ranked'?", remedy)
-        reading.doubt(
-            "Every answer has one rank 0, which was taken as its best.", "Does it mean 'not ranked'?", remedy
-        )
+        reading.doubt("Each answer's rank 0 was taken as its best.", "Does it mean 'not ranked'?", remedy)
     reading.leave_out_unanswered(_rows(reading, entries, ~answered), columns.ranks[0])
     for entry in np.flatnonzero(answered & np.isnan(rank))[:1]:
         reading.doubt(
@@ -205,9 +190,8 @@ def _picked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries) -> np
     """The place of each entry: 0 for the best, 2 for the worst, and 1 for the others."""
     table = reading.table
     labels = {role: found[0] for role, found in (("best", columns.best), ("worst", columns.worst)) if found}
-    filled = (reading.answers(table.frame[list(labels.values())].to_numpy(), columns.items[:2]) != "").any(
-        axis=1
-    )
+    picks = reading.answers(table.frame[list(labels.values())].to_numpy(), columns.items[:2])
+    filled = (picks != "").any(axis=1)
     unanswered = entries.per_answer(filled[entries.row]) == 0
     reading.leave_out_unanswered(_rows(reading, entries, unanswered), next(iter(labels.values())))
     marks = {role: _marks(reading, columns, entries, role, label) for role, label in labels.items()}
@@ -291,7 +275,7 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
             f"{table.where(first[(counts[first] * sizes).argmax()])}: {total:,.0f} answers of up to "
             f"{sizes.max():,} items need more than {MAX_VOTES:,} places, the limit. Use fewer."
         )
-    kind = _kind(columns)
+    kind = cast(Kind, "-".join(role for role in ("best", "worst") if role in reading.roles) or "ranks")
     place = place[kept]
     if kind != "best-worst":
         place = pd.Series(place).groupby(answer).rank(method="dense").to_numpy() - 1
@@ -312,13 +296,3 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
     who = table.cells(columns.annotator[0])[first[chosen]] if columns.annotator else None
     about = reading.about(first[chosen], who, [*columns.answer, *shared])
     return Choices(ids, shown[chosen], rank[chosen], kind, **about)
-
-
-def _kind(columns: ChoiceColumns) -> Kind:
-    if columns.best and columns.worst:
-        return "best-worst"
-    if columns.best:
-        return "best"
-    if columns.worst:
-        return "worst"
-    return "ranks"

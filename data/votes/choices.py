@@ -1,8 +1,8 @@
 """Answers about several items at once: the best of them, the worst, both, or a ranking."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ Kind: TypeAlias = Literal["best", "worst", "best-worst", "ranks"]
 @dataclass(frozen=True, eq=False, repr=False)
 class Choices(VoteSet):
     """One row for each answer, in input order. `read_choices` makes it."""
+
+    _items = "shown"
+    _noun = "answer"
 
     ids: list[str]
     shown: np.ndarray
@@ -37,26 +40,14 @@ class Choices(VoteSet):
     weight: np.ndarray | None = None
     decimal: str | None = None
 
-    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> "Choices":
-        """Give the same answers with other ids, such as those of a table of features.
-
-        Args:
-            item_ids: The new `ids`. They are matched to the present ones by `match_ids`.
-            skip_unknown: Leave out answers that show any other item, with a warning, instead of refusing.
-
-        Returns:
-            Choices whose `shown` holds positions in `item_ids`.
-        """
-        ids = [str(name) for name in item_ids]
-        shown, known = self._matched(self.shown, ids, skip_unknown, "answer")
-        matched = replace(self, ids=ids, shown=shown)
-        ordered = np.sort(shown, axis=1)
+    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
+        matched = super().on_items(item_ids, skip_unknown=skip_unknown)
+        ordered = np.sort(matched.shown, axis=1)
         twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
         for answer, place in np.argwhere(twice)[:1]:
-            raise InputError(
-                f"{self.where(answer)}: two of its ids are the item {ids[ordered[answer, place]]!r}."
-            )
-        return matched if known.all() else matched.take(known)
+            item = matched.ids[ordered[answer, place]]
+            raise InputError(f"{matched.where(answer)}: two of its ids are the item {item!r}.")
+        return matched
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each item shown: `answer` from 0, `annotator`, `item`, `rank` from 1, `weight`."""
@@ -70,18 +61,13 @@ class Choices(VoteSet):
             columns["weight"] = self.weight[answer]
         return pd.DataFrame(columns)
 
-    def describe(self) -> str:
-        """What was understood and what was left out, in a few lines."""
-        lines = [self._summary()]
-        if not len(self):
-            return lines[0]
+    def _details(self) -> list[str]:
         sizes = (self.shown >= 0).sum(axis=1)
         span = " to ".join(map(str, sorted({sizes.min(), sizes.max()})))
-        lines += [f"Each answer is about {span} items.", *self._remarks()]
         groups = [self.shown[0, self.rank[0] == rank] for rank in np.unique(self.rank[0]) if rank >= 0]
         order = " > ".join(", ".join(repr(self.ids[item]) for item in group) for group in groups)
-        lines.append(f"For example, {self.unit} {self.lines[0]} says, from best to worst: {order}.")
-        return "\n  ".join(lines)
+        example = f"For example, {self.unit} {self.lines[0]} says, from best to worst: {order}."
+        return [f"Each answer is about {span} items.", example]
 
     def _counted(self) -> str:
         return "ranking(s)" if self.kind == "ranks" else f"{self.kind} choice(s)"

@@ -1,7 +1,7 @@
 """Which column of a table of comparisons plays which role."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from unbraid.data.errors import Argument, InputError, Message, naming, warn
 from unbraid.data.item_base import listed
@@ -62,40 +62,6 @@ def like_outcome(header: str) -> bool:
     words = "wins?|won|winner|loss(?:es)?|lost|outcome|result|choice|preference|both_?(?:bad|good)"
     counts = any(_further(f"{side}_count", [header]) for side in ("left", "right", "tie"))
     return counts or bool(re.fullmatch(words, header_key(header)))
-
-
-def first_row_is_header(table: Table, given: Mapping[str, Column], others: Iterable[Column]) -> bool:
-    """Decide for a table read without a header. Only columns named by position leave room for doubt."""
-    named = [*given.values(), *others]
-    if not given or any(isinstance(name, str) and not name.strip().isdecimal() for name in named):
-        return True
-    first = {role: table.cells(table.column(name))[0] for role, name in given.items()}
-    item_roles = [role for role in given if role in ("winner", "loser", "left", "right")]
-    below = {cell for role in item_roles for cell in set(table.cells(table.column(given[role]))[1:])}
-    items = [first[role] for role in item_roles]
-    if not items or (items[0] not in below and all(len(cell) > 1 and role_of(cell) for cell in items)):
-        return True
-    if items == [str(given[role]) for role in item_roles] and list(table.frame.iloc[0]) == list(table.frame):
-        pass  # 0,1,2 is the header that pandas writes for unnamed columns, and also a possible vote
-    elif any(
-        re.fullmatch(r"[-+\d.,]+", first.get(role, "")) for role in first.keys() - {*item_roles, "annotator"}
-    ):
-        return False
-    elif all(len(cell) > 1 and role_of(cell) for cell in items):
-        return True
-    elif len(table) == 1 or below.intersection(items) or _shapes(below).intersection(_shapes(items)):
-        return False
-    elif any(role_of(cell) for cell in table.frame.iloc[0] if len(cell) > 1):
-        return True
-    raise InputError(
-        f"{table.where(0)}: {list(table.frame.iloc[0])[:6]} could be a header or a vote.",
-        naming("Give {header=True} or {header=False}."),
-    )
-
-
-def _shapes(cells: Iterable[str]) -> set[str]:
-    """The patterns of ids that hold digits, such as `img0.png`."""
-    return {re.sub(r"\d+", "0", cell) for cell in cells if re.search(r"\d", cell)}
 
 
 def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:

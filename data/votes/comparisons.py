@@ -1,7 +1,6 @@
 """Votes between pairs of items that are known by their ids."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,9 @@ def check_vote_limit(total: float, where: str) -> None:
 class Comparisons(VoteSet):
     """One row for each vote, in input order. Repeats, contradictions, ties and self-comparisons are kept."""
 
+    _items = "pairs"
+    _noun = "vote"
+
     ids: list[str]
     pairs: np.ndarray
     """(m, 2) positions in `ids` of winner and loser; of left and right for a tie."""
@@ -43,21 +45,6 @@ class Comparisons(VoteSet):
     """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
     decimal: str | None = None
 
-    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> "Comparisons":
-        """Give the same votes with other ids, such as those of a table of features.
-
-        Args:
-            item_ids: The new `ids`. They are matched to the present ones by `match_ids`.
-            skip_unknown: Leave out votes on any other item, with a warning, instead of refusing them.
-
-        Returns:
-            Comparisons whose `pairs` hold positions in `item_ids`.
-        """
-        ids = [str(name) for name in item_ids]
-        pairs, known = self._matched(self.pairs, ids, skip_unknown, "vote")
-        matched = replace(self, ids=ids, pairs=pairs)
-        return matched if known.all() else matched.take(known)
-
     def to_frame(self) -> pd.DataFrame:
         """One row for each vote: `annotator` (if any), `winner`, `loser`, `tie`, and any strengths."""
         ids = np.array(self.ids, dtype=object)
@@ -67,24 +54,16 @@ class Comparisons(VoteSet):
         strengths = {"weight": self.weight, "grade": self.grade, "probability": self.probability}
         return pd.DataFrame(columns | {name: given for name, given in strengths.items() if given is not None})
 
-    def describe(self) -> str:
-        """What was understood and what was left out, in a few lines."""
+    def _details(self) -> list[str]:
         same = self.pairs[:, 0] == self.pairs[:, 1]
         ordered = np.sort(self.pairs[~same], axis=1)
         distinct = len(pd.unique(ordered[:, 0] * len(self.ids) + ordered[:, 1]))
-        lines = [
-            self._summary(),
-            f"Distinct pairs: {distinct:,}. Ties: {self.tie.sum():,}. Self-comparisons: {same.sum():,}.",
-            *self._remarks(),
-        ]
+        lines = [f"Distinct pairs: {distinct:,}. Ties: {self.tie.sum():,}. Self-comparisons: {same.sum():,}."]
         if self.grade is not None:
             lines.append(f"Votes of each grade, from 0 for a tie: {np.bincount(self.grade).tolist()}.")
-        if self.probability is not None and len(self):
+        if self.probability is not None:
             lines.append(f"The winner's mean probability is {self.probability.mean():.2f}.")
         for vote in np.flatnonzero(~self.tie & ~same)[:1]:
             winner, loser = (self.ids[position] for position in self.pairs[vote])
             lines.append(f"For example, {self.unit} {self.lines[vote]} says that {winner!r} beats {loser!r}.")
-        return "\n  ".join(lines)
-
-    def _counted(self) -> str:
-        return "vote(s)"
+        return lines

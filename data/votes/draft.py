@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.tables.cells import NO_ANSWER, as_text, each_distinct, warn_of_spellings
+from unbraid.data.item_base import listed
+from unbraid.data.tables.cells import NO_ANSWER, as_text, each_distinct, usual_spellings, warn_of_spellings
 from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
 from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import Table
@@ -16,6 +17,7 @@ from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.outcomes import RIGHT, TIE
 
 UNKNOWN_ANNOTATOR = "(unknown)"
+_GAP = re.compile(r"nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]")
 MAX_WEIGHT = 1_000_000
 """The most that one vote may count. Its inverse is the least."""
 
@@ -45,9 +47,8 @@ class VoteDraft:
         self.wanted = np.ones(len(self.table), dtype=bool)  # the faults of other rows do not count
         self.notes = list(self.whole.notes)
         if self.select:
-            self.notes.append(
-                f"Selected {len(self.table):,} of {len(self.whole):,} rows by {dict(self.select)}."
-            )
+            share = f"{len(self.table):,} of {len(self.whole):,}"
+            self.notes.append(f"Selected {share} rows by {dict(self.select)}.")
 
     def answers(self, cells: np.ndarray, items: Collection[str], codes: Collection[str] = ()) -> np.ndarray:
         """`cells` with "" for words such as `null`, unless they are among the `codes` or name an item.
@@ -92,10 +93,8 @@ class VoteDraft:
         codes, distinct = pd.factorize(cells)
         names = [as_text(name) for name in distinct]
         if self.match_case is False:
-            usual: dict[str, str] = {}
-            for position in np.argsort(-np.bincount(codes), kind="stable"):
-                usual.setdefault(names[position].casefold(), names[position])
-            names = [usual[name.casefold()] for name in names]
+            usual = usual_spellings(np.array(names, dtype=object)[codes])
+            names = [usual[name] for name in names]
         merged, kept = pd.factorize(np.array(names, dtype=object))
         return merged[codes], list(kept)
 
@@ -106,7 +105,9 @@ class VoteDraft:
         return cells
 
     def check_spellings(self, names: list[str], what: str) -> None:
-        """Warn of names that may be one."""
+        """Warn of names that may be one, or none."""
+        if what == "items" and (gaps := [name for name in names if _GAP.fullmatch(name)]):
+            self.doubt(f"{listed(gaps)} was read as an item.", "If it marks a gap, empty those cells.")
         remedy = naming("{match_case=False} ignores letter case.")
         warn_of_spellings(names, f"{self.table.name}, {what}", bool(self.match_case), remedy)
 
@@ -155,15 +156,15 @@ class VoteDraft:
         """The position of each entry as often as it counts. Entry i is in row `rows[i]`."""
         if not counts.any():
             raise InputError(f"{self.table.name} holds no usable votes.")
-        check_vote_limit(
-            counts.sum(), f"{self.table.where(rows[counts.argmax()])} has the largest count; in all"
-        )
+        largest = self.table.where(rows[counts.argmax()])
+        check_vote_limit(counts.sum(), f"{largest} has the largest count; in all")
         return np.repeat(np.arange(len(rows)), counts.astype(int))
 
     def about(self, rows: np.ndarray, annotators: np.ndarray | None, extra: list[str]) -> dict:
         """The fields that pairs and choices share, for votes from these rows by these annotators."""
         table = self.table
-        fields: dict = {name: values[rows] for name, values in self.strengths.items()}
+        fields: dict = {"lines": table.lines[rows], "name": table.name, "unit": table.unit}
+        fields |= {name: values[rows] for name, values in self.strengths.items()}
         if annotators is not None:
             codes, names = self.names(annotators)
             if "" in names:
@@ -172,16 +173,8 @@ class VoteDraft:
             self.check_spellings(names, "annotators")
             fields |= {"annotator": codes, "annotators": names}
         if extra:
-            fields |= {
-                "extra": table.frame[extra].iloc[rows].reset_index(drop=True),
-                "decimal": table.decimal,
-            }
-        return fields | {
-            "lines": table.lines[rows],
-            "name": table.name,
-            "unit": table.unit,
-            "notes": (*self.notes,),
-        }
+            fields["extra"] = table.frame[extra].iloc[rows].reset_index(drop=True)
+        return fields | {"decimal": table.decimal, "notes": tuple(self.notes)}
 
     def finish(
         self,

@@ -103,7 +103,8 @@ def _outcomes(
         lead[tied | np.isin(each_distinct(outcome_key, cells), [*TIE_WORDS, *coding.ties])] = 0
         votes.reject(np.isnan(lead), lambda row: f"{cells[row]!r} is not a score such as 2-0")
         votes.notes.append(f"{label!r} holds scores, with that of {first!r} first. The higher one wins.")
-        return np.arange(len(table)), _leader(lead if first == headers[0] else -lead)
+        side = LEFT if first == headers[0] else RIGHT
+        return np.arange(len(table)), np.select([lead > 0, lead < 0], [side, -side], TIE)
     read = read_outcomes(answers, left, right, headers, coding, table.where, votes.whole.cells(label))
     votes.notes.append(read.meaning)
     bad = (read.side == BAD) & ~tied[read.cell]
@@ -114,10 +115,6 @@ def _outcomes(
 def _lead(cell: str) -> float:
     score = _SCORE.fullmatch(cell)
     return float(score[1]) - float(score[2]) if score else np.nan
-
-
-def _leader(lead: np.ndarray) -> np.ndarray:
-    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
 
 
 def _tallies(votes: VoteDraft, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -136,7 +133,7 @@ def _higher_score(votes: VoteDraft, *labels: str) -> np.ndarray:
     votes.leave_out_unanswered(np.isnan(scores[0]) & np.isnan(scores[1]), labels[0])
     votes.reject(np.isnan(lead), lambda row: "a score is missing")
     votes.notes.append("The higher score wins, and equal scores are a tie.")
-    return _leader(lead)
+    return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
 
 
 def _flagged_ties(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
@@ -201,6 +198,8 @@ def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], cod
 def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     """Read a table whose cells count the wins of the row's item over the column's."""
     table = votes.table
+    if re.fullmatch("(grand_)?totals?|sum|all", header_key(labels[-1])):
+        raise InputError(f"{table.name}: {labels[-1]!r} holds totals. Remove its column and its row.")
     down = table.cells(labels[0])
     if _lacks_row_names(table, labels):
         down = np.array(labels, dtype=object)

@@ -15,7 +15,7 @@ from unbraid.data.votes.comparisons import check_vote_limit
 LEFT, TIE, RIGHT, BAD = 1, 0, -1, 2
 
 _TIE_WORDS = ("tie", "tied", "draw", "equal", "same", "both", "neither", "=", "no_preference")
-TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good"})
+TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good", "1/2_1/2", "1⁄2_1⁄2"})
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
 _NO_SIDE = NO_ANSWER | {"?", "skip", "skipped", "unsure"}
 _ASK = naming("Give {left_wins=} with the value that means the left item won.")

@@ -5,11 +5,12 @@ from typing import Unpack
 
 import pandas as pd
 
-from unbraid.data.errors import Argument, InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import several
+from unbraid.data.tables.header import settle_header
 from unbraid.data.tables.table import UNNAMED, Column, Dialect, TableSource, read_table
-from unbraid.data.votes.columns import assign_roles, check_no_slots, first_row_is_header, role_of
+from unbraid.data.votes.columns import assign_roles, check_no_slots, role_of
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.layouts import read_long, read_matrix, read_wide
@@ -101,12 +102,8 @@ def read_comparisons(
 
     fields = [*given.values(), *select, *ignore]
     whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, index=False, **table_options)
-    if header is None and not whole.has_header:
-        header = first_row_is_header(whole, given, [*select, *ignore])
-    if header:
-        whole = whole.with_header()
-    elif whole.title:
-        warn(f"{whole.name}: passed over {len(whole.title)} line(s) above the table, as a title.")
+    items = [given[role] for role in ("winner", "loser", "left", "right") if role in given]
+    whole = settle_header(whole, header, fields, items, role_of)
     if layout != "matrix":
         whole = whole.without_na_rows([label for label in whole.labels if not label.startswith(UNNAMED)])
     ignored = set(map(whole.column, select))

@@ -1,18 +1,22 @@
-"""Comparisons in any accepted form, as positions among the items that a model sees."""
+"""Pairs or choices in any accepted form, as positions among the items that a model sees."""
 
+import inspect
+import os
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from unbraid.data.containers import check_container
-from unbraid.data.errors import InputError, warn
+from unbraid.data.containers import as_pandas, check_container
+from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.ids import natural_key
-from unbraid.data.tables.table import TableSource
+from unbraid.data.tables.table import Dialect, Table, TableSource
+from unbraid.data.votes.choice_reader import read_choices
 from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.columns import NotPairs
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
-from unbraid.data.votes.either import as_votes
+from unbraid.data.votes.reader import read_comparisons
 
 MAX_UNNAMED_ITEMS = 10_000_000
 """The most items that an array of positions may imply when there are no features."""
@@ -25,22 +29,48 @@ def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
     return np.where(where[:, None], pairs[:, ::-1], pairs)
 
 
+def as_votes(given: object) -> object:
+    """The votes in a file or in any library's data frame. Anything else is returned as it is."""
+    source = as_pandas(given)
+    return read_votes(source) if isinstance(source, str | os.PathLike | pd.DataFrame | Table) else given
+
+
+def read_votes(source: TableSource, **options: object) -> Comparisons | Choices:
+    """Read pairs, or choices if the options or the headers are those of choices.
+
+    Args:
+        source: Anything that `read_table` reads.
+        options: Those of `read_comparisons`, or those of `read_choices`.
+
+    Returns:
+        The result of that reader.
+    """
+    given: dict = {name: value for name, value in options.items() if value is not None}
+    of_pairs = inspect.signature(read_comparisons).parameters
+    of_choices = inspect.signature(read_choices).parameters
+    for_pairs = [name for name in given if name not in of_choices and name not in Dialect.__annotations__]
+    for_choices = [name for name in given if name in of_choices and name not in of_pairs]
+    if for_pairs and for_choices:
+        pairs, choices = Argument(for_pairs[0]), Argument(for_choices[0])
+        raise InputError(pairs, "is for pairs, and", choices, "is for choices among several. Leave one out.")
+    if not for_choices:
+        try:
+            return read_comparisons(source, **given)
+        except NotPairs:
+            if for_pairs:
+                raise
+    return read_choices(source, **given)
+
+
 def resolve_votes(
     comparisons: TableSource | Comparisons | Choices | ArrayLike,
     item_ids: Sequence[str] | None,
     *,
     skip_unknown: bool = False,
 ) -> Comparisons | Choices:
-    """Find the items of each vote.
+    """Votes as positions among `item_ids`, or else among their own items in natural order.
 
-    Args:
-        comparisons: An (m, 2) array, tensor or list of winner and loser positions; or ids, in a DataFrame,
-            a file, `Comparisons` or `Choices`.
-        item_ids: The items' ids. With None, the items are those in the votes, in natural order.
-        skip_unknown: Leave out votes on unknown ids, with a warning, instead of refusing them.
-
-    Returns:
-        The votes as positions among the items.
+    An (m, 2) array, tensor or list holds the positions of winners and losers. Anything else holds ids.
     """
     votes = as_votes(comparisons)
     if not isinstance(votes, Comparisons | Choices):
@@ -61,12 +91,6 @@ def _from_array(values: object, item_ids: Sequence[str] | None) -> Comparisons:
         return at_positions(pairs, [str(number) for number in range(pairs.max() + 1)])
     pairs = _positions(values, len(item_ids))
     ids = [str(name) for name in item_ids]
-    _warn_if_ids(pairs, ids)
-    return at_positions(pairs, ids)
-
-
-def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
-    """Numbers that are all valid ids too, but of other items, could have been meant as those."""
     used = np.unique(pairs).tolist()
     known = set(ids)
     if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
@@ -74,6 +98,7 @@ def _warn_if_ids(pairs: np.ndarray, ids: list[str]) -> None:
             "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
             "other rows. If they are ids, pass a DataFrame with the columns winner and loser."
         )
+    return at_positions(pairs, ids)
 
 
 def _positions(values: object, limit: int) -> np.ndarray:

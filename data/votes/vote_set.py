@@ -1,8 +1,8 @@
 """What votes on pairs and choices among several have in common."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ from unbraid.data.ids import match_ids
 from unbraid.data.tables.table import Table, table_of_frame
 
 
-class VoteSet(ABC):
+class VoteSet:
     """Every array has one row for each vote or answer, in input order."""
 
+    _items: ClassVar[str]
+    """The name of the array that holds each row's positions in `ids`, with -1 for none."""
+    _noun: ClassVar[str]
     ids: list[str]
     name: str
     unit: str
@@ -63,10 +66,18 @@ class VoteSet(ABC):
         frame = pd.DataFrame() if self.extra is None else self.extra
         return replace(table_of_frame(frame, self.name, self.lines, self.unit), decimal=self.decimal)
 
-    def _matched(
-        self, items: np.ndarray, ids: list[str], skip_unknown: bool, noun: str
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of own positions as positions in `ids`, and which rows were found whole. -1 stays."""
+    def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
+        """Give the same votes with other ids, such as those of a table of features.
+
+        Args:
+            item_ids: The new `ids`. They are matched to the present ones by `match_ids`.
+            skip_unknown: Leave out votes on any other item, with a warning, instead of refusing them.
+
+        Returns:
+            Votes that hold positions in `item_ids`.
+        """
+        ids = [str(name) for name in item_ids]
+        items = getattr(self, self._items)
         used = np.flatnonzero(np.bincount(items[items >= 0], minlength=len(self.ids)))
 
         def place(index: int) -> str:
@@ -75,25 +86,30 @@ class VoteSet(ABC):
         found = match_ids([self.ids[item] for item in used], ids, where=place, skip_unknown=skip_unknown)
         positions = np.full(len(self.ids) + 1, -1)
         positions[used] = found
-        matched = positions[items]
-        known = ((matched >= 0) | (items < 0)).all(axis=1)
-        if not known.all():
-            first = int(np.argmax(found < 0))
-            unknown = f"an unknown id, such as {self.ids[used[first]]!r} ({place(first)})."
-            if not known.any():
-                raise InputError(f"Every {noun} has {unknown} The items have ids like {ids[:3]}.")
-            warn(f"Left out {(~known).sum():,} of {len(known):,} {noun}s with {unknown}")
-        return matched, known
+        matched = replace(self, ids=ids, **{self._items: positions[items]})  # type: ignore[type-var]
+        known = ((positions[items] >= 0) | (items < 0)).all(axis=1)
+        if known.all():
+            return matched
+        first = int(np.argmax(found < 0))
+        unknown = f"an unknown id, such as {self.ids[used[first]]!r} ({place(first)})."
+        if not known.any():
+            raise InputError(f"Every {self._noun} has {unknown} The items have ids like {ids[:3]}.")
+        warn(f"Left out {(~known).sum():,} of {len(known):,} {self._noun}s with {unknown}")
+        return matched.take(known)
 
-    def _remarks(self) -> tuple[str, ...]:
-        if self.weight is None or not len(self):
-            return self.notes
-        return *self.notes, f"Weights run from {self.weight.min():g} to {self.weight.max():g}."
+    def describe(self) -> str:
+        """What was understood and what was left out, in a few lines."""
+        lines = [self._summary(), *self.notes]
+        if self.weight is not None and len(self):
+            lines.append(f"Weights run from {self.weight.min():g} to {self.weight.max():g}.")
+        return "\n  ".join([*lines, *self._details()] if len(self) else lines)
+
+    def _details(self) -> list[str]:
+        raise NotImplementedError
 
     def _summary(self) -> str:
         by = f" by {len(self.annotators):,} annotator(s)" if self.annotators else ""
         return f"{self.name}: {len(self):,} {self._counted()} on {len(self.ids):,} item(s){by}"
 
-    @abstractmethod
     def _counted(self) -> str:
-        """What one row is called."""
+        return f"{self._noun}(s)"

@@ -121,6 +121,7 @@ def test_read_items_takes_what_is_in_memory():
     assert (items.ids, items.columns) == (["0", "1", "2"], list(frame))
     assert items.numbers("PC2").tolist() == frame["PC2"].tolist()
     assert read_items(frame, exclude="donor").columns == ["PC1", "PC2"]
+    assert read_items(frame.set_index(["donor", "PC1"])).columns == ["PC2"]
     assert read_items(cells()[0]).ids == list(cells()[0].obs_names)
     with pytest.raises(InputError, match="exclude does not apply to items of the type AnnData"):
         read_items(cells()[0], exclude="g1")
@@ -130,6 +131,15 @@ def test_text_in_a_frame_is_read_as_in_a_file():
     assert as_items(pd.DataFrame({"x": ["1,5", "1.234,5"]})).numbers("x").tolist() == [1.5, 1234.5]
     with pytest.raises(InputError, match="holds lists"):
         Preprocessor.fit(pd.DataFrame({"x": [[1, 5], [2, 5]]}))
+
+
+def test_a_vector_in_each_cell_is_neither_an_id_nor_a_text(tmp_path):
+    frame = pd.DataFrame({"embedding": list(np.random.default_rng(0).normal(size=(3, 8))), "x": [0.5, 1, 2]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for name in ("t.parquet", "t.csv"):
+        with pytest.raises(InputError, match="in column 'embedding' is a list"):
+            Preprocessor.fit(tmp_path / name)
 
 
 def test_an_anndata_file_with_only_layers_says_so(tmp_path):

@@ -9,7 +9,6 @@ def test_an_error_keeps_its_arguments_apart_from_its_text():
     advice = naming("Give {id=}, {id=False}, {label=} or a larger {alpha}.", id="n")
     error = pickle.loads(pickle.dumps(InputError("'{id=}' is odd.", "", advice)))
     assert str(error) == "'{id=}' is odd. Give id='n', id=False, label= or a larger alpha."
-    assert error.arguments == ["id", "id", "label", "alpha"]
     assert error.worded(lambda a: a.name.upper()) == "'{id=}' is odd. Give ID, ID, LABEL or a larger ALPHA."
     assert InputError("plain").args == ("plain",)
 

@@ -181,7 +181,7 @@ def test_a_ranker_learns_from_texts_in_any_container_and_opens_again(toy, rovae,
     for X in (texts, np.array(texts), frame["review"], frame.assign(year=1), tmp_path / "texts.csv"):
         np.testing.assert_allclose(loaded.predict(X), scores, atol=1e-5)
     assert list(loaded.scores(pd.Series(texts[:2], ["b", "a"])).index) == ["b", "a"]
-    with pytest.raises(InputError, match="lacks the column 'review'"):
+    with pytest.raises(InputError, match=r"lacks columns .*: 'review'"):
         loaded.predict(frame.rename(columns={"review": "title"}))
     with pytest.raises(InputError, match="fitted on texts"):
         loaded.predict(toy.features)

@@ -154,11 +154,11 @@ def test_two_spellings_of_a_domain_are_reported(spelling):
 
 
 def test_a_first_row_is_not_lost_to_the_header(read):
-    with pytest.warns(InputWarning, match="line 1: .* taken as an item"):
-        labels = read_labels(EXAMPLE.parents[1] / "faults" / "headerless_list.txt", id=0, label=1)
+    labels = read_labels(EXAMPLE.parents[1] / "faults" / "headerless_list.txt", id=0, label=1)
     assert labels.y.tolist() == [1, 1, 2, 2]
-    with pytest.warns(InputWarning, match="taken as the header. Give header=True or header=False"):
-        assert len(read("p1,cat/p2,owl/p3,owl", id=0, label=1)) == 2
+    assert len(read("p1,cat/p2,owl/p3,owl", id=0, label=1)) == 3
+    with pytest.raises(InputError, match="header=True or header=False"):
+        read("ann,cat/bob,owl/cy,owl", id=0, label=1)
 
 
 @pytest.mark.filterwarnings("error")

@@ -49,7 +49,7 @@ def written(choices):
         ("system1Id,system2Id,system2rank,system1rank/x,y,1,3", {}, "ranks", "x1 y0"),
         ("best,item10,item2,item1/y,z,y,x", {}, "best", "x1 y0 z1"),
         ("x,y,z/2,3,1/1,1,2", {"ranks": ["x", "y", "z"]}, "ranks", "x1 y2 z0/x0 y0 z1"),
-        ("gold,silver,bronze/z,x,y/y,x,", {"order": [0, 1, 2]}, "ranks", "z0 x1 y2/y0 x1"),
+        ("gold,silver,bronze/z,x,y/y,x,", {"order": ["gold", 1, 2]}, "ranks", "z0 x1 y2/y0 x1"),
         ("x,y,z,y/x,z,y,x", {"items": [0, 1, 2], "best": 3, "header": False}, "best", "x1 y0 z1/x0 z1 y1"),
         ("set,item,rank/1,x,2/2,x,1/1,y,1/2,z,3/2,y,2", {}, "ranks", "x1 y0/x0 z2 y1"),
         ("task,user,item,chosen/1,u,x,no/1,u,y,yes/1,v,x,TRUE/1,v,y,", {}, "best", "x1 y0/x0 y1"),

@@ -85,6 +85,8 @@ def test_every_layout_reads_counts_and_weights_alike(write, text, options):
 def test_a_point_beside_semicolons_may_set_off_thousands(write):
     with pytest.raises(InputError, match=r"'1\.250' in column 'weight' is ambiguous"):
         read_comparisons(FAULTS / "weight_thousands_points.csv")
+    with pytest.raises(InputError, match="ambiguous"):
+        read_comparisons(write("round;winner;loser;weight/1.;a;b;1.250"))
     for text in ("winner,loser,weight/a,b,1.250/b,c,900", "winner;loser;weight;x/a;b;1.250;0.5/b;c;900;1"):
         assert read_comparisons(write(text)).weight.tolist() == [1.25, 900]
 
@@ -152,6 +154,8 @@ def test_a_score_in_one_cell_follows_the_order_of_the_columns(write):
     assert wins(read_comparisons(write("left,right,winner/1-2,3-1,1-2/1-2,3-1,3-1"))) == "1-2>3-1 3-1>1-2"
     with pytest.raises(InputError, match="line 4: '02-Jan' is not a score"):
         read_comparisons(write("home,away,result/a,b,10:9/a,c,0 – 3/b,c,02-Jan"))
+    games = pd.DataFrame({"left": "a", "right": "b", "result": ["1-0", "½-½", "0-1", "1/2-1/2", "1-0"]})
+    assert wins(read_comparisons(games)) == "a>b a=b b>a a=b a>b"
 
 
 def test_a_pick_may_be_the_letter_of_its_column():
@@ -164,8 +168,24 @@ def test_a_pick_may_be_the_letter_of_its_column():
 
 
 def test_positions_do_not_cost_the_first_answer(write):
-    with pytest.raises(InputError, match="could be a header or an answer"):
-        read_choices(write("a,b,c/b,c,a"), order=[0, 1, 2])
+    assert len(read_choices(write("a,b,c/b,c,a"), order=[0, 1, 2])) == 2
+    assert len(read_choices(write("first,second,third/b,c,a"), order=[0, 1, 2])) == 1
+    assert len(read_choices(write("gold,silver,bronze" + "/b,c,a" * 12), order=[0, 1, 2])) == 12
+    assert len(read_choices(write("item1,item2,item3/item7,item8,item9"), order=[0, 1, 2])) == 1
+    with pytest.raises(InputError, match="could be a header or data"):
+        read_choices(write("ash,elm,fir/oak,yew,box"), order=[0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("winner,loser/1.23457E+11,7", "long id that lost digits"),
+        ("winner,loser/1,2.0/2,3.0", "'2' and '2.0'"),
+    ],
+)
+def test_ids_that_a_program_took_for_numbers_are_named(write, text, warning):
+    with pytest.warns(InputWarning, match=warning):
+        read_comparisons(write(text))
 
 
 def test_null_is_no_answer_unless_it_is_a_code_or_an_item(write):
@@ -175,7 +195,19 @@ def test_null_is_no_answer_unless_it_is_a_code_or_an_item(write):
     with pytest.warns(InputWarning, match="Left out 1 row"):
         assert firsts(read_choices(write("item1,item2,item3,best/a,b,c,null/a,b,c,b"))) == {"b": 1}
     assert wins(read_comparisons(write("left,right,vote/a,b,null/a,b,left"), tie="null")) == "a=b a>b"
-    assert wins(read_comparisons(write("left,right,vote/null,b,null/a,b,b"))) == "null>b b>a"
+    with pytest.warns(InputWarning, match="'null' was read as an item"):
+        assert wins(read_comparisons(write("left,right,vote/null,b,null/a,b,b"))) == "null>b b>a"
+
+
+def reshaped():
+    """What the manual's lines of pandas make of three layouts that are not read."""
+    page = (FAULTS.parents[2] / "docs/inputs.md").read_text(encoding="utf-8")
+    rows = map(json.loads, (FAULTS / "ranking_lists.jsonl").read_text().splitlines())
+    names = {"pd": pd, "json": json, "trials": pd.read_csv(FAULTS / "json_in_cells.csv")}
+    names["slots"] = pd.read_csv(FAULTS / "annotator_slots.csv")
+    names["records"] = [row | {"order": row["responses"]["order"][0]["value"]} for row in rows]
+    exec(page.partition("## Other layouts")[2].split("```")[1].removeprefix("python"), names)
+    return names
 
 
 def test_slots_for_annotators_are_not_taken_for_people():
@@ -185,11 +217,7 @@ def test_slots_for_annotators_are_not_taken_for_people():
     others = [name for name in table if "Response" not in name]
     with pytest.raises(InputError, match="the people are in the columns 'Annotator1_ID', 'Annotator2_ID'"):
         read_comparisons(FAULTS / "annotator_slots.csv", layout="wide", ignore=others, **sides)
-    slots = [
-        table.assign(annotator=table[f"Annotator{n}_ID"], outcome=table[f"Annotator{n}_Response"])
-        for n in (1, 2)
-    ]
-    assert read_comparisons(pd.concat(slots), **sides).annotators == ["p_ann", "p_bob", "p_cat"]
+    assert read_comparisons(reshaped()["answers"], **sides).annotators == ["p_ann", "p_bob", "p_cat"]
 
 
 def test_an_order_of_fields_is_not_taken_for_items():
@@ -198,18 +226,33 @@ def test_an_order_of_fields_is_not_taken_for_items():
     for options in ({"items": replies, "order": order}, {"order": [f"{order}.{n}" for n in range(3)]}):
         with pytest.raises(InputError, match=r"names fields, such as 'reply_3.*and not items"):
             read_choices(path, **options)
+    places = reshaped()["places"]
+    assert firsts(read_choices(places, order=list(places))) == {"oak": 2, "ash": 1}
 
 
 def test_json_in_a_cell_is_named_with_a_remedy_that_works():
     options = {"left": "choices.0", "right": "choices.1", "left_wins": 0, "right_wins": 1}
     with pytest.raises(InputError, match=r"'choices' hold JSON as text.*json\.loads"):
         read_comparisons(FAULTS / "json_in_cells.csv", **options)
-    table = pd.read_csv(FAULTS / "json_in_cells.csv")
-    table["choices"] = table["choices"].map(json.loads, na_action="ignore")
-    assert wins(read_comparisons(table, **options)) == "elm>fir oak>fir elm>oak"
+    assert wins(read_comparisons(reshaped()["trials"], **options)) == "elm>fir oak>fir elm>oak"
 
 
 def test_a_saved_index_is_no_annotator(write):
     table = pd.read_csv(io.StringIO("left,right,ann\na,b,left\nb,c,right"))[::-1]
     for source in (table, write(table.to_csv())):
         assert read_comparisons(source, layout="wide").annotators == ["ann"]
+
+
+def test_the_totals_of_a_matrix_are_no_item():
+    table = pd.crosstab(pd.Series(list("abc")), pd.Series(list("bca")), margins=True)
+    with pytest.raises(InputError, match="'All' holds totals"):
+        read_comparisons(table, layout="matrix")
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_one_json_object_is_not_one_vote(write, indent):
+    table = pd.DataFrame({"winner": ["a", "b"], "loser": ["b", "c"]})
+    with pytest.raises(InputError, match=r"one JSON object.*read_json"):
+        read_comparisons(write(table.to_json(indent=indent)))
+    wrapped = write(json.dumps({"data": table.to_dict("records")}, indent=indent))
+    assert wins(read_comparisons(wrapped, winner="data.winner", loser="data.loser")) == "a>b b>c"
