@@ -26,14 +26,16 @@ class Ballot:
     """Shows two images or texts in a notebook, appends the answer to a file, and asks about the next pair.
 
     The pairs come from `ROVAE.suggest`, fitted after every ten answers on all votes in the file. Several
-    people may vote into one file, and a ballot on an existing file goes on from its votes.
+    people may vote into one file, and a ballot on an existing file goes on from its votes. A click in a
+    pair's first half second is taken for part of a double click, and does not count.
     It needs ipywidgets, which `pip install 'unbraid[notebooks]'` brings.
 
     Args:
         X: Images in any form that `fit` takes, or texts: a list, a Series by id, or a table with one column
             of them.
         file: A CSV file of votes, with the columns `left`, `right`, `outcome` and `annotator`. If the items
-            are known only by position, as in a list, `NAME.items.json` beside it records what they were.
+            are known only by position, as in a list, `NAME.items.json` beside it records what they were,
+            and the list may then only grow at its end.
         annotator: Who votes. The ballot has a field to change it.
         question: What the voter is asked.
         ties: Whether to offer a tie.
