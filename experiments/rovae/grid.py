@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the mixture, over a grid of crowds, designs and features."""
+"""Simulation-based calibration of the default, over a grid of crowds, designs and features."""
 
 import warnings
 from collections.abc import Sequence
@@ -79,7 +79,7 @@ def cell_fit(
     reliability = random.beta(6, 1.5, _VOTES // per_annotator) ** (flips == "flips")
     table = votes_on(voted, pairs_by(design, voted, _VOTES, random), _SHARPNESS[votes], reliability, random)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        ranker = ROVAE(**bench.estimator_arguments(seed, trust="mixture"))
+        ranker = ROVAE(**bench.estimator_arguments(seed))
         ranker.fit(None if x is None else x[:_WITH_FEATURES], table)
         scores = ranker.scores(None if x is None else x[_WITH_FEATURES:])
     truth = u if x is None else u[_WITH_FEATURES:]
@@ -170,7 +170,7 @@ def _plot(results: pd.DataFrame, folder: Path) -> None:
 
 GRID = Experiment(
     "calibration-grid",
-    "The mixture's 90% intervals on simulated crowds",
+    "The default's 90% intervals on simulated crowds",
     "Each run has 2,000 simulated votes, with a sharpness of 1.5 (soft) or 10 (sharp). With flips, "
     "reliabilities come from Beta(6, 1.5). Without features there are 100 items, 1 to 500 votes for each "
     "annotator, and 20 runs in a cell. Pairs are random, within ten ranks, or mostly within ten leagues. "

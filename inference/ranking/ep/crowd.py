@@ -10,6 +10,7 @@ follow its posterior are enough, however narrow that gets (adaptive Gauss-Hermit
 """
 
 import numpy as np
+import pyro
 import torch
 from scipy import special
 from torch import Tensor
@@ -49,9 +50,8 @@ class Crowd:
         self.bins = int(np.clip(5e5 / self.n / self.n_nodes, 17, 129))
         chances = 1 - lean + np.outer(np.exp(np.linspace(_LOW, _HIGH, self.bins, dtype=np.float32)), lean)
         self.log_chances = np.log(chances)
-        self.without_own = [(share / chances).T.copy() for share in (lean, 1 - lean)]
-        rows = np.arange(2 * self.n_nodes).reshape(2, -1, 1) * self.n + who
-        self.first_bin = rows * self.bins
+        self.without_own = [share / chances for share in (lean, 1 - lean)]
+        self.rows = np.arange(2 * self.n_nodes).reshape(2, -1, 1) * self.n + who
 
         # The answers' evidence on each annotator's log w, as the terms of a Gaussian.
         self.precision = np.zeros(self.n)
@@ -63,13 +63,14 @@ class Crowd:
         self.log_likelihood = np.zeros((self.n_nodes, self.n, 2 * half), np.float32)
         weights = _NODE_WEIGHTS if self.n_nodes > 1 else np.ones((1, 1))
         self.log_weights = np.log(weights).astype(np.float32)
-        self.posterior = self._normalised(self.log_likelihood + self.first_prior)
+        self.reweigh()
         self.looks = (_sides(self.posterior) @ lean)[:, :, who]
 
     def log_prior(self) -> Tensor:
         """The log probability of each cell of the reliability."""
         assert self.trust.prior_reliability is not None
-        density = self.trust.prior_reliability().log_prob(self.like.new_tensor(self.cells)[:, None])
+        with pyro.validation_enabled(False):
+            density = self.trust.prior_reliability().log_prob(self.like.new_tensor(self.cells)[:, None])
         return (density.T + self.like.new_tensor(np.log(np.diff(np.sin(self.angles) ** 2)))).log_softmax(1)
 
     def w_factors(self, log_slope: float = 0.0) -> np.ndarray:
@@ -96,40 +97,45 @@ class Crowd:
         place = (log_ratio.clip(_LOW, _HIGH - 1e-3) - _LOW) * np.float32((self.bins - 1) / (_HIGH - _LOW))
         below = np.floor(place)
         above = place - below
-        cell = self.first_bin + below.astype(int)
+        used = slice(int(below.min()), int(below.max()) + 2)
+        bins = used.stop - used.start
+        cell = self.rows * bins + (below - used.start).astype(int)
 
-        size = 2 * self.n_nodes * self.n * self.bins
+        shape = (2, self.n_nodes, self.n, -1)
+        n_rows = 2 * self.n_nodes * self.n
         upper = self.count * above
-        counts = np.bincount(cell.ravel(), (self.count - upper).ravel(), size)
-        counts[1:] += np.bincount(cell.ravel(), upper.ravel(), size)[:-1]
-        halves = (counts.astype(np.float32).reshape(-1, self.bins) @ self.log_chances).astype(np.float32)
-        halves = halves.reshape(2, self.n_nodes, self.n, -1)
+        counts = np.bincount(cell.ravel(), (self.count - upper).ravel(), n_rows * bins)
+        counts[1:] += np.bincount(cell.ravel(), upper.ravel(), n_rows * bins)[:-1]
+        halves = (counts.astype(np.float32).reshape(-1, bins) @ self.log_chances[used]).reshape(shape)
         excess = None
         if log_ratio.max() > _HIGH:  # beyond the last bin, an answer's probability grows with its ratio
             excess = (log_ratio - _HIGH).clip(0)
-            totals = np.bincount(
-                (self.first_bin // self.bins).ravel(), (self.count * excess).ravel(), size // self.bins
-            )
-            halves += totals.reshape(2, self.n_nodes, self.n, 1)
+            halves += np.bincount(self.rows.ravel(), (self.count * excess).ravel(), n_rows).reshape(shape)
         self.log_likelihood = np.concatenate([halves[1, ..., ::-1], halves[0]], -1)
-        joint = self.log_likelihood + self.log_prior().detach().cpu().numpy()
-        self.posterior = self._normalised(joint)
+        log_evidence = self.reweigh()
         if self.n_nodes > 1:
-            self._fit_factors(_log_sum(joint))
+            self._fit_factors(log_evidence)
 
         # Dividing by an answer's own probability takes it out of its annotator's posterior again.
-        sides = _sides(self.posterior).reshape(-1, halves.shape[-1])
-        looked, guessed = (_between((sides @ table).ravel(), cell, above) for table in self.without_own)
+        sides = _sides(self.posterior).reshape(n_rows, -1)
+        looked, guessed = (_between(sides @ table[used].T, cell, above) for table in self.without_own)
         if excess is not None:
             discount = np.exp(-(excess - excess.min((0, 1))).clip(max=60))
             looked *= discount
             guessed *= discount
         self.looks = looked / (looked + guessed).sum((0, 1))
 
-    def _normalised(self, joint: np.ndarray) -> np.ndarray:
-        joint = joint + self.log_weights[..., None]
-        joint = np.exp((joint - joint.max((0, 2), keepdims=True)).clip(-60))
-        return joint / joint.sum((0, 2), keepdims=True)
+    def reweigh(self) -> np.ndarray:
+        """Set the posterior under the present prior of the reliabilities. Gives each node's log evidence."""
+        with torch.no_grad():
+            joint = self.log_likelihood + self.log_prior().cpu().numpy()
+        top = joint.max(2, keepdims=True)
+        joint = np.exp((joint - top).clip(-40))
+        mass = joint.sum(2, keepdims=True)
+        log_evidence = (top + np.log(mass))[..., 0]
+        of_nodes = special.softmax(log_evidence + self.log_weights, 0).clip(1e-12)
+        self.posterior = joint * (of_nodes[..., None] / mass)
+        return log_evidence
 
     def _fit_factors(self, log_evidence: np.ndarray) -> None:
         """Lay a parabola through each annotator's `log_evidence` at the three nodes."""
@@ -159,8 +165,8 @@ class Crowd:
     def mirror_gain(self) -> float:
         """By how many nats the prior favours the mirror image, with every score and annotator reversed."""
         evidence = special.logsumexp(self.log_likelihood + self.log_weights[..., None], 0)
-        as_is = _log_sum(evidence + self.first_prior)
-        mirrored = _log_sum(evidence[:, ::-1] + self.first_prior)
+        as_is = special.logsumexp(evidence + self.first_prior, 1)
+        mirrored = special.logsumexp(evidence[:, ::-1] + self.first_prior, 1)
         return float((mirrored - as_is).sum())
 
     def centres(self) -> dict[str, np.ndarray]:
@@ -197,8 +203,4 @@ def _sides(grid: np.ndarray) -> np.ndarray:
 def _between(table: np.ndarray, cell: np.ndarray, above: np.ndarray) -> np.ndarray:
     """The values of `table` at `cell + above`."""
     below = table.take(cell)
-    return below + above * (table[1:].take(cell) - below)
-
-
-def _log_sum(values: np.ndarray) -> np.ndarray:
-    return torch.from_numpy(np.ascontiguousarray(values)).logsumexp(-1).numpy()
+    return below + above * (table.ravel()[1:].take(cell) - below)

@@ -12,6 +12,7 @@ from unbraid.inference.ranking.ep.crowd import Crowd
 from unbraid.inference.ranking.parameters import parameter_priors, site_names
 
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
+_STEEP = 3.0  # nats for each unit of a parameter
 _STEP = 0.2  # of the finite differences that give the parameters' curvature
 
 
@@ -41,7 +42,10 @@ class Ascent:
         return slopes
 
     def step(self) -> float:
-        """Move uphill, and return the largest mean stride of any parameter."""
+        """Move uphill, and return the largest mean stride of any parameter.
+
+        A stride counts less where the evidence is so flat that it hardly matters.
+        """
         slopes = self.slopes()
         counts = [torch.zeros((), device="cpu") for _ in slopes]
         with torch.no_grad():  # the function, because a process's first optimizer class takes seconds to make
@@ -56,7 +60,8 @@ class Ascent:
                 **_RPROP,
             )
         strides = zip(self.strides, slopes, strict=True)
-        return max((float((stride * (slope != 0)).mean()) for stride, slope in strides), default=0.0)
+        counted = [stride * (slope.abs() / _STEEP).clamp(max=1) for stride, slope in strides]
+        return max((float(each.mean()) for each in counted), default=0.0)
 
 
 def draw_shared(crowd: Crowd, tilt: Callable[[], object], priors: dict) -> dict[str, np.ndarray]:
@@ -75,17 +80,29 @@ def draw_shared(crowd: Crowd, tilt: Callable[[], object], priors: dict) -> dict[
     sizes = [parameter.numel() for parameter in parameters]
     best = torch.cat([p.detach().flatten() for p in parameters])
 
-    def move_to(point: Tensor) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    of_prior = np.repeat([path.startswith("prior_reliability.") for path in priors], sizes)
+
+    def move_to(point: Tensor, votes_change: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         for parameter, values in zip(parameters, point.split(sizes), strict=True):
             parameter.data.copy_(values.view_as(parameter))
-        with torch.no_grad():
-            tilt()  # so that the crowd has followed
-        tilt()
+        if votes_change:
+            with torch.no_grad():
+                tilt()  # so that the crowd has followed
+            tilt()
+        else:
+            crowd.reweigh()
+            crowd.expected_log_prior().backward()
         return torch.cat([each.flatten() for each in ascent.slopes()]).cpu().numpy(), crowd.centres()
 
-    moved = [move_to(best + step) for step in _STEP * torch.eye(len(best)).to(best)]
-    slope, centres = move_to(best)
+    points = best + _STEP * torch.eye(len(best)).to(best)
+    by_index = {index: move_to(points[index], True) for index in np.flatnonzero(~of_prior)}
+    slope, centres = move_to(best, True)
+    if of_prior.any():  # these leave the votes' probabilities as they are, and so need no round
+        by_index |= {index: move_to(points[index], False) for index in np.flatnonzero(of_prior)}
+        move_to(best, False)
+    moved = [by_index[index] for index in range(len(best))]
     curvature = np.array([slope - other for other, _ in moved]) / _STEP
+    curvature[np.ix_(of_prior, ~of_prior)] = curvature[np.ix_(~of_prior, of_prior)].T
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
 
     random = np.random.default_rng(0)

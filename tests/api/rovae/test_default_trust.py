@@ -1,0 +1,138 @@
+"""The default trust on simulated crowds that mislead a ranker without one."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import unbraid
+
+FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
+
+
+def study(who, n_items=50, sharpness=2.0, advantage=0.0, seed=0):
+    """True scores, and the votes of careful annotators `who`, with the log odds that the left item wins."""
+    random = np.random.default_rng(seed)
+    u = random.normal(size=n_items)
+    left = random.integers(n_items, size=len(who))
+    right = (left + random.integers(1, n_items, len(who))) % n_items
+    seen = sharpness * (u[left] - u[right]) + advantage + random.logistic(size=len(who))
+    votes = pd.DataFrame({"annotator": who, "left": left, "right": right})
+    return u, votes.assign(winner=np.where(seen > 0, "left", "right")), seen
+
+
+def fit(votes, **params):
+    return unbraid.ROVAE(progress=False, device="cpu", **params).fit(None, votes)
+
+
+def spearman(ranker, u):
+    scores = ranker.predict()
+    return stats.spearmanr(scores, u[scores.index.astype(int)]).statistic
+
+
+def turned(votes, rows):
+    return votes.assign(
+        winner=votes["winner"].mask(rows, votes["winner"].map({"left": "right", "right": "left"}))
+    )
+
+
+@pytest.mark.parametrize("share", [0.3, 0.45, 0.55])
+def test_a_busy_annotator_with_the_scale_reversed_does_not_spoil_the_ranking(share):
+    who = np.where(np.arange(2000) < share * 2000, 0, 1 + np.arange(2000) % 9)
+    u, votes, _ = study(who)
+    ranker = fit(turned(votes, who == 0))
+    assert spearman(ranker, u) > 0.97
+    table = ranker.annotators()
+    assert table.loc["0", "reliability"] < 0.1 and table.loc["0", "mean_w"] < 0 < table["mean_w"][1:].min()
+
+
+def test_annotators_who_always_click_left_are_set_aside():
+    who = np.arange(2000) % 20
+    u, votes, _ = study(who)
+    votes.loc[who < 8, "winner"] = "left"
+    ranker = fit(votes)
+    assert spearman(ranker, u) > max(0.96, spearman(fit(votes, trust="none"), u))
+    assert ranker.annotators()["side_bias"][:8].min() > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Of 2,000 votes, left out")
+def test_ties_are_used():
+    u, votes, seen = study(np.arange(2000) % 10)
+    votes.loc[np.abs(seen) < np.quantile(np.abs(seen), 0.4), "winner"] = "tie"
+    ranker = fit(votes)
+    assert spearman(ranker, u) > max(0.975, spearman(fit(votes, trust="none"), u))
+    table = ranker.trust()
+    assert table["p_wrong"].isna().equals(table["tie"]) and table["s_mean"].notna().all()
+
+
+@pytest.fixture(scope="module")
+def with_guessers():
+    who = np.arange(3000) % 10
+    _, votes, _ = study(who)
+    return fit(turned(votes, (who < 3) & (np.random.default_rng(1).random(3000) < 0.5))), who < 3
+
+
+def test_guessers_get_a_low_trust_score(with_guessers):
+    ranker, guessed = with_guessers
+    table = ranker.trust()
+    assert table["s_mean"][guessed].mean() < table["s_mean"][~guessed].mean() / 5
+    assert table["p_ignored"][guessed].mean() > 0.85 > 0.15 > table["p_ignored"][~guessed].mean()
+    assert table["s_mean"][~guessed].mean() == pytest.approx(2, rel=0.25)  # the true slope of the log odds
+
+
+def test_the_posterior_of_s_has_a_spike_and_a_slab(with_guessers):
+    ranker, _ = with_guessers
+    draws = ranker.to_arviz(200, var_names=["w", "s", "mean_w"], votes=range(300)).posterior
+    s = draws["s"].values[0]
+    np.testing.assert_allclose(s, draws["w"].values[0] ** 2, rtol=1e-5)
+    assert np.mean(s == 0) == pytest.approx(0.3, abs=0.06) and np.mean((s > 0) & (s < 0.5)) < 0.01
+    table = ranker.trust()[:300]
+    np.testing.assert_allclose((s == 0).mean(0), table["p_ignored"], atol=0.15)
+    np.testing.assert_allclose(s.mean(0), table["s_mean"], atol=0.4)
+    np.testing.assert_allclose(draws["mean_w"][0].mean("draw"), ranker.annotators()["mean_w"], atol=0.03)
+
+
+def test_each_annotator_has_a_mean_w_of_their_own():
+    who = np.arange(6000) % 6
+    sharpness = np.array([1.0, 1.0, 2.0, 2.0, 4.0, 4.0])
+    found = fit(study(who, sharpness=sharpness[who])[1]).annotators()
+    np.testing.assert_allclose(
+        found["mean_w"] / found["mean_w"][2:4].mean(), np.sqrt(sharpness / 2), rtol=0.2
+    )
+
+
+@pytest.mark.parametrize("n_annotators", [1, 10])
+def test_an_advantage_of_the_side_is_not_carelessness(n_annotators):
+    _, votes, _ = study(np.arange(3000) % n_annotators, advantage=1.0)
+    ranker = fit(votes)
+    assert ranker.annotators()["reliability"].min() > 0.93
+    assert ranker.posterior_.flat("side_advantage").mean() == pytest.approx(1, abs=0.25)
+    assert ranker.outcomes([0], [0])["win"][0] == pytest.approx(special.expit(1), abs=0.04)
+    assert ranker.compare([0], [0])[0] == pytest.approx(0.5)
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")
+def test_an_even_split_on_two_items_gives_no_sure_reliability():
+    row = fit(FAULTS / "two_items_500_500.csv").annotators().iloc[0]
+    assert row["low"] < 0.5 < row["high"]
+
+
+@pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")
+@pytest.mark.parametrize("n_annotators", [1, 10])
+@pytest.mark.parametrize("seed", range(3))
+def test_coin_tosses_make_nobody_surely_careful_or_reversed(n_annotators, seed):
+    table = fit(study(np.arange(1000) % n_annotators, 20, sharpness=0.0, seed=seed)[1]).annotators()
+    assert table["low"].max() < 0.6 and table["high"].min() > 0.4, table
+
+
+@pytest.mark.parametrize("paper", [{"objective": "paper"}, {"mu_w": 3.0}])
+def test_an_argument_about_the_papers_w_keeps_the_papers_prior(toy, rovae, paper):
+    assert rovae(**paper).fit(None, toy.pairs[:50]).spec_.trust == "gaussian"
+
+
+def test_the_networks_train_on_the_story_with_an_amortized_guide_for_the_slab(toy, rovae):
+    ranker = rovae(max_steps=5).fit(toy.features, toy.sided_votes())
+    assert {"w_raw", "reliability", "w_factor", "guess_tie", "guess_left"} <= set(ranker.history_)
+    assert ranker.guide_.trust_posterior.slab.network[-1].weight.abs().sum() > 0
