@@ -1,25 +1,36 @@
 """DIVA's amortized guide and its two auxiliary classifiers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from unbraid.guides.additions import Population, class_losses
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import auxiliary_loss
+from unbraid.guides.supplied import MissingSite, SuppliedGuide
+from unbraid.models.diva.keywords import LATENTS, TERMS, added_weights, for_forward, for_latents
 from unbraid.models.weights import ScaleSites
 from unbraid.networks.assembly import named_by
 
+_POSITIONAL = ("x", "d", "y", "labelled", "share", "alpha_d", "alpha_y", "beta", "located")
+
 
 class DIVAGuide(Guide):
-    """q(z_d | x) q(z_x | x) q(z_y | x) q(y | z_y). It takes the arguments of `DIVAModel`.
+    """q(z_d | x) q(z_x | x) q(z_y | x) q(y | z_y) q(d | z_d). It takes the arguments of `DIVAModel`.
 
-    `y` is enumerated here, after `z_y`, so that the decoder runs once and not once per class. A term of
-    `guides/additions.py` is added if `sites` gives it a weight. Without `sites`, the loss is the paper's.
+    `forward` is the paper's. An unknown `y` or `d` is enumerated here, after the latents, so that the decoder
+    runs once and not once per class. A call also adds each term of `guides/additions.py` that has a weight.
+
+    Attributes:
+        direct: Whether q(z_y | x) is `encoder_y(x)`, so that classifying can spare the other encoders.
+            A fit finds this out for a subclass.
     """
 
     def __init__(
@@ -36,6 +47,8 @@ class DIVAGuide(Guide):
         self.population: Population | None = None
         self.nudge: Callable[[Tensor], Tensor] | None = None
         self.disturbance: Callable[[Tensor], Tensor] | None = None
+        self.supplied: SuppliedDIVAGuide | None = None
+        self.direct = self.is_stock()
 
     def forward(
         self,
@@ -47,26 +60,14 @@ class DIVAGuide(Guide):
         alpha_d: float = 1.0,
         alpha_y: float = 1.0,
         beta: float = 1.0,
-        **sites: float,
+        located: Tensor | None = None,
+        **columns: Tensor,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            with poutine.scale(scale=beta), ScaleSites(sites):
-                z = self.latents(x, **named_by(self.latents, sites))
-            q_d, q_y = self.classifier_d(z["z_d"]), self.classifier_y(z["z_y"])
-
-            auxiliary_loss("classify_d", -alpha_d * q_d.log_prob(d))  # Eq. 2 and 4
-            if y is None:
-                pyro.sample("y", q_y, infer={"enumerate": "parallel"})  # Eq. 3
-            elif labelled is None:
-                auxiliary_loss("classify_y", -alpha_y * q_y.log_prob(y))  # Eq. 2
-            else:  # each row does one or the other
-                with poutine.mask(mask=~labelled):
-                    pyro.sample("y", q_y, infer={"enumerate": "parallel"})
-                with poutine.mask(mask=labelled):
-                    auxiliary_loss("classify_y", -alpha_y * q_y.log_prob(torch.where(labelled, y, 0)))
-
-            for name, loss in class_losses(self, x, d, y, labelled, q_y, sites).items():  # not in the paper
-                auxiliary_loss(name, sites[name] * loss)
+            with poutine.scale(scale=beta):
+                z = self.latents(x, **for_latents(self.latents, columns))
+            learn_or_enumerate("d", self.classifier_d(z["z_d"]), d, located, alpha_d)
+            learn_or_enumerate("y", self.classifier_y(z["z_y"]), y, labelled, alpha_y)
 
     def latents(self, x: Tensor) -> dict[str, Tensor]:
         """One row's latents, each from an encoder of its own. Override this to add one."""
@@ -76,11 +77,124 @@ class DIVAGuide(Guide):
             "z_y": pyro.sample("z_y", self.encoder_y(x)),
         }
 
-    def classify(self, x: Tensor, **columns: object) -> TorchDistribution:
+    # What surrounds any `forward`. None of it is in the paper.
+
+    def __call__(self, *args: object, **keywords: object) -> None:
+        """Run `propose`, and then the added terms."""
+        batch = as_keywords(args, keywords)
+        weights = added_weights(batch)
+        with ScaleSites(weights):
+            sites = self.propose(**batch)
+        if not weights.keys() & TERMS:
+            return
+        classify = partial(self.classify, **{name: batch[name] for name in batch.keys() - {"x"}})
+        q_y = self.classifier_y(sites["z_y"]["value"]) if "z_y" in sites else classify(batch["x"])
+        losses = class_losses(self, classify, q_y, batch)
+        with poutine.block():  # a trace takes the site of a plate only once
+            rows = pyro.plate("rows", len(batch["x"]), device=batch["x"].device)
+        with rows, poutine.scale(scale=batch.get("share", 1.0)):
+            for name, loss in losses.items():
+                auxiliary_loss(name, weights[name] * loss)
+
+    def propose(self, **batch: Any) -> Mapping[str, Any]:
+        """Run `forward`, and the guide that a fit supplied for the story's other latents.
+
+        Returns:
+            The sites of `forward`.
+        """
+        hidden = self.supplied.surplus if self.supplied else ()
+        with poutine.block(hide_fn=lambda site: site["name"] in hidden), poutine.trace() as run:
+            super().__call__(**for_forward(self.forward, batch))
+        if self.supplied:
+            self.supplied(batch, run.trace.nodes)
+        return run.trace.nodes
+
+    def class_latent(self, x: Tensor, **batch: object) -> Tensor:
+        """Run as much of the guide as it takes to get `z_y`, for rows that have the rest of this `batch`."""
+        if type(self).forward is not DIVAGuide.forward:
+            sites = poutine.trace(self.forward).get_trace(x=x, **for_forward(self.forward, batch)).nodes
+            if "z_y" in sites:
+                return sites["z_y"]["value"]
+        return self.latents(x, **named_by(self.latents, batch))["z_y"]
+
+    def classify(self, x: Tensor, **batch: object) -> TorchDistribution:
         """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
-        if type(self).latents is DIVAGuide.latents:  # the other two encoders can be spared
+        if self.direct:
             return self.classifier_y(self.encoder_y(x)())
-        return self.classifier_y(poutine.block(self.latents)(x, **named_by(self.latents, columns))["z_y"])
+        return self.classifier_y(poutine.block(self.class_latent)(x, **batch))
+
+    def is_stock(self) -> bool:
+        """Whether `forward` and `latents` are those above, whatever parts they call."""
+        return type(self).forward is DIVAGuide.forward and type(self).latents is DIVAGuide.latents
+
+
+def learn_or_enumerate(
+    name: str, q: TorchDistribution, values: Tensor | None, known: Tensor | None, alpha: float
+) -> None:
+    """Train the classifier `q` on the rows whose class or domain is `known`, and sum over the others'."""
+    if values is None:
+        pyro.sample(name, q, infer={"enumerate": "parallel"})  # Eq. 3
+    elif known is None:
+        auxiliary_loss(f"classify_{name}", -alpha * q.log_prob(values))  # Eq. 2 and 4
+    else:
+        with poutine.mask(mask=~known):
+            pyro.sample(name, q, infer={"enumerate": "parallel"})
+        with poutine.mask(mask=known):
+            auxiliary_loss(f"classify_{name}", -alpha * q.log_prob(torch.where(known, values, 0)))
+
+
+def as_keywords(args: tuple, keywords: Mapping[str, object]) -> dict[str, Any]:
+    """The arguments of a call to the guide, all by name."""
+    return dict(zip(_POSITIONAL, args, strict=False), **keywords)
+
+
+class SuppliedDIVAGuide(SuppliedGuide):
+    """The latents of a story that its guide lacks.
+
+    A row's continuous latent, of the level "row", is read from `x`. A discrete one, of the level "choice",
+    is read from the guide's own latents and the row's label too.
+
+    Args:
+        sites, surplus: As for `SuppliedGuide`.
+        features: A network on `x`, if any latent belongs to a row.
+        n_classes: How many classes a label can name.
+
+    Attributes:
+        n_rows: How many rows share the shared latents.
+    """
+
+    def __init__(
+        self, sites: Mapping[str, MissingSite], surplus: list[str], features: nn.Module | None, n_classes: int
+    ) -> None:
+        super().__init__(sites, surplus)
+        self.features = features
+        self.n_classes = n_classes
+        self.n_rows = 1
+
+    def forward(self, batch: Mapping[str, Any], proposed: Mapping[str, Any]) -> None:
+        """Sample every missing site of a batch, for which the guide's `forward` has `proposed` its own."""
+        x = batch["x"]
+        share = batch.get("share", 1.0) * x.new_ones(len(x))
+        self.shared(x, share.sum() / self.n_rows)
+        if self.features is None:
+            return
+        h = self.features(x)
+        scale = share * batch.get("beta", 1.0)
+        self.rows("row", "rows", h, scale)
+        if any(site.level == "choice" for site in self.sites.values()):
+            evidence = [proposed[name]["value"].detach() for name in LATENTS if name in proposed]
+            evidence += [h, self._label(batch, proposed).to(h)]
+            rows = torch.broadcast_shapes(*(part.shape[:-1] for part in evidence))
+            self.rows("choice", "rows", torch.cat([part.expand(*rows, -1) for part in evidence], -1), scale)
+
+    def _label(self, batch: Mapping[str, Any], proposed: Mapping[str, Any]) -> Tensor:
+        """Each row's label in one-hot form, or else the guide's probabilities for it."""
+        if batch.get("y") is None:
+            return proposed["y"]["fn"].probs.detach()
+        label = F.one_hot(batch["y"].clamp(min=0), self.n_classes)
+        if batch.get("labelled") is None or "y" not in proposed:
+            return label
+        return torch.where(batch["labelled"][:, None], label, proposed["y"]["fn"].probs.detach())
 
 
 class EmptyGuide(nn.Module):

@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unbraid.guides.base import Posterior
-from unbraid.guides.diva import DIVAGuide
+from unbraid.guides.diva import DIVAGuide, as_keywords
 from unbraid.guides.heads import auxiliary_loss
-from unbraid.networks.assembly import named_by
 
 
 def roughness(classify: Callable[[Tensor], TorchDistribution], x: Tensor, radius: float) -> Tensor:
@@ -39,16 +38,9 @@ class SmoothedDIVAGuide(DIVAGuide):
         super().__init__(**parts)
         self.radius, self.weight = radius, weight
 
-    def forward(  # type: ignore[override]
-        self,
-        x: Tensor,
-        d: Tensor,
-        y: Tensor | None = None,
-        labelled: Tensor | None = None,
-        share: Tensor | float = 1.0,
-        **weights: float,
-    ) -> None:
-        columns: dict = named_by(self.latents, weights)
-        classify = partial(self.classify, **columns)
-        auxiliary_loss("smooth_y", self.weight * (share * roughness(classify, x, self.radius)).sum())
-        super().forward(x, d, y, labelled, share, **weights)
+    def __call__(self, *args: object, **keywords: object) -> None:
+        batch = as_keywords(args, keywords)
+        others = {name: value for name, value in batch.items() if name != "x"}
+        rough = roughness(partial(self.classify, **others), batch["x"], self.radius)
+        auxiliary_loss("smooth_y", self.weight * (batch.get("share", 1.0) * rough).sum())
+        super().__call__(**batch)

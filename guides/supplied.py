@@ -75,6 +75,9 @@ class SuppliedGuide(nn.Module):
     Args:
         sites: The missing sites by name.
         surplus: Sites of the stock guide that do not suit the story. They are hidden.
+
+    Attributes:
+        parallel: The discrete sites over whose values the story broadcasts, so that one run takes them all.
     """
 
     def __init__(self, sites: Mapping[str, MissingSite], surplus: list[str]) -> None:
@@ -82,8 +85,17 @@ class SuppliedGuide(nn.Module):
         self.sites = dict(sites)
         self.surplus = surplus
         self.heads = nn.ModuleList(map(_head, sites.values()))
+        self.parallel: set[str] = set()
 
-    def shared(self, like: Tensor, scale: float = 1.0) -> dict[str, Tensor]:
+    def start_at(self, name: str, prior: dist.TorchDistribution) -> None:
+        """Move a continuous shared latent to the middle of its prior."""
+        onto_support: Any = self.sites[name].onto_support
+        middle = onto_support.inv(prior.sample((101,))).nanmedian(0).values.flatten()
+        head: Any = self.heads[list(self.sites).index(name)]
+        head(middle.new_zeros(1))  # gives it its size
+        head.linear.bias.data[: len(middle)] = middle
+
+    def shared(self, like: Tensor, scale: Tensor | float = 1.0) -> dict[str, Tensor]:
         """Sample the shared latents. With the scale that one of all the rows has, each prior counts once."""
         with poutine.scale(scale=scale):
             return self._sample(SHARED, like.new_zeros(1), ())
@@ -91,7 +103,7 @@ class SuppliedGuide(nn.Module):
     def rows(self, level: str, plate: str, features: Tensor, scale: Tensor | float) -> dict[str, Tensor]:
         """Sample the latents of a batch's rows. The stock guide may have closed their `plate` already."""
         with poutine.scale(scale=scale):
-            return self._sample(level, features, (CondIndepStackFrame(plate, -1, len(features), 0),))
+            return self._sample(level, features, (CondIndepStackFrame(plate, -1, features.shape[-2], 0),))
 
     def posteriors(self, level: str, features: Tensor) -> dict[str, dist.TorchDistribution]:
         """The distribution of each missing latent of this level, for rows with these features."""
@@ -112,7 +124,9 @@ class SuppliedGuide(nn.Module):
         values = {}
         for name, posterior in self.posteriors(level, features).items():
             infer: Any = {"supplied": True}
-            if posterior.has_enumerate_support:  # one value at a time, so the story need not broadcast
+            if name in self.parallel and posterior.has_enumerate_support:
+                infer |= {"enumerate": "parallel"}
+            elif posterior.has_enumerate_support:  # one value at a time, so the story need not broadcast
                 infer |= {"enumerate": "sequential", "expand": True}
             with _Mark(self.sites[name], plates):
                 values[name] = pyro.sample(name, posterior, infer=infer)
@@ -136,6 +150,7 @@ class _Among(dist.TorchDistribution):
 
     arg_constraints: Any = {}  # noqa: RUF012
     has_enumerate_support = True
+    support = dist.constraints.integer
 
     def __init__(self, values: Tensor, logits: Tensor) -> None:
         self.values = values
@@ -145,6 +160,14 @@ class _Among(dist.TorchDistribution):
     @property
     def mean(self) -> Tensor:
         return torch.tensordot(self.position.probs, self.values.to(self.position.probs), 1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.values[self.position.mode]
+
+    @property
+    def probs(self) -> Tensor:
+        return self.position.probs
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.values[self.position.sample(sample_shape)]

@@ -1,17 +1,19 @@
 """Reading a fitted model or guide: its sites, their means and draws from them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
 from pyro import poutine
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Distribution, TransformedDistribution
 
 from unbraid.inference.devices import seeded
 from unbraid.inference.programs import own_parameters, sample_sites
 from unbraid.inference.types import Program, Site
+
+Choice = Callable[[Site], Tensor | None]
 
 
 @contextmanager
@@ -47,12 +49,75 @@ def sites(program: Program, *args: object, **kwargs: object) -> dict[str, Site]:
     return dict(sample_sites(poutine.trace(program).get_trace(*args, **kwargs)))
 
 
-class AtMeans(poutine.messenger.Messenger):
-    """A handler that puts each latent at its mean in place of a draw."""
+def density(site: Site) -> Tensor:
+    """A site's log density, entry by entry, with no scale or mask."""
+    return site["fn"].log_prob(site["value"])
+
+
+class _Reached(Exception):
+    """A program has come to the last site that was wanted."""
+
+
+class Steer(poutine.messenger.Messenger):
+    """A handler that records the sample sites in `sites`, and chooses the latents' values.
+
+    Args:
+        choose: From a latent's site to its value, or to None for a draw.
+        until: The site after which `steered` ends the run.
+    """
+
+    def __init__(self, choose: Choice | None = None, until: str | None = None) -> None:
+        super().__init__()
+        self.choose = choose
+        self.until = until
+        self.sites: dict[str, Site] = {}
 
     def _pyro_sample(self, msg: Site) -> None:
-        if msg["value"] is None and not poutine.util.site_is_subsample(msg):
-            msg["value"] = mean(msg["fn"])
+        if self.choose and msg["value"] is None and not poutine.util.site_is_subsample(msg):
+            msg["value"] = self.choose(msg)
+
+    def _pyro_post_sample(self, msg: Site) -> None:
+        if not poutine.util.site_is_subsample(msg):
+            self.sites[msg["name"]] = msg.copy()
+        if msg["name"] == self.until:
+            raise _Reached
+
+
+def steered(
+    program: Callable[[], object], choose: Choice | None = None, until: str | None = None
+) -> dict[str, Site]:
+    """Run a Pyro program under `Steer`, and return its sample sites by name."""
+    steer = Steer(choose, until)
+    with suppress(_Reached), steer:
+        program()
+    return steer.sites
+
+
+def at_centre(site: Site) -> Tensor:
+    """The choice that puts each latent at its `centre`."""
+    return centre(site["fn"])
+
+
+def is_discrete(distribution: Distribution) -> bool:
+    """Whether a distribution says that its values are discrete."""
+    try:
+        return distribution.support.is_discrete
+    except (AttributeError, NotImplementedError):
+        return False
+
+
+def centre(distribution: Distribution) -> Tensor:
+    """A typical value: the mean, a discrete distribution's mode, or a flow's image of its base's centre."""
+    if is_discrete(distribution):
+        return distribution.mode
+    if type(distribution).mean is not Distribution.mean or not isinstance(
+        distribution, TransformedDistribution
+    ):
+        return mean(distribution)
+    value = centre(distribution.base_dist)
+    for transform in distribution.transforms:
+        value = transform(value)
+    return value
 
 
 def mean_and_std(distribution: Distribution, draws: int = 500) -> tuple[Tensor, Tensor]:

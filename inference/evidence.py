@@ -9,13 +9,13 @@ from pyro import poutine
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
-from unbraid.inference.draws import sites
+from unbraid.inference.draws import density, sites
 from unbraid.inference.types import Program, Site
 
 
 def log_density(chosen: Iterable[Site]) -> Tensor:
     """The sum of these sites' log densities, entry by entry, with no scale or mask."""
-    return sum((site["fn"].log_prob(site["value"]) for site in chosen), torch.zeros(()))
+    return sum(map(density, chosen), torch.zeros(()))
 
 
 def log_prior(latents: Program, z: Mapping[str, Tensor], **context: object) -> Tensor:

@@ -7,14 +7,11 @@ from pyro.poutine.runtime import Message
 
 
 class ScaleSites(Messenger):
-    """Like `poutine.scale`, with a factor for each site by name. Other sites keep their scale.
-
-    Only single numbers count as factors, so a column of data may share its name with a site.
-    """
+    """Like `poutine.scale`, with a factor for each site by name. Other sites keep their scale."""
 
     def __init__(self, factors: Mapping[str, float]) -> None:
         super().__init__()
-        self.factors = {name: value for name, value in factors.items() if not getattr(value, "ndim", 0)}
+        self.factors = factors
 
     def _pyro_sample(self, msg: Message) -> None:
         if msg["name"] in self.factors:

@@ -53,7 +53,7 @@ from unbraid.models.likelihoods.default import kind_of
 from unbraid.saving import contents, storage
 from unbraid.saving.storage import Json
 
-_DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
+DECODED = 2**17  # numbers of x at a time. A decoder may need hundreds of outputs for each.
 
 
 class NotFitted(InputError, NotFittedError):
@@ -125,6 +125,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         return log_weights(
             self._posteriors, lambda z: self._log_prior(z, **columns), self.model_.observation, x, draws
         )
+
+    def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
+        """`_log_weights`, or a function like it that is set up once for all of an answer's rows."""
+        return self._log_weights
 
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
         """What else to save: JSON values and arrays."""
@@ -407,18 +411,19 @@ class Estimator(TransformerMixin, BaseEstimator):
         inputs = self._known_inputs()
         kinds = []
         draws = arguments.whole("draws", draws)
+        log_weights_of = self._weigher()
 
         def estimate(x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
             def weigh(k: int) -> Tensor:
-                weights, observation = self._log_weights(k, x, **columns)
+                weights, observation = log_weights_of(k, x, **columns)
                 kinds.append(kind_of(observation))
                 return weights
 
-            at_once = int(np.clip(_DECODED // x.numel(), 1, 2**14 // len(x)))
+            at_once = int(np.clip(DECODED // x.numel(), 1, 2**14 // len(x)))
             return {"log_p": log_mean_weight(weigh, draws, at_once) + inputs.log_jacobian(x)}
 
         columns = self._extra(extra, X, items.ids, required=False)
-        found = self._map(estimate, self._rows(items), None, columns, random_state, _DECODED)["log_p"]
+        found = self._map(estimate, self._rows(items), None, columns, random_state, DECODED)["log_p"]
         of = f" of the features of {inputs.pretrained.name}" if inputs.pretrained else ""
         return pd.Series(found.astype(float), pd.Index(items.ids, name="id"), name=kinds[0] + of)
 

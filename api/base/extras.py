@@ -14,7 +14,7 @@ from unbraid.data.errors import InputError
 from unbraid.data.items import as_array
 
 #: The keywords that the stock programs get already.
-_TAKEN = "x d y labelled share pairs vote annotator alpha alpha_d alpha_y beta beta_w self z".split()  # noqa: SIM905
+_TAKEN = "x d y labelled located share pairs vote annotator alpha alpha_d alpha_y beta beta_w self z".split()  # noqa: SIM905
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Extras:
     categories: dict[str, list[str] | None] = field(default_factory=dict)
     forms: dict[str, tuple[list[int], str]] = field(default_factory=dict)
     """The shape and the type of one entry of each column."""
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The least and the greatest number of each column that has any."""
 
     @classmethod
     def learn(cls, argument: str, columns: Columns | None) -> Self:
@@ -38,14 +40,29 @@ class Extras:
         forms = {
             k: (list(a.shape[1:]), "int64" if categories[k] else a.dtype.name) for k, a in arrays.items()
         }
-        return cls(argument, categories, forms)
+        numbers = {k: a[np.isfinite(a)] for k, a in arrays.items() if not categories[k]}
+        ranges = {k: [a.min().item(), a.max().item()] for k, a in numbers.items() if a.size}
+        return cls(argument, categories, forms, ranges)
+
+    def examples(self) -> dict[str, np.ndarray]:
+        """Two entries that each column could hold. They differ if the column varies."""
+        found = self.blank(2)
+        for name, pair in found.items():
+            categories = self.categories[name]
+            pair[0], pair[1] = (0, len(categories) - 1) if categories else self.ranges.get(name, (0, 1))
+        return found
 
     def blank(self, n: int) -> dict[str, np.ndarray]:
         """`n` zeros for each column."""
         return {name: np.zeros((n, *shape), dtype) for name, (shape, dtype) in self.forms.items()}
 
-    def arrays(self, columns: Columns | None, n: int, required: bool = True) -> dict[str, np.ndarray]:
-        """`columns` as numbers, after a check that they are those of `fit` and have `n` entries each."""
+    def arrays(
+        self, columns: Columns | None, n: int, required: bool = True, broadcast: bool = False
+    ) -> dict[str, np.ndarray]:
+        """`columns` as numbers, after a check that they are those of `fit` and have `n` entries each.
+
+        With `broadcast`, a single value stands for all `n`.
+        """
         arrays = _arrays(self.argument, columns)
         if arrays.keys() - self.categories.keys() or (required and arrays.keys() != self.categories.keys()):
             raise InputError(
@@ -54,6 +71,8 @@ class Extras:
             )
         for name, array in arrays.items():
             where, categories = f"{self.argument}[{name!r}]", self.categories[name]
+            if broadcast and not array.ndim:
+                array = arrays[name] = np.full(n, array)
             if array.shape[:1] != (n,):
                 raise InputError(f"{where} has the shape {array.shape}. Give {n} entries.")
             if categories is not None:

@@ -16,7 +16,15 @@ Assembled: TypeAlias = Any
 
 _LIBRARIES = ("unbraid.", "torch.", "pyro.", "builtins")
 # These are set by the data.
-_NOT_SETTINGS = ("training", "in_features", "in_channels", "num_features", "n_votes", "n_annotators")
+_NOT_SETTINGS = (
+    "training",
+    "in_features",
+    "in_channels",
+    "num_features",
+    "n_votes",
+    "n_annotators",
+    "n_rows",
+)
 
 
 def _parts_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, object]]:

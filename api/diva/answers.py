@@ -1,76 +1,177 @@
-"""What DIVA's model and guide say of rows: their class, their prior, new rows, swaps and draws."""
+"""What DIVA says of rows. Every answer runs the model's `forward` and the guide, under Pyro's handlers."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+import math
+from collections.abc import Collection
+from functools import cached_property
 
-import numpy as np
 import torch
+from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
+from torch.distributions import biject_to
 
-from unbraid.base.export import Collector
 from unbraid.base.parts import Assembled
-from unbraid.diva.spec import DIVASpec
-from unbraid.guides import DIVAGuide
-from unbraid.inference import draws, evidence
-from unbraid.networks.assembly import named_by
+from unbraid.data.errors import InputError
+from unbraid.diva.posterior import Posterior
+from unbraid.diva.running import Program, Setting, Values, at, in_words
+from unbraid.guides.supplied import base_support
+from unbraid.inference.draws import centre, is_discrete, mean_and_std
+from unbraid.inference.evidence import log_density
+from unbraid.inference.types import Site
 
 
-def class_logits(guide: Assembled, x: Tensor) -> dict[str, Tensor]:
-    """log q(y | z_y) at the mean of `z_y`, and that mean."""
-    if type(guide).latents is DIVAGuide.latents:  # the other two encoders can be spared
-        z_y = draws.mean(guide.encoder_y(x))
+class Story:
+    """A fitted model with its guide. Its methods take a bounded number of rows, inside `draws.reading`.
+
+    Rows that it makes come back as their distribution. A latent that all rows share stays at the centre of
+    its posterior.
+    """
+
+    def __init__(self, model: Assembled, guide: Assembled, setting: Setting) -> None:
+        self.setting = setting
+        self.model = Program(model, model, setting)
+        self.posterior = Posterior(guide, setting)
+
+    def sample(self, blank: Tensor, given: Values) -> TorchDistribution:
+        """As many new rows as are `blank`. Their `d` and `y` are drawn, unless they are `given`."""
+        self._require(given)
+        n = len(blank)
+        given = {"d": torch.randint(self.setting.spec.n_domains, (n,), device=blank.device), **given}
+        # Drawn even if the class is given, so that a seed gives the same rows in every class.
+        chance = torch.rand(n, 1, dtype=torch.float64, device=blank.device)
+        shared = self.posterior.shared
+
+        def choose(site: Site) -> Tensor | None:
+            if site["name"] == "y":
+                return (site["fn"].probs.cumsum(-1)[..., :-1] < chance).sum(-1)
+            return shared.get(site["name"])
+
+        return self.model.run(blank, given, choose, until="x")["x"]["fn"]
+
+    def decode(self, blank: Tensor, latents: Values) -> TorchDistribution:
+        """The rows that these `latents` make, in their likeliest class and domain if `x` reads those."""
+        for column in self.model.reads["x"].intersection(self.model.needed):
+            raise InputError(f"x reads the column {column!r}, which decode lacks. Use swap or sample.")
+        latents = {name: z.to(self._types[name]) for name, z in latents.items()}
+        given = self.likeliest(blank, latents, {}) if self.model.reads["x"] & {"d", "y"} else {}
+        return self._run(blank, given, latents, "x")["x"]["fn"]
+
+    def swap(self, x: Tensor, changes: Values, reset: Collection[str] = ()) -> TorchDistribution:
+        """The rows `x` as they would be under `changes` to their `d`, `y` or columns.
+
+        Each latent keeps its own noise, which is how far it lies from the centre of its prior in the row's
+        likeliest class and domain. A row's own value of a column is unknown, so a latent that reads a changed
+        column has no such noise, and goes to the centre of its new prior. So do the latents in `reset`.
+        """
+        self.check_read(changes)
+        self.model.require(changes, ["x", *self.model.readers(changes)])
+        columns = {name: changes[name] for name in changes if name not in ("d", "y")}
+        reset = {*reset, *self.model.readers(columns)}
+        latents = self.posterior.centres(x)
+        own = columns | self.likeliest(x, latents, columns)
+        before = self._run(x, own, latents, self._last(latents))
+        shared = self.posterior.shared
+
+        def choose(site: Site) -> Tensor | None:
+            name = site["name"]
+            if name not in latents or name not in before:
+                return shared.get(name)
+            if name in reset:
+                return centre(site["fn"])
+            return carried_over(latents[name], before[name]["fn"], site["fn"])
+
+        return self.model.run(x, {**own, **changes}, choose, until="x")["x"]["fn"]
+
+    def check_read(self, names: Collection[str]) -> None:
+        """Refuse to set what the story does not read, since that would change nothing."""
+        for name in names:
+            if self.setting.sizes.get(name) != 1 and not self.model.readers([name]):
+                read = sorted(set().union(*self.model.reads.values()))
+                raise InputError(
+                    f"Neither a prior nor the likelihood of this story reads {in_words(name)}, so a swap "
+                    f"of it would change nothing. They read {' and '.join(map(in_words, read)) or 'nothing'}."
+                )
+
+    def likeliest(self, x: Tensor, latents: Values, columns: Values) -> dict[str, Tensor]:
+        """The `d` and `y` under which the story finds each row's `latents` likeliest."""
+        found = {}
+        for variables, sites in self._unknowns.items():
+            table = self._log_joint(x, latents, columns, variables, [name for name in sites if name != "x"])
+            sizes = [self.setting.sizes[name] for name in variables]
+            found |= dict(zip(variables, torch.unravel_index(table.argmax(0), sizes), strict=True))
+        return found
+
+    def log_weights(self, draws: int, x: Tensor, /, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
+        """log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and p(x | z).
+
+        The class is summed out under its prior, and the fitted domains with equal weights.
+        """
+        self._require(columns)
+        drawn = self.posterior.draw(draws, x, columns, lambda _: self.posterior.shared)
+        # The draws become further rows, so that no story has to broadcast over them.
+        latents = {name: value.flatten(0, 1) for name, value in drawn.latents.items()}
+        columns = {name: torch.cat([column] * draws) for name, column in columns.items()}
+        x = torch.cat([x] * draws)
+        sites = self._run(x, columns, latents)
+        counted = [name for name in (*latents, "x") if name in sites]
+        summed = {name for names in self._unknowns.values() for name in names}
+        log_p = log_density(sites[name] for name in counted if name not in summed)
+        for variables, names in self._unknowns.items():
+            log_p = log_p + self._log_joint(x, latents, columns, variables, names).logsumexp(0)
+        log_q = sum(drawn.log_q[name] for name in counted if name != "x")
+        return log_p.view(draws, -1) - math.log(self.setting.spec.n_domains) - log_q, sites["x"]["fn"]
+
+    def _require(self, given: Collection[str]) -> None:
+        self.model.require(given, self.model.reads)
+
+    def _run(self, x: Tensor, given: Values, latents: Values, until: str | None = None) -> dict[str, Site]:
+        return self.model.run(x, given, at({**self.posterior.shared, **latents}), until)
+
+    def _last(self, names: Collection[str]) -> str | None:
+        """The one of these sites that the story reaches last. A run that ends there may spare the decoder."""
+        return next((name for name in reversed(self.model.reads) if name in names), None)
+
+    @cached_property
+    def _types(self) -> dict[str, torch.dtype]:
+        return {name: z.dtype for name, z in self.posterior.centres(self.setting.blank(1)).items()}
+
+    @cached_property
+    def _unknowns(self) -> dict[tuple[str, ...], list[str]]:
+        """The domain and the class, each with the sites that it bears on, and apart if they can be."""
+        of_domain = self.model.readers(["d"])
+        of_class = ["y", *self.model.readers(["y"])]
+        if set(of_domain) & set(of_class):
+            return {("d", "y"): list(dict.fromkeys(of_domain + of_class))}
+        return {("d",): of_domain, ("y",): of_class}
+
+    def _log_joint(
+        self, x: Tensor, latents: Values, columns: Values, variables: tuple[str, ...], names: list[str]
+    ) -> Tensor:
+        """The log density of the sites `names` for each setting of `variables`, as `(settings, rows)`."""
+        names = [name for name in names if name in latents or name in ("x", "y")]
+        settings = list(itertools.product(*(range(self.setting.sizes[name]) for name in variables)))
+        table = x.new_zeros(len(settings), len(x))
+        for position, values in enumerate(settings if names else ()):
+            given = {"y": torch.zeros(len(x), dtype=torch.long, device=x.device), **columns}
+            for name, value in zip(variables, values, strict=True):
+                given[name] = torch.full((len(x),), value, device=x.device)
+            sites = self._run(x, given, latents, self._last(names))
+            table[position] = log_density(sites[name] for name in names)
+        return table
+
+
+def carried_over(value: Tensor, old: TorchDistribution, new: TorchDistribution) -> Tensor:
+    """What the noise that made `value` under the prior `old` makes under the prior `new`."""
+    same = old.log_prob(value) == new.log_prob(value)
+    if same.all():
+        return value
+    if is_discrete(new):
+        moved = centre(new)
+    elif base_support(new) is constraints.real:
+        stretch = mean_and_std(new)[1] / mean_and_std(old)[1]
+        moved = centre(new) + stretch.nan_to_num(1.0) * (value - centre(old))  # heavy tails have no variance
     else:
-        z_y = draws.AtMeans()(guide.latents)(x)["z_y"]
-    return {"y": guide.classifier_y(z_y).logits, "z_y": z_y}
-
-
-def log_prior(
-    model: Assembled, spec: DIVASpec, z: dict[str, Tensor], columns: Mapping[str, Tensor]
-) -> Tensor:
-    """log p(z), with the classes weighted by their prior, and the fitted domains equally."""
-    device = z["z_y"].device
-    y = torch.arange(len(spec.class_probs), device=device)[:, None, None]
-    log_p_y = model.prior_class().log_prob(y)
-    by_domain = []
-    for domain in range(spec.n_domains):
-        d = torch.full(z["z_y"].shape[1:2], domain, device=device)
-        log_p_z = evidence.log_prior(model.latents, z, d=d, y=y, **named_by(model.latents, columns))
-        by_domain.append((log_p_y + log_p_z).logsumexp(0))
-    return torch.stack(by_domain).logsumexp(0) - np.log(spec.n_domains)
-
-
-def prior_latents(
-    model: Assembled, spec: DIVASpec, n: int, given: Mapping[str, Tensor], device: torch.device
-) -> dict[str, Tensor]:
-    """Latents for `n` new rows. Their `d` and `y` are drawn, unless `given` has them beside its columns."""
-    drawn = {"d": torch.randint(spec.n_domains, (n,), device=device), "y": model.prior_class().sample((n,))}
-    columns = drawn | dict(given)
-    d = columns.pop("d")
-    y = columns.pop("y")
-    return model.latents(d, y, **named_by(model.latents, columns))
-
-
-def swapped_latents(model: Assembled, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The latents that a swap replaces, at the means of their priors for the `d` and `y` that are `given`."""
-    latents = {}
-    if "y" in given:
-        latents["z_y"] = draws.mean(model.prior_y(given["y"]))
-    if "d" in given:
-        latents["z_d"] = draws.mean(model.prior_d(given["d"]))
-    return latents
-
-
-def collect_draws(out: Collector, guide: Assembled, chunks: Iterable[Tensor]) -> None:
-    """Add draws of the latents, of q(y | z_y) and of `y` to `out`, for each chunk of rows."""
-    posteriors = []
-    n_rows = 0
-    for x in chunks:
-        posteriors.append({name: site["fn"] for name, site in draws.sites(guide.latents, x).items()})
-        n_rows += len(x)
-    for part in out.batches(100 * n_rows):
-        size = torch.Size([part.stop - part.start])
-        names = [name for name in posteriors[0] if out.wants(name) or name == "z_y"]
-        z = {name: torch.cat([q[name].sample(size) for q in posteriors], 1) for name in names}
-        q_y = guide.classifier_y(z["z_y"])
-        for name, value in (z | {"p_y": q_y.probs, "y": q_y.sample()}).items():
-            out.add("posterior", name, part, value, "item")
-    out.dims |= {"p_y": ["item", "class"], "label": ["item"], "domain": ["item"]}
+        from_old = biject_to(old.support).inv
+        onto_new = biject_to(new.support)
+        moved = onto_new(onto_new.inv(centre(new)) + from_old(value) - from_old(centre(old)))
+    return torch.where(same.view(same.shape + (1,) * new.event_dim), value, moved)

@@ -1,7 +1,7 @@
 """The DIVA estimator. A fit reads its input, trains the networks, summarises the sites and calibrates."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
+from pyro.distributions import Delta, TorchDistribution
 from pyro.infer import ELBO
 from sklearn.base import ClassifierMixin
 from torch import Tensor, nn
 
 from unbraid.base import arguments
 from unbraid.base.arguments import by_id
-from unbraid.base.estimator import Estimator
+from unbraid.base.estimator import DECODED, Estimator
 from unbraid.base.export import Collector, selection
 from unbraid.base.inputs import Inputs
+from unbraid.base.parts import part_types
+from unbraid.base.spec import Spec
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -37,17 +40,20 @@ from unbraid.data.errors import InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import Words, encode_domains
 from unbraid.data.preprocessing import Rows
-from unbraid.diva import answers, labels, settings
+from unbraid.diva import labels, settings
 from unbraid.diva.adapted import AdaptedDIVA, checked_chances, warn_if_unfamiliar
-from unbraid.diva.classifier_model import ClassifierModel
+from unbraid.diva.answers import Story
+from unbraid.diva.classifier_model import ClassEncoder, ClassifierModel
 from unbraid.diva.labels import ClassPrior, Label
 from unbraid.diva.population import Domains
 from unbraid.diva.programs import ARCHITECTURES, build_diva
+from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
+from unbraid.diva.supplying import Trial, with_supplied
 from unbraid.diva.unused_arguments import warn_of_unused_arguments
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import DIVAGuide
-from unbraid.inference import draws
+from unbraid.inference import draws, seeded
 from unbraid.inference.sites import calibration
 from unbraid.inference.sites.effects import fit_added_parts
 from unbraid.inference.sites.new_site import infer_site, remove_sites
@@ -77,10 +83,10 @@ class DIVA(ClassifierMixin, Estimator):
     Args:
         architecture: "compact", "paper-mnist" or "paper-malaria".
         objective: "paper" is Eq. 1 to 5 alone, and "default" adds the terms of `site_weights`. None means
-            "default", except for the paper's architectures and a `model` or `guide` with its own `forward`.
+            "default", except for the paper's architectures.
         site_weights: Factors on the added terms, where 0 switches one off. "imagined_y" trains the
             classifier in imagined domains, "consistent_y" trains it on its confident predictions for
-            unlabelled rows, "weights_y" is a prior on its weights, and "swapped_x" trains swaps of images.
+            unlabelled rows, and "weights_y" is a prior on its weights.
             "z_d", "z_x" and "z_y" multiply `beta` for that latent.
         alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
         gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
@@ -104,6 +110,7 @@ class DIVA(ClassifierMixin, Estimator):
         elbo, num_particles: A Pyro ELBO in place of `TraceEnum_ELBO`, or the draws that this averages over.
         parts: Replacements by name, such as `{"prior_x": my_prior}`.
         model, guide: Subclasses of `DIVAModel` and `DIVAGuide`, or with `smoothing` of `SmoothedDIVAGuide`.
+            A latent of the model that the guide lacks gets a guide of its own.
         warm_start: Let `fit` go on from `model_` and `guide_`.
         compile, bfloat16: Run the networks through `torch.compile`, or in bfloat16.
     """
@@ -117,7 +124,9 @@ class DIVA(ClassifierMixin, Estimator):
     _spec_type = DIVASpec
     _switched_off: tuple[str, ...] = ()
     _sites: TrainingSites | None = None
-    _training: tuple[Items, np.ndarray, np.ndarray]
+    _swaps_to_means = False
+    """Whether a swap puts `z_y` or `z_d` at the mean of its new prior, and so drops its noise."""
+    _training: tuple[Items, dict[str, np.ndarray]]
 
     def __init__(
         self,
@@ -204,7 +213,8 @@ class DIVA(ClassifierMixin, Estimator):
             elif copies is not None:
                 sites = calibration.calibrated(sites, self.network, copies, data)
             self._sites = sites
-            self._training = items, data.y, data.d
+            self._swaps_to_means = False
+            self._training = items, columns | {"y": data.y, "labelled": data.y >= 0, "d": data.d}
         return self
 
     def _read(
@@ -247,6 +257,9 @@ class DIVA(ClassifierMixin, Estimator):
 
         self.weights_ = self._weights(spec, chosen, classes)
         self._assemble(settings.complete_spec(spec, chosen, self.classes_, classes), keep=self._continuing)
+        self._count_rows()
+        if trial := self._trial():
+            trial.check_unknowns(unlabelled=(classes < 0).any(), unlocated=(data.d < 0).any())
         warn_of_unused_arguments(self.get_params(deep=False), self.weights_, classes)
         fit_added_parts([self.model_, self.guide_], data, self.seed_)
         return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
@@ -271,7 +284,9 @@ class DIVA(ClassifierMixin, Estimator):
         weights = partial(self._weights_at, chosen=chosen)
         validate = settings.validation(self.network, data, self.held_out_, chosen)
         seen = [data.rows, data.y, data.d, *columns.values()]
-        self._train(chosen, batches_of(data.positions), weights, validate, checkpoint, checkpoint_every, seen)
+        batches = batches_of(data.positions)
+        with with_supplied(self.guide_):
+            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
         self.validation_score_ = validate() if validate and self.held_out_.any() else None
 
         if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
@@ -284,7 +299,7 @@ class DIVA(ClassifierMixin, Estimator):
             return arguments.one_of("objective", self.objective, ("default", "paper"))
         if self._continuing:
             return self.spec_.objective
-        return settings.default_objective(self.architecture, self.model, self.guide)
+        return "default" if self.architecture == "compact" else "paper"
 
     def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
         weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
@@ -309,16 +324,47 @@ class DIVA(ClassifierMixin, Estimator):
         units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
         return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
 
-    def _class_program(self) -> nn.Module | None:
-        """The classifier as a program that can be trained alone, unless a user's guide has its own way."""
-        if type(self.guide_).latents is not DIVAGuide.latents:
+    def _assemble(self, spec: Spec, keep: bool = False) -> None:
+        """Build the programs, and give the guide what it lacks. A warm start keeps what was supplied."""
+        super()._assemble(spec, keep)
+        trial = self._trial()
+        if trial is None:
+            return
+        self.guide_.direct = trial.is_direct()
+        missing, surplus = trial.unguided()
+        before = self.guide_.supplied
+        if before and (list(before.sites), before.surplus) == (missing, surplus):
+            return
+        with seeded(self.device_, self.seed_, 2):
+            self.guide_.supplied = trial.supplied(missing, surplus) if missing or surplus else None
+        parts = part_types(self.model_, self.guide_)
+        self._stock_parts = self._stock_parts | {k: v for k, v in parts.items() if k.startswith("supplied")}
+
+    def _trial(self) -> Trial | None:
+        """A trial run, if any code is the user's own."""
+        own_parts = self._own_parts()
+        if self.model is None and self.guide is None and not own_parts:
             return None
-        return ClassifierModel(self.guide_, self.spec_)
+        return Trial(self.model_, self.guide_, self._setting(), self.guide is not None, own_parts)
+
+    def _count_rows(self) -> None:
+        if supplied := getattr(self.guide_, "supplied", None):
+            supplied.n_rows = int((~self.held_out_).sum())
+
+    def _setting(self) -> Setting:
+        weights = {name: self.weights_[name] for name in ("alpha_d", "alpha_y", "beta")}
+        return Setting(self.spec_, weights, self._tensors(self._extras.examples(), slice(None)), self.device_)
+
+    def _class_program(self) -> nn.Module | None:
+        """The classifier as a program that can be trained alone."""
+        if self.guide_.direct:
+            return ClassifierModel(self.guide_, self.spec_)
+        return ClassifierModel(self.guide_, self.spec_, ClassEncoder(self.guide_, self._setting()))
 
     # Classifying
 
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
-        return answers.class_logits(self.guide_, x)
+        return self._story().posterior.classify(x)
 
     def rows(self, X: ItemsLike) -> Rows:
         """Items as the networks read them.
@@ -543,20 +589,49 @@ class DIVA(ClassifierMixin, Estimator):
 
     # Answers from the generative model
 
+    def _story(self) -> Story:
+        self._check_fitted()
+        return Story(self.model_, self.guide_, self._setting())
+
     def _posteriors(self, x: Tensor) -> dict[str, Site]:
-        return draws.sites(self.guide_.latents, x)
+        """Each latent as a point at its centre, which is what the latents after it have read."""
+        centres = self._story().posterior.centres(x)
+        return {name: {"fn": Delta(z), "value": z} for name, z in centres.items()}
 
-    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
-        return answers.log_prior(self.model_, self.spec_, z, columns)
+    def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
+        return self._story().log_weights
 
-    def _given(self, y: Label, domain: Label, n: int) -> dict[str, Tensor]:
-        """The `d` and `y` of `n` rows, as far as the user names them."""
-        given = {}
+    def _given(self, y: Label, domain: Label, extra: Columns | None, n: int) -> dict[str, np.ndarray]:
+        """The `d`, `y` and columns of `n` rows, as far as the user names them."""
+        given = self._extras.arrays(extra, n, required=False, broadcast=True)
         if domain is not None:
             given["d"] = labels.indices("domain", domain, self.domains_, n)
         if y is not None:
             given["y"] = labels.indices("y", y, self.classes_, n)
-        return self._tensors(given, slice(None))
+        return given
+
+    def _drawn(
+        self,
+        draw: Callable[[Tensor, dict[str, Tensor]], TorchDistribution],
+        rows: Rows | int,
+        given: Mapping[str, np.ndarray],
+        read: Callable[[TorchDistribution], Tensor] = draws.mean,
+        random_state: RandomState = 0,
+    ) -> Generated:
+        """What `draw` makes of these rows, or of so many blank ones, with their entries of `given`."""
+
+        def make(x: Tensor, /, **entries: Tensor) -> dict[str, Tensor]:
+            return {"x": read(draw(x, entries))}
+
+        x = np.broadcast_to(np.float32(0), (rows, *self.spec_.shape)) if isinstance(rows, int) else rows
+        made = self._map(make, x, None, given, random_state, DECODED)["x"]
+        return self._known_inputs().inverse(torch.from_numpy(made))
+
+    def _generate(
+        self, latents: Mapping[str, Tensor], read: Callable[[TorchDistribution], Tensor], seed: int = 0
+    ) -> Generated:
+        given = {name: z.cpu().numpy() for name, z in latents.items()}
+        return self._drawn(self._story().decode, len(next(iter(given.values()))), given, read, seed)
 
     def sample(
         self,
@@ -568,25 +643,50 @@ class DIVA(ClassifierMixin, Estimator):
         noise: bool = False,
         random_state: RandomState = None,
     ) -> Generated:
-        """Generate `n` items from the priors, of the class and domain given or of random ones.
+        """Generate items by running the story.
 
-        The result is the likelihood's mean, or with `noise` a draw from it. `extra` holds `n` entries of
-        the further columns that the model's priors read.
+        Args:
+            n: How many.
+            y, domain: Their class and their domain, or one for each. By default they are drawn.
+            extra: The further columns that the story reads, each with one value or with `n`.
+            noise: Draw from the likelihood, in place of taking its mean.
+            random_state: The seed of the draws.
+
+        Returns:
+            Items in the form of the `X` of `fit`.
         """
-        self._check_fitted()
+        story = self._story()
         n = arguments.whole("n", n)
-        columns = self._tensors(self._extras.arrays(extra, n, required=False), slice(None))
-        given = columns | self._given(y, domain, n)
-        prior = partial(answers.prior_latents, self.model_, self.spec_, n, given, self.device_)
-        return self._sample(n, prior, noise, random_state)
+        read = (lambda p_x: p_x.sample()) if noise else draws.mean
+        return self._drawn(story.sample, n, self._given(y, domain, extra, n), read, random_state)
 
-    def swap(self, X: ItemsLike, *, y: Label = None, domain: Label = None) -> Generated:
-        """Redraw `X` as another class, in another domain, or both, from the means of their priors."""
-        latents = self.encode(X)
-        given = self._given(y, domain, len(latents["z_y"]))
+    def swap(
+        self, X: ItemsLike, *, y: Label = None, domain: Label = None, extra: Columns | None = None
+    ) -> Generated:
+        """Redraw items as they would be in another class or domain, or with other values of a column.
+
+        Each item keeps its own noise, and the story runs again with what you set.
+
+        Args:
+            X: The items.
+            y, domain: The class and the domain to set, or one for each item.
+            extra: The further columns to set, each with one value or with one for each item.
+
+        Returns:
+            Items in the form of the `X` of `fit`.
+        """
+        story = self._story()
+        items = as_items(X)
+        named = {"y": y, "domain": domain}
+        if isinstance(extra, Mapping | pd.DataFrame):
+            named |= {f"extra[{name!r}]": column for name, column in extra.items()}
+        for name, values in named.items():
+            by_id(values, X, items.ids, name)
         with self._reading():
-            swapped = answers.swapped_latents(self.model_, given)
-        return self.decode({**latents, **swapped})
+            story.check_read([] if domain is None else ["d"])
+        given = self._given(y, domain, extra, len(items))
+        reset = [f"z_{name}" for name in ("d", "y") if name in given and self._swaps_to_means]
+        return self._drawn(partial(story.swap, reset=reset), self._rows(items), given)
 
     def batch(
         self,
@@ -624,25 +724,36 @@ class DIVA(ClassifierMixin, Estimator):
         rows: Selection = None,
         random_state: RandomState = 0,
     ) -> object:
-        """Draws of the latents and of `y` from the guide, in the installed ArviZ's own container.
+        """Draws from the guide: of each row's latents and `y`, and of any latents that all rows share.
 
-        They are for the training items or for `X`, which a loaded model needs. `var_names` and
-        `rows` (ids or positions) limit them.
+        Args:
+            draws: How many.
+            X: Items in place of the training items, which a loaded model does not hold.
+            var_names: The variables to keep. By default all.
+            rows: The ids or positions of the items to keep. By default all.
+            random_state: The seed of the draws.
+
+        Returns:
+            An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
         """
-        self._check_fitted()
+        posterior = self._story().posterior
         if X is None and not hasattr(self, "_training"):
             raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
-        items, y, d = self._training if X is None else (as_items(X), None, None)
+        items, known = self._training if X is None else (as_items(X), {})
         shown = selection("rows", rows, items.ids, len(items))
         x = self._rows(items)
+
+        def some_rows(part: slice) -> tuple[Tensor, dict[str, Tensor]]:
+            return to_device(x[shown[part]], self.device_), self._tensors(known, shown[part])
+
         out = Collector(draws, var_names)
-        parts = np.array_split(shown, -(-len(shown) // 256))
         with self._reading(random_state):
-            answers.collect_draws(out, self.guide_, (to_device(x[at], self.device_) for at in parts))
+            posterior.export(out, len(shown), some_rows)
+        out.dims |= {"p_y": ["item", "class"], "label": ["item"], "domain": ["item"]}
         classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
-        if y is not None and d is not None:
-            out.groups["observed_data"] = {"label": np.append(classes, "")[y[shown]]}
-            out.groups["constant_data"] = {"domain": domains[d[shown]]}
+        if known:
+            out.groups["observed_data"] = {"label": np.append(classes, "")[known["y"][shown]]}
+            out.groups["constant_data"] = {"domain": np.append(domains, "")[known["d"][shown]]}
         return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")
 
     # Saving
@@ -661,11 +772,14 @@ class DIVA(ClassifierMixin, Estimator):
             "domains": storage.labels_to_json(self.domains_),
         }
         arrays = {name: tensor.numpy() for name, tensor in tensors_of(self._sites, "sites.").items()}
-        return names | {"validation_score": self.validation_score_}, arrays | {"held_out": self.held_out_}
+        values = {"validation_score": self.validation_score_, "swaps_to_means": self._swaps_to_means}
+        return names | values, arrays | {"held_out": self.held_out_}
 
     def _set_state(self, values: dict, arrays: dict[str, np.ndarray]) -> None:
         self.classes_ = labels.as_vector(storage.from_json(values["classes"]))
         self.domains_ = labels.as_vector(storage.from_json(values["domains"]))
         self.validation_score_, self.held_out_ = values["validation_score"], arrays["held_out"]
+        self._swaps_to_means = values["swaps_to_means"]
+        self._count_rows()
         if saved := section(arrays, "sites."):
             self._sites = from_tensors(TrainingSites, {k: torch.from_numpy(v) for k, v in saved.items()})

@@ -5,6 +5,8 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from unbraid.data.errors import InputError
+from unbraid.diva.answers import Story
 from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.spec import DIVASpec
@@ -21,10 +23,16 @@ class PlainClassifier(DIVA):
     """
 
     _program: Callable[[DIVAGuide, DIVASpec], nn.Module] = ClassifierModel
-    _switched_off = ("imagined_y", "consistent_y", "swapped_x", "z_d", "z_x", "z_y")
+    _switched_off = ("imagined_y", "consistent_y", "z_d", "z_x", "z_y")
 
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
         return type(self)._program(cast(DIVAGuide, super()._build(spec)[1]), spec), EmptyGuide()
+
+    def _story(self) -> Story:
+        raise InputError("A PlainClassifier has no generative model. Fit a DIVA for this answer.")
+
+    def _trial(self) -> None:
+        return None
 
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
         return {"y": self.model_.classify(x).logits, "z_y": draws.mean(self.model_.encoder_y(x))}

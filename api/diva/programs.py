@@ -11,7 +11,7 @@ from unbraid.data.errors import InputError
 from unbraid.diva.paper_architectures import PAPER_MALARIA, PAPER_MNIST
 from unbraid.diva.spec import COMPACT, DIVASpec
 from unbraid.guides import ColumnNoise, Disturbance, DIVAGuide, SmoothedDIVAGuide, Thinning
-from unbraid.models import DIVAModel, DomainPopulation
+from unbraid.models import ConditionalPrior, DIVAModel, DomainPopulation
 from unbraid.models.likelihoods.raw_values import Units
 
 ARCHITECTURES = {"compact": COMPACT, "paper-mnist": PAPER_MNIST, "paper-malaria": PAPER_MALARIA}
@@ -38,14 +38,19 @@ def build_diva(
         make_guide = partial(make_guide, radius=spec.smoothing, weight=spec.gamma)
     make_model = program("model", own_model, DIVAModel)
     model, guide = ARCHITECTURES[spec.architecture].build(spec, make_model, make_guide)
+    for name, built, stock in (("model", model, DIVAModel), ("guide", guide, DIVAGuide)):
+        if not isinstance(built, stock):
+            raise InputError(f"{name} is a {type(built).__name__}. Give a subclass of {stock.__name__}.")
     if spec.objective == "default":
+        for part in model.modules():  # a prior that trails its encoder leaves a gap, which a swap keeps
+            if isinstance(part, ConditionalPrior):
+                vars(part.network).setdefault("learning_rate_factor", 10.0)
         population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
         added: dict[str, object] = {"population": population, "disturbance": Disturbance()}
         added["nudge"] = _nudge(spec, shift, count_units)
-        for owner, parts in ((model, {"domain_effects": population}), (guide, added)):
-            for name in parts:
-                if getattr(owner, name, None) is None:  # a subclass's own stays
-                    setattr(owner, name, parts[name])
+        for name, part in added.items():
+            if getattr(guide, name) is None:  # a subclass's own stays
+                setattr(guide, name, part)
     return model, guide
 
 

@@ -13,22 +13,13 @@ from unbraid.base import arguments
 from unbraid.data.augment import augmentations
 from unbraid.diva.labels import class_probs
 from unbraid.diva.spec import DIVASpec
-from unbraid.guides import DIVAGuide, SmoothedDIVAGuide
 from unbraid.inference.sites.rows import LabelledRows, Network, chunks
-from unbraid.models import DIVAModel
 
 BATCH_SIZE = 100
 DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
 
 #: The arguments by name, with a default in place of each that was left at None.
 Chosen = Mapping[str, Any]
-
-
-def default_objective(architecture: str, model: type | None, guide: type | None) -> str:
-    """The paper's for its own architectures and for a program with its own `forward`."""
-    stock = DIVAModel.forward, DIVAGuide.forward, SmoothedDIVAGuide.forward
-    own = any(getattr(kind, "forward", stock[0]) not in stock for kind in (model, guide))
-    return "paper" if own or architecture != "compact" else "default"
 
 
 def complete_spec(spec: DIVASpec, chosen: Chosen, names: np.ndarray, classes: np.ndarray) -> DIVASpec:

@@ -8,9 +8,7 @@ import numpy as np
 from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError
 from unbraid.diva.spec import DIVASpec
-
-TERMS = ("imagined_y", "consistent_y", "weights_y", "swapped_x")
-LATENTS = ("z_d", "z_x", "z_y")
+from unbraid.models.diva.keywords import LATENTS, TERMS
 
 
 def paper_weights(
@@ -46,7 +44,8 @@ def site_weights(
     if not isinstance(given, Mapping | None):
         raise InputError(Argument("site_weights", given), "cannot be used. Give a dict, such as {'z_x': 2}.")
     chosen = {"imagined_y": 1.0, "consistent_y": 1.0}
-    chosen |= {"swapped_x": 1.0} if spec.images else {"weights_y": 1.0}
+    if not spec.images:
+        chosen["weights_y"] = 1.0
     if spec.images and not own_beta:
         chosen |= dict.fromkeys(LATENTS, 4.0)
     chosen |= dict.fromkeys(off, 0.0)

@@ -1,6 +1,8 @@
 """Checks that a model and a guide belong together, made once before training."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyro
 import torch
@@ -22,25 +24,18 @@ def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = 
     returns how deeply their plates nest. `enumerates` says whether the ELBO can sum out a latent.
     """
     modules_of(model, guide).eval()
-    try:
-        with (
-            torch.no_grad(),
-            pyro.validation_enabled(False),
-            own_parameters(model, guide),
-            pyro.get_param_store().scope(),
-        ):
-            guide_trace = poutine.trace(guide).get_trace(**batch)
-            proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
-            checked = poutine.replay(_SiteCheck(proposed, enumerates)(model), guide_trace)
-            model_trace = poutine.trace(checked).get_trace(**batch)
-            stored = list(pyro.get_param_store().keys())
-    except ValueError as error:
-        cause = error.__cause__ or error  # Pyro wraps every ValueError in one with a table of shapes
-        if isinstance(cause, InputError):
-            raise cause from None
-        if found := re.match(r"Shape mismatch inside plate.* at site (\S+)", str(cause)):
-            raise InputError(f"Site {found[1]!r} does not fit its plate ({cause}). {_TO_EVENT}") from None
-        raise
+    with (
+        explained(),
+        torch.no_grad(),
+        pyro.validation_enabled(False),
+        own_parameters(model, guide),
+        pyro.get_param_store().scope(),
+    ):
+        guide_trace = poutine.trace(guide).get_trace(**batch)
+        proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
+        checked = poutine.replay(_SiteCheck(proposed, enumerates)(model), guide_trace)
+        model_trace = poutine.trace(checked).get_trace(**batch)
+        stored = list(pyro.get_param_store().keys())
 
     latents = {name for name, site in sample_sites(model_trace) if not site["is_observed"]}
     for name in proposed.keys() - latents:
@@ -51,6 +46,20 @@ def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = 
             "Make it an nn.Parameter of the model, the guide or one of their parts."
         )
     return plate_nesting(model_trace, guide_trace)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn Pyro's error for a site that does not fit its plate into an `InputError` with the remedy."""
+    try:
+        yield
+    except ValueError as error:
+        cause = error.__cause__ or error  # Pyro wraps every ValueError in one with a table of shapes
+        if isinstance(cause, InputError):
+            raise cause from None
+        if found := re.match(r"Shape mismatch inside plate.* at site (\S+)", str(cause)):
+            raise InputError(f"Site {found[1]!r} does not fit its plate ({cause}). {_TO_EVENT}") from None
+        raise
 
 
 def _is_auxiliary(site: Site) -> bool:

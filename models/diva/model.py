@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
-from unbraid.models.diva.population import DomainPopulation
-from unbraid.models.likelihoods.default import PixelLikelihood
+from unbraid.models.diva.keywords import added_weights, for_forward, for_latents
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
-from unbraid.networks.assembly import named_by
 
 
 class DIVAModel(Model):
@@ -22,12 +21,10 @@ class DIVAModel(Model):
 
     - `x`: the rows, or None to generate them.
     - `d`, `y`: domain and class indices. `y=None` means that no row is labelled.
-    - `labelled`: which rows' `y` is known, where only some are. The other rows' `y` is not read.
+    - `labelled`, `located`: which rows' `y` and `d` are known, where only some are. The others' are not read.
     - `share`: each row's weight; 1 gives Eq. 4's sum and 1/n a mean.
     - `alpha_d`, `alpha_y`, `beta`: the weights of Eq. 1 and 2. The alphas act in the guide.
-    - `sites`: weights by site name, which are not in the paper. `z_x=4` multiplies `beta` for that
-      latent alone, and `imagined_y=100` adds that term to the guide. A further column of the data
-      comes here too, and goes to `latents` if that has a parameter of its name.
+    - `columns`: further columns of the data, which go to `latents` if that has a parameter of their name.
     """
 
     def __init__(
@@ -39,13 +36,13 @@ class DIVAModel(Model):
         dim: int,
     ) -> None:
         super().__init__()
+        self.n_domains = n_domains
         self.prior_class: Prior = CategoricalPrior(class_probs)
         self.prior_d: Prior = ConditionalPrior(n_domains, dim)
         self.prior_x: Prior = NormalPrior(dim)
         self.prior_y: Prior = ConditionalPrior(len(class_probs), dim)
         self.decoder = decoder
         self.likelihood = likelihood
-        self.domain_effects: DomainPopulation | None = None
 
     def forward(
         self,
@@ -57,23 +54,17 @@ class DIVAModel(Model):
         alpha_d: float = 1.0,
         alpha_y: float = 1.0,
         beta: float = 1.0,
-        **sites: float,
+        located: Tensor | None = None,
+        **columns: Tensor,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            given, columns = y, named_by(self.latents, sites)
-            if y is None:
-                y = pyro.sample("y", self.prior_class())  # Eq. 3, last term
-            elif labelled is not None:
-                with poutine.mask(mask=~labelled):  # the same, for the unlabelled rows alone
-                    y = torch.where(labelled, y, pyro.sample("y", self.prior_class()))
-            with poutine.scale(scale=beta), ScaleSites(sites):  # Eq. 1's three KL terms
-                z = self.latents(d, y, **columns)
+            if y is None or labelled is not None:
+                y = completed("y", y, labelled, self.prior_class())  # Eq. 3, last term
+            if located is not None:  # the same for domains, which are equally likely
+                d = completed("d", d, located, Categorical(torch.ones(self.n_domains, device=d.device)))
+            with poutine.scale(scale=beta):  # Eq. 1's three KL terms
+                z = self.latents(d, y, **for_latents(self.latents, columns))
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
-
-            if "swapped_x" in sites and x is not None and given is not None:  # not in the paper
-                known = torch.ones_like(d, dtype=torch.bool) if labelled is None else labelled
-                with poutine.scale(scale=sites["swapped_x"]), poutine.mask(mask=known):
-                    self.swapped(x, d, given * known, z, **columns)
 
     def latents(self, d: Tensor, y: Tensor) -> dict[str, Tensor]:
         """One row's latents. Override this to add one."""
@@ -83,14 +74,15 @@ class DIVAModel(Model):
             "z_y": pyro.sample("z_y", self.prior_y(y)),
         }
 
-    def swapped(self, x: Tensor, d: Tensor, y: Tensor, z: dict[str, Tensor], **columns: object) -> None:
-        """Observe each row again in another domain, with `z_d` and `z_y` drawn from their priors.
+    def __call__(self, *args: object, **batch: object) -> object:
+        """Run any `forward` with the weights that are not in the paper. `z_x=4` multiplies that site's."""
+        with ScaleSites(added_weights(batch)):
+            return super().__call__(*args, **for_forward(self.forward, batch))
 
-        Only `z_x` can then tell the decoder the style, and it gains nothing by telling class or domain.
-        Under another likelihood a moved row may be impossible, so the row then keeps its domain.
-        """
-        if self.domain_effects is not None and isinstance(self.likelihood, PixelLikelihood):
-            x, d = self.domain_effects.exchange(x, d, y)
-        fresh = poutine.block(self.latents)(d, y, **columns)
-        z = z | {name: fresh[name].expand_as(z[name]) for name in ("z_d", "z_y") if name in fresh}
-        pyro.sample("swapped_x", self.observation(z), obs=x)
+
+def completed(name: str, values: Tensor | None, known: Tensor | None, prior: TorchDistribution) -> Tensor:
+    """`values` where they are `known`, and elsewhere a latent with this prior."""
+    if values is None or known is None:
+        return pyro.sample(name, prior)
+    with poutine.mask(mask=~known):
+        return torch.where(known, values, pyro.sample(name, prior))

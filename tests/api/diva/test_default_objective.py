@@ -17,7 +17,6 @@ from unbraid.data import benchmarks
 from unbraid.inference import Objective
 from unbraid.inference.sites.effects import column_noise
 from unbraid.models import CategoricalPrior
-from unbraid.models.diva.population import ImagePopulation
 
 PAPER = {"loss", "x", "y", "z_d", "z_x", "z_y", "classify_d", "classify_y"}
 
@@ -72,28 +71,15 @@ def test_each_class_term_in_value_and_gradient(toy, diva, name):
     assert_adds(fitted, batch, name, by_hand)
 
 
-def test_swapped_x_and_a_latents_own_weight_in_value_and_gradient(toy, diva, monkeypatch):
+def test_a_latents_own_weight_in_value_and_gradient(toy, diva):
     fitted = diva(max_steps=0).fit(toy.images, toy.some_y, toy.domains)
     model, guide, batch = fitted.model_, fitted.guide_, fitted.batch(toy.images, toy.some_y, toy.domains)
-    monkeypatch.setattr(ImagePopulation, "exchange", lambda self, x, d, y: (x.flip(-1), 1 - d))
-
-    def draws():
-        torch.manual_seed(0)
-        return poutine.trace(guide.latents).get_trace(batch["x"]).nodes
-
-    def swapped():
-        z_x, known = draws()["z_x"]["value"], batch["labelled"]
-        z = model.latents(1 - batch["d"], batch["y"].clamp(min=0))
-        logits = model.decoder(torch.cat([z["z_d"], z_x, z["z_y"]], 1))
-        return torch.nn.functional.binary_cross_entropy_with_logits(
-            logits[known], batch["x"].flip(-1)[known], reduction="sum"
-        )
 
     def two_thirds_of_the_kl():  # a weight of 3 adds it twice
-        q = draws()["z_x"]
+        torch.manual_seed(0)
+        q = poutine.trace(guide.latents).get_trace(batch["x"]).nodes["z_x"]
         return 2 / 3 * (q["fn"].log_prob(q["value"]) - model.prior_x().log_prob(q["value"])).sum()
 
-    assert_adds(fitted, batch, "swapped_x", swapped)
     assert_adds(fitted, batch, "z_x", two_thirds_of_the_kl)
 
 
@@ -105,23 +91,15 @@ def test_which_terms_a_fit_has(toy, diva):
     def added(X=toy.features, domains=toy.domains, **params):
         return set(diva(max_steps=1, **params).fit(X, toy.some_y, domains).history_) ^ PAPER
 
-    assert added(objective="paper") == added(model=OwnStory) == set()
-    assert added() == {"imagined_y", "consistent_y", "weights_y"}
-    assert added(toy.images, None) == {"consistent_y", "swapped_x"}
+    assert added(objective="paper") == set()
+    assert added() == added(model=OwnStory) == {"imagined_y", "consistent_y", "weights_y"}
+    assert added(toy.images, None) == {"consistent_y"}
     assert added(site_weights={"imagined_y": 0, "weights_y": 0}) == {"consistent_y"}
     for wrong in ({"imagine": 1}, {"z_x": 0}, {"imagined_y": -1}, [1]):
         with pytest.raises(InputError, match="site_weights"):
             added(site_weights=wrong)
     with pytest.raises(InputError, match="site_weights needs objective='default'"):
         added(objective="paper", site_weights={"z_x": 2})
-
-
-def test_a_likelihood_of_two_valued_pixels_is_never_shown_a_moved_row(toy, diva):
-    import pyro.distributions as dist
-
-    pixels = (toy.images > 0.5).astype(np.float32)
-    parts = {"likelihood": lambda logits: dist.Bernoulli(logits=logits).to_event(3)}
-    assert "swapped_x" in diva(parts=parts).fit(pixels, toy.y, toy.domains).history_
 
 
 def test_stock_diva_learns_from_pixels_for_an_unseen_angle_and_is_saved_with_its_population(diva, tmp_path):

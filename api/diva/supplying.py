@@ -1,0 +1,170 @@
+"""What a trial run shows of a user's own DIVA: the guide that it lacks, and what it cannot train on."""
+
+import copy
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import pyro
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from unbraid import networks
+from unbraid.base.architectures import features
+from unbraid.base.parts import Assembled
+from unbraid.data.errors import InputError
+from unbraid.diva.running import Program, Setting, is_latent, of_rows
+from unbraid.guides.diva import SuppliedDIVAGuide
+from unbraid.guides.supplied import SHARED, MatchScales, MissingSite, base_support
+from unbraid.inference import draws
+from unbraid.inference.obs_mask import ProperObsMask
+from unbraid.inference.svi.checks import explained
+from unbraid.inference.types import Site
+from unbraid.models.diva.keywords import for_forward
+
+_ROWS = 7
+_SHARE = 2.0
+_BETA = 3.0
+
+
+class Trial:
+    """A model and its guide, run on made-up rows. Both stay as they are, and so do their lazy layers.
+
+    Args:
+        own_guide: Whether the user wrote the guide, so that none of its sites may be hidden.
+        own_parts: The paths of the user's own parts.
+    """
+
+    def __init__(
+        self,
+        model: Assembled,
+        guide: Assembled,
+        setting: Setting,
+        own_guide: bool,
+        own_parts: Collection[str],
+    ) -> None:
+        if any(map(is_lazy, [*model.parameters(), *guide.parameters()])):
+            model, guide = copy.deepcopy((model, guide))
+        self.model = model
+        self.guide = guide
+        self.setting = setting
+        self.own_guide = own_guide
+        self.own_parts = own_parts
+        with self._running():
+            self.x = torch.rand_like(setting.blank(_ROWS))
+            self.batch = {
+                **setting.examples(_ROWS),
+                "labelled": None,
+                "share": self.x.new_full((_ROWS,), _SHARE),
+            }
+            self.batch |= {"beta": _BETA}
+            self.told = self._story({})
+            self.proposed = Program(guide, self._as_written, setting).run(self.x, self.batch)
+        if "x" not in self.told:
+            raise InputError("The story must observe the rows at a site named 'x'.")
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with (
+            explained(),
+            draws.reading(self.model, self.guide, device=self.setting.device),
+            pyro.validation_enabled(False),
+            pyro.get_param_store().scope(),
+        ):
+            yield
+
+    def _as_written(self, **batch: object) -> None:
+        self.guide.forward(**for_forward(self.guide.forward, batch))
+
+    def _story(self, changes: Mapping[str, Tensor]) -> dict[str, Site]:
+        return Program(self.model, self.model, self.setting).run(self.x, {**self.batch, **changes})
+
+    def is_direct(self) -> bool:
+        """Whether the guide's q(z_y | x) is `encoder_y(x)`."""
+        if self.guide.is_stock() or "z_y" not in self.proposed or not hasattr(self.guide, "encoder_y"):
+            return self.guide.is_stock()
+        site = self.proposed["z_y"]
+        try:
+            with self._running():
+                return torch.equal(self.guide.encoder_y(self.x).log_prob(site["value"]), draws.density(site))
+        except (RuntimeError, TypeError, ValueError):  # it is made for something other than x
+            return False
+
+    def check_unknowns(self, unlabelled: bool, unlocated: bool) -> None:
+        """Refuse rows without a class or a domain, if the story has no latent in its place."""
+        unknown = torch.zeros(_ROWS, dtype=torch.bool, device=self.setting.device)
+        for some, name, mask in ((unlabelled, "y", "labelled"), (unlocated, "d", "located")):
+            with self._running():
+                if some and name not in self._story({mask: unknown}):
+                    raise InputError(
+                        f"Some rows have no {name!r}, and the story does not sample it for them. "
+                        f"Let its forward take {mask} as DIVAModel.forward does, or leave those rows out."
+                    )
+
+    def unguided(self) -> tuple[list[str], list[str]]:
+        """The story's latents that need a guide, and the guide's sites that do not suit the story."""
+        latents = [name for name, site in self.told.items() if is_latent(site)]
+        proposed = [name for name, site in self.proposed.items() if is_latent(site)]
+        # A story may sample the class of labelled rows too. The guide's site for the others then gives way.
+        surplus = [name for name in ("d", "y") if name in latents and name not in proposed]
+        if not self.own_guide:
+            surplus += [name for name in proposed if self._is_surplus(name)]
+            self._check_scales([name for name in proposed if name in latents and name not in surplus])
+        return [name for name in latents if name not in proposed or name in surplus], surplus
+
+    def _is_surplus(self, name: str) -> bool:
+        """Whether the story has no use for this site of a stock encoder, which is Gaussian."""
+        if name.replace("z_", "encoder_") in self.own_parts:
+            return False
+        if name not in self.told or not is_latent(self.told[name]):
+            return True
+        prior = self.told[name]["fn"]
+        return (
+            base_support(prior) is not constraints.real or prior.shape() != self.proposed[name]["fn"].shape()
+        )
+
+    def _check_scales(self, latents: list[str]) -> None:
+        for name in latents:
+            if not torch.allclose(
+                self.x.new_ones(()) * self.told[name]["scale"], self.proposed[name]["scale"]
+            ):
+                raise InputError(
+                    f"The story must sample {name!r} under poutine.scale(scale=share * beta), as "
+                    "DIVAModel.forward does. To give it another weight, use beta or site_weights."
+                )
+
+    def supplied(self, missing: list[str], surplus: list[str]) -> SuppliedDIVAGuide:
+        """A guide for the story's sites `missing`. A shared latent starts in the middle of its prior."""
+        rows = of_rows(self.told, _ROWS)
+        sites = {name: MissingSite.of(self.told[name], self._level(name, name in rows)) for name in missing}
+        spec = self.setting.spec
+        network = None
+        if any(site.level != SHARED for site in sites.values()):
+            network = features(spec, networks.ThumbnailFeatures)
+        guide = SuppliedDIVAGuide(sites, surplus, network, len(spec.class_probs))
+        guide.to(self.setting.device, torch.get_default_dtype())
+        for name, site in sites.items():
+            if site.level == SHARED and site.values is None:
+                guide.start_at(name, self.told[name]["fn"])
+            elif self.told[name]["infer"].get("enumerate") == "parallel":
+                guide.parallel.add(name)
+        return guide
+
+    def _level(self, name: str, of_a_row: bool) -> str:
+        site = self.told[name]
+        if not of_a_row:
+            return SHARED
+        if len(site["cond_indep_stack"]) > 1:
+            raise InputError(f"{name!r} stands in a plate inside that of the rows. Use .to_event(1) instead.")
+        return "choice" if draws.is_discrete(site["fn"]) else "row"
+
+
+@contextmanager
+def with_supplied(guide: Assembled) -> Iterator[None]:
+    """The block in which SVI trains `guide`, which may have been supplied with sites."""
+    if not getattr(guide, "supplied", None):
+        yield
+        return
+    with MatchScales(), ProperObsMask():
+        yield
