@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import jinja2
@@ -35,12 +35,26 @@ class About:
     """Whether the held-out data also chose when training stopped."""
     refitted: bool = False
     """Whether the results come from a second fit, which was given the held-out data too."""
+    kl: pd.Series | None = None
+    """The result of `kl_by_coordinate`, if the model has networks."""
 
 
 def render(template: str, about: About, history: pd.DataFrame, **content: object) -> str:
     """The page from a template. Every value is escaped."""
     loss = chart(lambda ax: plot_history(history[["loss"]], ax), height=2.6) if len(history) else None
-    return _templates().get_template(template).render(about=about, loss=loss, **content)
+    kl = None if about.kl is None else chart(partial(_plot_kl, about.kl), height=2.6)
+    return _templates().get_template(template).render(about=about, loss=loss, kl=kl, **content)
+
+
+def _plot_kl(kl: pd.Series, ax: Axes) -> None:
+    """A bar for each coordinate, from high to low within each latent."""
+    start = 0
+    for name, nats in kl.groupby(kl.index.str.replace(r"_\d+$", "", regex=True)):
+        label = f"{name}: {nats.sum():.1f} in all"
+        ax.bar(start + np.arange(len(nats)), nats.sort_values(ascending=False), label=label)
+        start += len(nats) + 1
+    ax.set(xticks=[], xlabel="Coordinates of the latents", ylabel="KL, in nats")
+    ax.legend(frameon=False, fontsize="small")
 
 
 def chart(draw: Callable[[Axes], object], width: float = 5.2, height: float = 3.5) -> str:

@@ -1,6 +1,6 @@
 """The report of a ROVAE fit, from the tables that the estimator gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,6 +39,8 @@ class Ranking:
     s_draws: np.ndarray | None = None
     image: Callable[[str], ArrayLike] | None = None
     """An item's image, from its id."""
+    traversals: Sequence[Sequence[ArrayLike]] = ()
+    """For a few items, their image and then its drawings from a low score to a high one."""
     texts: Mapping[str, str] = field(default_factory=dict)
     """Each item's text, by id, if the items are texts."""
     tested_scores: pd.DataFrame | None = None
@@ -132,6 +134,7 @@ def rovae_report(found: Ranking, about: About) -> str:
         checked=len(found.checked),
         checked_on_held_out=found.checked_on_held_out,
         picture=lambda item: found.image and thumbnail(found.image(item)),
+        traversals=[[thumbnail(image) for image in row] for row in found.traversals],
         charts=_charts(found),
     )
 

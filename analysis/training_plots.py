@@ -73,7 +73,7 @@ def plot_latents(
     single dimension with a random height.
 
     Args:
-        latents: `(n, D)` arrays by name, as from `encode`.
+        latents: `(n, D)` arrays by name, as from `encode`. The pictures' "detail" is left out.
         colourings: Labels by name. Missing ones are grey, and many distinct numbers get a colour bar.
         axes: One for each panel. By default a new figure is made.
 
@@ -82,7 +82,7 @@ def plot_latents(
     """
     if not latents:
         raise InputError("latents must hold at least one (n, D) array.")
-    planes = {name: _plane(np.asarray(z, dtype=float)) for name, z in latents.items()}
+    planes = {name: _plane(np.asarray(z, dtype=float)) for name, z in latents.items() if name != "detail"}
     labellings = {
         name: pd.Series(np.asarray(y, dtype=object)).infer_objects() for name, y in colourings.items()
     }

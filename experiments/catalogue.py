@@ -8,10 +8,12 @@ import pandas as pd
 
 from unbraid.base import arguments
 from unbraid.data.errors import InputError
-from unbraid.experiments import diva, rovae, runner
+from unbraid.experiments import diva, drawings, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run
 
-EXPERIMENTS = {experiment.name: experiment for experiment in (*diva.EXPERIMENTS, *rovae.EXPERIMENTS)}
+EXPERIMENTS = {
+    experiment.name: experiment for experiment in (*diva.EXPERIMENTS, *rovae.EXPERIMENTS, drawings.EXPERIMENT)
+}
 
 
 def listing() -> dict[str, str]:

@@ -40,9 +40,17 @@ class Bench:
         return {} if self.step_limit is None else {"chains": 1, "draws": self.step_limit}
 
     def estimator_arguments(self, seed: int, **arguments: object) -> dict[str, Json]:
-        """`arguments`, plus those that make an estimator seeded, silent and placed on this bench."""
+        """`arguments`, plus those that make an estimator seeded, silent and placed on this bench.
+
+        It gets no second level, unless `arguments` has `flow_steps`.
+        """
         limit = {} if self.step_limit is None else {"max_steps": self.step_limit}
-        return arguments | limit | {"device": self.device, "random_state": seed, "progress": False}
+        return (
+            {"flow_steps": 0}
+            | arguments
+            | limit
+            | {"device": self.device, "random_state": seed, "progress": False}
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from unbraid.models.diva.model import DIVAModel
 from unbraid.models.diva.population import DomainPopulation
 from unbraid.models.diva.site import ImageSiteModel, SiteModel
 from unbraid.models.likelihoods.counts import CountLikelihood
-from unbraid.models.likelihoods.default import PixelLikelihood, TableLikelihood
+from unbraid.models.likelihoods.default import GaussianPixels, PixelLikelihood, TableLikelihood
 from unbraid.models.likelihoods.paper import (
     CategoricalImage,
     LogisticMixtureImage,
@@ -39,6 +39,7 @@ __all__ = [
     "DomainPopulation",
     "DomainROVAEModel",
     "FullTrust",
+    "GaussianPixels",
     "GaussianTrust",
     "GradedOrder",
     "ImageSiteModel",

@@ -25,6 +25,7 @@ from unbraid.base import arguments, drawing, training
 from unbraid.base.extras import Extras
 from unbraid.base.inputs import Inputs
 from unbraid.base.parts import Assembled, fingerprint, install, part_types, replaced_parts
+from unbraid.base.second_level import MOST_IMAGES, Read, SecondLevel
 from unbraid.base.spec import Spec
 from unbraid.base.types import (
     Augment,
@@ -40,13 +41,13 @@ from unbraid.base.types import (
 from unbraid.base.warm_starts import carry_over
 from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
-from unbraid.data.errors import InputError
+from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Rows
 from unbraid.inference import Checkpoint, Settings, draws, seeded, train
 from unbraid.inference.devices import choose_device
 from unbraid.inference.evidence import log_mean_weight, log_weights
-from unbraid.inference.svi.checkpoints import snapshot
+from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.svi.distributed import agreed
 from unbraid.inference.types import Batch, Site
 from unbraid.models.likelihoods.default import kind_of
@@ -77,6 +78,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     history_: pd.DataFrame
     """The loss and each of its named terms, at each step."""
     inputs_: Inputs | None
+    second_level_: SecondLevel | None = None
+    """The code and the flow that draw pictures, if the fit trained them."""
     settings_: Settings
     """The number of steps, the learning rate and the like, as the fit used them."""
     spec_: Spec
@@ -90,6 +93,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     bfloat16: bool = False
     compile: bool = False
     elbo: ELBO | None = None
+    flow_steps: int | None = None
     guide: type | None = None
     likelihood: str | None = None
     model: type | None = None
@@ -315,6 +319,63 @@ class Estimator(TransformerMixin, BaseEstimator):
             elbo=self.elbo,
         )
 
+    def _learn_to_draw(self, items: Items | None, columns: Mapping[str, np.ndarray], objective: str) -> None:
+        """Train the second level. `columns` has what is known of each item: `y`, `d` and further columns."""
+        earlier = self.second_level_ if self.warm_start else None
+        self.second_level_ = None
+        images = self.inputs_ and self.inputs_.images
+        steps = drawing.flow_steps(self.flow_steps, self.get_params(False)["max_steps"], self.device_)
+        if items is None or not images or not hasattr(self.model_, "observation"):
+            if self.flow_steps:
+                warn(Argument("flow_steps"), "has no effect without images to draw.")
+            return
+        if self.flow_steps is None:
+            if objective == "paper" or not drawing.draws_as_stock(self.model_, self._own_parts()):
+                return
+            if not steps:
+                self.second_level_ = earlier
+        if not steps:
+            return
+
+        some = np.sort(np.random.default_rng(self.seed_).permutation(len(items))[:MOST_IMAGES])
+        items = items.take(some)
+        latents = self._tensors(self._latent_means(items), slice(None))
+        with self._reading(self.seed_):
+            read = drawing.factors_of(self.guide_, latents)
+            given = self._as_factors(read, self._tensors(columns, some))
+        widths = {name: values.shape[1] for name, values in (read | given).items()}
+        all_latents = drawing.side_by_side(latents)
+        with seeded(torch.device("cpu"), self.seed_, 2):
+            level = SecondLevel(
+                images.shape, widths, sorted(given.keys() - read.keys()), all_latents.shape[1]
+            )
+        if earlier is not None and earlier.arguments == level.arguments:
+            level.load_state_dict(earlier.state_dict())
+        self.second_level_ = level.to(self.device_, torch.get_default_dtype())
+        level.learn_columns(all_latents, given)
+        factors = self._factors(latents, self._tensors(columns, some))
+        features = drawing.class_feature_maps(self.guide_)
+        level.fit(images.transform(items), factors, steps, self.seed_, self.progress, features)
+
+    def _as_factors(self, read: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Those of the `given` columns that the second level reads, as it reads them."""
+        sizes = {name: read[name].shape[1] for name in ("y", "d") if name in read}
+        sizes |= {name: len(names) for name, names in self._extras.categories.items() if names}
+        wanted = {
+            name: values for name, values in given.items() if name in sizes or name in self._extras.forms
+        }
+        return drawing.as_factors(wanted, sizes)
+
+    def _factors(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What the second level is to draw: what is `given`, and for the rest what the latents say."""
+        assert self.second_level_ is not None
+        with self._reading():
+            factors = drawing.factors_of(self.guide_, latents)
+            factors |= self.second_level_.read_columns(drawing.side_by_side(latents))
+        for name, values in self._as_factors(factors, given).items():
+            factors[name] = torch.where(values.isfinite(), values, factors[name])
+        return factors
+
     # Reading
 
     def _reading(self, random_state: RandomState = 0) -> AbstractContextManager[None]:
@@ -434,7 +495,8 @@ class Estimator(TransformerMixin, BaseEstimator):
             X: The items, in any form that `fit` takes.
 
         Returns:
-            An array for each latent's name, with one row for each item.
+            An array for each latent's name, with one row for each item. With a second level, "detail"
+            holds what `decode` needs to draw this very picture.
 
         Example:
             >>> from sklearn.datasets import load_iris
@@ -444,14 +506,62 @@ class Estimator(TransformerMixin, BaseEstimator):
             (150, 2)
         """
         self._check_fitted()
+        items = as_items(X)
+        return self._with_detail(items, self._latent_means(items))
 
-        def means(x: Tensor) -> dict[str, Tensor]:
-            return {name: draws.mean(site["fn"]) for name, site in self._posteriors(x).items()}
+    def _with_detail(self, items: Items, latents: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        level = self.second_level_
+        images = self._known_inputs().images
+        if level is None or images is None:
+            return latents
 
-        return self._map(means, self._rows(X))
+        def detail(x: Tensor, **own: Tensor) -> dict[str, Tensor]:
+            return {drawing.DETAIL: level.detail(x, self._factors(own, {}))}
+
+        return latents | self._map(detail, images.transform(items), columns=latents)
+
+    def _latent_means(self, X: ItemsLike) -> dict[str, np.ndarray]:
+        self._check_fitted()
+        return self._map(self._centres, self._rows(X))
+
+    def _centres(self, x: Tensor) -> dict[str, Tensor]:
+        return {name: draws.mean(site["fn"]) for name, site in self._posteriors(x).items()}
+
+    def kl_by_coordinate(self, X: ItemsLike) -> pd.Series:
+        """How much each coordinate of the latents says about an item. One near 0 has collapsed.
+
+        It is the mean KL divergence of q(z | x) from the one Gaussian that fits all of `X` best.
+
+        Args:
+            X: Some hundred items or more, in any form that `fit` takes.
+
+        Returns:
+            Nats, for each column of `transform`.
+
+        Example:
+            >>> from sklearn.datasets import load_iris
+            >>> X, y = load_iris(return_X_y=True)
+            >>> diva = unbraid.DIVA(latent_dim=1, max_steps=5, progress=False).fit(X, y)
+            >>> list(diva.kl_by_coordinate(X).index)
+            ['z_d_0', 'z_x_0', 'z_y_0']
+        """
+        self._check_fitted()
+
+        def moments(x: Tensor) -> dict[str, Tensor]:
+            found = [draws.mean_and_std(site["fn"]) for _, site in sorted(self._posteriors(x).items())]
+            return {
+                "mean": torch.cat([mean.reshape(len(x), -1) for mean, _ in found], 1),
+                "std": torch.cat([std.reshape(len(x), -1) for _, std in found], 1).clamp(min=1e-6),
+            }
+
+        q = self._map(moments, self._rows(X))
+        overall = q["mean"].var(0) + np.square(q["std"]).mean(0)
+        return pd.Series(
+            np.log(overall) / 2 - np.log(q["std"]).mean(0), self.get_feature_names_out(), name="nats"
+        )
 
     def transform(self, X: ItemsLike) -> np.ndarray:
-        """The latents of `encode` side by side, in the order of their names.
+        """The latents of `encode` side by side, in the order of their names, without the detail.
 
         Args:
             X: The items, in any form that `fit` takes.
@@ -466,11 +576,13 @@ class Estimator(TransformerMixin, BaseEstimator):
             >>> diva.transform(X).shape == (150, len(diva.get_feature_names_out()))
             True
         """
-        latents = self.encode(X)
+        latents = self._latent_means(X)
         return np.column_stack([latents[name] for name in sorted(latents)])
 
     def decode(self, latents: Mapping[str, ArrayLike]) -> Generated:
         """The mean of p(x | latents), which is the model's `observation`.
+
+        If the latents have a "detail", the second level draws, and the detail stands in for `v` or `z_x`.
 
         Args:
             latents: An array for each latent's name, as from `encode`.
@@ -486,8 +598,26 @@ class Estimator(TransformerMixin, BaseEstimator):
             (3, 4)
         """
         self._check_fitted()
-        checked = drawing.checked_latents(latents, self._latent_shapes(), self.device_)
-        return self._generate(checked, draws.mean)
+        return self._decode(latents, {})
+
+    def _decode(self, latents: Mapping[str, ArrayLike], given: Mapping[str, Tensor]) -> Generated:
+        """`decode`, for items whose class, domain or further columns are `given`."""
+        level = self.second_level_
+        shapes = self._latent_shapes()
+        if level is not None:
+            shapes[drawing.DETAIL] = torch.Size([level.detail_size])
+        checked = drawing.checked_latents(latents, shapes, self.device_)
+        if level is None or drawing.DETAIL not in checked:
+            return self._generate(checked, draws.mean)
+        with self._reading():
+            return self._pictures(
+                level.redraw(checked[drawing.DETAIL], self._factors(checked, given), draws.mean)
+            )
+
+    def _pictures(self, x: Tensor) -> Generated:
+        images = self._known_inputs().images
+        assert images is not None
+        return images.inverse(x.numpy())
 
     def _latent_shapes(self) -> dict[str, torch.Size]:
         blank = to_device(np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32), self.device_)
@@ -508,20 +638,33 @@ class Estimator(TransformerMixin, BaseEstimator):
         names = [f"{name}_{i}" if shape else name for name, shape in shapes for i in range(shape.numel())]
         return np.array(names, dtype=object)
 
-    def _generate(
-        self, latents: Mapping[str, Tensor], read: Callable[[TorchDistribution], Tensor], seed: int = 0
-    ) -> Generated:
+    def _generate(self, latents: Mapping[str, Tensor], read: Read, seed: int = 0) -> Generated:
         with self._reading(seed):
             x = drawing.decoded(self.model_, latents, read)
         return self._known_inputs().inverse(x)
 
     def _sample(
-        self, n: int, prior: Callable[[], dict[str, Tensor]], noise: bool, random_state: RandomState
+        self,
+        n: int,
+        prior: Callable[[], dict[str, Tensor]],
+        noise: bool,
+        random_state: RandomState,
+        given: Mapping[str, Tensor],
     ) -> Generated:
         seed = arguments.seed_from(random_state)
         with self._reading(seed), pyro.plate("draws", n, device=self.device_):
             latents = {name: z.to(self.device_) for name, z in prior().items()}
-        return self._generate(latents, (lambda x: x.sample()) if noise else draws.mean, seed + 1)
+        read: Read = (lambda x: x.sample()) if noise else draws.mean
+        if self.second_level_ is None:
+            return self._generate(latents, read, seed + 1)
+        return self._new_pictures(latents, given, read, seed + 1)
+
+    def _new_pictures(
+        self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor], read: Read, seed: int
+    ) -> Generated:
+        assert self.second_level_ is not None
+        with self._reading(seed):
+            return self._pictures(self.second_level_.sample(self._factors(latents, given), read))
 
     # Saving
 
@@ -570,9 +713,12 @@ class Estimator(TransformerMixin, BaseEstimator):
             "layout": self.layout_,
             "inputs": self.inputs_ and self.inputs_.to_dict(),
             "extra": [asdict(self._extras), asdict(self._vote_extras)],
+            "second_level": self.second_level_ and self.second_level_.arguments,
             "state": values,
         }
         tensors = contents.to_tensors(self.model_, self.guide_, self.history_, arrays)
+        if self.second_level_ is not None:
+            tensors |= {f"second_level.{name}": t for name, t in snapshot(self.second_level_).items()}
         storage.write(Path(folder), header, tensors)
 
     @classmethod
@@ -613,6 +759,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
         self._assemble(self._spec_type.from_saved(header["layout"]))
         self._load_weights(tensors)
+        if header["second_level"]:
+            self.second_level_ = SecondLevel.restored(
+                header["second_level"], section(tensors, "second_level.")
+            )
+            self.second_level_.to(self.device_, torch.get_default_dtype())
         self._set_state(header["state"], contents.state_of(tensors))
         self.history_ = contents.history_from(tensors, header["history"])
         return self

@@ -92,6 +92,13 @@ class Inputs:
         """Rows as the model reads them, back in the form of the user's `X`."""
         return self.preprocessor.inverse((self.units.to_raw(x) if self.units else x).numpy())
 
+    @property
+    def images(self) -> Preprocessor | None:
+        """What reads the items' pixels, also behind a pretrained encoder. None unless they are images."""
+        if isinstance(self.pretrained, PretrainedImages):
+            return self.pretrained.images
+        return self.preprocessor if self.preprocessor.kind == "images" else None
+
     def within_support(self, x: Tensor) -> Tensor:
         """Rows with zero for a negative raw value, in a column that had none, such as one of counts."""
         if self.units is None:

@@ -43,7 +43,8 @@ def identity(
     params: Mapping[str, Json], seed: int, data: Sequence[object], code: str, elbo: ELBO | None
 ) -> dict[str, Json]:
     """What a fit must share with a checkpoint to go on from it. Where and how fast it runs may differ."""
-    run = {name: value for name, value in params.items() if name not in ("device", "progress", "compile")}
+    free = ("device", "progress", "compile", "flow_steps")
+    run = {name: value for name, value in params.items() if name not in free}
     run |= {"seed": seed, "data": _digest(data), "parts": code}
     if isinstance(elbo, ELBO):
         run["elbo"] = [type(elbo).__name__, elbo.num_particles]

@@ -19,7 +19,6 @@ from unbraid.data.item_base import listed
 
 if TYPE_CHECKING:
     from unbraid.analysis.report_diva import Drawn, Swap
-    from unbraid.base.painter import Painter
     from unbraid.diva.estimator import DIVA
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
@@ -173,10 +172,11 @@ def _report(
     originals, swaps = _swaps(classifier, items, seen)
     encoded = at_most(_ENCODED_ITEMS, np.arange(len(items)))
     latents = classifier.encode(items.take(encoded))
+    latents.pop("detail", None)
     found = Classification(
         predictions, unseen, classifier.history_, encoded, latents, swaps, originals, left_out
     )
-    about = run.about(classifier)
+    about = run.about(classifier, items)
     if side := getattr(classifier.inputs_ and classifier.inputs_.pretrained, "size", None):
         # The items were described at the size for pixels, before the backbone read them at its own.
         seen_as = f"{len(items):,} images from {items.name}, which the backbone sees at {side}x{side}."
@@ -190,18 +190,13 @@ def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn |
     from unbraid.analysis.report_diva import Swap
 
     inputs, images = classifier.inputs_, items.kind == "images"
-    if not inputs or (inputs.pretrained and not images):
+    if not inputs or (inputs.pretrained and classifier.second_level_ is None):
         return None, {}
     some = items.take(at_most(_SWAPPED_IMAGES if images else _SWAPPED_ROWS, seen))
-    reader = getattr(inputs.pretrained, "images", inputs.preprocessor)
+    reader = inputs.images or inputs.preprocessor
     if images and reader.shape[0] not in (1, 3):
         return None, {}
-    painter = None
-    if inputs.pretrained:
-        painter = unbraid.Painter(classifier, min(max(len(classifier.history_), 1), 600)).fit(
-            items.take(seen)
-        )
-    if images and not _readable(classifier, items.take(at_most(_JUDGED_IMAGES, seen)), painter):
+    if images and not _readable(classifier, items.take(at_most(_JUDGED_IMAGES, seen))):
         return None, {}
     swaps = {}
     for target, keyword, known in (
@@ -210,23 +205,14 @@ def _swaps(classifier: "DIVA", items: Items, seen: np.ndarray) -> tuple["Drawn |
     ):
         if len(names := known[:_SWAP_TARGETS].tolist()) > 1:
             redrawn = [classifier.swap(some, **{keyword: name}) for name in names]
-            swaps[target] = Swap(names, list(map(painter.paint, redrawn)) if painter else redrawn)
+            swaps[target] = Swap(names, redrawn)
     return reader.inverse(reader.transform(some)[:]), swaps
 
 
-def _readable(classifier: "DIVA", images: Items, painter: "Painter | None") -> bool:
+def _readable(classifier: "DIVA", images: Items) -> bool:
     """Whether the classifier reads its own drawings of each class at least halfway from chance to always."""
-    import torch
-
     asked = np.resize(classifier.classes_, len(images))
-    drawn = classifier.swap(images, y=asked)
-    if painter:
-        shape = painter.images_.shape
-        pixels = torch.nn.functional.interpolate(
-            torch.from_numpy(painter.paint(drawn)), shape[1:], mode="bilinear"
-        )
-        drawn = painter.images_.inverse(pixels.numpy())
-    redrawn = as_items(drawn)
+    redrawn = as_items(classifier.swap(images, y=asked))
     redrawn.beside = images.beside
     read = classifier.classes_[classifier.predict_proba(redrawn).argmax(1)]
     return bool(np.mean(read == asked) >= (1 + 1 / len(classifier.classes_)) / 2)

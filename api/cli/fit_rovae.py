@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from unbraid.rovae.estimator import ROVAE
 
 _DRAWS, _EXPORTED_VOTES, _EXPORTED_ITEMS = 200, 5_000, 50_000  # these keep posterior.nc below 100 MB
+_TRAVERSED = 6
 _LEAST_FOR_CHECK = 100  # with fewer held-out votes, the predictive check takes all votes
 
 
@@ -178,6 +179,7 @@ def _write_results(
         checked_votes=checked_votes,
         s_draws=s_draws,
         image=_image_reader(ranker, items),
+        traversals=_traversals(ranker, items),
         texts=_texts(ranker, items),
         tested_scores=tested_scores,
         checked_on_held_out=enough,
@@ -188,7 +190,7 @@ def _write_results(
         has_features=items is not None,
         choices=choices,
     )
-    run.finish(rovae_report(found, run.about(ranker)))
+    run.finish(rovae_report(found, run.about(ranker, items)))
 
 
 def _say_counts(run: Run, ranker: "ROVAE", given: int, used: np.ndarray, held_out: np.ndarray) -> None:
@@ -289,6 +291,15 @@ def _texts(ranker: "ROVAE", items: Items | None) -> dict[str, str]:
     if items is None or not hasattr(encoder, "column"):
         return {}
     return dict(zip(items.ids, texts_of(items, getattr(encoder, "column", None)), strict=True))
+
+
+def _traversals(ranker: "ROVAE", items: Items | None) -> list[list[np.ndarray]]:
+    images = ranker.inputs_ and ranker.inputs_.images
+    if items is None or not images or ranker.second_level_ is None or images.shape[0] not in (1, 3):
+        return []
+    some = items.take(at_most(_TRAVERSED, np.arange(len(items))))
+    originals = np.asarray(images.inverse(images.transform(some)[:]))
+    return [[own, *drawn] for own, drawn in zip(originals, ranker.traverse(some, 7), strict=True)]
 
 
 def _image_reader(ranker: "ROVAE", items: Items | None) -> Callable[[str], np.ndarray] | None:

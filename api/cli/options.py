@@ -202,7 +202,7 @@ class ItemOptions(NewItemOptions):
 @dataclass(frozen=True)
 class RovaeOptions:
     trust: Annotated[
-        str | None, _option(_MODEL, "gaussian (the paper's), none, or mixture (annotators and ties).")
+        str | None, _option(_MODEL, "crowd (the default), gaussian (the paper's), mixture or none.")
     ] = None
     objective: Annotated[str | None, _option(_MODEL, "default, or paper for the paper's loss alone.")] = None
     inference: Annotated[
@@ -222,6 +222,7 @@ class RovaeOptions:
 
 @dataclass(frozen=True)
 class DivaOptions:
+    architecture: Annotated[str | None, _option(_MODEL, "compact, paper-mnist or paper-malaria.")] = None
     objective: Annotated[str | None, _option(_MODEL, "default, or paper for its equations alone.")] = None
     alpha_y: Annotated[float | None, _option(_MODEL, "Weight of the class classifier.")] = None
     gamma: Annotated[float | None, _option(_MODEL, "Or that weight per share of labelled rows.")] = None
@@ -236,13 +237,11 @@ class DivaOptions:
 class TrainingOptions:
     alpha_d: Annotated[float | None, _option(_MODEL, "Weight of the domain classifier.")] = None
     beta: Annotated[float | None, _option(_MODEL, "Weight of the KL terms.")] = None
-    architecture: Annotated[
-        str | None, _option(_MODEL, "compact; for DIVA also paper-mnist or paper-malaria.")
-    ] = None
     latent_dim: Annotated[int | None, _option(_MODEL, "Size of each latent vector.")] = None
     backbone: Annotated[str | None, _option(_MODEL, "A pretrained image or text encoder.")] = None
     backbone_size: Annotated[int | None, _option(_MODEL, "The side of the images that it sees.")] = None
     max_steps: Annotated[int | None, _option(_TRAINING, "Training steps.", "--steps")] = None
+    flow_steps: Annotated[int | None, _option(_TRAINING, "Steps of learning to draw images, or 0.")] = None
     batch_size: Annotated[int | None, _option(_TRAINING, "Votes or rows in a step.")] = None
     learning_rate: Annotated[float | None, _option(_TRAINING, "The highest learning rate.")] = None
     weight_decay: Annotated[float | None, _option(_TRAINING, "AdamW's weight decay.")] = None

@@ -12,7 +12,7 @@ import unbraid
 from unbraid.cli.options import RunOptions
 from unbraid.cli.run_folder import RunFolder
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError
+from unbraid.data import InputError, Items
 from unbraid.data.files import write_atomically
 
 if TYPE_CHECKING:
@@ -57,6 +57,9 @@ class Run:
         progress = arguments.get("progress", sys.stderr.isatty()) and terminal.is_first
         tested = final = kind().set_params(**{**arguments, "progress": progress})
         device = choose_device(tested.device)
+        flow_steps = tested.flow_steps
+        if self.options.refit and tested.validation_fraction:  # only the delivered model has to draw
+            tested.set_params(flow_steps=0)
         with process_group(device), folder.training() if terminal.is_first else nullcontext():
             self.processes = rank_and_size()[1]
             shared = f" in {self.processes} processes" if self.processes > 1 else ""
@@ -69,7 +72,7 @@ class Run:
                 self.caveat = " They also chose when to stop, so the figure is a little optimistic."
                 again["max_steps"] = int(tested.history_["validation"].idxmax())
             if self.refitted:
-                final = clone(tested).set_params(**again)
+                final = clone(tested).set_params(flow_steps=flow_steps, **again)
                 self._fit(
                     final, data, keywords, folder.checkpoints[1], "Training again, with the held-out data"
                 )
@@ -91,20 +94,24 @@ class Run:
         if count < _HANDFUL:
             self.terminal.note(f"{figure} rests on only {count} {things}, so it can be far off.")
 
-    def about(self, estimator: Fitted) -> "About":
+    def about(self, estimator: Fitted, items: Items | None) -> "About":
         """What the report says about the run itself."""
         from unbraid.analysis.report import About
 
         chosen = estimator.get_params()
         settings = {name: chosen[name] for name in _NAMED_SETTINGS if chosen.get(name)}
         if isinstance(estimator, unbraid.ROVAE):
+            settings["trust"] = estimator.spec_.trust
             settings["inference"] = estimator.inference_.engine
         if takes_steps(estimator):
             settings["steps"] = f"{len(estimator.history_):,}"
             settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
         settings |= {"seed": estimator.seed_, "device": estimator.device_, "unbraid": unbraid.__version__}
         name, terminal = self.path.resolve().name, self.terminal
-        return About(name, terminal.inputs, terminal.notes, settings, bool(self.caveat), self.refitted)
+        kl = None
+        if items is not None and estimator.inputs_ is not None:
+            kl = estimator.kl_by_coordinate(items.take(at_most(500, np.arange(len(items)))))
+        return About(name, terminal.inputs, terminal.notes, settings, bool(self.caveat), self.refitted, kl)
 
     def finish(self, report: str) -> None:
         """Write the report, which is the last result, and mark the run as finished."""

@@ -23,7 +23,7 @@ from unbraid.inference.types import Site
 class Story:
     """A fitted model with its guide. Its methods take a bounded number of rows, inside `draws.reading`.
 
-    Rows that it makes come back as their distribution. A latent that all rows share stays at the centre of
+    Rows that it makes come back as the sites up to `x`. A latent that all rows share stays at the centre of
     its posterior.
     """
 
@@ -32,7 +32,7 @@ class Story:
         self.model = Program(model, model, setting)
         self.posterior = Posterior(guide, setting)
 
-    def sample(self, blank: Tensor, given: Values) -> TorchDistribution:
+    def sample(self, blank: Tensor, given: Values) -> dict[str, Site]:
         """As many new rows as are `blank`. Their `d` and `y` are drawn, unless they are `given`."""
         self._require(given)
         n = len(blank)
@@ -46,17 +46,17 @@ class Story:
                 return (site["fn"].probs.cumsum(-1)[..., :-1] < chance).sum(-1)
             return shared.get(site["name"])
 
-        return self.model.run(blank, given, choose, until="x")["x"]["fn"]
+        return self.model.run(blank, given, choose, until="x")
 
-    def decode(self, blank: Tensor, latents: Values) -> TorchDistribution:
+    def decode(self, blank: Tensor, latents: Values) -> dict[str, Site]:
         """The rows that these `latents` make, in their likeliest class and domain if `x` reads those."""
         for column in self.model.reads["x"].intersection(self.model.needed):
             raise InputError(f"x reads the column {column!r}, which decode lacks. Use swap or sample.")
         latents = {name: z.to(self._types[name]) for name, z in latents.items()}
         given = self.likeliest(blank, latents, {}) if self.model.reads["x"] & {"d", "y"} else {}
-        return self._run(blank, given, latents, "x")["x"]["fn"]
+        return self._run(blank, given, latents, "x")
 
-    def swap(self, x: Tensor, changes: Values, reset: Collection[str] = ()) -> TorchDistribution:
+    def swap(self, x: Tensor, changes: Values, reset: Collection[str] = ()) -> dict[str, Site]:
         """The rows `x` as they would be under `changes` to their `d`, `y` or columns.
 
         Each latent keeps its own noise, which is how far it lies from the centre of its prior in the row's
@@ -80,7 +80,7 @@ class Story:
                 return centre(site["fn"])
             return carried_over(latents[name], before[name]["fn"], site["fn"])
 
-        return self.model.run(x, {**own, **changes}, choose, until="x")["x"]["fn"]
+        return self.model.run(x, {**own, **changes}, choose, until="x")
 
     def check_read(self, names: Collection[str]) -> None:
         """Refuse to set what the story does not read, since that would change nothing."""

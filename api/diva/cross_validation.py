@@ -59,7 +59,7 @@ def leave_domains_out(
     chances = {method: np.zeros((len(items), len(names))) for method in _METHODS}
     codes = np.where(classes >= 0, classes, np.nan)  # -1 beside a lone 1 would be read as a class
     for out in tqdm(folds, "domains left out", disable=not diva.progress, unit="fold"):
-        settings = clone(diva).set_params(progress=False, warm_start=False, unlabelled=None)
+        settings = clone(diva).set_params(progress=False, warm_start=False, unlabelled=None, flow_steps=0)
         settings.set_params(class_prior=_prior(diva, names, classes[~out]))
         labelled = ~out & (classes >= 0)
         fitted = settings.fit(items.take(~out), codes[~out], d[~out])

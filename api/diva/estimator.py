@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from pyro.distributions import Delta, TorchDistribution
+from pyro.distributions import TorchDistribution
 from pyro.infer import ELBO
 from sklearn.base import ClassifierMixin
 from torch import Tensor, nn
@@ -21,6 +21,7 @@ from unbraid.base.estimator import DECODED, Estimator
 from unbraid.base.export import Collector, selection
 from unbraid.base.inputs import Inputs
 from unbraid.base.parts import part_types
+from unbraid.base.second_level import Read
 from unbraid.base.spec import Spec
 from unbraid.base.types import (
     Augment,
@@ -100,6 +101,8 @@ class DIVA(ClassifierMixin, Estimator):
         calibrate: Calibrate the probabilities, adapted and not, on left-out training domains. It takes
             about as long as the fit. Only the default objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
+        flow_steps: For images, the steps of the second level, which draws them. 0 leaves it out. By default
+            they follow `max_steps`, and there are none with `objective="paper"` or your own decoder.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these.
         validation_fraction: Share of the labelled rows to hold out, marked in `held_out_`.
@@ -145,6 +148,7 @@ class DIVA(ClassifierMixin, Estimator):
         calibrate: bool = True,
         latent_dim: int | None = None,
         max_steps: int | None = None,
+        flow_steps: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
@@ -178,6 +182,7 @@ class DIVA(ClassifierMixin, Estimator):
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
         self.calibrate = calibrate
+        self.flow_steps = flow_steps
 
     # Fitting
 
@@ -215,6 +220,8 @@ class DIVA(ClassifierMixin, Estimator):
             self._sites = sites
             self._swaps_to_means = False
             self._training = items, columns | {"y": data.y, "labelled": data.y >= 0, "d": data.d}
+            known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
+            self._learn_to_draw(items, columns | known, self.spec_.objective)
         return self
 
     def _read(
@@ -594,9 +601,10 @@ class DIVA(ClassifierMixin, Estimator):
         return Story(self.model_, self.guide_, self._setting())
 
     def _posteriors(self, x: Tensor) -> dict[str, Site]:
-        """Each latent as a point at its centre, which is what the latents after it have read."""
-        centres = self._story().posterior.centres(x)
-        return {name: {"fn": Delta(z), "value": z} for name, z in centres.items()}
+        return self._story().posterior.sites(x)
+
+    def _centres(self, x: Tensor) -> dict[str, Tensor]:
+        return self._story().posterior.centres(x)
 
     def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
         return self._story().log_weights
@@ -610,22 +618,37 @@ class DIVA(ClassifierMixin, Estimator):
             given["y"] = labels.indices("y", y, self.classes_, n)
         return given
 
-    def _drawn(
+    def _run_story(
         self,
-        draw: Callable[[Tensor, dict[str, Tensor]], TorchDistribution],
+        run: Callable[[Tensor, dict[str, Tensor]], dict[str, Site]],
         rows: Rows | int,
         given: Mapping[str, np.ndarray],
-        read: Callable[[TorchDistribution], Tensor] = draws.mean,
+        keep: Callable[[Tensor, dict[str, Site]], dict[str, Tensor]],
         random_state: RandomState = 0,
-    ) -> Generated:
-        """What `draw` makes of these rows, or of so many blank ones, with their entries of `given`."""
+    ) -> dict[str, np.ndarray]:
+        """What `keep` takes from a `run` on these rows, or on so many blank ones, with what is `given`."""
 
         def make(x: Tensor, /, **entries: Tensor) -> dict[str, Tensor]:
-            return {"x": read(draw(x, entries))}
+            return keep(x, run(x, entries))
 
         x = np.broadcast_to(np.float32(0), (rows, *self.spec_.shape)) if isinstance(rows, int) else rows
-        made = self._map(make, x, None, given, random_state, DECODED)["x"]
-        return self._known_inputs().inverse(torch.from_numpy(made))
+        return self._map(make, x, None, given, random_state, DECODED)
+
+    def _drawn(
+        self,
+        run: Callable[[Tensor, dict[str, Tensor]], dict[str, Site]],
+        rows: Rows | int,
+        given: Mapping[str, np.ndarray],
+        read: Read = draws.mean,
+        random_state: RandomState = 0,
+    ) -> Generated:
+        """The `x` of such a run."""
+        made = self._run_story(run, rows, given, lambda _, sites: {"x": read(sites["x"]["fn"])}, random_state)
+        return self._known_inputs().inverse(torch.from_numpy(made["x"]))
+
+    def _latents_of(self, x: Tensor, sites: Mapping[str, Site]) -> dict[str, Tensor]:
+        """The latents of `encode`, with the values that they have among these `sites` of the story."""
+        return {name: sites[name]["value"] if name in sites else z for name, z in self._centres(x).items()}
 
     def _generate(
         self, latents: Mapping[str, Tensor], read: Callable[[TorchDistribution], Tensor], seed: int = 0
@@ -657,8 +680,15 @@ class DIVA(ClassifierMixin, Estimator):
         """
         story = self._story()
         n = arguments.whole("n", n)
-        read = (lambda p_x: p_x.sample()) if noise else draws.mean
-        return self._drawn(story.sample, n, self._given(y, domain, extra, n), read, random_state)
+        read: Read = (lambda p_x: p_x.sample()) if noise else draws.mean
+        given = self._given(y, domain, extra, n)
+        if self.second_level_ is None:
+            return self._drawn(story.sample, n, given, read, random_state)
+        seed = arguments.seed_from(random_state)
+        latents = self._run_story(story.sample, n, given, self._latents_of, seed)
+        return self._new_pictures(
+            self._tensors(latents, slice(None)), self._tensors(given, slice(None)), read, seed + 1
+        )
 
     def swap(
         self, X: ItemsLike, *, y: Label = None, domain: Label = None, extra: Columns | None = None
@@ -686,7 +716,10 @@ class DIVA(ClassifierMixin, Estimator):
             story.check_read([] if domain is None else ["d"])
         given = self._given(y, domain, extra, len(items))
         reset = [f"z_{name}" for name in ("d", "y") if name in given and self._swaps_to_means]
-        return self._drawn(partial(story.swap, reset=reset), self._rows(items), given)
+        if self.second_level_ is None:
+            return self._drawn(partial(story.swap, reset=reset), self._rows(items), given)
+        latents = self.encode(items) | self._run_story(story.swap, self._rows(items), given, self._latents_of)
+        return self._decode(latents, self._tensors(given, slice(None)))
 
     def batch(
         self,

@@ -77,13 +77,17 @@ def cross_validate_votes(
         train = (ends != k).all(1)
         for name, ranker in rankers.items() if test.any() else ():
             with warnings.catch_warnings(action="ignore", category=InputWarning):  # they concern the folds
-                fitted = clone(ranker).fit(
-                    items,
-                    votes.take(train),
-                    domains,
-                    covariates=covariates,
-                    groups=groups,
-                    **own(ranker, train),
+                fitted = (
+                    clone(ranker)
+                    .set_params(flow_steps=0)
+                    .fit(
+                        items,
+                        votes.take(train),
+                        domains,
+                        covariates=covariates,
+                        groups=groups,
+                        **own(ranker, train),
+                    )
                 )
             scored.loc[test, name] = fitted.log_likelihood(
                 items, votes.take(test), vote_extra=own(ranker, test).get("vote_extra")

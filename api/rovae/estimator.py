@@ -109,6 +109,8 @@ class ROVAE(Estimator):
         alpha_d: With domains, the weight of the domain classifier.
         latent_dim: Size of `v`, and of `z_d` with domains.
         max_steps, batch_size: The steps of SVI, and the votes in each.
+        flow_steps: For images, the steps of the second level, which draws them. 0 leaves it out. By default
+            they follow `max_steps`, and there are none with `objective="paper"` or your own decoder.
         learning_rate, weight_decay: AdamW's.
         augment: For images: False, "shift", "zoom", "jitter", "mirror", "turn", a function on a
             batch, or a list of these. True shifts half of the images, or all with `objective="paper"`.
@@ -164,6 +166,7 @@ class ROVAE(Estimator):
         alpha_d: float | None = None,
         latent_dim: int | None = None,
         max_steps: int | None = None,
+        flow_steps: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
@@ -199,6 +202,7 @@ class ROVAE(Estimator):
         self.alpha_d = alpha_d
         self.latent_dim = latent_dim
         self.max_steps = max_steps
+        self.flow_steps = flow_steps
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
@@ -304,6 +308,7 @@ class ROVAE(Estimator):
             trained, held_out = planning.split(study, self.get_params(False), self.seed_, X is None, earlier)
             data = FitData(study, columns, trained, held_out, described, rows, families)
             self._fit(data, checkpoint, checkpoint_every)
+            self._learn_to_draw(described, columns.per_item, self.spec_.objective)
         if self.max_steps != 0:
             checked = int((self.held_out_ & ~self.votes_.tie).sum())
             right_won = self.votes_.right_won if selection.has_sides(self.votes_) else None
@@ -467,6 +472,7 @@ class ROVAE(Estimator):
         """The scores keep their prior, whatever the story and the features are."""
         n = len(study.votes.ids)
         self.inputs_ = None
+        self.second_level_ = None
         self.domains_ = []
         self.covariates_ = []
         self.weights_ = {"alpha": 1.0, "beta": 1.0}
@@ -498,7 +504,8 @@ class ROVAE(Estimator):
     def use_guide(self, X: ItemsLike | None = None) -> Self:
         """Take `guide_` for the posterior, after you have trained it by hand.
 
-        Its intervals are too narrow, as with `inference="svi"`.
+        Its intervals are too narrow, as with `inference="svi"`. Your decoder then draws, in place of the
+        second level.
 
         Args:
             X: The items of `fit`, in their order, if they have features.
@@ -529,6 +536,7 @@ class ROVAE(Estimator):
         self._keep_guide(old.data, old.trained, old.sided)
         self.spec_ = replace(self.spec_, by_svi=True)
         self.inference_ = Plan("svi", "use_guide asks for it")
+        self.second_level_ = None  # it learned the scores of the earlier posterior
         return self
 
     def _posterior(self) -> Posterior:
@@ -1024,16 +1032,8 @@ class ROVAE(Estimator):
         by_domain = [log_prior(self.model_.latents, z, d=d, **columns) for d in domains]
         return torch.stack(by_domain).logsumexp(0) - np.log(len(domains))
 
-    def encode(self, X: ItemsLike) -> dict[str, np.ndarray]:
-        """The posterior mean of each latent.
-
-        Args:
-            X: Any items.
-
-        Returns:
-            By name, an array with a row for each item. `u` is as from `predict`.
-        """
-        latents = super().encode(X)
+    def _latent_means(self, X: ItemsLike) -> dict[str, np.ndarray]:
+        latents = super()._latent_means(X)
         if self.posterior_.features is None:
             return latents
         return latents | {"u": self.predict(X).astype(latents["u"].dtype)}
@@ -1073,18 +1073,21 @@ class ROVAE(Estimator):
             raise InputError("This model was fitted without domains. Leave domain out.")
         posterior = self._posterior()
         scores = to_device(posterior.fitted.mean if u is None else np.full(n, u, float), self.device_)
+        given = {}
+        if domain is not None:
+            given["d"] = to_device(
+                arguments.positions_in("domain", [domain] * n, self.domains_), self.device_
+            )
 
         def prior() -> dict[str, Tensor]:
             chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
-            d = torch.randint(len(self.domains_) or 1, (n,), device=self.device_)
-            if domain is not None:
-                d = to_device(arguments.positions_in("domain", [domain] * n, self.domains_), self.device_)
+            d = given.get("d", torch.randint(len(self.domains_) or 1, (n,), device=self.device_))
             if isinstance(posterior, SampledPosterior):
                 with pyro.poutine.block():  # the story has its own plate
                     return posterior.prior_latents({"u": chosen}, d)
             return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
 
-        return self._sample(n, prior, noise, random_state)
+        return self._sample(n, prior, noise, random_state, given)
 
     def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
         """Redraw images at a range of scores, with their other traits as they are.

@@ -156,6 +156,7 @@ RENAMED_IN_4: dict[str, str] = {
 
 
 def _to_4(header: Header, tensors: Tensors) -> None:
+    header["second_level"] = None
     pretrained = _pretrained(header)
     if pretrained:
         _fill(pretrained, {"checksum": None, "revision": None})

@@ -18,6 +18,7 @@ from unbraid.inference.programs import modules_of
 from unbraid.inference.svi.checkpoints import Checkpoint, Progress, snapshot
 from unbraid.inference.svi.checks import check_pair
 from unbraid.inference.svi.distributed import agreed, parallel, rank_and_size
+from unbraid.inference.svi.muon import AdamAndMuon
 from unbraid.inference.svi.objective import Objective
 from unbraid.inference.svi.schedules import one_cycle
 from unbraid.inference.svi.steps import GraphStepper, Stepper, replayable
@@ -168,9 +169,10 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
     """Fused Adam on the modules' own parameters.
 
     A module may set `learning_rate_factor`: a lone parameter, such as a reliability, has to
-    travel much further than a weight among thousands. Only weight matrices decay.
+    travel much further than a weight among thousands. Only weight matrices decay. That of a layer
+    with `muon = True` takes Muon's steps in place of Adam's.
     """
-    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     seen: set[Tensor] = set()
     for module in objective.modules():
         factor = getattr(module, "learning_rate_factor", 1.0)
@@ -182,15 +184,22 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
                 )
             if parameter.requires_grad and parameter not in seen:
                 seen.add(parameter)
-                groups.setdefault((factor, name == "weight" and parameter.dim() > 1), []).append(parameter)
+                matrix = name == "weight" and parameter.dim() > 1
+                muon = matrix and getattr(module, "muon", False)
+                groups.setdefault((factor, matrix, muon), []).append(parameter)
     if not groups:
         raise InputError(
             "Neither the model nor the guide has a parameter to train. Give one an nn.Parameter."
         )
-    return torch.optim.AdamW(
+    return AdamAndMuon(
         [
-            {"params": parameters, "factor": factor, "weight_decay": settings.weight_decay * decays}
-            for (factor, decays), parameters in groups.items()
+            {
+                "params": parameters,
+                "factor": factor,
+                "muon": muon,
+                "weight_decay": settings.weight_decay * matrix,
+            }
+            for (factor, matrix, muon), parameters in groups.items()
         ],
         lr=settings.learning_rate,
         fused=True,

@@ -35,6 +35,31 @@ class PixelLikelihood(nn.Module):
         return GreyBernoulli(logits=logits).to_event(3)
 
 
+class LearnedScale(nn.Module):
+    """One standard deviation. It stays above 0.01, or a perfect fit would earn an unbounded density."""
+
+    learning_rate_factor = 10.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.tensor(-1.5))
+
+    def forward(self) -> Tensor:
+        return 0.01 + self.log_scale.exp()
+
+
+class GaussianPixels(nn.Module):
+    """Independent Gaussian pixels with one learned scale. Each has a mean in [0, 1], from one logit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale = LearnedScale()
+
+    def forward(self, logits: Tensor) -> dist.TorchDistribution:
+        """The distribution of an image, given `logits` of the shape `(..., C, H, W)`."""
+        return dist.Normal(logits.sigmoid(), self.scale()).to_event(3)
+
+
 class TableRow(dist.TorchDistribution):
     """One row of a table: Gaussian numbers, then a one-hot block for each text column.
 

@@ -46,8 +46,18 @@ def test_both_estimators_learn_from_features_and_open_again(toy, rovae, diva, fo
         np.testing.assert_array_equal(loaded.transform(toy.images[:5]), estimator.transform(toy.images[:5]))
 
 
+def test_a_model_behind_a_backbone_draws_pictures(toy, diva, folder, tmp_path):
+    diva(backbone=folder, backbone_size=32, max_steps=60).fit(toy.images, toy.y).save(tmp_path)
+    classifier = unbraid.load(tmp_path, device="cpu")
+    dark, bright = (classifier.swap(toy.images, y=y) for y in (0, 2))
+    assert dark.shape == toy.images.shape and dark.mean() + 0.2 < bright.mean()
+    painter = unbraid.Painter(classifier, max_steps=1).fit(toy.images)
+    np.testing.assert_array_equal(painter.paint(dark)[:, 0], dark)
+
+
 def test_a_painter_draws_the_features_of_a_swap(toy, diva, folder):
-    classifier = diva(backbone=folder, backbone_size=32, max_steps=60).fit(toy.images, toy.y)
+    classifier = diva(backbone=folder, backbone_size=32, max_steps=60, flow_steps=0)
+    classifier.fit(toy.images, toy.y)
     painter = unbraid.Painter(classifier, max_steps=60).fit(toy.images)
     dark, bright = (painter.paint(classifier.swap(toy.images, y=y)) for y in (0, 2))
     assert dark.shape == (60, 1, 8, 8) and dark.mean() < bright.mean()
