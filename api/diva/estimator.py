@@ -51,7 +51,7 @@ from unbraid.diva.programs import ARCHITECTURES, build_diva
 from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
 from unbraid.diva.supplying import Trial, with_supplied
-from unbraid.diva.unused_arguments import warn_of_unused_arguments
+from unbraid.diva.unused_arguments import refuse_arguments_for_classes, warn_of_unused_arguments
 from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws, seeded
@@ -64,6 +64,7 @@ from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.svi.schedules import warm_up
 from unbraid.inference.types import Site
 from unbraid.models import DIVAModel, DomainPopulation
+from unbraid.models.diva.keywords import TERMS
 from unbraid.saving import storage
 from unbraid.saving.records import from_tensors, tensors_of
 
@@ -196,10 +197,19 @@ class DIVA(ClassifierMixin, Estimator):
         checkpoint: Folder | None = None,
         checkpoint_every: int = 100,
     ) -> Self:
-        """Learn from items `X`, their classes `y` (None, NaN or -1 where unknown) and their domains.
+        """Learn from items, their classes and their domains.
 
-        A torch data set brings its own `y`. `extra` holds further columns for your own `model` or `guide`.
-        With `checkpoint`, progress is written to that file, and a fit that finds it goes on from there.
+        Args:
+            X: Images, a table, texts or a path to them. A torch data set brings its own `y`.
+            y: Each item's class, with None, NaN or -1 where unknown. Without any `y` the fit learns
+                the domains alone, which is enough for `correct`.
+            domains: Each item's domain, with None or NaN where unknown.
+            extra: Further columns for your own `model` or `guide`.
+            checkpoint: A file to write progress to. A fit that finds it goes on from there.
+            checkpoint_every: The steps between two checkpoints.
+
+        Returns:
+            The estimator.
         """
         with self._fitting(checkpoint):
             arguments.one_of("architecture", self.architecture, ARCHITECTURES)
@@ -210,6 +220,9 @@ class DIVA(ClassifierMixin, Estimator):
             data, chosen = self._prepare(data)
             earlier = self._sites if self._continuing else None
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
+            targets = {"y": data.y, "labelled": data.y >= 0} | labels.of_domains(data.d)
+            self._training = items, columns | targets
+            data = self._with_domains(data, columns)
 
             effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
             sites = summarise_sites(self.network, data.some(self.seed_), effects)
@@ -219,7 +232,6 @@ class DIVA(ClassifierMixin, Estimator):
                 sites = calibration.calibrated(sites, self.network, copies, data)
             self._sites = sites
             self._swaps_to_means = False
-            self._training = items, columns | {"y": data.y, "labelled": data.y >= 0, "d": data.d}
             known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
             self._learn_to_draw(items, columns | known, self.spec_.objective)
         return self
@@ -239,6 +251,8 @@ class DIVA(ClassifierMixin, Estimator):
             )
         self.classes_ = labels.as_vector(class_names)
         self.domains_ = labels.as_vector(domain_names)
+        if not class_names:
+            refuse_arguments_for_classes(self.get_params(deep=False))
         labels.warn_if_domains_tell_classes(classes, d)
         rows = self._learn_inputs(items, X, y=y, domains=domains)
         return LabelledRows(rows, classes, d, np.arange(len(rows)))
@@ -268,7 +282,7 @@ class DIVA(ClassifierMixin, Estimator):
         if trial := self._trial():
             trial.check_unknowns(unlabelled=(classes < 0).any(), unlocated=(data.d < 0).any())
         warn_of_unused_arguments(self.get_params(deep=False), self.weights_, classes)
-        fit_added_parts([self.model_, self.guide_], data, self.seed_)
+        fit_added_parts([self.model_, self.guide_], labels.located(data), self.seed_)
         return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
 
     def _train_networks(
@@ -283,9 +297,15 @@ class DIVA(ClassifierMixin, Estimator):
         changes = settings.batch_augmentations(self.augment, chosen, self.spec_, self.weights_)
         store = Store(data.rows, self.device_, changes)
         size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
-        batches_of = partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=columns)
+        per_row = columns | labels.of_domains(data.d)
+        batches_of = partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=per_row)
         untrained = None
-        if self.calibrate and self.spec_.objective == "default" and not self._continuing:
+        if (
+            self.calibrate
+            and self.spec_.objective == "default"
+            and len(self.classes_)
+            and not self._continuing
+        ):
             untrained = copy.deepcopy(self._class_program())
 
         weights = partial(self._weights_at, chosen=chosen)
@@ -300,6 +320,15 @@ class DIVA(ClassifierMixin, Estimator):
             return None
         as_trained = replace(self.settings_, max_steps=len(self.history_))
         return calibration.Copies(untrained, batches_of, as_trained, self.weights_, self.device_)
+
+    def _with_domains(self, data: LabelledRows, columns: dict[str, np.ndarray]) -> LabelledRows:
+        """The rows, with the likeliest domain for each that has none."""
+        unknown = np.flatnonzero(data.d < 0)
+        if not len(unknown):
+            return data
+        d = data.d.copy()
+        d[unknown] = self._map(self._story().posterior.likeliest_domain, data.rows, unknown, columns)["d"]
+        return replace(data, d=d)
 
     def _objective(self) -> str:
         if self.objective is not None:
@@ -316,7 +345,7 @@ class DIVA(ClassifierMixin, Estimator):
             weights["alpha_y"],
             own_beta=self.beta is not None,
             classes=classes,
-            off=self._switched_off,
+            off=self._switched_off if len(self.classes_) else TERMS,
             counts=self.likelihood == "counts",
         )
 
@@ -370,6 +399,11 @@ class DIVA(ClassifierMixin, Estimator):
 
     # Classifying
 
+    def _check_classes(self) -> None:
+        self._check_fitted()
+        if not len(self.classes_):
+            raise InputError("This model was fitted without labels, so it knows no classes. Give fit a y.")
+
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
         return self._story().posterior.classify(x)
 
@@ -399,6 +433,7 @@ class DIVA(ClassifierMixin, Estimator):
 
     def _classify(self, X: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
         """The class probabilities and the familiarity, which is 1 where the model cannot judge it."""
+        self._check_classes()
         log_probs = []
         familiarity = []
         for _, x in chunks(self.rows(X)):
@@ -482,7 +517,7 @@ class DIVA(ClassifierMixin, Estimator):
         Returns:
             The share of the labelled rows that get their class.
         """
-        self._check_fitted()
+        self._check_classes()
         return labels.accuracy(self.predict_proba, X, y, sample_weight, self.classes_, self.unlabelled)
 
     # Sites
@@ -504,7 +539,7 @@ class DIVA(ClassifierMixin, Estimator):
         self._check_fitted()
         if not isinstance(population := getattr(self.guide_, "population", None), DomainPopulation):
             raise AttributeError("Only objective='default' learns a population of domains.")
-        names = self.domains_.tolist(), self.classes_.tolist()
+        names = self.domains_.tolist(), self.classes_.tolist() or ["all"]
         return Domains(population, self._known_inputs().preprocessor, *names)
 
     def adapt(
@@ -531,6 +566,7 @@ class DIVA(ClassifierMixin, Estimator):
             >>> adapted.predict(X[1::2] + 0.5).shape, list(adapted.class_mix())
             ((75,), ['share', 'low', 'high', 'training'])
         """
+        self._check_classes()
         sites = self.training_sites_
         data = self._new_rows(X, as_items(X), y, None)
         site = infer_site(
@@ -588,6 +624,8 @@ class DIVA(ClassifierMixin, Estimator):
     ) -> LabelledRows:
         """Rows with the classes of the fit, from sites that it need not have seen."""
         n = len(items)
+        if y is not None:
+            self._check_classes()
         classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
         d = np.zeros(n, int)
         if domains is not None:
@@ -615,6 +653,7 @@ class DIVA(ClassifierMixin, Estimator):
         if domain is not None:
             given["d"] = labels.indices("domain", domain, self.domains_, n)
         if y is not None:
+            self._check_classes()
             given["y"] = labels.indices("y", y, self.classes_, n)
         return given
 
@@ -735,12 +774,12 @@ class DIVA(ClassifierMixin, Estimator):
         rows = self._rows(items)
         n = len(rows)
         if domains is None and len(self.domains_) > 1:
-            raise InputError("The model needs each row's domain. Pass domains=.")
+            raise InputError(
+                "The model needs the rows' domains. Pass domains=, with None where one is unknown."
+            )
         domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
-        batch = {
-            "x": to_device(rows[:], self.device_),
-            "d": to_device(labels.indices("domains", domains, self.domains_, n), self.device_),
-        }
+        batch = {"x": to_device(rows[:], self.device_)}
+        batch |= self._tensors(labels.of_domains(labels.domain_codes(domains, self.domains_, n)), slice(None))
         if y is not None:
             classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
             batch["y"] = to_device(classes, self.device_)

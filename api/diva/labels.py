@@ -13,8 +13,9 @@ from unbraid.base import arguments
 from unbraid.base.types import ItemsLike, LabelsLike
 from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
-from unbraid.data.labels.codes import encode_domains
+from unbraid.data.labels.codes import encode_domains, factorize_values
 from unbraid.data.labels.reader import Words, encode_labels, no_label_words
+from unbraid.inference.sites.rows import LabelledRows
 
 Label: TypeAlias = Hashable | LabelsLike | None  # one for all rows, or one for each
 ClassPrior: TypeAlias = str | Sequence[float] | Mapping[Hashable, float]
@@ -30,15 +31,32 @@ def as_vector(names: list[Hashable]) -> np.ndarray:
 def read_targets(
     y: LabelsLike | None, domains: LabelsLike | None, n: int, unlabelled: Words
 ) -> tuple[np.ndarray, list[Hashable], np.ndarray, list[Hashable]]:
-    """Each row's class, which is -1 where unknown, and the classes' names. Then the same for its domain."""
+    """Each row's class, which is -1 where unknown, and the classes' names. Then the same for its domain.
+
+    Without `y` there are no names, and all rows are of the one class 0.
+    """
+    if y is None and domains is None:
+        raise InputError(
+            "DIVA requires y to be passed, but the target y is None. Label some rows, or give their domains."
+        )
+    d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n, partial=True)
     if y is None:
-        raise InputError("DIVA requires y to be passed, but the target y is None. Label some rows.")
+        return np.zeros(n, np.int64), [], d, domain_names
     classes, class_names = encode_labels(y, n, unlabelled=unlabelled)
     if len(class_names) < 2:
         found = f"only one class, {class_names[0]!r}" if class_names else "no labelled row"
-        raise InputError(Argument("y"), f"has {found}. Label some rows of at least two classes.")
-    d, domain_names = encode_domains(np.zeros(n, int) if domains is None else domains, n)
+        raise InputError(
+            Argument("y"), f"has {found}. Label some rows of at least two classes, or leave the labels out."
+        )
     return classes, class_names, d, domain_names
+
+
+def domain_codes(domains: LabelsLike, vocabulary: np.ndarray, n: int) -> np.ndarray:
+    """Each domain's position among those of `fit`, and -1 for a row without one. One may stand for all."""
+    if isinstance(domains, Hashable) and not isinstance(domains, Tensor | range):
+        return indices("domains", domains, vocabulary, n)
+    codes, names = factorize_values(domains, n, "domains")
+    return np.append(arguments.positions_in("domains", names, vocabulary.tolist()), -1)[codes]
 
 
 def indices(name: str, values: Label, vocabulary: np.ndarray, n: int) -> np.ndarray:
@@ -49,6 +67,18 @@ def indices(name: str, values: Label, vocabulary: np.ndarray, n: int) -> np.ndar
     if len(values) != n:
         raise InputError(f"{name} has {len(values)} values for {n} rows. Give one value, or one per row.")
     return arguments.positions_in(name, values, vocabulary.tolist())
+
+
+def of_domains(d: np.ndarray) -> dict[str, np.ndarray]:
+    """A batch's keywords for these codes of domains. It has `located` only if some are unknown."""
+    if (d >= 0).all():
+        return {"d": d}
+    return {"d": d, "located": d >= 0}
+
+
+def located(data: LabelledRows) -> LabelledRows:
+    """Those of the rows whose domain is known."""
+    return data.at(data.positions[data.d[data.positions] >= 0])
 
 
 def hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -116,7 +146,7 @@ def accuracy(
 
 def warn_if_domains_tell_classes(classes: np.ndarray, d: np.ndarray) -> None:
     """Warn if a labelled row's domain all but gives its class away."""
-    cells = pd.DataFrame({"d": d, "y": classes})[classes >= 0].value_counts()
+    cells = pd.DataFrame({"d": d, "y": classes})[(classes >= 0) & (d >= 0)].value_counts()
     by_domain = cells.groupby("d")
     judged = by_domain.sum() >= 5  # a domain of fewer rows can be pure by chance
     n = by_domain.sum()[judged].sum()
@@ -151,6 +181,8 @@ def warn_of_groups(domains: object) -> None:
 
 def class_probs(prior: ClassPrior, names: list[Hashable], classes: np.ndarray) -> list[float]:
     """p(y), from the argument `class_prior` and the training rows' `classes`."""
+    if not names:
+        return [1.0]
     if isinstance(prior, str):
         counts = np.bincount(classes[classes >= 0], minlength=len(names))
         uniform = arguments.one_of("class_prior", prior, ("labelled", "uniform")) == "uniform"

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import cast
 
+import numpy as np
 from torch import Tensor, nn
 
 from unbraid.data.errors import InputError
+from unbraid.diva import labels
 from unbraid.diva.answers import Story
 from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.estimator import DIVA
@@ -13,6 +15,7 @@ from unbraid.diva.spec import DIVASpec
 from unbraid.guides import DIVAGuide
 from unbraid.guides.diva import EmptyGuide
 from unbraid.inference import draws
+from unbraid.inference.sites.rows import LabelledRows
 
 
 class PlainClassifier(DIVA):
@@ -33,6 +36,9 @@ class PlainClassifier(DIVA):
 
     def _trial(self) -> None:
         return None
+
+    def _with_domains(self, data: LabelledRows, columns: dict[str, np.ndarray]) -> LabelledRows:
+        return labels.located(data)
 
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
         return {"y": self.model_.classify(x).logits, "z_y": draws.mean(self.model_.encoder_y(x))}

@@ -63,6 +63,12 @@ class Posterior:
         z_y = self.class_latent(x)
         return {"y": self.guide.classifier_y(z_y).logits, "z_y": z_y}
 
+    def likeliest_domain(self, x: Tensor, /, **columns: Tensor) -> dict[str, Tensor]:
+        """The mode of q(d | z_d) at the centre of `z_d`."""
+        unknown = torch.zeros(len(x), dtype=torch.bool, device=x.device)
+        sites = self.program.run(x, columns | {"labelled": None, "located": unknown}, at_centre, until="d")
+        return {"d": sites["d"]["value"]}
+
     @cached_property
     def shared(self) -> dict[str, Tensor]:
         """The centre of each latent that all rows share."""

@@ -1,13 +1,22 @@
-"""Warnings about arguments of a DIVA that cannot affect its fit on the data at hand."""
+"""Warnings and errors about arguments of a DIVA that cannot affect its fit on the data at hand."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from unbraid.data.errors import warn
+from unbraid.data.errors import Argument, InputError, warn
 
 _ALL_LABELLED = "every row has a label"
 _NO_IMAGINED = "no domain is imagined, which takes two domains and a weight on 'imagined_y'"
+
+
+def refuse_arguments_for_classes(given: Mapping) -> None:
+    """Refuse the arguments that a fit without labels cannot follow."""
+    asked = [name for name in ("smoothing", "validation_fraction", "patience") if given[name]]
+    if not (isinstance(given["class_prior"], str) and given["class_prior"] == "labelled"):
+        asked.append("class_prior")
+    for name in asked:
+        raise InputError(Argument(name), "needs labels, and this fit has none. Leave it out.")
 
 
 def warn_of_unused_arguments(given: Mapping, weights: Mapping[str, float], classes: np.ndarray) -> None:

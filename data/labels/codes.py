@@ -63,15 +63,18 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
     return codes, values
 
 
-def encode_domains(domains: Values, n: int) -> tuple[np.ndarray, list]:
-    """Codes, and the domain that each stands for. Every row needs one, and -1 is one like any other."""
+def encode_domains(domains: Values, n: int, partial: bool = False) -> tuple[np.ndarray, list]:
+    """Codes, and the domain that each stands for. The value -1 is a domain like any other.
+
+    Every row needs one. With `partial` only some do, and the others get the code -1.
+    """
     domains = cast(Values, as_pandas(domains))
     codes, values = factorize_values(domains, n, "domains")
     missing = np.flatnonzero(codes < 0)
-    if len(missing):
+    if len(missing) and not (partial and values):
         raise InputError(
             f"domains, row {missing[0]}: the domain is missing ({len(missing):,} of {n:,} rows have none). "
-            "Unlabelled rows need a domain too: fill it in, or leave the row out."
+            "Fill it in, or leave the row out."
         )
     _check_categories(domains, values, n, "domains")
     return codes, values
