@@ -15,7 +15,7 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
-from unbraid.inference.ranking.posterior.gaussian_draws import GaussianDraws
+from unbraid.inference.ranking.posterior.gaussian_draws import ChoiceDraws, GaussianDraws
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.sampled_draws import SampledDraws
@@ -137,6 +137,8 @@ def _draws_of(
     if isinstance(posterior, SampledPosterior):
         return SampledDraws(posterior, items, rows, seed)
     assert isinstance(posterior, GaussianPosterior)
+    if posterior.data.choices:
+        return ChoiceDraws(posterior, items, rows, seed)
     return GaussianDraws(posterior, items, rows, seed)
 
 

@@ -18,6 +18,7 @@ from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.features.cross_fitting import fold_encoders
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.posterior.choices import ChoicePosterior
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Posterior, common_fields
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
@@ -81,7 +82,14 @@ def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Stu
     choices = None
     if kind:
         choices = Choices(
-            ids, arrays["shown"], arrays["rank"], kind, lines, votes.annotator, votes.annotators
+            ids,
+            arrays["shown"],
+            arrays["rank"],
+            kind,
+            lines,
+            votes.annotator,
+            votes.annotators,
+            weight=votes.weight,
         )
     columns = Observations(section(arrays, "per_vote."), len(ids), section(arrays, "per_item."))
     return Study(votes, choices), columns
@@ -119,7 +127,8 @@ def posterior_from(
     eigenvalues = fields["eigenvalues"]
     if engine == "ep":
         model = score_model(story.trust(), features, eigenvalues, votes, story.learn_spread)
-        posterior = GaussianPosterior.from_arrays(arrays, model, votes, trained, story.device)
+        kind = ChoicePosterior if votes.choices else GaussianPosterior
+        posterior = kind.from_arrays(arrays, model, votes, trained, story.device)
         return _with_free_draws(posterior, section(arrays, "free_draws."))
     joint = story.joint(votes, features, eigenvalues)
     seen = votes.take(trained)

@@ -7,6 +7,7 @@ import numpy as np
 
 from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError, naming, warn
+from unbraid.inference.ranking.ep.loyalty import has_loyal_annotators
 from unbraid.inference.ranking.infer import Engine
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan, plan
@@ -136,6 +137,8 @@ def complete(
         crowd=not spec.by_svi and len(counts) > 1 and not (own_prior or own_trust),
         n_grades=n_grades,
         choices="" if study.choices is None else study.choices.kind,
+        partial=study.partial,
+        tastes=has_loyal_annotators(trained),
         ties=ties,
         tie_habit=habits and ties,
         side_habit=habits and has_sides(votes),

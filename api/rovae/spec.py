@@ -23,6 +23,7 @@ from unbraid.guides.trust import (
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
 from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.model import FeaturelessModel, no_observation
+from unbraid.models.rovae.orders import Order
 from unbraid.models.rovae.trust_component import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)
@@ -45,6 +46,8 @@ class ROVAESpec(Spec):
         "learn_spread",
         "n_grades",
         "choices",
+        "partial",
+        "tastes",
     )
 
     trust: str = "crowd"
@@ -67,6 +70,10 @@ class ROVAESpec(Spec):
     n_grades: int = 1
     choices: str = ""
     """The kind of the choices among several, if the votes are such."""
+    partial: bool = False
+    """Whether items that share a place in a ranking were left unranked, and not judged equal."""
+    tastes: bool = False
+    """Whether some annotators are loyal to one item. A mean `w` of their own would silence them."""
     ties: bool = False
     tie_habit: bool = False
     side_habit: bool = False
@@ -198,6 +205,8 @@ def _with_learned_priors(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
 def _pooled(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
     if isinstance(trust, AnnotatorTrust) and trust.n_annotators > 1 and not spec.by_svi:
         trust.pool(learn_reliability=spec.crowd)
+        if spec.tastes:
+            trust.prior_w_factor = None
     return trust
 
 
@@ -212,15 +221,27 @@ def _graded(spec: ROVAESpec) -> models.Trust:
     )
 
 
+def _choice_trust(spec: ROVAESpec) -> models.Trust:
+    """The paper has no choices, so with them "gaussian" is the mixture. Its scores are in logits."""
+    kind = "partial" if spec.partial else spec.choices
+    trust = models.ChoiceTrust(kind, Order(), len(spec.votes_per_annotator))
+    if spec.trust != "none":
+        trust.prior_reliability = models.BetaPrior(*spec.reliability_prior)
+    if spec.trust == "crowd":
+        pairs = _crowd_trust(spec).for_scores(
+            SHARPNESS_WITH_FEATURES if spec.shape else SHARPNESS, False, False
+        )
+        trust.order, trust.prior_w, trust.prior_w_factor = pairs.order, pairs.prior_w, pairs.prior_w_factor
+    return trust
+
+
 def trust_for_scores(spec: ROVAESpec, trust: Callable[..., object]) -> models.Trust:
     """The component that the posterior of the scores uses, where the model's own is `trust`.
 
     With features it is a copy, because Eq. 6 trains networks at another scale and with fixed priors.
     """
     if spec.choices:
-        prior = models.CrowdPrior() if spec.crowd else models.BetaPrior(*spec.reliability_prior)
-        annotators = (len(spec.votes_per_annotator), None if spec.trust == "none" else prior)
-        return models.ChoiceTrust(spec.choices, *annotators)
+        return _pooled(_choice_trust(spec), spec)
     if spec.n_grades > 1:
         return _pooled(_graded(spec), spec)
     if not spec.shape:

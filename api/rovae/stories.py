@@ -96,10 +96,8 @@ def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bo
         raise
 
 
-def beyond_ep(study: Study, run: FirstRun | None) -> str:
+def beyond_ep(run: FirstRun | None) -> str:
     """Why expectation propagation cannot fit the story, or "" if it can."""
-    if study.choices is not None:
-        return "the answers are choices among several"
     if run is None:
         return ""
     return run.outline.beyond_ep

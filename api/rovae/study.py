@@ -20,6 +20,8 @@ from unbraid.data.votes.resolved import as_votes, at_positions, resolve_votes, s
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
 
+_PARTIAL = 0.9  # of the ties
+
 
 @dataclass(frozen=True)
 class Study:
@@ -69,17 +71,29 @@ class Study:
         """`pairs`, with all else that the votes say: grades, weights, probabilities, or the whole choice."""
         votes = self.votes
         found = self.pairs(sides, neutral)
+        if votes.weight is not None:
+            found = found.with_columns(vote_weight=votes.weight.astype(np.float32))
         if self.choices is not None:
             shown = np.where(self.choices.shown < 0, self.choices.shown[:, :1], self.choices.shown)
             return found.with_columns(pairs=shown.astype(np.int64), vote=self.choices.rank.astype(np.float32))
         if votes.grade is not None:
             above_first = votes.grade.clip(1, n_grades) - 1
             found = found.with_columns(vote=with_grade(found.vote, above_first.astype(np.float32)))
-        if votes.weight is not None:
-            found = found.with_columns(vote_weight=votes.weight.astype(np.float32))
         if votes.probability is not None:
             found = found.with_columns(vote_probability=votes.probability.astype(np.float32))
         return found
+
+    @property
+    def partial(self) -> bool:
+        """Whether these are rankings of the top few: nearly all items that share a place share the last."""
+        if self.choices is None or self.choices.kind != "ranks":
+            return False
+        rank = self.choices.rank[~self.votes.tie]
+        last = rank == rank.max(1, keepdims=True)
+        ties_in_last_place = last.sum() - len(rank)
+        ordered = np.sort(rank, axis=1)
+        ties = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).sum()
+        return bool(ties_in_last_place > _PARTIAL * ties)
 
     def covariates(self, wanted: str | Sequence[Covariate], fitted: bool) -> tuple[list[str], np.ndarray]:
         """The names and the values of these covariates. Those of a `fitted` model may be constant."""
@@ -98,7 +112,17 @@ def _best_and_worst(choices: Choices) -> Comparisons:
     worst = np.where(tie, 1, choices.rank.argmax(1))
     pairs = np.take_along_axis(choices.shown, np.column_stack([best, worst]), 1).astype(np.int64)
     return Comparisons(
-        choices.ids, pairs, tie, choices.lines, choices.annotator, choices.annotators, extra=choices.extra
+        choices.ids,
+        pairs,
+        tie,
+        choices.lines,
+        choices.annotator,
+        choices.annotators,
+        extra=choices.extra,
+        weight=choices.weight,
+        decimal=choices.decimal,
+        name=choices.name,
+        unit=choices.unit,
     )
 
 

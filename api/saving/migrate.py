@@ -177,6 +177,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
     header["params"].pop("architecture", None)
     _fill(state, {"extra": []})
     _fill(layout, {"side_advantage": False})
+    _fill(layout, {"tastes": False, "partial": layout["choices"] == "ranks"})  # ties had no other reading
     if layout["objective"] == "format 1":
         layout["objective"] = "default"
 

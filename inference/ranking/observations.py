@@ -68,6 +68,17 @@ class Observations:
         """`pairs` as winner and loser. A tie keeps its order."""
         return swapped(self.pairs, outcome(self.vote) == SECOND_WON)
 
+    @property
+    def picked(self) -> np.ndarray:
+        """The one item that each vote singles out, or -1: a winner, or the best or the worst of several."""
+        if not self.choices:
+            return np.where(self.tie, -1, self.winner_first[:, 0])
+        picked = np.full(len(self), -1)
+        for place in (1, 0):
+            alone = (self.vote.max(1) == 1) & ((self.vote == place).sum(1) == 1)
+            picked[alone] = self.pairs[alone][self.vote[alone] == place]
+        return picked
+
     def take(self, rows: np.ndarray | slice) -> Self:
         """The votes at `rows`."""
         if isinstance(rows, slice):
@@ -107,6 +118,13 @@ class Observations:
         row, winner, loser = np.nonzero(above)
         pairs = np.column_stack([self.pairs[row, winner], self.pairs[row, loser]])
         return self.take(row).with_columns(pairs=pairs, vote=np.ones(len(row), np.float32))
+
+    def best_first(self) -> Self:
+        """Choices with their items in the order of their places, so that equal answers look the same."""
+        order = np.lexsort((self.pairs, self.vote, self.vote < 0))
+        places = np.take_along_axis(self.vote, order, 1)
+        shown = np.take_along_axis(self.pairs, order, 1)
+        return self.with_columns(pairs=np.where(places < 0, shown[:, :1], shown), vote=places)
 
     def distinct(self) -> tuple[Self, np.ndarray]:
         """Equal votes as one, with the sum of their weights. Also gives each vote's row among those."""

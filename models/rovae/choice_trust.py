@@ -1,4 +1,4 @@
-"""The trust component for choices among several items."""
+"""The trust story for choices among several items."""
 
 import math
 
@@ -8,51 +8,81 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from unbraid.models.base import Prior
-from unbraid.models.rovae.grades_and_choices import Attentive
+from unbraid.models.rovae.annotators import AnnotatorTrust
+from unbraid.models.rovae.orders import Order
 from unbraid.models.rovae.plackett_luce import Ranking
 from unbraid.models.rovae.trust_component import Latents
 
 
-class ChoiceTrust(Attentive):
-    """Choices among several items. One answer is one observation, and has one switch.
+class ChoiceTrust(AnnotatorTrust):
+    """Choices among several items. One answer is one observation, with one trust score s = w².
 
     `margin` is `(answers, k)`: by how much each item shown leads the first. `vote` has the same shape, and
     holds each item's place, as `Choices.rank` does. Plain pairs are taken too, as choices between two.
 
-    Margins are logits, and the spread of the scores is learned. A learned sharpness would say the same,
-    but it trades off against all scores at once, along a ridge on which a sampler is slow.
+    Args:
+        kind: As `Ranking` takes it.
+        order: Gives the sharpness.
+        n_annotators: How many there are.
     """
 
-    def __init__(self, kind: str, n_annotators: int, prior_reliability: Prior | None) -> None:
-        super().__init__(n_annotators, prior_reliability)
+    def __init__(self, kind: str, order: Order, n_annotators: int = 1) -> None:
+        super().__init__(n_annotators)
         self.kind = kind
+        self.order = order
 
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
         """Observe the site "vote"."""
-        lean = self._lean(margin, annotator, self._sample_reliability(margin.device))
-        size = len(vote) if vote is not None else margin.shape[-1]
-        with pyro.plate("votes", size, device=margin.device), poutine.scale(scale=alpha):
-            looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
-            slope = looks * lean.sign()  # one who guesses sees all items as equal
-            if vote is not None and vote.dim() == 2:
-                pyro.sample("vote", Ranking(slope[..., None] * margin, vote, self.kind), obs=vote)
-            else:
-                pyro.sample("vote", dist.Bernoulli(logits=slope * margin), obs=vote)
+        shared = self.sample_annotators(margin, alpha)
+        size = margin.shape[-1] if vote is None else len(vote)
+        with pyro.plate("votes", size, device=margin.device):
+            slope = margin.new_ones(size) * self.sharpness() * self.sample_w(annotator, shared) ** 2
+            with poutine.scale(scale=alpha):
+                if "reliability" in shared:
+                    lean = self.lean(annotator, shared)
+                    looks = pyro.sample("looks", dist.Bernoulli(lean.abs()), infer={"enumerate": "parallel"})
+                    slope = looks * lean.sign() * slope  # one who guesses sees all items as equal
+                pyro.sample("vote", self.answer(slope, margin, vote), obs=vote)
 
-    def log_both_ways(
-        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
-    ) -> tuple[Tensor, Tensor]:
-        """The log probability that the annotator looked and answered so, and that they guessed so."""
-        lean = self._lean(margin, annotator, shared)
-        if vote.dim() == 1:
-            seen = dist.Bernoulli(logits=lean.sign() * margin).log_prob(vote)
-            guessed = torch.full_like(vote, -math.log(2))
-        else:
-            seen = Ranking(lean.sign()[..., None] * margin, vote, self.kind).log_prob(vote)
-            guessed = Ranking(torch.zeros_like(vote), vote, self.kind).log_prob(vote)
-        return seen + (lean.abs() + 1e-30).log(), guessed + (1 - lean.abs() + 1e-30).log()
+    def answer(self, slope: Tensor, margin: Tensor, like: Tensor | None) -> dist.TorchDistribution:
+        """The distribution of answers of the form of `like`, if a unit of `margin` is `slope` logits."""
+        if like is None or like.dim() == 1:
+            return dist.Bernoulli(logits=slope * margin)
+        return Ranking(slope[..., None] * margin, like, self.kind)
+
+    def log_seen(
+        self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents, w_raw: float
+    ) -> Tensor:
+        """The log probability that the annotator looked and answered so, given `w_raw`."""
+        slope = (
+            margin.new_ones(len(vote)) * self.sharpness() * (self.w_factor(annotator, shared) * w_raw) ** 2
+        )
+        if "reliability" not in shared:
+            return self.answer(slope, margin, vote).log_prob(vote)
+        lean = self.lean(annotator, shared)
+        return self.answer(lean.sign() * slope, margin, vote).log_prob(vote) + (lean.abs() + 1e-30).log()
+
+    def log_guess(self, vote: Tensor) -> Tensor:
+        """The log probability of each answer as a guess."""
+        return self.answer(vote.new_zeros(()), torch.zeros_like(vote), vote).log_prob(vote)
+
+    def log_guessed(self, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+        """The log probability that the annotator guessed and answered so."""
+        return self.log_guess(vote) + (1 - self.lean(annotator, shared).abs() + 1e-30).log()
+
+    def log_chance(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
+        """log p(vote | margin, shared). The chance itself would underflow for a long ranking."""
+        each = [self.log_seen(margin, vote, annotator, shared, w_raw) for w_raw in self.slab_points()]
+        seen = torch.stack(each).logsumexp(0) - math.log(len(each))
+        if "reliability" not in shared:
+            return seen
+        return torch.logaddexp(seen, self.log_guessed(vote, annotator, shared))
 
     def closed_form(self, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents) -> Tensor:
-        """p(vote | margin, shared)."""
-        return torch.logaddexp(*self.log_both_ways(margin, vote, annotator, shared)).exp()
+        return self.log_chance(margin, vote, annotator, shared).exp()
+
+    def sharpness(self) -> Tensor | float:
+        return self.order.sharpness()
+
+    def has_scale(self) -> bool:
+        return type(self.order) is not Order

@@ -18,6 +18,13 @@ from unbraid.models.rovae.trust_component import Trust
 from unbraid.models.rovae.votes import weighted
 
 
+def stock_margin(u: Tensor, pairs: Tensor, vote: Tensor | None) -> Tensor:
+    """The first item's lead over the second. For choices among several, each item's lead over the first."""
+    if vote is not None and vote.dim() == 2:
+        return u[..., pairs] - u[..., pairs[:, :1]]
+    return u[..., pairs[:, 0]] - u[..., pairs[:, 1]]
+
+
 class ScoreModel(nn.Module):
     """u = h · weights + a residual. An item with many votes follows its votes, and a new one its features.
 
@@ -49,7 +56,7 @@ class ScoreModel(nn.Module):
             explained = (h * weights).sum(-1)
         with pyro.plate("items", len(h), device=h.device):
             u = pyro.sample("u", self.prior.residuals(h, explained, self.prior.log_spread.exp()))
-        margin = u[..., pairs[:, 0]] - u[..., pairs[:, 1]]
+        margin = stock_margin(u, pairs, vote)
         if vote_covariates is not None:
             effect = pyro.sample("effect", self.prior_effect().to_event(1))
             margin = margin + (vote_covariates * effect).sum(-1)

@@ -18,6 +18,7 @@ from torch import Tensor
 from unbraid.models.rovae.annotators import AnnotatorTrust
 
 _LOW, _HIGH = -10.0, 6.0  # of the bins' log ratios
+_STRIDE = 0.12  # of a log factor in one round. A parabola holds no further, and longer steps can swing
 _NODES = np.sqrt(3) * np.array([[-1.0], [0.0], [1.0]])
 _NODE_WEIGHTS = np.array([[1 / 6], [2 / 3], [1 / 6]])
 
@@ -84,6 +85,8 @@ class Crowd:
             loc, scale = (value.detach().cpu().numpy() for value in (prior.loc, prior.scale))
             precision = 1 / scale**2 + self.precision.clip(-0.5 / scale**2)
             centre = (loc / scale**2 + self.shift - self.level * self.precision) / precision
+            before = self.log_factors.mean(0)
+            centre = centre.clip(before - _STRIDE, before + _STRIDE)
             self.log_factors = centre.clip(loc - 5 * scale, loc + 5 * scale) + _NODES / np.sqrt(precision)
             in_prior = (self.log_factors - loc) / scale
             self.log_weights = (np.log(_NODE_WEIGHTS) + (_NODES**2 - in_prior**2) / 2).astype(np.float32)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from unbraid.inference.ranking.ep.belief import Belief
+from unbraid.inference.ranking.ep.choice_factors import ChoiceFactors
 from unbraid.inference.ranking.ep.hyperparameters import Ascent
 from unbraid.inference.ranking.ep.propagation import Propagated, propagate, rounds_for
 from unbraid.inference.ranking.ep.vote_factors import VoteFactors, has_crowd
@@ -13,11 +15,12 @@ from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.parameters import parameter_priors
+from unbraid.inference.ranking.posterior.choices import ChoicePosterior
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
-from unbraid.models import GaussianTrust, MixtureTrust, NoisyOrder, ScoreModel, Trust
+from unbraid.models import ChoiceTrust, GaussianTrust, MixtureTrust, NoisyOrder, ScoreModel, Trust
 from unbraid.models.rovae.vote_codes import opposite
 
 #: Where a learned sharpness is expected, for scores with a spread of 1. With features and few votes for
@@ -34,7 +37,7 @@ _UNSETTLED = 0.25  # the last round's move, in standard deviations of a margin
 @dataclass(frozen=True)
 class _Fit:
     model: ScoreModel
-    factors: VoteFactors
+    factors: VoteFactors | ChoiceFactors
     features: ScoreFeatures | None
     priors: dict
     """Of the trust component's parameters."""
@@ -79,7 +82,7 @@ def fit_ep(
         The posterior, each round's loss, and whether the rounds converged.
     """
     votes = (data if trained.all() else data.take(trained)).stock()
-    factors = VoteFactors(trust.to(device), votes, device)
+    factors = _factors(trust.to(device), votes, device)
     if features is None:
         h, eigenvalues = design_components(factors.votes.pairs, factors.count, data.n_items)
     else:
@@ -88,8 +91,11 @@ def fit_ep(
 
     enough = max(_PILOT_VOTES * data.n_items, 2000)
 
-    def fit(factors: VoteFactors) -> _Fit:
+    def fit(factors: VoteFactors | ChoiceFactors) -> _Fit:
         model = score_model(factors.trust, features, eigenvalues, data, learn_spread).to(device)
+        if isinstance(factors, ChoiceFactors):
+            factors.start_scale(model.prior.log_spread)
+            return _fit(model, factors, features, h, rounds)
         if len(votes) < 3 * enough:
             return _fit(model, factors, features, h, rounds)
         sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))
@@ -107,12 +113,27 @@ def fit_ep(
             trust.order.never_tie()  # type: ignore[union-attr, operator]
 
     out_of_fold = best.found
+    if isinstance(factors, ChoiceFactors):
+        left_out, cavity = factors.left_out(trained, best.model.prior.log_spread)
     best = _with_blend(best)
     posterior = _posterior(best, trust, data, trained, h, eigenvalues, device)
+    converged = best.found.moved < _UNSETTLED
+    if isinstance(factors, ChoiceFactors):
+        fields = vars(posterior) | {
+            "cavity": cavity,
+            "out_of_fold": None if out_of_fold is best.found else cavity,
+        }
+        return ChoicePosterior(**fields, left_out=left_out), out_of_fold.losses, converged
     posterior = replace(posterior, cavity=_cavities(posterior, best, best.found))
     if out_of_fold is not best.found:
         posterior = replace(posterior, out_of_fold=_cavities(posterior, best, out_of_fold))
-    return posterior, out_of_fold.losses, best.found.moved < _UNSETTLED
+    return posterior, out_of_fold.losses, converged
+
+
+def _factors(trust: Trust, votes: Observations, device: torch.device) -> VoteFactors | ChoiceFactors:
+    if isinstance(trust, ChoiceTrust):
+        return ChoiceFactors(trust, votes, device)
+    return VoteFactors(trust, votes, device)
 
 
 def _posterior(
@@ -127,7 +148,7 @@ def _posterior(
     """`fit` in the units of the scores, with draws of the annotators' latents, and `trust` in its story."""
     log_spread = fit.model.prior.log_spread
     spread = log_spread.exp().item()
-    draws = fit.factors.draws(fit.found.cavity_mean, fit.found.cavity_variance, log_spread, fit.priors)
+    draws = fit.factors.draws(fit.found.belief, log_spread, fit.priors)
     fit.model.trust = trust
     q = fit.found.gaussian
     own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
@@ -159,20 +180,25 @@ def _cavities(posterior: GaussianPosterior, fit: _Fit, found: Propagated) -> np.
     spread = fit.model.prior.log_spread.exp().item()
     cavity = np.empty((2, len(data)), np.float32)
     cavity[:, ~trained] = posterior.margins(posterior.raw, data.take(~trained))
-    cavity[0][trained] = spread * found.cavity_mean[fit.factors.rows]
-    cavity[1][trained] = spread * np.sqrt(found.cavity_variance)[fit.factors.rows]
+    cavity[0][trained] = spread * found.belief.cavity_mean[fit.factors.rows]
+    cavity[1][trained] = spread * np.sqrt(found.belief.cavity_variance)[fit.factors.rows]
     cavity[0] *= data.sign
     return cavity
 
 
 def _fit(
-    model: ScoreModel, factors: VoteFactors, features: ScoreFeatures | None, h: np.ndarray, rounds: int
+    model: ScoreModel,
+    factors: VoteFactors | ChoiceFactors,
+    features: ScoreFeatures | None,
+    h: np.ndarray,
+    rounds: int,
 ) -> _Fit:
     """`propagate`, and again from the mirror image if the annotators' prior favours that."""
     priors = parameter_priors(model.trust)
     all_priors = parameter_priors(model)
     start = copy.deepcopy(model.state_dict())
     if features is not None and isinstance(model.trust, GaussianTrust) and model.trust.has_scale():
+        assert isinstance(factors, VoteFactors)
         _fix_shares_by_mixture(model, factors, h, rounds, priors)
         all_priors = {f"trust.{path}": prior for path, prior in priors.items()}
     found = propagate(model, factors, h, rounds, Ascent(model, all_priors))
@@ -181,9 +207,9 @@ def _fit(
         if features is not None:
             features = features.mirrored()
             h = features.h
-        cavities = (-found.cavity_mean, found.cavity_variance)
+        cavities = (-found.belief.cavity_mean, found.belief.cavity_variance)
         with torch.no_grad():
-            factors.tilt(*cavities, model.prior.log_spread)
+            factors.wanted(Belief.of_cavities(*cavities), model.prior.log_spread)
         found = propagate(model, factors, h, rounds, Ascent(model, all_priors), cavities)
     return _Fit(model, factors, features, priors, all_priors, found)
 
@@ -202,7 +228,7 @@ def _fix_shares_by_mixture(
     pooled = VoteFactors(mixture, replace(factors.votes, per_vote=anonymous), device)
     story = ScoreModel(model.prior, mixture, model.prior_effect.scale.tolist())
     found = propagate(story, pooled, h, rounds, Ascent(story))
-    cavities = found.cavity_mean[pooled.rows], found.cavity_variance[pooled.rows]
+    cavities = found.belief.cavity_mean[pooled.rows], found.belief.cavity_variance[pooled.rows]
     factors.fit_to(*cavities, Ascent(model.trust, priors), rounds // 2)
     model.prior.requires_grad_(False)
 
@@ -218,7 +244,10 @@ def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -
     mean = q.mean[first] - q.mean[second]
     if "vote_covariates" in factors.votes.per_vote:
         mean = mean + factors.votes.per_vote["vote_covariates"] @ q.weights_mean[h.shape[1] :]
-    start = (mean.astype(np.float32), np.full(len(mean), np.median(pilot.found.cavity_variance), np.float32))
+    start = (
+        mean.astype(np.float32),
+        np.full(len(mean), np.median(pilot.found.belief.cavity_variance), np.float32),
+    )
     if factors.crowd:
         with torch.no_grad():
             factors.tilt(*start, pilot.model.prior.log_spread)
@@ -261,12 +290,12 @@ def _ties_by_habit(trust: Trust) -> Trust | None:
 def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     """The log probability of each distinct vote, given that it has a winner and given the other votes."""
     factors = fit.factors
-    assert factors.crowd and factors.habits
+    assert isinstance(factors, VoteFactors) and factors.crowd and factors.habits
     random = np.random.default_rng(0)
     draws = factors.crowd.draws(50, random) | factors.habits.draws(50, random)
     shared = {name: factors.vote.new_tensor(values.mean(0, keepdims=True)) for name, values in draws.items()}
-    mean = factors.vote.new_tensor(fit.found.cavity_mean)
-    std = factors.vote.new_tensor(fit.found.cavity_variance).sqrt()
+    mean = factors.vote.new_tensor(fit.found.belief.cavity_mean)
+    std = factors.vote.new_tensor(fit.found.belief.cavity_variance).sqrt()
     z, weight = gaussian_points(mean, std)
 
     def chance(vote: torch.Tensor) -> torch.Tensor:

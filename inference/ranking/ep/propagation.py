@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from unbraid.inference.ranking.ep.belief import Belief
+from unbraid.inference.ranking.ep.choice_factors import ChoiceFactors
 from unbraid.inference.ranking.ep.gaussian import Graph, JointScores
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.models import ScoreModel
@@ -38,8 +40,7 @@ class Propagated:
     """
 
     gaussian: JointScores
-    cavity_mean: np.ndarray
-    cavity_variance: np.ndarray
+    belief: Belief
     losses: list[float]
     moved: float
 
@@ -51,7 +52,7 @@ def rounds_for(n_votes: int) -> int:
 
 def propagate(
     model: ScoreModel,
-    factors: VoteFactors,
+    factors: VoteFactors | ChoiceFactors,
     h: np.ndarray,
     rounds: int,
     ascent: Ascent | None,
@@ -75,17 +76,16 @@ def propagate(
     precision, shift, margin, move = (np.zeros(len(factors.count), np.float32) for _ in range(4))
     mean, variance = start or (margin, margin + 2)
     margin = mean
+    belief = Belief.of_cavities(mean, variance)
     losses: list[float] = []
     damping = 0.85
     settled = False
     while True:
         with torch.set_grad_enabled(ascent is not None):
-            log_evidence, z, ratio = factors.tilt(mean, variance, prior.log_spread)
-        losses.append(-float(factors.copies @ log_evidence / factors.count.sum()))
-        ratio = ratio.clip(0.05, 2.5)
-        wanted = (1 / ratio - 1) / variance
-        shift += damping * (factors.copies * (wanted * mean + z / (ratio * np.sqrt(variance))) - shift)
-        precision += damping * (factors.copies * wanted - precision)
+            loss, wanted_precision, wanted_shift = factors.wanted(belief, prior.log_spread)
+        losses.append(loss)
+        shift += damping * (wanted_shift - shift)
+        precision += damping * (wanted_precision - precision)
 
         last = settled or len(losses) >= rounds
         centres, variances, _ = prior.shares()
@@ -119,10 +119,12 @@ def propagate(
         mean = margin + variance * (precision * margin - shift) / factors.copies
         if last:
             model.zero_grad()
-            return Propagated(found, mean, variance, losses, moved)
+            belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
+            return Propagated(found, belief, losses, moved)
 
         held_back = braked or np.mean(variance < narrowest) > 0.01
         variance = np.maximum(variance, narrowest)
+        belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
         steady = True
         if ascent is not None:
             squares = (centres.new_tensor(found.weights_mean) - centres) ** 2

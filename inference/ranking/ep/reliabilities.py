@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.hyperparameters import Ascent
 from unbraid.inference.ranking.ep.vote_factors import VoteFactors
 from unbraid.inference.ranking.observations import Observations
@@ -24,5 +25,5 @@ def fit_reliabilities(posterior: Posterior, mixture: Trust, votes: Observations,
         cavities = factors.votes.per_vote["lead"], factors.votes.per_vote["variance"]
         ascent = Ascent(mixture)
         factors.fit_to(*cavities, ascent, _ROUNDS)
-        draws = factors.draws(*cavities, factors.vote.new_zeros(()), ascent.priors)
+        draws = factors.draws(Belief.of_cavities(*cavities), factors.vote.new_zeros(()), ascent.priors)
     return {name: posterior.tensor(values) for name, values in draws.items()}

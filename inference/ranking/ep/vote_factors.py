@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Beta, LogNormal
 
+from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.crowd import Crowd
 from unbraid.inference.ranking.ep.habits import Habits
 from unbraid.inference.ranking.ep.hyperparameters import Ascent, draw_shared
+from unbraid.inference.ranking.ep.loyalty import evidence_shares
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
 from unbraid.inference.ranking.trust import integration
@@ -54,8 +56,18 @@ class VoteFactors:
         self.habits: Habits | None = None
         if has_crowd(trust):
             who = np.zeros(len(self.count), int) if self.votes.annotator is None else self.votes.annotator
-            self.crowd = Crowd(trust, who, self.count, self.vote)
+            self.crowd = Crowd(trust, who, self.count * evidence_shares(self.votes), self.vote)
             self.habits = Habits(trust, self.vote, who, self.count)
+
+    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
+        """The mean loss of a vote given the others, and the precisions and shifts of the new factors."""
+        mean, variance = belief.cavity_mean, belief.cavity_variance
+        log_evidence, z, ratio = self.tilt(mean, variance, log_spread)
+        ratio = ratio.clip(0.05, 2.5)
+        precision = (1 / ratio - 1) / variance
+        shift = precision * mean + z / (ratio * np.sqrt(variance))
+        loss = -float(self.copies @ log_evidence / self.count.sum())
+        return loss, self.copies * precision, self.copies * shift
 
     def tilt(self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor) -> np.ndarray:
         """Each vote's log probability under its cavity, and the mean and variance that it gives to `z`.
@@ -144,13 +156,11 @@ class VoteFactors:
             if ascent.step() < 0.015:
                 break
 
-    def draws(
-        self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor, priors: dict
-    ) -> dict[str, np.ndarray]:
+    def draws(self, belief: Belief, log_spread: Tensor, priors: dict) -> dict[str, np.ndarray]:
         """Draws of the annotators' latents and of the component's parameters, by site."""
         if self.crowd is None or self.habits is None:
             return {}
-        found = draw_shared(self.crowd, partial(self.tilt, mean, variance, log_spread.detach()), priors)
+        found = draw_shared(self.crowd, partial(self.wanted, belief, log_spread.detach()), priors)
         habits = self.habits.draws(len(found["reliability"]), np.random.default_rng(1))
         return found | {name: values.astype(np.float32) for name, values in habits.items()}
 

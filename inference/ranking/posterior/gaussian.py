@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,6 @@ UNANSWERABLE = (
 )
 
 _GAUSSIAN = ("weights_mean", "weights_root", "mean", "slope", "own_root")
-_SAVED = (*_GAUSSIAN, "cavity", "out_of_fold")
 _VOTES_AT_ONCE = 2048
 _MANY_VOTES = 500  # of an annotator, among which a single one no longer counts
 
@@ -56,6 +55,7 @@ class GaussianPosterior(Posterior):
     """
 
     engine = "ep"
+    saved: ClassVar[tuple[str, ...]] = (*_GAUSSIAN, "cavity", "out_of_fold")
 
     weights_mean: np.ndarray
     weights_root: np.ndarray
@@ -66,7 +66,7 @@ class GaussianPosterior(Posterior):
     out_of_fold: np.ndarray | None = None
 
     def arrays(self) -> Arrays:
-        numbers = {name: getattr(self, name) for name in _SAVED if getattr(self, name) is not None}
+        numbers = {name: getattr(self, name) for name in self.saved if getattr(self, name) is not None}
         return common_arrays(self, self.model, numbers)
 
     @classmethod
@@ -75,7 +75,7 @@ class GaussianPosterior(Posterior):
     ) -> Self:
         """The posterior that gave `arrays`. The unfitted `model` gets its parameters."""
         model.to(device).eval().load_state_dict(story_state(arrays))
-        numbers = {name: arrays[f"numbers.{name}"] for name in _SAVED if f"numbers.{name}" in arrays}
+        numbers = {name: arrays[f"numbers.{name}"] for name in cls.saved if f"numbers.{name}" in arrays}
         fields: dict = common_fields(arrays) | numbers
         return cls(model=model, data=data, trained=trained, device=device, **fields)
 
@@ -102,16 +102,17 @@ class GaussianPosterior(Posterior):
             free = onto_support.inv(values)
             normal = dist.Normal(free.mean(0), free.std(0)).to_event(free.dim() - 2)
             shared[name] = dist.TransformedDistribution(normal, [onto_support])
-        own = None
-        if self.vote_sites:
-            rows = np.flatnonzero(self.trained)
-            with self.reading():
-                particles = Particles.given(self.trust, *self._points(rows, 3), self.shared, jitter=True)
-                margin, _, vote, annotator = self._points(rows, 1)
-                priors = probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
-            own = partial(particles.sample, priors)
+        own = self._own_guide() if self.vote_sites else None
         gaussian = {name: self.tensor(getattr(self, name)) for name in _GAUSSIAN}
         return ScoreGuide(**gaussian, shared=shared, own=own)
+
+    def _own_guide(self) -> Callable[[], None]:
+        rows = np.flatnonzero(self.trained)
+        with self.reading():
+            particles = Particles.given(self.trust, *self._points(rows, 3), self.shared, jitter=True)
+            margin, _, vote, annotator = self._points(rows, 1)
+            priors = probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
+        return partial(particles.sample, priors)
 
     def prior(self, name: str, items: np.ndarray, drawn: Latents) -> Distribution:
         """The prior of "weights", of "effect", or of "u" for these `items`, given the weights in `drawn`."""

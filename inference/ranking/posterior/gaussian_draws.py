@@ -18,8 +18,8 @@ from unbraid.inference.ranking.posterior.variables import (
     trust_variables,
 )
 from unbraid.inference.ranking.trust import probing
+from unbraid.models import ChoiceTrust
 from unbraid.models.rovae.trust_component import Latents
-from unbraid.models.rovae.vote_codes import FIRST_WON, TIE
 
 
 class GaussianDraws:
@@ -32,7 +32,7 @@ class GaussianDraws:
         self.votes = votes.tensors(posterior.device)
         self.needed, inverse = np.unique(np.concatenate([items, votes.pairs.ravel()]), return_inverse=True)
         self.items = posterior.tensor(inverse[: len(items)])
-        self.pairs = posterior.tensor(inverse[len(items) :].reshape(-1, 2))
+        self.pairs = posterior.tensor(inverse[len(items) :].reshape(votes.pairs.shape))
         self.blocks = {"u": posterior.raw.take(self.needed)}
         for name in ("weights", "effect"):
             if coefficients := posterior.coefficients(name):
@@ -51,10 +51,10 @@ class GaussianDraws:
         shared = posterior.shared_draws(numbers)
         yield from self._latents("posterior", drawn, shared, own)
 
-        vote = self.votes["vote"]
         annotator = self.votes.get("annotator")
-        decided = torch.where(vote == TIE, FIRST_WON, vote)  # every component can score these
-        given = probing.sites(posterior.trust, self._margin(drawn), decided, annotator, {**shared, **own})
+        margin = self._margin(drawn)
+        wins = torch.ones_like(margin[0])  # every component can score these
+        given = probing.sites(posterior.trust, margin, wins, annotator, {**shared, **own})
         log_prior = {name: given[name]["fn"].log_prob(value) for name, value in {**shared, **own}.items()}
         for name, value in drawn.items():
             log_prior[name] = posterior.prior(name, self.needed, drawn).log_prob(value)
@@ -71,14 +71,24 @@ class GaussianDraws:
         yield from self._parameters(numbers)
 
         if wants_votes:
-            ties, others_count = posterior.tie_counts
-            rate = posterior.tensor(self.random.beta(ties + 1e-9, others_count + 1, (count, 1)))
-            after = posterior.code_chances(self._margin(drawn), annotator, shared, rate).movedim(0, -1)
-            observed = after.gather(-1, vote.long().expand(count, -1)[..., None])[..., 0]
-            yield "log_likelihood", "vote", observed.clamp(min=1e-30).log(), "comparison"
-            yield "posterior_predictive", "vote", simulate(after), "comparison"
-            at_first = posterior.code_chances(self._margin(before), annotator, shared_before, rate)
-            yield "prior_predictive", "vote", simulate(at_first.movedim(0, -1)), "comparison"
+            yield from self._votes((drawn, shared), (before, shared_before))
+
+    def _votes(self, after: tuple[Latents, Latents], before: tuple[Latents, Latents]) -> Iterator[Variable]:
+        """The variable "vote", given draws of the scores and shared latents after and before the votes."""
+        posterior = self.posterior
+        count = len(after[0]["u"])
+        ties, others = posterior.tie_counts
+        rate = posterior.tensor(self.random.beta(ties + 1e-9, others + 1, (count, 1)))
+        chances, at_first = (
+            posterior.code_chances(self._margin(drawn), self.votes.get("annotator"), shared, rate).movedim(
+                0, -1
+            )
+            for drawn, shared in (after, before)
+        )
+        observed = chances.gather(-1, self.votes["vote"].long().expand(count, -1)[..., None])[..., 0]
+        yield "log_likelihood", "vote", observed.clamp(min=1e-30).log(), "comparison"
+        yield "posterior_predictive", "vote", simulate(chances), "comparison"
+        yield "prior_predictive", "vote", simulate(at_first), "comparison"
 
     def _margin(self, drawn: Latents) -> Tensor:
         margin = drawn["u"][:, self.pairs[:, 0]] - drawn["u"][:, self.pairs[:, 1]]
@@ -115,3 +125,18 @@ class GaussianDraws:
         if plates:
             return group, name, value, axis_name(plates[0])
         return group, name, value[:, 0], None
+
+
+class ChoiceDraws(GaussianDraws):
+    """The same for choices among several."""
+
+    def _votes(self, after: tuple[Latents, Latents], before: tuple[Latents, Latents]) -> Iterator[Variable]:
+        trust = self.posterior.trust
+        assert isinstance(trust, ChoiceTrust)
+        vote = self.votes["vote"]
+        annotator = self.votes.get("annotator")
+        log_chance = trust.log_chance(after[0]["u"][:, self.pairs], vote, annotator, after[1])
+        yield "log_likelihood", "vote", log_chance, "comparison"
+        for group, (drawn, shared) in (("posterior_predictive", after), ("prior_predictive", before)):
+            answers = probing.sites(trust, drawn["u"][:, self.pairs], vote, annotator, shared)["vote"]["fn"]
+            yield group, "vote", answers.sample().to(torch.int8), "comparison"

@@ -15,7 +15,7 @@ from unbraid.models import PairTrust, Trust
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import TIE, contradicts
 
-_PARTICLES = 64
+N_PARTICLES = 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Particles:
         jitter: bool,
     ) -> Self:
         """For votes whose margins, before each vote itself, are the points `margin` with their `weight`."""
-        values = integration.particles(trust, vote, annotator, shared, _levels(_PARTICLES, margin, jitter))
+        values = integration.particles(trust, vote, annotator, shared, _levels(N_PARTICLES, margin, jitter))
         joint = weight * integration.given_particles(trust, margin, vote, annotator, shared, values) + 1e-30
         if not trust.ties:  # such a story learns nothing from a tie
             joint = torch.where(vote == TIE, weight, joint)
@@ -61,7 +61,7 @@ class Particles:
         jitter: bool,
     ) -> Self:
         """`given`, with the switch `looks` among the latents. Half of the particles are guesses."""
-        half = _PARTICLES // 2
+        half = N_PARTICLES // 2
         slab = integration.particles(trust, vote, annotator, shared, _levels(half, margin, jitter))["w_raw"]
         slab = slab.expand(-1, len(vote))
         lean = trust.lean(annotator, shared)
@@ -81,13 +81,13 @@ class Particles:
         levels = even_levels(n, cumulative).T
         if jitter:
             levels = torch.rand(len(cumulative), n).to(cumulative)
-        chosen = torch.searchsorted(cumulative, levels * cumulative[:, -1:]).clamp(max=_PARTICLES - 1).T
+        chosen = torch.searchsorted(cumulative, levels * cumulative[:, -1:]).clamp(max=N_PARTICLES - 1).T
         found = self._at(chosen)
         name, *others = self.values
         if jitter and not others and (self.values[name].diff(dim=0) > 0).all() and found[name].dim() == 2:
             # A lone continuous latent is spread between its neighbours, so that its histogram is smooth.
             offset = torch.rand_like(found[name]) - 0.5
-            neighbour = self._at((chosen + offset.sign().long()).clamp(0, _PARTICLES - 1))
+            neighbour = self._at((chosen + offset.sign().long()).clamp(0, N_PARTICLES - 1))
             return {name: torch.lerp(found[name], neighbour[name], offset.abs())}
         return found
 
@@ -99,7 +99,7 @@ class Particles:
             for name, value in values.items():
                 prior = priors[name]["fn"]
                 shape = value.shape[: value.dim() - prior.event_dim]
-                density = prior.log_prob(value).reshape(shape) + torch.tensor(_PARTICLES).log() / len(values)
+                density = prior.log_prob(value).reshape(shape) + torch.tensor(N_PARTICLES).log() / len(values)
                 pyro.sample(name, dist.Delta(value, density, prior.event_dim))
 
     def _at(self, chosen: Tensor) -> Latents:

@@ -161,7 +161,7 @@ class Posterior(ABC):
     @property
     def vote_sites(self) -> dict:
         """The trust component's latents of which each vote has its own, such as `w`, and its spike."""
-        if probing.has_spike(self.trust):
+        if "w_raw" in self._trust_sites.own and (probing.has_spike(self.trust) or self.data.choices):
             return self._trust_sites.own | {"looks": {}}
         return self._trust_sites.own
 

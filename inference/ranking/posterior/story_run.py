@@ -12,10 +12,12 @@ from pyro import poutine
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.choice_particles import choice_particles, share_wrong
 from unbraid.inference.ranking.posterior.particles import particles_of
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.story.joint import JointModel, skip
 from unbraid.inference.ranking.trust import integration, summaries
+from unbraid.models import ChoiceTrust
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
 
@@ -139,9 +141,7 @@ class StoryRun:
         vote = self.batch["vote"]
         if vote.dim() == 1:
             return contradicts(vote, margin).to(margin)
-        above = (vote[:, :, None] < vote[:, None, :]) & (vote[:, :, None] >= 0)
-        worse = margin[:, :, None] < margin[:, None, :]
-        return (above & worse).sum((1, 2)) / above.sum((1, 2)).clamp(min=1)
+        return share_wrong(vote, margin[:, :, None] < margin[:, None, :])
 
     def own_latents(self) -> Latents:
         """One draw of each vote's own latents, such as `w`."""
@@ -154,7 +154,11 @@ class StoryRun:
         margin, annotator = self.call
         sure = torch.ones_like(margin)[None]
         vote = self.batch["vote"]
-        particles = particles_of(self.joint.trust, margin[None], sure, vote, annotator, self.shared, True)
+        trust = self.joint.trust
+        if isinstance(trust, ChoiceTrust):
+            particles = choice_particles(trust, margin[None], vote, annotator, self.shared)
+        else:
+            particles = particles_of(trust, margin[None], sure, vote, annotator, self.shared, True)
         return {name: value[0] for name, value in particles.draw(1, jitter=True).items()}
 
 

@@ -28,6 +28,7 @@ from unbraid.inference.ranking.story.dependence import (
 )
 from unbraid.inference.ranking.story.joint import JointModel, StandIn, for_story, skip
 from unbraid.inference.ranking.trust import probing
+from unbraid.models.rovae.scores import stock_margin
 
 _ATTEMPTS = 20
 _STOCK_PARAMETERS = ("story.trust.", "prior.", "story.prior_u.log_spread")
@@ -44,7 +45,6 @@ class Outline:
         of_trust: The sites of its trust component.
         called: The story's parts named "prior_..." that it calls.
         has_covariates: Whether the votes have covariates, whose site "effect" is none of the story's.
-        has_choices: Whether the answers are choices among several.
         computes_scores: Whether the scores are computed from other latents.
         own_sites: The sites that the stock story lacks, outside the trust component.
         has_weights: Whether it scales or masks its scores, or its votes as a whole.
@@ -63,7 +63,6 @@ class Outline:
     of_trust: list[str]
     called: set[str]
     has_covariates: bool
-    has_choices: bool
     computes_scores: bool
     own_sites: list[str]
     has_weights: bool
@@ -84,8 +83,6 @@ class Outline:
     @property
     def beyond_ep(self) -> str:
         """The first way in which the story differs from those that expectation propagation fits, or ""."""
-        if self.has_choices:
-            return "the answers are choices among several"
         if self.computes_scores:
             return "the story computes its scores from other latents"
         if self.own_sites:
@@ -178,14 +175,13 @@ def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, s
             of_trust=of_trust,
             called=called,
             has_covariates="vote_covariates" in batch,
-            has_choices=votes.choices,
             computes_scores=joint.computes_scores or is_deterministic(sites["u"]),
             own_sites=[name for name in terms if name not in ("u", "effect", "trust 1")],
             has_weights=any(map(_is_weighted, terms.values())),
             changes_prior="u" not in joint.latents or not _is_standard(outside["u"]),
             integrates=joint.integrate,
-            changes_margin=votes.choices or not _is_stock_call(call, batch, outside),
-            trust_latents=[] if has_crowd(joint.trust) else list(joint.shared),
+            changes_margin=not _is_stock_call(call, batch, outside),
+            trust_latents=[] if has_crowd(joint.trust) or votes.choices else list(joint.shared),
             moving_bounds=[name for name in joint.latents if has_moving_bounds(sites[name])],
             beyond_nuts="" if joint.discrete is None else joint.discrete.refusal,
         )
@@ -331,7 +327,7 @@ def _is_stock_call(call: tuple, batch: dict, sites: dict) -> bool:
         return False
     margin, _, annotator, alpha = call
     u = sites["u"]["value"]
-    stock = u[batch["pairs"][:, 0]] - u[batch["pairs"][:, 1]]
+    stock = stock_margin(u, batch["pairs"], batch["vote"])
     if "vote_covariates" in batch:
         stock = stock + batch["vote_covariates"] @ sites["effect"]["value"]
     if annotator is None or "annotator" not in batch:

@@ -64,7 +64,7 @@ def log_chance(
 ) -> Tensor:
     """The logarithm of `chance`."""
     if has_story(trust, ChoiceTrust):  # the chance of a long ranking would underflow
-        return torch.logaddexp(*trust.log_both_ways(margin, vote, annotator, shared))
+        return trust.log_chance(margin, vote, annotator, shared)
     return (chance(trust, margin, vote, annotator, shared, resolution) + 1e-30).log()
 
 

@@ -85,10 +85,10 @@ def columns_at_draw(
     trust: Trust, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
 ) -> dict[str, Tensor]:
     """The columns that need no latent of the vote's own: for a choice, the chance that it was a guess."""
-    if not (isinstance(trust, ChoiceTrust) and shared):
+    if not (isinstance(trust, ChoiceTrust) and shared and trust.prior_w is None):
         return {}
-    seen, guess = trust.log_both_ways(margin[None], vote, annotator, shared)
-    return {"p_ignored": (guess - seen).sigmoid()[0]}
+    log_chance = trust.log_chance(margin[None], vote, annotator, shared)
+    return {"p_ignored": (trust.log_guessed(vote, annotator, shared) - log_chance).exp()[0]}
 
 
 def _columns_of_square(w: Normal) -> dict[str, Tensor]:

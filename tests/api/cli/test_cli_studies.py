@@ -93,10 +93,10 @@ def test_grades_and_choices_are_fitted():
     seen = TRUTH[shown.ravel()].to_numpy().reshape(-1, 4) + random.gumbel(size=shown.shape)
     table = pd.DataFrame(shown, columns=list("wxyz")).assign(pick=shown[np.arange(80), seen.argmax(1)])
     table.to_csv("choices.csv", index=False)
-    succeeds("fit rovae choices.csv --shown w,x,y,z --best pick --draws 40 --seed 0 -o run --overwrite")
+    succeeds("fit rovae choices.csv --shown w,x,y,z --best pick --seed 0 -o run --overwrite")
     assert pd.read_csv("run/scores.csv", index_col="item")["score"].corr(TRUTH) > 0.8
     assert pd.read_csv("run/trust.csv")["winner"].tolist() == table["pick"].tolist()
-    assert "80 choices among several" in report() and "Inference by nuts" in report()
+    assert "80 choices among several" in report() and "Inference by ep" in report()
 
 
 @pytest.mark.parametrize(

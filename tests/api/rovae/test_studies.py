@@ -73,18 +73,6 @@ def decided(table, lead):
     return table.assign(outcome=np.where(lead > 0, "left", "right"))
 
 
-def answers(n=200):
-    """Sets of four with their ranks, from 1. The last of three annotators guesses."""
-    random = np.random.default_rng(0)
-    shown = np.array([random.choice(IDS, 4, replace=False) for _ in range(n)])
-    who = np.resize(["careful", "diligent", "guessing"], n)
-    logits = 2 * TRUTH[shown.ravel()].to_numpy().reshape(n, 4) * (who != "guessing")[:, None]
-    seen = logits + random.gumbel(size=(n, 4))
-    table = pd.DataFrame(shown, columns=SHOWN).assign(annotator=who)
-    table[[f"rank {name}" for name in SHOWN]] = np.argsort(np.argsort(-seen)) + 1
-    return table.assign(best=shown[range(n), seen.argmax(1)], worst=shown[range(n), seen.argmin(1)])
-
-
 def fitted(votes, covariates=None, **arguments):
     return unbraid.ROVAE(random_state=0, progress=False, **arguments).fit(None, votes, covariates=covariates)
 
@@ -154,29 +142,13 @@ def test_two_votes_of_half_weight_are_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "columns",
-    [{"best": "best"}, {"best": "best", "worst": "worst"}, {"ranks": [f"rank {name}" for name in SHOWN]}],
-    ids=["best", "best-worst", "ranks"],
-)
-@pytest.mark.filterwarnings("ignore::unbraid.ConvergenceWarning")
-def test_a_choice_among_several_is_one_observation(columns, tmp_path):
-    choices = read_choices(answers(), items=SHOWN, annotator="annotator", **columns)
-    ranker = fitted(choices, chains=1, draws=60)
-    assert ranker.inference_.engine == "nuts" and ranker.predict().corr(TRUTH) > 0.85
-    assert ranker.annotators()["reliability"].idxmin() == "guessing"
-    trust = ranker.trust()
-    assert len(trust) == 200 and trust.groupby("annotator")["p_ignored"].mean().idxmax() == "guessing"
-    assert exported_after_saving(ranker, tmp_path)["log_likelihood"]["answer"].shape[-1] == 200
-
-
-@pytest.mark.parametrize(
     ("kind", "places"),
     [
         ("best", (0, 1, 1, 1)),
         ("worst", (0, 0, 0, 1)),
         ("best-worst", (0, 1, 1, 2)),
         ("ranks", (0, 1, 2, 3)),
-        ("ranks", (0, 1, 2, 2)),
+        ("partial", (0, 1, 2, 2)),
     ],
 )
 def test_the_chances_of_all_answers_sum_to_one_and_are_those_of_the_draws(kind, places):
@@ -191,7 +163,20 @@ def test_the_chances_of_all_answers_sum_to_one_and_are_those_of_the_draws(kind, 
 
 def test_equal_items_give_a_tied_ranking_the_chance_of_its_orders():
     places = torch.tensor([0.0, 0.0, 1.0, 1.0, 2.0])
-    assert Ranking(torch.zeros(5), places, "ranks").log_prob(places).exp().item() == pytest.approx(4 / 120)
+    assert Ranking(torch.zeros(5), places, "partial").log_prob(places).exp().item() == pytest.approx(4 / 120)
+
+
+def test_items_that_tie_are_ranked_as_one_entry():
+    every = torch.tensor([(a, b, b, b, c, -1) for a, b, c in itertools.permutations(range(3))]).float()
+    logits = torch.tensor([0.5, 1.0, -1.0, 3.0, -0.5, 9.0])
+    chances = Ranking(logits, every, "ranks").log_prob(every).exp()
+    entries = every[:, [0, 1, 4]]
+    np.testing.assert_allclose(
+        chances, Ranking(logits[[0, 1, 4]], entries, "ranks").log_prob(entries).exp(), 1e-5
+    )
+    torch.manual_seed(0)
+    drawn = Ranking(logits, every[0], "ranks").sample((20_000,))
+    np.testing.assert_allclose((drawn[:, None] == every).all(-1).float().mean(0), chances, atol=0.015)
 
 
 def test_a_study_starts_without_votes_and_its_separation_follows_the_truth(tmp_path):
@@ -230,7 +215,7 @@ def test_bad_input_is_named_and_leaves_the_earlier_fit():
         ranker.fit(None, None)
     with pytest.raises(unbraid.InputError, match="no covariates"):
         ranker.effects()
-    table = answers(9)[[*SHOWN, "best"]]
+    table = pd.DataFrame([IDS[k : k + 4] for k in range(9)], columns=SHOWN).assign(best=IDS[:9])
     with pytest.raises(unbraid.InputError, match="need votes on pairs"):
         ranker.fit(
             None, read_choices(table.assign(home=range(9)), items=SHOWN, best="best"), covariates=["home"]

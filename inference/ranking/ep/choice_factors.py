@@ -1,0 +1,186 @@
+"""The answers' side of expectation propagation, for choices among several items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.inference.ranking.ep.belief import Belief
+from unbraid.inference.ranking.ep.choice_sites import Matched, match, points_for
+from unbraid.inference.ranking.ep.crowd import Crowd
+from unbraid.inference.ranking.ep.hyperparameters import draw_shared
+from unbraid.inference.ranking.ep.loyalty import evidence_shares
+from unbraid.inference.ranking.observations import Observations
+from unbraid.models import ChoiceTrust
+from unbraid.models.rovae.plackett_luce import Picks, as_picks
+
+_NUMBERS_AT_ONCE = 2**20
+#: The scores and the crowd both make up for a wrong scale, so with full steps they would swing.
+_STEP = 0.6
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Answers on equally many items, and where they and their pairs begin among all."""
+
+    picks: Picks
+    first_answer: int
+    first_pair: int
+
+    def parts(self, numbers_per_item: int) -> Iterator[tuple[Picks, slice, slice]]:
+        """Some answers at a time, with their rows and those of their pairs."""
+        n, n_picks, k = self.picks.picked.shape
+        size = max(_NUMBERS_AT_ONCE // (numbers_per_item * n_picks * k), 1)
+        n_pairs = k * (k - 1) // 2
+        for start in range(0, n, size):
+            end = min(start + size, n)
+            picks = Picks(*(each[start:end] for each in self.picks if each is not None))
+            rows = slice(self.first_answer + start, self.first_answer + end)
+            yield picks, rows, slice(self.first_pair + n_pairs * start, self.first_pair + n_pairs * end)
+
+
+class ChoiceFactors:
+    """`VoteFactors` for choices. The factor of an answer lies on the margins of all pairs of its items.
+
+    Attributes:
+        answers: The distinct answers, the shortest first.
+        rows: For each answer that was given, its row among those.
+        votes, count, copies: The pairs of those answers, and how often each stands.
+        matched: What the answers made of their cavities in the last round.
+    """
+
+    matched: Matched
+
+    def __init__(self, trust: ChoiceTrust, given: Observations, device: torch.device) -> None:
+        self.trust = trust
+        answers, rows = given.best_first().distinct()
+        sizes = (answers.vote >= 0).sum(1)
+        order = np.argsort(sizes, kind="stable")
+        self.answers = answers.take(order)
+        self.rows = np.argsort(order)[rows]
+        self.tensors = self.answers.tensors(device)
+
+        self.blocks = []
+        pairs: list[np.ndarray] = []
+        decided = []
+        for k, start, n in zip(*np.unique(sizes[order], return_index=True, return_counts=True), strict=True):
+            places = self.tensors["vote"][start : start + n, :k]
+            self.blocks.append(_Block(_used(as_picks(places, trust.kind)), start, sum(map(len, pairs))))
+            ends = np.column_stack(np.triu_indices(k, 1))
+            pairs.append(self.answers.pairs[start : start + n, ends].reshape(-1, 2))
+            decided.append(np.diff(self.answers.vote[start : start + n, ends]).ravel() > 0)
+        weight = self.answers.per_vote["vote_weight"]
+        self.votes = Observations({"pairs": np.concatenate(pairs)}, given.n_items)
+        self.count = weight.repeat(sizes[order] * (sizes[order] - 1) // 2)
+        self.copies = self.count.clip(min=1)
+        wins = self.count * np.concatenate(decided)
+        self.won, self.lost = (np.bincount(end, wins, given.n_items) for end in self.votes.pairs.T)
+
+        self.who = (
+            np.zeros(len(weight), int) if given.annotator is None else self.answers.per_vote["annotator"]
+        )
+        self.crowd = None
+        if trust.prior_reliability is not None:
+            self.crowd = Crowd(trust, self.who, weight * evidence_shares(self.answers), self.tensors["vote"])
+        self.log_guess = trust.log_guess(self.tensors["vote"]).detach()
+
+    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
+        """The mean loss of an answer given the others, and the precisions and shifts of the new factors.
+
+        The gradient of the log evidence is added to the parameters, and the crowd takes the answers in.
+        """
+        log_slope = log_spread + torch.as_tensor(self.trust.sharpness()).log()
+        slope = float(log_slope.detach().exp())
+        if not belief.mean.any():
+            belief = self._by_counting(slope)
+        with torch.no_grad():
+            self.matched = self._match(belief, slope)
+        evidence = log_slope * self.matched.scale_gradient.sum()
+        if self.crowd:
+            by_node = self.matched.log_ratio.view(len(self.who), 2, self.crowd.n_nodes, -1)
+            log_ratio = by_node.logsumexp(3) - np.log(by_node.shape[3])
+            self.crowd.update(log_ratio.permute(1, 2, 0).contiguous().cpu().numpy())
+            evidence = evidence + self.crowd.expected_log_prior()
+        if evidence.requires_grad:
+            evidence.backward()
+        weight = self.tensors["vote_weight"]
+        loss = -float(weight @ (self.matched.log_chance + self.log_guess) / weight.sum())
+        precision = belief.precision + _STEP * (self.matched.precision.cpu().numpy() - belief.precision)
+        shift = belief.shift + _STEP * (self.matched.shift.cpu().numpy() - belief.shift)
+        return loss, precision, shift
+
+    def _match(self, belief: Belief, slope: float) -> Matched:
+        count = self.tensors["vote_weight"]
+        slopes, log_prior = (count.new_tensor(each) for each in self._states(slope))
+        n_points = points_for(slope * float(np.sqrt(belief.variance.mean())))
+        of_pairs = count.new_tensor(np.array([belief.mean, belief.variance, belief.precision, belief.shift]))
+        found = []
+        for block in self.blocks:
+            for picks, rows, pairs in block.parts(slopes.shape[1] * n_points):
+                margins = of_pairs[:, pairs].view(4, len(picks.picked), -1)
+                found.append(match(picks, margins, count[rows], slopes[rows], log_prior[rows], n_points))
+        return Matched(*(torch.cat(parts) for parts in zip(*found, strict=True)))
+
+    def _states(self, slope: float) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes that each answer may have, and the log chances of a guess and of each slope."""
+        slab = np.square(self.trust.slab_points())
+        n = len(self.who)
+        if self.crowd is None:
+            return np.full((n, 1), slope), np.tile([-np.inf, 0.0], (n, 1))
+        nodes = self.crowd.w_factors(np.log(slope))[:, self.who].T ** 2
+        slopes = slope * np.stack([nodes, -nodes], 1)[..., None] * slab
+        looks = self.crowd.looks.reshape(-1, n).T
+        chances = np.column_stack([1 - looks.sum(1), looks.repeat(len(slab), 1) / len(slab)])
+        return slopes.reshape(n, -1), np.log(chances.clip(1e-12))
+
+    def _counted(self) -> np.ndarray:
+        """Rough logits, from the pairs that each item wins and loses. Guesses and opponents dilute those."""
+        return 1.5 * np.log((self.won + 2) / (self.lost + 2))
+
+    @torch.no_grad()
+    def start_scale(self, log_spread: Tensor) -> None:
+        """Start the sharpness, or else a learned spread, near that of the counts.
+
+        Otherwise the scores make up for it, and their prior then learns that they hardly differ.
+        """
+        scale = self.trust.order.get_parameter("log_sharpness") if self.trust.has_scale() else log_spread
+        met = self.won + self.lost
+        if scale.requires_grad:
+            spread = 1.3 * self._counted()[met > 0].std() + 0.1
+            typical = float(np.median(met[met > 0]))
+            scale += typical / (typical + 10) * (float(np.log(spread)) - scale)
+
+    def _by_counting(self, slope: float) -> Belief:
+        """A first belief. At random scores a long ranking looks like a guess, and teaches nothing."""
+        first, second = (self._counted() / slope)[self.votes.pairs.T]
+        variance = np.full(len(first), 0.1 / slope**2)
+        return Belief.of_cavities((first - second).astype(np.float32), variance.astype(np.float32))
+
+    def left_out(self, trained: np.ndarray, log_spread: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """What the other answers said of each in the last round: its log probability, and `Matched.lead`.
+
+        The answers that were given are the `trained` ones among some more, which get NaN.
+        """
+        log_chance = self.matched.log_chance + self.log_guess
+        lead = log_spread.detach().exp() * self.matched.lead
+        found = np.full((len(trained), 3), np.nan, np.float32)
+        found[trained] = torch.column_stack([log_chance, lead]).cpu().numpy()[self.rows]
+        return found[:, 0].copy(), found[:, 1:].T.copy()
+
+    def draws(self, belief: Belief, log_spread: Tensor, priors: dict) -> dict[str, np.ndarray]:
+        """Draws of the annotators' latents and of the component's parameters, by site."""
+        if self.crowd is None:
+            return {}
+        if not priors:
+            found = self.crowd.draws(1000, np.random.default_rng(0))
+            return {name: values.clip(1e-6, 1 - 1e-6).astype(np.float32) for name, values in found.items()}
+        return draw_shared(self.crowd, partial(self.wanted, belief, log_spread.detach()), priors)
+
+
+def _used(picks: Picks) -> Picks:
+    """`picks` without those that happen in none of the answers."""
+    used = picks.picked.sum((0, 2)) > 0
+    return Picks(picks.picked[:, used], picks.sign[:, used], picks.log_share[:, used], picks.pooling)

@@ -1,0 +1,127 @@
+"""A Gaussian posterior of the scores from choices among several. Its answers average over joint draws."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.choice_particles import choice_particles, share_wrong
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
+from unbraid.inference.ranking.posterior.particles import Particles
+from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.trust import summaries
+from unbraid.inference.ranking.trust.summaries import VoteLatents
+from unbraid.models import ChoiceTrust
+from unbraid.models.rovae.trust_component import Latents
+
+_NUMBERS_AT_ONCE = 2**21
+_DRAWS = 32  # for the columns of a fitted answer, which has already narrowed its items' scores
+
+
+class _Drawn(NamedTuple):
+    """Some answers at some draws, as `ChoiceTrust` takes them."""
+
+    margin: Tensor
+    vote: Tensor
+    annotator: Tensor | None
+    shared: Latents
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ChoicePosterior(GaussianPosterior):
+    """The posterior that expectation propagation finds for choices.
+
+    Attributes:
+        cavity, out_of_fold: Of the lead of each answer's best item over its worst.
+        left_out: The log probability of each trained answer, given all the others.
+    """
+
+    saved = (*GaussianPosterior.saved, "left_out")
+
+    left_out: np.ndarray
+
+    @property
+    def trust(self) -> ChoiceTrust:
+        return self.model.trust  # type: ignore[return-value]
+
+    def log_likelihood(self, scores: Scores, votes: Observations, graded: bool) -> np.ndarray:
+        if not votes.choices:
+            return super().log_likelihood(scores, votes, graded)
+        count = 2 * int(np.clip(2e7 / votes.vote.size / votes.vote.shape[1], 32, 500))
+        with self.reading():
+            found = [
+                self.trust.log_chance(*drawn).logsumexp(0) for drawn in self._drawn(scores, votes, count)
+            ]
+        return torch.cat(found).cpu().numpy().astype(float) - np.log(count)
+
+    def leave_one_out(self) -> np.ndarray:
+        """The log probability of each fitted answer, given all the others. NaN if it prefers no item."""
+        found = self.left_out.astype(float)
+        held_out = ~self.trained & ~self.data.tie
+        if held_out.any():
+            found[held_out] = self.log_likelihood(self.raw, self.data.take(held_out), False)
+        return found
+
+    def vote_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
+        columns = {"p_wrong": self._wrong(self.data.take(rows))}
+        if self.vote_sites:
+            own = VoteLatents(self._particles(rows, jitter=False).draw, {})
+            shared = self.shared_draws(np.arange(summaries.DRAWS))
+            return columns | summaries.columns(self.trust, own, self.annotators_of(rows), shared)
+        if self.shared:
+            guessed = []
+            for drawn in self._drawn(self.raw, self.data.take(rows), _DRAWS):
+                guessed.append((self.trust.log_guessed(*drawn[1:]) - self.trust.log_chance(*drawn)).exp())
+            columns["p_ignored"] = torch.cat(guessed, 1).mean(0)
+        return columns
+
+    def _wrong(self, answers: Observations) -> Tensor:
+        n, k = answers.pairs.shape
+        first, second = np.triu_indices(k, 1)
+        pairs = np.column_stack([answers.pairs[:, first].ravel(), answers.pairs[:, second].ravel()])
+        distinct, inverse = np.unique(pairs @ [answers.n_items, 1], return_inverse=True)
+        mean, std = self.raw.margins(np.column_stack(np.divmod(distinct, answers.n_items)))
+        lead = np.zeros((n, k, k), np.float32)
+        lead[:, first, second] = (mean / std)[inverse].reshape(n, -1)
+        return share_wrong(
+            self.tensor(answers.vote), torch.special.ndtr(self.tensor(lead.swapaxes(1, 2) - lead))
+        )
+
+    def _particles(self, rows: np.ndarray, jitter: bool) -> Particles:
+        each = [
+            choice_particles(self.trust, *drawn)
+            for drawn in self._drawn(self.raw, self.data.take(rows), _DRAWS)
+        ]
+        values = {name: torch.cat([part.values[name] for part in each], 1) for name in each[0].values}
+        probabilities = torch.cat([part.probabilities for part in each], 1)
+        return Particles(values, probabilities, torch.zeros_like(probabilities))
+
+    def _own_guide(self) -> Callable[[], None]:
+        with self.reading():
+            both = self._particles(np.flatnonzero(self.trained), jitter=False)
+        either_way = (both.probabilities + both.probabilities.roll(len(both.probabilities) // 2, 0)) / 2
+        slab = replace(both, values={"w_raw": both.values["w_raw"]}, probabilities=either_way)
+        assert self.trust.prior_w is not None
+        return partial(slab.sample, {"w_raw": {"fn": self.trust.prior_w()}})
+
+    def _drawn(self, scores: Scores, answers: Observations, count: int) -> Iterator[_Drawn]:
+        """`answers` at `count` draws, some at a time. The panel takes turns for an unknown annotator."""
+        numbers = np.arange(count)
+        needed, shown = np.unique(answers.pairs, return_inverse=True)
+        shown = self.tensor(shown.reshape(answers.pairs.shape))
+        half = scores.take(needed).draws(numbers[: count // 2], np.random.default_rng(0))
+        u = self.tensor(np.concatenate([half, 2 * scores.mean[needed] - half]).astype(np.float32))
+        shared = self.shared_draws(numbers)
+        who = np.full(len(answers), -1) if answers.annotator is None else answers.annotator
+        panel = np.zeros(1, int) if self.data.annotator is None else self.data.annotator[self.panel]
+        size = max(_NUMBERS_AT_ONCE // (count * shown.shape[1] ** 2), 1)
+        for start in range(0, len(answers), size):
+            rows = slice(start, start + size)
+            judges = self.tensor(np.where(who[rows] < 0, panel[numbers % len(panel), None], who[rows]))
+            of_answers = {name: values.gather(1, judges) for name, values in shared.items()}
+            yield _Drawn(u[:, shown[rows]], self.tensor(answers.vote[rows]), None, of_answers)
