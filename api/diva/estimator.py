@@ -750,7 +750,8 @@ class DIVA(ClassifierMixin, Estimator):
         if isinstance(extra, Mapping | pd.DataFrame):
             named |= {f"extra[{name!r}]": column for name, column in extra.items()}
         for name, values in named.items():
-            by_id(values, X, items.ids, name)
+            if isinstance(values, pd.Series):
+                by_id(values, X, items.ids, name)
         with self._reading():
             story.check_read([] if domain is None else ["d"])
         given = self._given(y, domain, extra, len(items))
