@@ -33,7 +33,7 @@ def run(output: str | Path, *, steps: int | None = None, device: str = "auto", s
     """
     folder, steps = Path(output), steps or STEPS
     folder.mkdir(parents=True, exist_ok=True)
-    ranker = ROVAE(trust="mixture", max_steps=steps, device=device, random_state=seed)
+    ranker = ROVAE(max_steps=steps, device=device, random_state=seed)
     # The defaults put the ranking first, and in so short a fit would draw every digit as the same blur.
     ranker.set_params(augment=False, alpha=100.0, beta=0.5, learning_rate=6e-3)
     _rank_by_slant(folder / "rovae", ranker, seed)

@@ -98,18 +98,31 @@ class FactorPrior(nn.Module):
         return dist.LogNormal(torch.zeros_like(self.log_w_spread), self.log_w_spread.exp())
 
 
-class HabitPrior(nn.Module):
-    """A Beta prior on the annotators' habit `site`, with learned counts called `log_SITE_counts`."""
+class TiePrior(nn.Module):
+    """The share of an annotator's guesses that are ties: a Beta distribution, learned from the crowd."""
 
-    def __init__(self, site: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.name = f"log_{site}_counts"
-        self.register_parameter(self.name, nn.Parameter(torch.zeros(2)))
-        self.add_module(f"prior_{self.name}", ParameterPrior())
+        self.log_tie_counts = nn.Parameter(torch.zeros(2))
+        self.prior_log_tie_counts = ParameterPrior()
 
     def forward(self) -> dist.TorchDistribution:
         """The prior."""
-        return dist.Beta(*getattr(self, self.name).exp())
+        return dist.Beta(*self.log_tie_counts.exp())
+
+
+class SidePrior(nn.Module):
+    """The share of an annotator's decided guesses that go left: a Beta around 1/2 with a learned width."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_side_count = nn.Parameter(torch.tensor(1.0))
+        self.prior_log_side_count = ParameterPrior(1.0)
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        count = self.log_side_count.exp()
+        return dist.Beta(count, count)
 
 
 class LearnedPrior(nn.Module):

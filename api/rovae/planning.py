@@ -82,7 +82,7 @@ def split(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which votes a fit learns from, and which it holds out. A warm start keeps the `earlier` hold-out."""
     votes = study.votes
-    used = selection.usable(votes, settings.with_ties(given, study))
+    used = selection.usable(votes, settings.with_ties(given, study, featureless))
     selection.report_unused(votes, used, study.choices is not None)
     held_out = selection.held_out(votes, used, given["validation_fraction"], seed, featureless, earlier)
     trained = used & ~held_out

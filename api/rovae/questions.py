@@ -17,6 +17,7 @@ from unbraid.data.preprocessing import Rows
 from unbraid.data.texts import texts_of
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import read_covariates
+from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
 from unbraid.inference.ranking.features.score_features import projections
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
@@ -142,8 +143,20 @@ def log_likelihood(
     asked = asked.take(rows)
     graded = votes.grade is not None
     found = np.full(len(votes), np.nan)
-    found[rows] = posterior.log_likelihood(scores, asked, graded)
+    found[rows] = _by_voter(posterior, scores, asked, graded)
     if tells_sides and votes.right_won is None and not columns:  # the winner may have stood on either side
-        turned = posterior.log_likelihood(scores, asked.turned(), graded)
+        turned = _by_voter(posterior, scores, asked.turned(), graded)
         found[rows] = np.logaddexp(found[rows], turned) - np.log(2)
+    return found
+
+
+def _by_voter(posterior: Posterior, scores: Scores, votes: Observations, graded: bool) -> np.ndarray:
+    """`Posterior.log_likelihood`, from the posterior that suits each vote's annotator."""
+    known = np.zeros(len(votes), bool) if votes.annotator is None else votes.annotator >= 0
+    found = np.empty(len(votes))
+    if known.any():
+        found[known] = posterior.log_likelihood(scores, votes.take(known), graded)
+    if not known.all():
+        posterior, scores = for_unknown_voter(posterior, scores)
+        found[~known] = posterior.log_likelihood(scores, votes.take(~known), graded)
     return found

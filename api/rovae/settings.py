@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+from pyro.infer import TraceEnum_ELBO, TraceTMC_ELBO
 
 from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError, naming, warn
@@ -23,14 +24,19 @@ PRICE = 1.5  # of ignoring a vote, in nats of its likelihood
 ANNEALING = (0.8, 0.97)  # the part of training over which the price falls to that of Eq. 6
 
 
-def trust_name(given: Chosen) -> str:
-    """The argument `trust`. None is "crowd", unless other arguments are about the paper's `w`."""
+def trust_name(given: Chosen, featureless: bool) -> str:
+    """The argument `trust`. None is "crowd", unless other arguments suit the paper's `w` alone."""
     if given["trust"] is not None:
         return arguments.one_of("trust", given["trust"], TRUST)
     parts = given["parts"] if isinstance(given["parts"], Mapping) else {}
     own_part = not {"trust", "trust.prior_w", "trust_posterior"}.isdisjoint(parts)
-    own_prior = any(given[name] is not None for name in ("mu_w", "sigma_w", "beta_w"))
-    return "gaussian" if own_part or own_prior or given["objective"] == "paper" else "crowd"
+    if own_part or given["objective"] == "paper" or (given["mu_w"], given["sigma_w"]) != (None, None):
+        return "gaussian"
+    runs_svi = not featureless or given["inference"] == "svi"
+    sums_out_spike = isinstance(given["elbo"], TraceEnum_ELBO | TraceTMC_ELBO | None)
+    if runs_svi and (given["beta_w"] is not None or not sums_out_spike):
+        return "gaussian"
+    return "crowd"
 
 
 def uses_ties(trust: str) -> bool:
@@ -38,10 +44,10 @@ def uses_ties(trust: str) -> bool:
     return TRUST[trust](ROVAESpec(ties=True, votes_per_annotator=(1,)))[0].ties
 
 
-def with_ties(given: Chosen, study: Study) -> bool:
+def with_ties(given: Chosen, study: Study, featureless: bool) -> bool:
     """Whether the posterior can use the ties among these votes."""
     own = given["parts"].get("trust") if isinstance(given["parts"], Mapping) else None
-    stock = uses_ties(trust_name(given))
+    stock = uses_ties(trust_name(given, featureless))
     graded = own is None and study.votes.grade is not None and study.votes.grade.max() > 1
     return study.choices is None and (stock or graded or getattr(own, "ties", False))
 
@@ -92,7 +98,7 @@ def complete(
     `trained` has the votes that the fit learns from.
     """
     votes = study.votes
-    trust = trust_name(given)
+    trust = trust_name(given, not spec.shape)
     training = for_networks(trained, ties=True)
     prior = chosen.get("reliability_prior", RELIABILITY_PRIOR)
     if np.shape(prior) != (2,):
@@ -118,7 +124,7 @@ def complete(
     n_grades = 1 if own_trust or votes.grade is None else max(int(votes.grade.max()), 1)
     if own_trust and votes.grade is not None:
         warn("A trust component of your own is told who won, and not by what grade.")
-    ties = bool(votes.tie[usable(votes, with_ties(given, study))].any())
+    ties = bool(votes.tie[usable(votes, with_ties(given, study, not spec.shape))].any())
 
     stock = not spec.by_svi and not {"trust", "trust.order", "trust.prior_w"} & set(own_parts)
     default = trust == "crowd" and not own_trust and study.choices is None

@@ -29,7 +29,7 @@ def asking_fit(bench: Bench, pairs: str, comparisons: int, seed: int, split: str
         return simulated_votes(train.t, np.c_[first, (first + random.integers(1, n, count)) % n], random)
 
     def fit(votes: np.ndarray, **arguments: int) -> ROVAE:
-        return ROVAE(**bench.estimator_arguments(seed, trust="mixture", **arguments)).fit(train.x, votes)
+        return ROVAE(**bench.estimator_arguments(seed, **arguments)).fit(train.x, votes)
 
     votes, rest = random_votes(comparisons // 2), comparisons - comparisons // 2
     if pairs == "suggested":
@@ -51,7 +51,7 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
 SUGGESTIONS = Experiment(
     "suggestions",
     "Comparisons chosen by suggest against random ones, on Yale",
-    "The mixture's r² on the test subjects. Half of the comparisons are random, and the other half are "
+    "The default's r² on the test subjects. Half of the comparisons are random, and the other half are "
     "random too or come from `suggest` after a fit of 300 steps. A simulated annotator answers, with 10% "
     "flipped.",
     _runs,

@@ -20,9 +20,9 @@ from unbraid.experiments.rovae.factors import interval_measures
 from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE
 
-TRUST = {"mixture": "mixture", "ROVAE": "gaussian", "VOVAE": "none"}
+TRUST = {"default": "crowd", "mixture": "mixture", "ROVAE": "gaussian", "VOVAE": "none"}
 _RANKERS: dict[str, dict] = {name: {"trust": trust} for name, trust in TRUST.items()}
-_RANKERS["mixture, prior (4, 1)"] = {"trust": "mixture", "reliability_prior": (4, 1)}
+_RANKERS["default, prior (4, 1)"] = {"reliability_prior": (4, 1)}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("choix", "crowd-kit BradleyTerry", "crowd-kit NoisyBradleyTerry")
 
@@ -130,7 +130,7 @@ LLMFAO = Experiment(
     "Predicting crowd workers' votes between language models",
     "Votes on 59 models (Ustalov 2023), of which each seed holds out a fifth. The measure is the log loss of "
     "the winner, on the held-out votes that are no ties. choix gets its penalty from a validation fifth, and "
-    "cannot use the worker or the side. The mixture's lead comes from knowing those, and choix wins without.",
+    "cannot use the worker or the side. The default's lead comes from knowing those.",
     lambda budget, seeds: [
         Run(llmfao_fit, {"method": name, "seed": seed}, 1000, 0.005)
         for name in (*TRUST, "choix")

@@ -41,7 +41,7 @@ MANY_VOTES = Experiment(
     lambda budget, seeds: [
         Run(many_votes_fit, {"items": items, "trust": trust, "seed": seed}, 20, items / 1e5)
         for items in (200, 100_000)
-        for trust in ("none", "mixture", "gaussian")
+        for trust in ("crowd", "none")
         for seed in seeds
     ],
     lambda results: markdown(by_measure(results, ["items", "trust"], _MEASURES)),

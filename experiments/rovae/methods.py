@@ -58,6 +58,7 @@ _RANKER: dict[str, Json] = {
 
 METHODS = {
     "ROVAE": _with_trust("gaussian", (1.0, 0.1, 10.0)),
+    "default": _with_trust("crowd", (1.0, 0.1, 10.0)),
     "mixture": _with_trust("mixture", (1.0, 0.1, 10.0)),
     "VOVAE": _with_trust("none", (1.0, 0.1, 10.0)),
     "ranker": Method(lambda weight, alpha, n: _RANKER | {"weight_decay": weight}, (0.0, 1.0, 5.0)),

@@ -31,7 +31,7 @@ def workers_fit(bench: Bench, crowd: str, seed: int) -> Measures:
         held_out = np.random.default_rng(seed).permutation(len(votes)) % 5 == 0
         train = votes.take(~held_out)
         test = votes.take(held_out)
-        arguments = bench.estimator_arguments(seed, trust="mixture")
+        arguments = bench.estimator_arguments(seed)
         named = ROVAE(**arguments).fit(None, train, items=votes.ids)
         unnamed = ROVAE(**arguments).fit(None, _anonymous(train), items=votes.ids)
     cases = {
@@ -59,7 +59,7 @@ _MEASURES = {"without": "Fitted without ids", "with": "With ids", "unknown": "Wi
 WORKERS = Experiment(
     "workers",
     "Real crowds with and without the workers' ids",
-    "The mixture's log loss on a random fifth of the votes.",
+    "The default's log loss on a random fifth of the votes.",
     lambda budget, seeds: [
         Run(workers_fit, {"crowd": crowd, "seed": seed}, 1000, 0.005) for crowd in _CROWDS for seed in seeds
     ],

@@ -9,7 +9,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.models.base import Prior
-from unbraid.models.priors import BetaPrior, FactorPrior, HabitPrior, LearnedPrior, NormalPrior, Slab
+from unbraid.models.priors import BetaPrior, FactorPrior, LearnedPrior, NormalPrior, SidePrior, Slab, TiePrior
 from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder, Order
 from unbraid.models.rovae.parameters import ParameterPrior
@@ -163,9 +163,10 @@ class CrowdTrust(PairTrust):
 
     def pool(self, learn_reliability: bool) -> None:
         super().pool(learn_reliability)
-        for name in _HABITS:
-            if type(getattr(self, f"prior_{name}")) is BetaPrior:
-                setattr(self, f"prior_{name}", HabitPrior(name))
+        if type(self.prior_guess_tie) is BetaPrior:
+            self.prior_guess_tie = TiePrior()
+        if type(self.prior_guess_left) is BetaPrior:
+            self.prior_guess_left = SidePrior()
 
 
 class MixtureTrust(PairTrust):

@@ -7,6 +7,9 @@ from torch import Tensor
 from unbraid.models import PairTrust
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, outcome
 
+#: The odds of a guess at the start. The rounds soon raise them where needed, but lower them only slowly.
+_FIRST_GUESSES = 0.1
+
 
 class Habits:
     """The habits of the annotators `who` of some votes, each of which stands `count` times.
@@ -31,6 +34,10 @@ class Habits:
         }
         self.counts: dict[str, np.ndarray] = {}
         self.update(np.zeros(len(count), np.float32))
+        if "guess_tie" in self.outcomes:
+            with torch.no_grad():
+                seen = trust.both_ways(torch.zeros_like(vote), vote)[0].cpu().numpy()
+            self.update(_FIRST_GUESSES * self.guess / (_FIRST_GUESSES * self.guess + seen))
 
     def update(self, guessed: np.ndarray) -> None:
         """Count the guesses, given the chance that each vote was one."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from pyro.infer import Trace_ELBO
 from scipy import special, stats
 
 import unbraid
@@ -127,9 +128,23 @@ def test_coin_tosses_make_nobody_surely_careful_or_reversed(n_annotators, seed):
     assert table["low"].max() < 0.6 and table["high"].min() > 0.4, table
 
 
-@pytest.mark.parametrize("paper", [{"objective": "paper"}, {"mu_w": 3.0}])
+def test_an_unknown_voter_is_predicted_as_well_as_without_trust():
+    """A fifth of the votes follow a taste of their own, which is set aside but helps to predict a vote."""
+    who = np.arange(6000) % 10
+    u, votes, _ = study(who, n_items=30)
+    taste = np.random.default_rng(1).normal(size=30) - u
+    votes.loc[who < 2, "winner"] = np.where(taste[votes["left"]] > taste[votes["right"]], "left", "right")[
+        who < 2
+    ]
+    ranker = fit(votes[:3000])
+    new = votes[3000:].drop(columns="annotator")
+    found = ranker.log_likelihood(None, new)
+    assert found.mean() > fit(votes[:3000], trust="none").log_likelihood(None, new).mean() - 0.005
+
+
+@pytest.mark.parametrize("paper", [{"objective": "paper"}, {"mu_w": 3.0}, {"elbo": Trace_ELBO()}])
 def test_an_argument_about_the_papers_w_keeps_the_papers_prior(toy, rovae, paper):
-    assert rovae(**paper).fit(None, toy.pairs[:50]).spec_.trust == "gaussian"
+    assert rovae(inference="svi", **paper).fit(None, toy.pairs[:50]).spec_.trust == "gaussian"
 
 
 def test_the_networks_train_on_the_story_with_an_amortized_guide_for_the_slab(toy, rovae):
