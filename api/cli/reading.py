@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class Reader:
         given: dict = {"skip_bad": bool(self.dialect.skip_bad), "label": False, "domain": column}
         given |= dialect | self._id()
 
-        def read(**ids: object) -> Labels:
+        def read(**ids: Any) -> Labels:
             labels = read_labels(path, **given | ids)
             if labels.domains is None:
                 table = labels.table

@@ -83,7 +83,7 @@ class FeatureItems(Items):
         """Whether a column holds numbers. One that is at least half numbers must be all numbers."""
         if self.is_categorical(column):
             return False
-        if self._frame[column].dtype.kind in "mMc":
+        if self._table is None and self._frame[column].dtype.kind in "mMc":
             raise InputError(
                 f"{self.name}: column {column!r} holds {self._frame[column].dtype} values. "
                 "Turn them into real numbers, such as days since a start, or leave the column out."
@@ -125,11 +125,13 @@ class FeatureItems(Items):
 
     def _parse(self, column: str) -> np.ndarray | None:
         """A whole column as numbers, or None if it is text."""
-        cells = self._frame[column]
-        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
-            return cells.to_numpy(dtype=float, na_value=np.nan)
+        table = self._table
+        if table is None:
+            cells = self._frame[column]
+            if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
+                return cells.to_numpy(dtype=float, na_value=np.nan)
         if column not in self._parsed:
-            table = self._table or table_of_frame(cells.to_frame(), self.name, np.arange(len(cells)), "row")
+            table = table or table_of_frame(cells.to_frame(), self.name, np.arange(len(cells)), "row")
             self._parsed[column] = parse_numbers(table, column)
         return self._parsed[column]
 

@@ -16,7 +16,7 @@ import pandas as pd
 from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import read_bytes
-from unbraid.data.formats import check_format
+from unbraid.data.formats import check_format, suffix_of
 from unbraid.data.ids import near_matches
 from unbraid.data.tables.cells import NUMBER, cell_text, header_key, read_numbers
 from unbraid.data.tables.grid import MAX_CELLS, Grid, to_grid
@@ -301,7 +301,7 @@ def _from_file(
         frame = pd.DataFrame(records.values(), dtype=object)
         table = _from_records(frame, name, np.array([*records]), unit, fields, index=False)
         by_column = len(frame) == 1 and all(isinstance(cell, dict | list) for cell in frame.iloc[0])
-        if by_column and list(table.labels) == list(frame):
+        if by_column and suffix_of(name) not in (".jsonl", ".ndjson") and list(table.labels) == list(frame):
             raise InputError(f"{name} is one JSON object, not one for each row. Pass pandas.read_json(path).")
         return replace(table, skipped=tuple(f"{name}, {unit} {at}: {why}" for at, why in faults.items()))
     table = _from_grid(*split_text(text, name, separator, skip_lines), name, "line")

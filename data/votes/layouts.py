@@ -96,9 +96,8 @@ def _outcomes(
         remedy = naming("If that means a tie, give {tie=}.", tie="")
         votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
     answers, left, right = map(votes.comparable, (cells, *map(table.cells, headers)))
-    lead = each_distinct(_lead, cells)
-    holds_scores = 2 * np.isfinite(lead).sum() > (cells != "").sum()
-    if holds_scores and not coding.sides and not holds_ids:
+    lead = np.zeros(0) if holds_ids or coding.sides else each_distinct(_lead, cells)
+    if 2 * np.isfinite(lead).sum() > np.count_nonzero(cells):
         first = min(headers, key=table.labels.__getitem__)
         lead[tied | np.isin(each_distinct(outcome_key, cells), [*TIE_WORDS, *coding.ties])] = 0
         votes.reject(np.isnan(lead), lambda row: f"{cells[row]!r} is not a score such as 2-0")

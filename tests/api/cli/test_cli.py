@@ -91,7 +91,7 @@ def test_inspect_says_what_it_understood(arguments, said):
         ("fit rovae images/000.png images/001.png votes.csv -o run", "give their folder"),
         ("fit rovae votes.csv --size 8 -o run", "--size needs ITEMS"),
         ("fit rovae images given/chosen.csv -o run", "chosen.csv, line 3: no item has the id 'NA'"),
-        ("fit rovae images votes.csv --exclude a -o run", "--exclude names columns"),
+        ("fit rovae images votes.csv --exclude a -o run", "--exclude does not apply to the image files"),
         ("fit rovae images votes.csv --domain site -o run", "--domains"),
         ("fit rovae votes.csv --trust blind -o run", "--trust blind is unknown"),
         ("fit rovae images votes.csv --augment shift,blur -o run", "blur"),
