@@ -224,7 +224,6 @@ class RovaeOptions:
 class DivaOptions:
     architecture: Annotated[str | None, _option(_MODEL, "compact, paper-mnist or paper-malaria.")] = None
     objective: Annotated[str | None, _option(_MODEL, "default, or paper for its equations alone.")] = None
-    architecture: Annotated[str | None, _option(_MODEL, "compact, paper-mnist or paper-malaria.")] = None
     alpha_y: Annotated[float | None, _option(_MODEL, "Weight of the class classifier.")] = None
     gamma: Annotated[float | None, _option(_MODEL, "Or that weight per share of labelled rows.")] = None
     warmup_steps: Annotated[int | None, _option(_MODEL, "Steps until beta is reached.")] = None

@@ -34,6 +34,8 @@ NUMBER = {
     for point, group in (".,", ",.")
 }
 """A number as people write it, for each decimal mark."""
+AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+"""A number whose mark may set off decimals or thousands."""
 _PLAIN = {point: str.maketrans(point + "−", ".-", group + _SPACES) for point, group in (".,", ",.")}
 
 

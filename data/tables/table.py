@@ -287,11 +287,12 @@ def _from_file(
     if content.startswith(b"PK\x03\x04"):
         from unbraid.data.tables.workbooks import workbook_rows  # openpyxl is slow to import
 
-        rows, faults = workbook_rows(content, name, sheet)
+        rows, faults, in_doubt = workbook_rows(content, name, sheet)
         faults = {line: fault for line, fault in faults.items() if line > skip_lines}
         kept = {line: row for line, row in enumerate(rows, 1) if line > skip_lines and line not in faults}
         grid = to_grid([(list(kept), list(kept.values()))], sum(map(any, rows)), name, None)
-        return _from_grid(grid._replace(faults=faults), None, name, "row")
+        table = _from_grid(grid._replace(faults=faults), None, name, "row")
+        return replace(table, decimal=EITHER if in_doubt else None)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or password-protected workbook. Save it as xlsx or CSV.")
     text, encoding = decode(content, name, encoding)

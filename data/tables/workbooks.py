@@ -10,15 +10,19 @@ from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import DAMAGED, check_size
-from unbraid.data.tables.cells import cell_text
+from unbraid.data.tables.cells import AMBIGUOUS, cell_text
 from unbraid.data.tables.grid import Faults
 
 MAX_SHEET_CELLS = 50_000_000
 _RECALCULATE = "Open the workbook in a spreadsheet, let it calculate, and save it"
 
 
-def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[list[str]], Faults]:
-    """The rows of the named sheet, or of the only visible one that has a table, and their faults."""
+def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[list[str]], Faults, bool]:
+    """The rows of the named sheet, or of the only visible one that has a table, and their faults.
+
+    Last comes whether a cell holds a number such as `1.250` as text, which leaves its decimal mark in doubt.
+    """
+    doubtful: set[str] = set()
     try:
         reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
         if not any(member.startswith("xl/") for member in reader.valid_files):
@@ -28,7 +32,7 @@ def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[li
         titles = [s.title for s in reader.wb.worksheets if s.sheet_state == "visible"]
         if sheet is not None and sheet not in reader.wb.sheetnames:
             raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {reader.wb.sheetnames}.")
-        sheets = {title: _rows(reader, title, name) for title in (titles if sheet is None else [sheet])}
+        sheets = {title: _rows(reader, title, name, doubtful) for title in ([sheet] if sheet else titles)}
         # A sheet of remarks has one cell to a row; it does not compete with a table.
         tables = [title for title, rows in sheets.items() if any(sum(map(bool, row)) > 1 for row in rows)]
         tables = tables or [title for title, rows in sheets.items() if any(map(any, rows))]
@@ -37,16 +41,16 @@ def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[li
                 f"{name} has tables on the sheets {tables}.", naming("Choose one with {sheet=}.")
             )
         if not tables:
-            return [], {}
+            return [], {}, False
         member = next(link.target for found, link in reader.parser.find_sheets() if found.name == tables[0])
-        return _as_shown(sheets[tables[0]], reader.archive.open(member), name)
+        return *_as_shown(sheets[tables[0]], reader.archive.open(member), name), tables[0] in doubtful
     except InputError:
         raise
     except (*DAMAGED, KeyError, ValueError, SyntaxError, TypeError) as error:
         raise InputError(f"{name} is a damaged workbook ({error}). Save it again.") from error
 
 
-def _rows(reader: ExcelReader, title: str, name: str) -> list[list[str]]:
+def _rows(reader: ExcelReader, title: str, name: str, doubtful: set[str]) -> list[list[str]]:
     sheet, rows, cells = reader.wb[title], [], 0
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
     for row in sheet.iter_rows():
@@ -57,6 +61,8 @@ def _rows(reader: ExcelReader, title: str, name: str) -> list[list[str]]:
         for position, cell in enumerate(row):
             if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
                 rows[-1][position] = rows[-1][position].zfill(len(cell.number_format))  # 7, shown as 007
+            if isinstance(cell.value, str) and AMBIGUOUS.fullmatch(cell.value):
+                doubtful.add(title)
     return rows
 
 

@@ -9,7 +9,14 @@ import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import NO_ANSWER, as_text, each_distinct, usual_spellings, warn_of_spellings
+from unbraid.data.tables.cells import (
+    AMBIGUOUS,
+    NO_ANSWER,
+    as_text,
+    each_distinct,
+    usual_spellings,
+    warn_of_spellings,
+)
 from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
 from unbraid.data.tables.selection import select_rows
 from unbraid.data.tables.table import Table
@@ -131,7 +138,7 @@ class VoteDraft:
         """Each cell as a number of votes."""
         counts = parse_counts(cells, self.table.decimal)
         for entry in np.flatnonzero(np.isnan(counts))[:1]:
-            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cells[entry]) and self.table.decimal not in (".", ","):
+            if AMBIGUOUS.fullmatch(cells[entry]) and self.table.decimal not in (".", ","):
                 place = self.table.where(entry if rows is None else rows[entry])
                 raise InputError(f"{place}: the count {cells[entry]!r} is ambiguous.", WHICH_MARK)
         fault = "is not a plain whole number from 0. A column of fractions can be the weight"

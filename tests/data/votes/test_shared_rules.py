@@ -91,6 +91,16 @@ def test_a_point_beside_semicolons_may_set_off_thousands(write):
         assert read_comparisons(write(text)).weight.tolist() == [1.25, 900]
 
 
+def test_a_workbook_leaves_doubt_only_where_it_holds_a_number_as_text(tmp_path):
+    table = pd.DataFrame({"winner": ["a", "b"], "loser": "c"})
+    table.assign(weight=[1.234, 900]).to_excel(tmp_path / "numbers.xlsx", index=False)
+    table.assign(weight=["1.234", 900]).to_excel(tmp_path / "text.xlsx", index=False)
+    assert read_comparisons(tmp_path / "numbers.xlsx").weight.tolist() == [1.234, 900]
+    with pytest.raises(InputError, match="ambiguous"):
+        read_comparisons(tmp_path / "text.xlsx")
+    assert read_comparisons(tmp_path / "text.xlsx", decimal=",").weight.tolist() == [1234, 900]
+
+
 def test_choices_count_as_often_as_their_row_says(rovae):
     assert firsts(read_choices(FAULTS / "choices_count.csv")) == {"a": 90, "b": 5, "c": 5}
     assert firsts(read_choices(FAULTS / "ranks_with_freq.csv")) == {"oak": 40, "elm": 2}
@@ -117,6 +127,7 @@ def test_fit_and_its_scores_read_a_file_of_choices(rovae, write):
         assert np.allclose(
             ranker.log_likelihood(None, source), ranker.log_likelihood(None, read_choices(path))
         )
+    assert len(rovae().fit(None, FAULTS / "loyal_buyers.csv").scores()) == 4
     assert unbraid.cross_validate_votes({"plain": rovae()}, None, path, folds=2)["votes"].tolist() == [10]
 
 
@@ -256,3 +267,9 @@ def test_one_json_object_is_not_one_vote(write, indent):
         read_comparisons(write(table.to_json(indent=indent)))
     wrapped = write(json.dumps({"data": table.to_dict("records")}, indent=indent))
     assert wins(read_comparisons(wrapped, winner="data.winner", loser="data.loser")) == "a>b b>c"
+
+
+def test_the_weights_of_choices_reach_the_fit(rovae, write):
+    path = write("item1,item2,item3,best,weight/a,b,c,a,40.5/a,b,c,b,1/a,b,c,b,1/a,b,c,c,1")
+    assert rovae().fit(None, path).scores()["score"].idxmax() == "a"
+    assert rovae().fit(None, read_choices(path, ignore="weight")).scores()["score"].idxmax() == "b"
