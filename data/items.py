@@ -183,13 +183,10 @@ def _from_array(array: np.ndarray, name: str, layout: str | None, ids: Sequence[
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}. Give {_SHAPES}.")
     if array.ndim not in (2, 3, 4):
-        single = array.ndim == 1 and array.dtype.kind in "biuf"
-        hint = (
-            " Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one item."
-            if single
-            else ""
-        )
-        raise InputError(f"{name} has shape {array.shape}. Give {_SHAPES}.{hint}")
+        hint = ""
+        if array.ndim == 1 and array.dtype.kind in "biuf":
+            hint = "Reshape your data: X.reshape(-1, 1) for one feature, X.reshape(1, -1) for one item."
+        raise InputError(f"{name} has shape {array.shape}. Give {_SHAPES}.", hint)
     if array.dtype.kind not in "biuf":
         array = _as_floats(array, name)
     ids = ids or [str(row) for row in range(len(array))]

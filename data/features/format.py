@@ -110,14 +110,14 @@ class FeatureFormat:
     def _match(self, items: FeatureItems) -> dict[str, str]:
         """For each fitted column, its name in `items`."""
         names = [column.name for column in self.columns]
-        if not (self.named and items.named):
-            if len(items.columns) != len(names):
-                raise InputError(
-                    f"{items.name} has {len(items.columns)} features, but the model was fitted on "
-                    f"{len(names)}. Give the same columns in the same order."
-                )
-            return dict(zip(names, items.columns, strict=True))
-        return items.find(names)
+        if self.named and items.named:
+            return items.find(names)
+        if len(items.columns) != len(names):
+            raise InputError(
+                f"{items.name} has {len(items.columns)} features, but the model was fitted on "
+                f"{len(names)}. Give the same columns in the same order."
+            )
+        return dict(zip(names, items.columns, strict=True))
 
 
 def _saved_column(saved: Mapping) -> NumberColumn | TextColumn:

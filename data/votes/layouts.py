@@ -162,10 +162,8 @@ def _mention_unused(votes: VoteDraft, others: list[str]) -> None:
             votes.doubt(f"Votes on every {label!r} are pooled.", remedy)
     if doubtful := [label for label in varied if like_outcome(label)]:
         advice = "If so, give {left_count=}, {right_count=} and {tie_count=}; if not, {ignore=}."
-        votes.doubt(
-            f"Not used, though perhaps part of the outcome: {listed(doubtful)}.",
-            naming(advice, ignore=doubtful),
-        )
+        note = f"Not used, though perhaps part of the outcome: {listed(doubtful)}."
+        votes.doubt(note, naming(advice, ignore=doubtful))
 
 
 def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
@@ -217,9 +215,8 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     grid, diagonal = table.frame[labels].to_numpy(), row_items[:, None] == across
     if own := sum(bool(re.search("[1-9]", cell)) for cell in grid[diagonal]):
         votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
-    rows, columns = np.nonzero(
-        ~diagonal & (each_distinct(lambda c: c.lower() in MISSING or c == "0", grid) == 0)
-    )
+    empty = each_distinct(lambda cell: cell.lower() in MISSING or cell == "0", grid)
+    rows, columns = np.nonzero(~diagonal & ~empty)
     votes.notes.append("Each cell counts the wins of its row over its column.")
     pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
     return votes.finish(
