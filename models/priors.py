@@ -111,20 +111,6 @@ class TiePrior(nn.Module):
         return dist.Beta(*self.log_tie_counts.exp())
 
 
-class SidePrior(nn.Module):
-    """The share of an annotator's decided guesses that go left: a Beta around 1/2 with a learned width."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.log_side_count = nn.Parameter(torch.tensor(1.0))
-        self.prior_log_side_count = ParameterPrior(1.0)
-
-    def forward(self) -> dist.TorchDistribution:
-        """The prior."""
-        count = self.log_side_count.exp()
-        return dist.Beta(count, count)
-
-
 class LearnedPrior(nn.Module):
     """A Gaussian with a learned positive mean and a learned spread."""
 

@@ -34,15 +34,20 @@ class Order(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The probability of `vote` at `margin` and at `-margin`, as a mean over multiples of the margin."""
         for_winner = self.sharpness() * torch.where(outcome(vote) == SECOND_WON, -1.0, 1.0).to(margin)
-        each = [self.given_logits(slope * for_winner * margin, vote) for slope in slopes]
-        if len(each) == 1:
-            return each[0]
-        faithful, turned = (sum(ways[1:], ways[0]) / len(each) for ways in zip(*each, strict=True))
-        return faithful, turned
+        logits = [slope * for_winner * margin for slope in slopes]
+        if not self.ties and self.n_grades == 1:
+            faithful = _mean([each.sigmoid() for each in logits])
+            return faithful, 1 - faithful
+        ways = [self.given_logits(each, vote) for each in logits]
+        return _mean([way[0] for way in ways]), _mean([way[1] for way in ways])
 
     def given_logits(self, logits: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
-        """`both_ways`, where `logits` favour each vote's winner."""
-        return logits.sigmoid(), (-logits).sigmoid()
+        """`both_ways` for an order with ties or grades, where `logits` favour each vote's winner."""
+        raise NotImplementedError
+
+
+def _mean(values: list[Tensor]) -> Tensor:
+    return values[0] if len(values) == 1 else sum(values[1:], values[0]) / len(values)
 
 
 class _SharpOrder(Order):
@@ -72,8 +77,7 @@ class NoisyOrder(_SharpOrder):
         self.prior_raw_tie_width = ParameterPrior()
 
     def given_logits(self, logits: Tensor, vote: Tensor) -> tuple[Tensor, Tensor]:
-        if self.raw_tie_width is None:
-            return super().given_logits(logits, vote)
+        assert self.raw_tie_width is not None
         width = F.softplus(self.raw_tie_width)
         first = (logits - width).sigmoid()
         second = (-width - logits).sigmoid()

@@ -9,7 +9,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.models.base import Prior
-from unbraid.models.priors import BetaPrior, FactorPrior, LearnedPrior, NormalPrior, SidePrior, Slab, TiePrior
+from unbraid.models.priors import BetaPrior, FactorPrior, LearnedPrior, NormalPrior, Slab, TiePrior
 from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder, Order
 from unbraid.models.rovae.parameters import ParameterPrior
@@ -165,8 +165,6 @@ class CrowdTrust(PairTrust):
         super().pool(learn_reliability)
         if type(self.prior_guess_tie) is BetaPrior:
             self.prior_guess_tie = TiePrior()
-        if type(self.prior_guess_left) is BetaPrior:
-            self.prior_guess_left = SidePrior()
 
 
 class MixtureTrust(PairTrust):
