@@ -182,10 +182,25 @@ class SuppliedDIVAGuide(SuppliedGuide):
         scale = share * batch.get("beta", 1.0)
         self.rows("row", "rows", h, scale)
         if any(site.level == "choice" for site in self.sites.values()):
-            evidence = [proposed[name]["value"].detach() for name in LATENTS if name in proposed]
-            evidence += [h, self._label(batch, proposed).to(h)]
-            rows = torch.broadcast_shapes(*(part.shape[:-1] for part in evidence))
-            self.rows("choice", "rows", torch.cat([part.expand(*rows, -1) for part in evidence], -1), scale)
+            self.rows("choice", "rows", self._evidence(h, batch, proposed), scale)
+
+    def start_by_label(
+        self, name: str, log_probs: Tensor, batch: Mapping[str, Any], proposed: Mapping
+    ) -> None:
+        """Start a row's discrete latent at these `log_probs` for each label, as `(classes, values)`.
+
+        From a random start, its values could trade their meanings. The `batch` gives the head its size.
+        """
+        features: Any = self.features
+        head: Any = self.heads[list(self.sites).index(name)]
+        head(self._evidence(features(batch["x"]), batch, proposed))
+        head.weight.data[:, -self.n_classes :] = log_probs.T
+
+    def _evidence(self, h: Tensor, batch: Mapping[str, Any], proposed: Mapping[str, Any]) -> Tensor:
+        parts = [proposed[name]["value"].detach() for name in LATENTS if name in proposed]
+        parts += [h, self._label(batch, proposed).to(h)]
+        rows = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
+        return torch.cat([part.expand(*rows, -1) for part in parts], -1)
 
     def _label(self, batch: Mapping[str, Any], proposed: Mapping[str, Any]) -> Tensor:
         """Each row's label in one-hot form, or else the guide's probabilities for it."""

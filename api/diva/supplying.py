@@ -135,7 +135,7 @@ class Trial:
                 )
 
     def supplied(self, missing: list[str], surplus: list[str]) -> SuppliedDIVAGuide:
-        """A guide for the story's sites `missing`. A shared latent starts in the middle of its prior."""
+        """A guide for the story's sites `missing`. Shared and discrete latents start at their priors."""
         rows = of_rows(self.told, _ROWS)
         sites = {name: MissingSite.of(self.told[name], self._level(name, name in rows)) for name in missing}
         spec = self.setting.spec
@@ -147,9 +147,22 @@ class Trial:
         for name, site in sites.items():
             if site.level == SHARED and site.values is None:
                 guide.start_at(name, self.told[name]["fn"])
-            elif self.told[name]["infer"].get("enumerate") == "parallel":
+            if site.level == "choice" and site.values is not None:
+                log_probs = self._by_class(name, site.values)
+                guide.start_by_label(name, log_probs, {**self.batch, "x": self.x}, self.proposed)
+            if self.told[name]["infer"].get("enumerate") == "parallel":
                 guide.parallel.add(name)
         return guide
+
+    def _by_class(self, name: str, values: Tensor) -> Tensor:
+        """The log prior probability of each of a latent's `values` in each class, over a few runs."""
+        n = self.setting.sizes["y"]
+        story = Program(self.model, self.model, self.setting)
+        given = {**self.setting.examples(n), "labelled": None}
+        with self._running():
+            priors = [story.run(self.setting.blank(n), given, until=name)[name]["fn"] for _ in range(20)]
+            chances = torch.stack([prior.log_prob(values[:, None]).exp() for prior in priors]).mean(0)
+        return chances.T.clamp(min=1e-4).log()
 
     def _level(self, name: str, of_a_row: bool) -> str:
         site = self.told[name]
