@@ -169,6 +169,9 @@ class _Among(dist.TorchDistribution):
     def probs(self) -> Tensor:
         return self.position.probs
 
+    def expand(self, batch_shape: Any, _instance: None = None) -> "_Among":
+        return _Among(self.values, self.position.logits.expand(*batch_shape, -1))
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.values[self.position.sample(sample_shape)]
 

@@ -47,6 +47,7 @@ from unbraid.diva.answers import Story
 from unbraid.diva.classifier_model import ClassEncoder, ClassifierModel
 from unbraid.diva.labels import ClassPrior, Label
 from unbraid.diva.population import Domains
+from unbraid.diva.posterior import Posterior
 from unbraid.diva.programs import ARCHITECTURES, build_diva
 from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
@@ -327,7 +328,9 @@ class DIVA(ClassifierMixin, Estimator):
         if not len(unknown):
             return data
         d = data.d.copy()
-        d[unknown] = self._map(self._story().posterior.likeliest_domain, data.rows, unknown, columns)["d"]
+        d[unknown] = self._map(
+            Posterior(self.guide_, self._setting()).likeliest_domain, data.rows, unknown, columns
+        )["d"]
         return replace(data, d=d)
 
     def _objective(self) -> str:
@@ -405,7 +408,7 @@ class DIVA(ClassifierMixin, Estimator):
             raise InputError("This model was fitted without labels, so it knows no classes. Give fit a y.")
 
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
-        return self._story().posterior.classify(x)
+        return Posterior(self.guide_, self._setting()).classify(x)
 
     def rows(self, X: ItemsLike) -> Rows:
         """Items as the networks read them.

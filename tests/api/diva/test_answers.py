@@ -311,3 +311,32 @@ def test_a_guide_that_needs_more_than_x_is_refused_and_never_fed_a_stand_in(fit)
     assert np.isfinite(fitted.score_samples(X[:3], draws=2, extra={"angle": ANGLE[:3]})).all()
     with pytest.raises(InputError, match="reads the column 'angle' for 'z_d'"):
         fitted.encode(X)
+
+
+def test_a_story_may_observe_the_label_and_sample_the_class_of_every_row(fit):
+    class Mislabelled(models.DIVAModel):
+        def forward(self, y, labelled, **batch):
+            super().forward(label=y, **batch)
+
+        def latents(self, d, y, label):
+            pyro.sample("label", dist.Categorical((0.1 + 0.7 * torch.eye(3))[y]), obs=label)
+            return super().latents(d, y)
+
+    fitted = fit(model=Mislabelled, max_steps=3)
+    assert {"y", "label", "classify_y"} <= set(fitted.history_)
+    assert fitted.to_arviz(2).posterior["p_y"].shape == (1, 2, 300, 3)
+    assert not np.allclose(fitted.swap(X[:3], y=0), fitted.swap(X[:3], y=1))
+    assert np.isfinite(fitted.score_samples(X[:3], draws=2)).all()
+
+
+def test_a_latent_below_a_swapped_one_moves_with_its_prior(fit):
+    class Below(models.DIVAModel):
+        def latents(self, d, y):
+            z_y = pyro.sample("z_y", dist.Normal(10.0 * y[..., None].expand(*y.shape, 16), 1.0).to_event(1))
+            z_x = pyro.sample("z_x", dist.Normal(2 * z_y, 1.0).to_event(1))
+            return {"z_d": pyro.sample("z_d", self.prior_d(d)), "z_x": z_x, "z_y": z_y}
+
+    fitted = fit(model=Below, max_steps=0)  # so every row is of class 0, as far as the story can tell
+    z = fitted.encode(X[:5])
+    by_hand = fitted.decode(z | {"z_y": z["z_y"] + 10, "z_x": z["z_x"] + 20})
+    np.testing.assert_allclose(fitted.swap(X[:5], y=1), by_hand, rtol=1e-4, atol=1e-3)

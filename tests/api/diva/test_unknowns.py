@@ -91,4 +91,4 @@ def test_a_fit_without_labels_learns_the_sites_and_says_what_it_cannot_do(diva, 
 
 def test_images_take_missing_domains_and_labels_too(toy, diva):
     fitted = diva().fit(toy.images, None, np.where(toy.t > 0.3, toy.domains.astype(object), None))
-    assert fitted.swap(toy.images, domain="north").shape == (60, 1, 8, 8)
+    assert fitted.swap(toy.images, domain="north").shape == toy.images.shape
