@@ -102,7 +102,10 @@ class DIVAGuide(Guide):
         Returns:
             The sites of `forward`.
         """
-        hidden = self.supplied.surplus if self.supplied else ()
+        hidden: list[str] = []
+        if self.supplied:
+            hidden = self.supplied.surplus
+            self.supplied.shared(batch["x"], _shares(batch).sum() / self.supplied.n_rows)
         with poutine.block(hide_fn=lambda site: site["name"] in hidden), poutine.trace() as run:
             super().__call__(**for_forward(self.forward, batch))
         if self.supplied:
@@ -148,6 +151,10 @@ def as_keywords(args: tuple, keywords: Mapping[str, object]) -> dict[str, Any]:
     return dict(zip(_POSITIONAL, args, strict=False), **keywords)
 
 
+def _shares(batch: Mapping[str, Any]) -> Tensor:
+    return batch.get("share", 1.0) * batch["x"].new_ones(len(batch["x"]))
+
+
 class SuppliedDIVAGuide(SuppliedGuide):
     """The latents of a story that its guide lacks.
 
@@ -172,14 +179,11 @@ class SuppliedDIVAGuide(SuppliedGuide):
         self.n_rows = 1
 
     def forward(self, batch: Mapping[str, Any], proposed: Mapping[str, Any]) -> None:
-        """Sample every missing site of a batch, for which the guide's `forward` has `proposed` its own."""
-        x = batch["x"]
-        share = batch.get("share", 1.0) * x.new_ones(len(x))
-        self.shared(x, share.sum() / self.n_rows)
+        """Sample the rows' missing sites, after the guide's `forward` has `proposed` its own."""
         if self.features is None:
             return
-        h = self.features(x)
-        scale = share * batch.get("beta", 1.0)
+        h = self.features(batch["x"])
+        scale = _shares(batch) * batch.get("beta", 1.0)
         self.rows("row", "rows", h, scale)
         if any(site.level == "choice" for site in self.sites.values()):
             self.rows("choice", "rows", self._evidence(h, batch, proposed), scale)

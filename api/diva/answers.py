@@ -66,6 +66,9 @@ class Story:
         self.check_read(changes)
         self.model.require(changes, ["x", *self.model.readers(changes)])
         columns = {name: changes[name] for name in changes if name not in ("d", "y")}
+        for name, column in columns.items():
+            if not column.isfinite().all():
+                raise InputError(f"extra[{name!r}] has a missing or infinite value. Give the value to set.")
         reset = {*reset, *self.model.readers(columns)}
         latents = self.posterior.centres(x)
         own = columns | self.likeliest(x, latents, columns)

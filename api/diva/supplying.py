@@ -65,10 +65,10 @@ class Trial:
             raise InputError("The story must observe the rows at a site named 'x'.")
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _running(self, seed: int = 0) -> Iterator[None]:
         with (
             explained(),
-            draws.reading(self.model, self.guide, device=self.setting.device),
+            draws.reading(self.model, self.guide, device=self.setting.device, seed=seed),
             pyro.validation_enabled(False),
             pyro.get_param_store().scope(),
         ):
@@ -136,6 +136,7 @@ class Trial:
 
     def supplied(self, missing: list[str], surplus: list[str]) -> SuppliedDIVAGuide:
         """A guide for the story's sites `missing`. Shared and discrete latents start at their priors."""
+        self._check_bounds(missing)
         rows = of_rows(self.told, _ROWS)
         sites = {name: MissingSite.of(self.told[name], self._level(name, name in rows)) for name in missing}
         spec = self.setting.spec
@@ -153,6 +154,19 @@ class Trial:
             if self.told[name]["infer"].get("enumerate") == "parallel":
                 guide.parallel.add(name)
         return guide
+
+    def _check_bounds(self, missing: list[str]) -> None:
+        """Refuse a latent whose support moves with the data or with another latent."""
+        with self._running(seed=1):
+            again = self._story(self.setting.examples(_ROWS, turn=1))
+        for name in missing:
+            first, second = (vars(base_support(run[name]["fn"])) for run in (self.told, again))
+            if any(
+                isinstance(bound, Tensor) and not bound.equal(second[key]) for key, bound in first.items()
+            ):
+                raise InputError(
+                    f"The bounds of {name!r} are not fixed. Sample it between fixed ones, and rescale it."
+                )
 
     def _by_class(self, name: str, values: Tensor) -> Tensor:
         """The log prior probability of each of a latent's `values` in each class, over a few runs."""

@@ -149,7 +149,7 @@ class Turning(models.DIVAModel):
 
 def test_a_continuous_domain_is_swapped_and_what_the_story_ignores_is_refused(fit):
     turned = table(d=0, angle=ANGLE)
-    fitted = fit(turned, Y, None, {"angle": ANGLE, "unread": STYLE}, model=Turning)
+    fitted = fit(turned, Y, None, {"angle": ANGLE, "unread": np.where(D, "a", "b")}, model=Turning)
     wanted = table(d=0, angle=10.0)
     before, after = (
         np.square(rows - wanted).mean() for rows in (turned, fitted.swap(turned, extra={"angle": 10}))
@@ -158,11 +158,13 @@ def test_a_continuous_domain_is_swapped_and_what_the_story_ignores_is_refused(fi
     assert JUDGE.score(fitted.swap(turned, y=OTHER) - np.outer(ANGLE / 15, LOADINGS[4]), OTHER) > 0.9
 
     with pytest.raises(InputError, match=r"reads the column 'unread'.* They read the column 'angle'"):
-        fitted.swap(turned, extra={"unread": 1.0})
+        fitted.swap(turned, extra={"unread": "a"})
     with pytest.raises(InputError, match=r"'angel'.*fit had"):
         fitted.swap(turned, extra={"angel": 1.0})
     with pytest.raises(InputError, match="Give 300 entries"):
         fitted.swap(turned, extra={"angle": [1.0, 2.0]})
+    with pytest.raises(InputError, match="missing or infinite"):
+        fitted.swap(turned, extra={"angle": np.nan})
     for answer in (fitted.sample, lambda: fitted.score_samples(turned)):
         with pytest.raises(InputError, match=r"'z_d' reads the column 'angle'. Pass it in extra"):
             answer()
@@ -210,6 +212,7 @@ class NoisyLabels(models.DIVAModel):
         return super().latents(d, true_class)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_confusion_matrix_needs_no_guide_and_is_exported_and_saved(fit, tmp_path):
     noisy = np.where((Y == 0) & (np.arange(300) % 5 < 2), 1, Y)
     fitted = fit(y=np.where(np.arange(300) < 20, -1, noisy), model=NoisyLabels, max_steps=150)
@@ -226,6 +229,7 @@ def test_a_confusion_matrix_needs_no_guide_and_is_exported_and_saved(fit, tmp_pa
     np.testing.assert_array_equal(loaded.decode(loaded.encode(X)), fitted.decode(fitted.encode(X)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [30, 300])
 def test_a_shared_latent_has_its_exact_posterior_at_any_batch_size(fit, batch_size):
     class WithLevel(models.DIVAModel):
@@ -284,9 +288,15 @@ class Unscaled(Restated):
         super().forward(x, d, y, share)
 
 
+class MovingBounds(models.DIVAModel):
+    def latents(self, d, y):
+        return super().latents(d, y) | {"gain": pyro.sample("gain", dist.Uniform(0.0, 1.0 + y))}
+
+
 @pytest.mark.parametrize(
     ("model", "y", "message"),
     [
+        (MovingBounds, Y, "bounds of 'gain' are not fixed"),
         (Unscaled, Y, r"sample 'z_d' under poutine.scale\(scale=share \* beta\)"),
         (Restated, np.where(D, Y, -1), "Some rows have no 'y'"),
     ],
