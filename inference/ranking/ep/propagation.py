@@ -21,7 +21,7 @@ from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.models import ScoreModel
 
 #: Up to this many items, the posterior has every correlation. The rounds use it up to the second number.
-EXACT_ITEMS, _EXACT_ROUNDS = 2500, 700
+EXACT_ITEMS, _EXACT_ROUNDS = 2500, 400
 #: A cavity keeps at least this share of its variance from one round to the next. On narrow cavities a round
 #: is a step of Newton's method, which overshoots into the flat tails of the votes' curve from far away.
 _NARROWING = 0.3
