@@ -97,6 +97,10 @@ class ScorePrior(nn.Module):
         self.prior_share_logits = ParameterPrior()
         self.prior_raw_power = ParameterPrior()
         self.prior_log_spread = ParameterPrior()
+        self.design = len(eigenvalues) > 0 and not encoder
+        if self.design:
+            self.raw_design_scale = nn.Parameter(torch.zeros(()))
+            self.prior_raw_design_scale = ParameterPrior(0.0, 0.5)
         self.register_buffer("families", None, persistent=False)
         if len(set(families)) < len(families):
             self.families = torch.tensor(families)
@@ -111,6 +115,8 @@ class ScorePrior(nn.Module):
         groups = (2 * self.share_logits).softmax(0)
         first = int(self.encoder)
         components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
+        if self.design:  # a ladder can be many times longer than the margins within which votes are in doubt
+            components = components * (4 * self.raw_design_scale).exp()
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
 
@@ -128,7 +134,7 @@ class ScorePrior(nn.Module):
         variance = spread**2 * self.shares()[2]
         if self.families is not None:
             return FamilyNormal(explained, variance, self.families, self.logit_family_share.sigmoid())
-        if h.shape[1] and not self.encoder:
+        if self.design:
             placed = h.any(1)
             variance = variance + ~placed * explained.square().sum(-1, keepdim=True) / placed.sum()
         return FamilyNormal(explained, variance)

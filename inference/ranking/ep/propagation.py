@@ -94,7 +94,7 @@ def propagate(
         residual_prior = residual.detach().cpu().double().numpy()
         weight_prior = torch.stack([centres, variances]).detach().cpu().double().numpy()
         exact = len(h) <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
-        reach = _REACH * np.sqrt(variance) + 0.1
+        reach = _REACH * np.sqrt(variance) + 0.1 + np.abs(mean) / 2  # a clear margin may move further
         brake = 0.02 * np.abs(precision).mean()
         braked = 0
         while True:

@@ -18,7 +18,7 @@ from unbraid.inference.ranking.features.slow_modes import has_slow_modes, slow_m
 
 _FEWEST_ITEMS = 20
 _FEWEST_OPPONENTS = 4  # on average. Sparser designs have slow modes by chance.
-_FEWEST_COLUMNS, _MOST_COLUMNS = 16, 64
+_FEWEST_COLUMNS, _MOST_COLUMNS = 8, 64
 _HIGHEST_DEGREE = 24
 
 
@@ -37,7 +37,7 @@ def design_components(pairs: np.ndarray, count: np.ndarray, n: int) -> tuple[np.
     met = opponents(pairs, n, count)
     group = sparse.csgraph.connected_components(met, directed=False)[1]
     large = np.flatnonzero(np.bincount(group) >= max(_FEWEST_ITEMS, n / 20))
-    width = int(np.clip(1e7 / (n + len(pairs)), _FEWEST_COLUMNS, _MOST_COLUMNS))
+    width = int(np.clip(6e6 / (n + len(pairs)), _FEWEST_COLUMNS, _MOST_COLUMNS))
     columns = [np.zeros((n, 0), np.float32)]
     variances = [np.zeros(0)]
     for label in large:
