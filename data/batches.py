@@ -108,6 +108,9 @@ class PairBatches:
     Each distinct item is encoded once. Often compared items turn up more often, so `share` is
     the inverse of an item's chance to be in a batch, over the number of items: a batch then
     estimates Eq. 6's mean over items without bias.
+
+    The columns `of_items` hold positions of items, such as teammates. Like `pairs`, they bring their items
+    into the batch, and come as positions in it.
     """
 
     def __init__(
@@ -118,20 +121,26 @@ class PairBatches:
         per_item: dict[str, np.ndarray],
         size: int,
         seed: int,
+        of_items: Sequence[str] = (),
     ) -> None:
         self.store, self.pairs, self.per_vote, self.per_item = store, pairs, per_vote, per_item
+        self.positions = {"pairs": pairs} | {name: per_vote[name] for name in of_items}
         self.size, self.further, self.seed = size, max(size // 3, 1), seed
         n = len(store)
-        in_a_vote = np.bincount(pairs.ravel(), minlength=n) / len(pairs)
+        named = sum(np.bincount(column.ravel(), minlength=n) for column in self.positions.values())
+        in_a_vote = np.minimum(named / len(pairs), 1)
         self.share = 1 / (n * (1 - (1 - in_a_vote) ** size * (1 - 1 / n) ** self.further))
 
     def __call__(self, index: int) -> dict[str, Any]:
         random = np.random.default_rng([self.seed, index])
         votes = random.integers(len(self.pairs), size=self.size)
         further = random.integers(len(self.store), size=self.further)
-        items, inverse = np.unique(np.concatenate([self.pairs[votes].ravel(), further]), return_inverse=True)
-        arrays = {"share": self.share[items], "pairs": inverse[: 2 * self.size].reshape(-1, 2)}
-        arrays |= {name: values[votes] for name, values in self.per_vote.items()}
+        named = {name: column[votes] for name, column in self.positions.items()}
+        items = np.unique(np.concatenate([further, *(column.ravel() for column in named.values())]))
+        arrays = {"share": self.share[items]} | {
+            name: values[votes] for name, values in self.per_vote.items()
+        }
+        arrays |= {name: np.searchsorted(items, column) for name, column in named.items()}
         arrays |= {name: values[items] for name, values in self.per_item.items()}
         return {"x": self.store[items]} | {
             name: to_device(a, self.store.device) for name, a in arrays.items()

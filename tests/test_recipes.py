@@ -55,7 +55,7 @@ def test_the_stories_are_short_and_are_those_that_were_measured():
     blocks = re.findall(
         r"^```python\n(.*?)^```", (DOCS / "stories.md").read_text(encoding="utf-8"), re.S | re.M
     )
-    assert len(blocks) == 7 and max(block.count("\n") for block in blocks) <= 15
+    assert len(blocks) == 10 and max(block.count("\n") for block in blocks) <= 15
     assert definitions("\n".join(blocks)) == definitions(inspect.getsource(recipes))
 
 

@@ -13,13 +13,16 @@ from unbraid.data.errors import InputError
 from unbraid.data.ids import match_ids
 from unbraid.inference.types import Site
 
-MAX_NUMBERS = 500_000_000  # in one variable: 2 GB
+MAX_NUMBERS = 500_000_000  # in all variables together: 2 GB
 _NUMBERS_AT_ONCE = 2_000_000
 _DIMS = {"items": "item", "rows": "item", "votes": "comparison", "annotators": "annotator"}
 
 
 class Collector:
-    """Fills one array for each variable, a batch of draws at a time."""
+    """Fills one array for each variable, a batch of draws at a time.
+
+    The first batch shows how large all will be, and the whole arrays are made only with the second.
+    """
 
     def __init__(self, draws: int, var_names: Sequence[str] | None, unless_named: Sequence[str] = ()) -> None:
         self.draws, self.unless_named = arguments.whole("draws", draws), unless_named
@@ -27,6 +30,7 @@ class Collector:
         self.groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
         self.dims: dict[str, list[str]] = {}
         self.offered: dict[str, None] = {}
+        self.numbers_per_draw = 0
 
     def wants(self, name: str) -> bool:
         self.offered[name] = None
@@ -36,21 +40,31 @@ class Collector:
         size = max(_NUMBERS_AT_ONCE // max(numbers_per_draw, 1), 1)
         return [slice(start, min(start + size, self.draws)) for start in range(0, self.draws, size)]
 
+    def check_size(self, numbers_per_draw: int) -> None:
+        """Refuse an export whose variables have that many numbers in each draw, if it is too large."""
+        if self.draws * numbers_per_draw > MAX_NUMBERS:
+            raise InputError(
+                f"{self.draws:,} draws would be at least {self.draws * numbers_per_draw:,} numbers, and the",
+                f"limit is {MAX_NUMBERS:,}. Ask for fewer draws, rows or variables.",
+            )
+
     def add(self, group: str, name: str, draws: slice, value: Tensor, dim: str | None) -> None:
         if not self.wants(name):
             return
-        if name not in self.groups[group]:
-            if self.draws * value[0].numel() > MAX_NUMBERS:
-                raise InputError(
-                    f"{self.draws:,} draws of {name!r} would be {self.draws * value[0].numel():,} numbers. "
-                    "Ask for fewer draws, rows or variables."
-                )
-            dtype = np.float32 if value.is_floating_point() else value.cpu().numpy().dtype
-            self.groups[group][name] = np.empty((self.draws, *value.shape[1:]), dtype)
-            self.dims[name] = ([dim] if dim else []) + [
-                f"{name}_dim_{i}" for i in range(value.dim() - 1 - bool(dim))
-            ]
-        self.groups[group][name][draws] = value.cpu().numpy()
+        values = value.cpu().numpy()
+        arrays = self.groups[group]
+        if name not in arrays:
+            self.numbers_per_draw += values[0].size
+            self.check_size(self.numbers_per_draw)
+            arrays[name] = values.astype(np.float32 if value.is_floating_point() else values.dtype)
+            axes = [dim] if dim else []
+            self.dims[name] = axes + [f"{name}_dim_{i}" for i in range(values.ndim - 1 - len(axes))]
+            return
+        first = arrays[name]
+        if len(first) < self.draws:
+            arrays[name] = np.empty((self.draws, *first.shape[1:]), first.dtype)
+            arrays[name][: len(first)] = first
+        arrays[name][draws] = values
 
     def container(
         self, coords: dict[str, object], model: str, chains: int = 1, notes: dict | None = None

@@ -1,7 +1,7 @@
 """Further columns, one entry for each row or vote, that reach a user's model and guide by name."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from unbraid.base.arguments import positions_in
 from unbraid.base.types import Columns
 from unbraid.data.containers import as_pandas
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import as_array
 
 #: The keywords that the stock programs get already.
@@ -22,7 +22,8 @@ class Extras:
     """The columns that `fit` was given as `argument`, with the categories of those that hold text.
 
     Numbers reach the programs unscaled, and whole numbers and booleans keep their type. A text
-    becomes its position among its column's categories, which are sorted.
+    becomes its position among its column's categories, which are sorted. Those of a column that holds only
+    ids of items are all the items, in their order.
     """
 
     argument: str = "extra"
@@ -31,18 +32,35 @@ class Extras:
     """The shape and the type of one entry of each column."""
     ranges: dict[str, list[float]] = field(default_factory=dict)
     """The least and the greatest number of each column that has any."""
+    of_items: list[str] = field(default_factory=list)
+    """The columns that hold ids of items."""
 
     @classmethod
-    def learn(cls, argument: str, columns: Columns | None) -> Self:
-        """Note the names and categories of `columns`."""
-        arrays = _arrays(argument, columns)
+    def learn(cls, argument: str, columns: Columns | None, ids: Sequence[str] = ()) -> Self:
+        """Note the names and categories of `columns`, and which of them name the items `ids`."""
+        known = set(ids)
+        arrays = _arrays(argument, columns, known)
         categories = {k: np.unique(a).tolist() if a.dtype.kind == "U" else None for k, a in arrays.items()}
+        of_items = []
+        for name, texts in categories.items():
+            strangers = [text for text in texts or () if text not in known]
+            if texts and not strangers:
+                of_items.append(name)
+            elif texts and len(strangers) < len(texts) / 2:
+                warn(
+                    f"{argument}[{name!r}] mostly holds ids of items, but {strangers[0]!r} is none,",
+                    naming("so it does not arrive as their positions. List that one in {items} or in X."),
+                )
         forms = {
             k: (list(a.shape[1:]), "int64" if categories[k] else a.dtype.name) for k, a in arrays.items()
         }
         numbers = {k: a[np.isfinite(a)] for k, a in arrays.items() if not categories[k]}
         ranges = {k: [a.min().item(), a.max().item()] for k, a in numbers.items() if a.size}
-        return cls(argument, categories, forms, ranges)
+        return cls(argument, categories, forms, ranges, of_items).on_items(ids)
+
+    def on_items(self, ids: Sequence[str]) -> Self:
+        """These columns, where the items are `ids`."""
+        return replace(self, categories=self.categories | {name: list(ids) for name in self.of_items})
 
     def examples(self) -> dict[str, np.ndarray]:
         """Two entries that each column could hold. They differ if the column varies."""
@@ -63,7 +81,8 @@ class Extras:
 
         With `broadcast`, a single value stands for all `n`.
         """
-        arrays = _arrays(self.argument, columns)
+        ids = set(self.categories[self.of_items[0]] or ()) if self.of_items else set()
+        arrays = _arrays(self.argument, columns, ids)
         if arrays.keys() - self.categories.keys() or (required and arrays.keys() != self.categories.keys()):
             raise InputError(
                 f"{self.argument} has the columns {list(arrays)}, but fit had {list(self.categories)}."
@@ -84,7 +103,7 @@ class Extras:
         return arrays
 
 
-def _arrays(argument: str, columns: Columns | None) -> dict[str, np.ndarray]:
+def _arrays(argument: str, columns: Columns | None, ids: Collection[str]) -> dict[str, np.ndarray]:
     columns = cast("Columns | None", as_pandas(columns))
     if columns is not None and not isinstance(columns, Mapping | pd.DataFrame):
         raise InputError(f"{argument} is a {type(columns).__name__}. Give a dict of columns, or a DataFrame.")
@@ -96,14 +115,14 @@ def _arrays(argument: str, columns: Columns | None) -> dict[str, np.ndarray]:
             )
         array = as_array(column)
         if array.dtype.kind in "OU":
-            array = _from_text(array, f"{argument}[{name!r}]")
+            array = _from_text(array, f"{argument}[{name!r}]", ids)
         if array.dtype.kind not in "biufU":
             raise InputError(f"{argument}[{name!r}] holds {array.dtype} values. Give numbers or text.")
         arrays[name] = array.astype(np.int64) if array.dtype.kind in "iu" else array
     return arrays
 
 
-def _from_text(cells: np.ndarray, where: str) -> np.ndarray:
+def _from_text(cells: np.ndarray, where: str, ids: Collection[str]) -> np.ndarray:
     """Numbers if every filled cell is one, as in a file that was read as text, and otherwise text."""
     texts = pd.Series(cells.ravel(), dtype=object).map(
         lambda cell: "" if pd.isna(cell) else str(cell).strip()
@@ -112,7 +131,7 @@ def _from_text(cells: np.ndarray, where: str) -> np.ndarray:
     words = numbers.isna() & (texts != "")
     if not words.any():
         return numbers.to_numpy().reshape(cells.shape)
-    if not words.all():
+    if not words.all() and not all(text in ids for text in texts):
         raise InputError(
             f"{where} has both {texts[words].iloc[0]!r} and {texts[~words].iloc[0]!r}. "
             "Give numbers, with NaN where unknown, or a category in every cell."

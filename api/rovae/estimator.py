@@ -57,6 +57,7 @@ from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.trust_component import as_trust
+from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae import (
     encoders,
     export,
@@ -258,8 +259,8 @@ class ROVAE(Estimator):
             items: Without `X`, the ids of all items, also of those that have no votes.
             groups: By item, which belong together, such as a patient's visits. No network that scores an
                 item has then seen a vote on its group, so intervals hold for new groups.
-            extra, vote_extra: Further columns, by item and by vote, for your own `model` or `guide`.
-                `vote_extra` may also list columns of `comparisons`.
+            extra, vote_extra: Further columns, by item and by vote, for your own `model`, `guide` or
+                trust component. `vote_extra` may also list columns of `comparisons`.
             checkpoint: A file for the progress of SVI, written every `checkpoint_every` steps. A fit
                 that finds it goes on from there.
             checkpoint_every: See `checkpoint`.
@@ -306,7 +307,9 @@ class ROVAE(Estimator):
                 rows = self._learn_inputs(described, X, domains=domains)
             earlier = (self.votes_, self.held_out_) if self._continuing else None
             trained, held_out = planning.split(study, self.get_params(False), self.seed_, X is None, earlier)
-            data = FitData(study, columns, trained, held_out, described, rows, families)
+            data = FitData(
+                study, columns, trained, held_out, described, rows, families, self._vote_extras.of_items
+            )
             self._fit(data, checkpoint, checkpoint_every)
             self._learn_to_draw(described, columns.per_item, self.spec_.objective)
         if self.max_steps != 0:
@@ -363,9 +366,12 @@ class ROVAE(Estimator):
         per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
         vote_columns = selection.columns_of(study.votes, vote_extra)
         if not self._continuing:
-            self._vote_extras = Extras.learn("vote_extra", vote_columns)
+            self._vote_extras = Extras.learn("vote_extra", vote_columns, ids)
+        self._vote_extras = self._vote_extras.on_items(ids)
         per_vote = self._vote_extras.arrays(vote_columns, len(study.votes))
-        self._check_columns(per_item, per_vote)
+        trust = self.model_.trust if self._continuing else self._code_arguments()["parts"].get("trust")
+        for_trust = {} if trust is None else columns_for(trust, per_vote)
+        self._check_columns(per_item, per_vote.keys() - (for_trust.keys() - per_item.keys()))
         if per_vote and study.choices is not None:
             raise InputError(
                 naming("{vote_extra} needs votes on pairs, and these are choices among several.")
@@ -995,7 +1001,9 @@ class ROVAE(Estimator):
         extra = by_item(extra, ids) if X is None else extra
         votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
         votes = votes.with_columns(
-            **self._vote_extras.arrays(selection.columns_of(study.votes, vote_extra), len(votes))
+            **self._vote_extras.on_items(ids).arrays(
+                selection.columns_of(study.votes, vote_extra), len(votes)
+            )
         )
         votes = questions.with_fitted_annotators(
             votes, study, self.votes_, "reliability" in self.posterior_.draws

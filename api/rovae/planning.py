@@ -1,5 +1,6 @@
 """What a ROVAE's fit settles before anything is trained: its votes, its spec and its engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +31,7 @@ class FitData:
         trained, held_out: Which votes the fit learns from, and which it is checked on.
         items, rows: The items with features, as they were given and as the networks read them.
         groups: A number for each item's group, if the user named any.
+        of_items: The columns of the votes that hold positions of items.
     """
 
     study: Study
@@ -39,6 +41,7 @@ class FitData:
     items: Items | None
     rows: Rows | None
     groups: np.ndarray | None
+    of_items: Sequence[str] = ()
 
     @property
     def plain(self) -> Observations:

@@ -19,6 +19,7 @@ from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.inference.ranking.story.unused import unused_parts
 from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.columns import probed
 from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores
 from unbraid.rovae.study import Study
@@ -84,6 +85,7 @@ def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bo
             names = [name for name in (*votes.per_item, *votes.per_vote) if name not in STOCK_COLUMNS]
             raise InputError(
                 f"The story does not fit its columns {names}: {error}.",
+                naming("Give each that it names in {extra} or {vote_extra}."),
                 "Each goes to forward, latents and margin. Name it there, or accept **context.",
             ) from error
         if by_svi:
@@ -107,7 +109,7 @@ def reads_vote(run: FirstRun, votes: Observations, device: torch.device) -> bool
     """Whether the story looks at `vote`. If not, it takes the first item of each pair for the winner."""
     joint, shape, _ = run
     return "vote" in shape.sites or (
-        joint.integrate and probing.reads_vote(joint.trust, *votes.probe(device))
+        joint.integrate and probing.reads_vote(*probed(joint.trust, votes, device))
     )
 
 
@@ -118,6 +120,8 @@ def warn_of_parts(
     if not by_svi:
         for sentence in unused_parts(story.model, run.joint, run.outline, parts, not story.has_features):
             warn(sentence)
+    elif run.outline.trust_columns:
+        warn("Under SVI the trust component's columns only train the guide, so compare gives p_better.")
     elif not probing.can_answer(story.trust(), *votes.probe(story.device)):
         warn(UNANSWERABLE, "So compare gives p_better.")
 

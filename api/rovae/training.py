@@ -58,7 +58,8 @@ class Batches:
             )
             return cls(votes, None, size, plain)
         store = Store(data.rows, story.device, _augmentations(planned.spec, chosen))
-        return cls(votes, store, size, PairBatches(store, votes.pairs, columns, votes.per_item, size, seed))
+        at_step = PairBatches(store, votes.pairs, columns, votes.per_item, size, seed, data.of_items)
+        return cls(votes, store, size, at_step)
 
     def __call__(self, step: int) -> Batch:
         return self.at_step(step)

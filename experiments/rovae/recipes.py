@@ -55,10 +55,33 @@ def own_w(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float) -> None
             pyro.sample("vote", dist.Bernoulli(logits=w**2 * margin), obs=vote)
 
 
+def by_time(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float, seconds: Tensor) -> None:
+    usual = pyro.sample("usual", dist.Normal(1.0, 1.0))
+    per_doubling = pyro.sample("per_doubling", dist.Normal(0.0, 1.0))
+    looks = torch.sigmoid(usual + per_doubling * (seconds / 4).log2())
+    with pyro.plate("votes", margin.shape[-1]), pyro.poutine.scale(scale=alpha):
+        pyro.sample("vote", dist.Bernoulli(looks * margin.sigmoid() + (1 - looks) / 2), obs=vote)
+
+
+class Teams(models.ROVAEModel):
+    def margin(self, z: dict, pairs: Tensor, left_mate: Tensor, right_mate: Tensor) -> Tensor:
+        return super().margin(z, pairs) + z["u"][left_mate] - z["u"][right_mate]
+
+
+class Anchored(models.ROVAEModel):
+    def latents(self, known: Tensor) -> dict:
+        u = pyro.sample("u", dist.Normal(50.0, 10.0), obs=known.nan_to_num(), obs_mask=~known.isnan())
+        return {"u": u, "v": pyro.sample("v", self.prior_v())}
+
+    def margin(self, z: dict, pairs: Tensor, known: Tensor) -> Tensor:
+        return super().margin(z, pairs) * pyro.sample("per_point", dist.LogNormal(-2.0, 0.5))
+
+
 def two_kinds() -> dist.TorchDistribution:
     kind = dist.Categorical(torch.tensor([0.5, 0.5]))
     return dist.MixtureSameFamily(kind, dist.Normal(torch.tensor([-1.5, 1.5]), 0.5))
 
 
-for _story in (Grouped, HomeAdvantage, Drifting, Tastes):  # like any user's code, they run in Python on a GPU
+# Like any user's code, they run in Python on a GPU.
+for _story in (Grouped, HomeAdvantage, Drifting, Tastes, Teams, Anchored):
     _story.replayable = False  # type: ignore[union-attr, attr-defined, assignment]

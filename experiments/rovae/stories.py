@@ -25,6 +25,7 @@ _ITEMS = 40
 _VOTES = 600
 _ANNOTATORS = 10
 _NEW_ITEMS = 100
+_KNOWN = 4  # scores
 
 RECIPES: dict[str, dict[str, Json]] = {
     "groups": {"model": recipes.Grouped},
@@ -32,6 +33,9 @@ RECIPES: dict[str, dict[str, Json]] = {
     "drift": {"model": recipes.Drifting},
     "tastes": {"model": recipes.Tastes},
     "w by annotator": {"parts": {"trust": recipes.own_w}},
+    "response time": {"parts": {"trust": recipes.by_time}},
+    "teams": {"model": recipes.Teams},
+    "known scores": {"model": recipes.Anchored},
     "bimodal": {"parts": {"prior_u": recipes.two_kinds}},
 }
 
@@ -89,6 +93,25 @@ def simulate(recipe: str, seed: int, items: int = _ITEMS, count: int = _VOTES) -
         found.latents["mu_w"] = random.lognormal(0, 0.3, _ANNOTATORS)
         found.votes["annotator"] = who
         sharpness = random.normal(found.latents["mu_w"][who], 0.3) ** 2
+    elif recipe == "response time":
+        found.latents["per_doubling"] = np.array(random.normal())
+        seconds = random.lognormal(np.log(4), 1.0, count)
+        found.vote_extra = {"seconds": seconds}
+        looks = special.expit(random.normal(1.0) + found.latents["per_doubling"] * np.log2(seconds / 4))
+        sharpness = 1.0 * (random.random(count) < looks)
+        found.u *= random.lognormal()
+    elif recipe == "teams":
+        players = random.permuted(np.tile(np.arange(items), (count, 1)), axis=1)[:, :4].T
+        left, right = players[:2]
+        names = np.char.add("player ", players.astype(str))
+        found.votes = pd.DataFrame({"left": names[0], "right": names[1]})
+        found.vote_extra = {"left_mate": names[2], "right_mate": names[3]}
+        shift = found.u[players[2]] - found.u[players[3]]
+    elif recipe == "known scores":
+        found.latents["per_point"] = np.array(random.lognormal(-2.0, 0.5))
+        found.u = 50 + 10 * found.u
+        found.extra = {"known": np.where(np.arange(items) < _KNOWN, found.u, np.nan)}
+        sharpness *= found.latents["per_point"]
     elif recipe == "bimodal":
         found.u = random.normal(random.choice([-1.5, 1.5], items + _NEW_ITEMS), 0.5)
         found.x = np.outer(found.u, random.normal(0, 0.4, 5)) + random.normal(size=(len(found.u), 5))
@@ -113,9 +136,14 @@ def recipe_fit(bench: Bench, recipe: str, seed: int) -> Measures:
         ranker = fit(recipe, found, **bench.estimator_arguments(seed, **bench.chain_limit))
     table = ranker.scores()
     u = found.u + table["score"].mean() - found.u[:_ITEMS].mean()  # scores leave out the common level
+    judged = slice(_ITEMS)
+    if recipe == "known scores":  # these settle the level
+        u = found.u
+        judged = slice(_KNOWN, _ITEMS)
+    table = table.iloc[judged]
     measures: Measures = {
-        "coverage": _covered(table, u[:_ITEMS]),
-        "pair_error": pair_error(table["score"], table["std"], u[:_ITEMS]),
+        "coverage": _covered(table, u[judged]),
+        "pair_error": pair_error(table["score"], table["std"], u[judged]),
         "warned": any(issubclass(each.category, ConvergenceWarning) for each in caught),
     }
     for name, truth in found.latents.items():

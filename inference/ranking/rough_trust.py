@@ -10,6 +10,7 @@ from unbraid.inference.ranking.ep.vote_factors import has_crowd
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.trust import probing
 from unbraid.models.rovae.vote_codes import outcome
+from unbraid.models.rovae.vote_columns import further_parameters
 
 
 def rough_trust(
@@ -21,7 +22,8 @@ def rough_trust(
     """
     probe = votes.probe(device)
     trust = copy.deepcopy(trust).to(device)
-    simple = not votes.choices and probing.can_answer(trust, *probe) and not probing.reweighs(trust, *probe)
+    usual = not votes.choices and not further_parameters(trust)
+    simple = usual and probing.can_answer(trust, *probe) and not probing.reweighs(trust, *probe)
     if simple and (has_crowd(trust) or not probing.latent_sites(trust, *probe).shared):
         return trust, votes
     votes = votes.as_pairs()

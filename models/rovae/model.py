@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
 from unbraid.models.priors import ConditionalPrior, NormalPrior
+from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.networks.assembly import named_by
 from unbraid.networks.compact import Standardize
 
@@ -56,8 +57,9 @@ class ROVAEModel(Model):
 
         voter: dict = named_by(self.margin, {"annotator": annotator})  # if your own margin asks for it
         margin = self.margin(z, pairs, **context, **voter)
+        columns = columns_for(self.trust, context)  # those that your own trust asks for
         with poutine.scale(scale=beta_w / len(pairs)):  # Eq. 6, fourth term
-            self.trust(margin, vote, annotator, alpha / beta_w)  # Eq. 6, second term
+            self.trust(margin, vote, annotator, alpha / beta_w, **columns)  # Eq. 6, second term
 
     def latents(self, **context: Tensor) -> dict[str, Tensor]:
         """One item's latents, with its score as "u". Override this to add one."""

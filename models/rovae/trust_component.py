@@ -38,7 +38,10 @@ class Trust(Assembly):
                 setattr(cls, name, getattr(Trust, name))
 
     def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        """Observe the site "vote": 1 if the first item won, 0 if the second did, and 2 for a tie."""
+        """Observe the site "vote": 1 if the first item won, 0 if the second did, and 2 for a tie.
+
+        A further parameter gets the votes' column of that name, which `fit` has as `vote_extra`.
+        """
         raise NotImplementedError
 
     def variables(self, latents: Latents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
@@ -82,8 +85,10 @@ class FunctionTrust(Trust):
         super().__init__()
         self.story = story
 
-    def forward(self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float) -> None:
-        self.story(margin, vote, annotator, alpha)
+    def forward(
+        self, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, alpha: float, **columns: Tensor
+    ) -> None:
+        self.story(margin, vote, annotator, alpha, **columns)
 
 
 def as_trust(part: Callable[..., object]) -> Trust:

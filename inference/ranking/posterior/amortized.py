@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from unbraid.inference.ranking.trust.probing import has_spike
 from unbraid.inference.ranking.trust.summaries import VoteLatents
 from unbraid.inference.types import Batch
 from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.vote_columns import columns_for
 
 _ITEMS_AT_ONCE = 1024
 
@@ -115,6 +117,11 @@ class GuidePosterior(GaussianPosterior):
     @property
     def guide(self) -> Callable[..., object]:
         return self.encoder
+
+    @cached_property
+    def can_answer(self) -> bool:
+        """A Gaussian's answers do not hand the votes' columns on to the trust component."""
+        return not columns_for(self.trust, self.data.per_vote) and super().can_answer
 
     @property
     def memorised(self) -> bool:

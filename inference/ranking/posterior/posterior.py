@@ -18,6 +18,7 @@ from unbraid.inference.ranking.features.score_features import Readings, ScoreFea
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.columns import probed
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.types import Batch
 from unbraid.models import Trust
@@ -141,7 +142,7 @@ class Posterior(ABC):
     @cached_property
     def can_answer(self) -> bool:
         """Whether the trust component can be asked about votes on its own."""
-        return probing.can_answer(self.trust, *self.data.probe(self.device))
+        return probing.can_answer(*probed(self.trust, self.data, self.device))
 
     @property
     def can_predict(self) -> bool:
@@ -151,7 +152,7 @@ class Posterior(ABC):
     @cached_property
     def _trust_sites(self) -> probing.LatentSites:
         with self.reading():
-            return probing.latent_sites(self.trust, *self.data.probe(self.device))
+            return probing.latent_sites(*probed(self.trust, self.data, self.device))
 
     @property
     def shared_sites(self) -> dict:

@@ -196,7 +196,11 @@ class SampledPosterior(Posterior):
     def _run_on_new_items(self, draw: dict[str, Tensor], donors: np.ndarray, columns: Arrays) -> StoryRun:
         """The story on new items, which borrow what `columns` lacks from the fitted items `donors`."""
         per_item = {name: column[donors] for name, column in self.data.per_item.items()} | columns
-        one_vote = self.data.as_pairs().take(slice(1)).with_columns(pairs=np.zeros((1, 2), int))
+        one_vote = self.data.as_pairs().take(slice(1))
+        positions = {
+            name: 0 * column for name, column in one_vote.per_vote.items() if column.dtype.kind == "i"
+        }
+        one_vote = one_vote.with_columns(**positions)  # also those of teammates must lie among the new items
         known = {name: value for name, value in draw.items() if self.joint.levels.get(name) != "item"}
         return StoryRun(self, self.joint, Observations(one_vote.per_vote, len(donors), per_item), known)
 
@@ -314,21 +318,22 @@ class SampledPosterior(Posterior):
         with self.reading():
             for run in self.runs(rows):
                 at_draws.append(run.columns())
-                own.append(run.own_latents())
+                own.append(run.own_latents() or run.explained_trust())
                 if untrained.any():  # a vote that the posterior has not seen yet reweights the draws
                     log_weights.append(run.log_chance() * untrained)
         weight = torch.stack(log_weights).softmax(0) if log_weights else 1 / len(own)
         weighted = {name: weight * values for name, values in stacked(at_draws).items()}
         columns = {name: values.sum(0) for name, values in weighted.items()}
         with self.reading():
-            columns |= self._own_columns(stacked(own), weighted["p_wrong"], run.call[1])
+            columns |= self._own_columns(stacked(own), weighted["p_wrong"], run)
         return pd.DataFrame({name: value.cpu().numpy() for name, value in columns.items()}, rows, dtype=float)
 
-    def _own_columns(self, latents: Latents, wrong: Tensor, annotator: Tensor | None) -> dict[str, Tensor]:
+    def _own_columns(self, latents: Latents, wrong: Tensor, run: StoryRun) -> dict[str, Tensor]:
         """Summaries of the draws of each vote's `latents`: the trust component's, if they are all its own."""
         if latents and self.can_answer and latents.keys() == self.vote_sites.keys():
             own = VoteLatents(lambda n: latents, {}, (latents, wrong))
-            return summaries.columns(self.trust, own, annotator, self.shared)
+            trust, annotator = run.judge
+            return summaries.columns(trust, own, annotator, self.shared)
         columns: dict[str, Tensor] = {}
         for name, values in latents.items():
             if values.dim() == 2:

@@ -18,6 +18,7 @@ from unbraid.inference.ranking.posterior.variables import (
     simulate,
     trust_variables,
 )
+from unbraid.inference.ranking.trust.columns import on_votes
 
 
 class SampledDraws:
@@ -28,6 +29,7 @@ class SampledDraws:
         self.model = posterior.model
         self.items = posterior.tensor(items)
         self.rows = rows
+        self.judge = on_votes(posterior.trust, posterior.data.take(rows), posterior.device)
         self.random = np.random.default_rng(seed)
 
     def __call__(self, numbers: np.ndarray, wants_votes: bool) -> Iterator[Variable]:
@@ -87,8 +89,8 @@ class SampledDraws:
             k: sites[k]["value"].reshape(site["value"].shape) for k, site in posterior.shared_sites.items()
         }
         own = {name: sites[name]["value"][None] for name in posterior.vote_sites if name in sites}
-        annotator = posterior.annotators_of(self.rows)
-        for _, name, value, axis in trust_variables(posterior.trust, group, own, annotator, shared):
+        trust, annotator = self.judge
+        for _, name, value, axis in trust_variables(trust, group, own, annotator, shared):
             yield group, name, value[0], axis
 
     def _variable(self, group: str, site: dict, value: Tensor) -> Variable:

@@ -17,7 +17,8 @@ from unbraid.inference.ranking.posterior.particles import particles_of
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.story.joint import JointModel, skip
 from unbraid.inference.ranking.trust import integration, summaries
-from unbraid.models import ChoiceTrust
+from unbraid.inference.ranking.trust.columns import with_columns
+from unbraid.models import ChoiceTrust, Trust
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
 
@@ -70,6 +71,11 @@ class StoryRun:
         return u[pairs[:, 0]] - u[pairs[:, 1]], self.batch.get("annotator")
 
     @cached_property
+    def judge(self) -> tuple[Trust, Tensor | None]:
+        """The trust component and its annotators, with any columns that it names."""
+        return with_columns(self.joint.trust, self.call[1], self.batch)
+
+    @cached_property
     def shared(self) -> Latents:
         """The trust component's shared latents, in the shapes that its methods take."""
         sites = self.posterior.shared_sites
@@ -81,11 +87,10 @@ class StoryRun:
 
     def log_chance(self, careful: bool = False) -> Tensor:
         """The log probability of each vote, with its own latents integrated out."""
-        trust = self.joint.trust
         if self.joint.integrate:
-            margin, annotator = self.call
-            shared = trust.careful(self.shared) if careful else self.shared
-            return integration.log_chance(trust, margin[None], self.batch["vote"], annotator, shared)[0]
+            trust, annotator = self.judge
+            shared = self.joint.trust.careful(self.shared) if careful else self.shared
+            return integration.log_chance(trust, self.call[0][None], self.batch["vote"], annotator, shared)[0]
         fresh = replace(self, positions=None)
         repeats = REPEATS if self._sampled_for_each_vote else 1
         each = torch.stack([fresh._log_chance_of_sites() for _ in range(repeats)])
@@ -151,15 +156,22 @@ class StoryRun:
             return {name: sites[name]["value"] for name in own}
         if not self.posterior.vote_sites:
             return {}
-        margin, annotator = self.call
+        margin = self.call[0]
+        trust, annotator = self.judge
         sure = torch.ones_like(margin)[None]
         vote = self.batch["vote"]
-        trust = self.joint.trust
         if isinstance(trust, ChoiceTrust):
             particles = choice_particles(trust, margin[None], vote, annotator, self.shared)
         else:
             particles = particles_of(trust, margin[None], sure, vote, annotator, self.shared, True)
         return {name: value[0] for name, value in particles.draw(1, jitter=True).items()}
+
+    def explained_trust(self) -> Latents:
+        """Each vote's trust score, where the component makes it from its columns and has no latent for it."""
+        if not self.joint.integrate or self.judge[0] is self.joint.trust:
+            return {}
+        trust, rows = self.judge
+        return {"s": summaries.trust_score(trust, self.call[0][None], rows, self.shared)[0]}
 
 
 def _unmasked(distribution: dist.TorchDistribution) -> dist.TorchDistribution:

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from unbraid.inference.discrete import DiscreteLatents
 from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.ranking.trust.collapsed import observe_votes
+from unbraid.inference.ranking.trust.columns import with_columns
 from unbraid.models import ParameterPrior
 from unbraid.models.rovae.model import no_observation
 from unbraid.models.rovae.scores import ScorePrior
@@ -97,13 +98,12 @@ class JointModel(nn.Module):
         """Tell the story, and observe the features. `integrate` integrates each vote's own latents out."""
 
         def observe(margin: Tensor, vote: Tensor | None, *rest: Tensor, **more: Tensor) -> None:
-            if more or len(rest) != 2:  # a story may call its component in its own way
+            columns = {name: column for name, column in more.items() if column is batch.get(name)}
+            if len(columns) < len(more) or len(rest) != 2:  # a story may call its component in its own way
                 self.story.trust(margin, vote, *rest, **more)
                 return
-            annotator, alpha = rest
-            observe_votes(
-                self.trust, margin, vote, annotator, vote_weight, vote_probability, integrate, alpha
-            )
+            trust, annotator = with_columns(self.trust, rest[0], columns)
+            observe_votes(trust, margin, vote, annotator, vote_weight, vote_probability, integrate, rest[1])
 
         sites = self.tell(observe, len(score_features), **batch)
         if score_features.shape[1]:
@@ -195,6 +195,11 @@ class StandIn:
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         return self.call(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> object:
+        """Where `inspect` finds the part's signature."""
+        return self.part
 
     def __getattr__(self, name: str) -> object:
         return getattr(self.part, name)

@@ -28,7 +28,9 @@ from unbraid.inference.ranking.story.dependence import (
 )
 from unbraid.inference.ranking.story.joint import JointModel, StandIn, for_story, skip
 from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.columns import probed
 from unbraid.models.rovae.scores import stock_margin
+from unbraid.models.rovae.vote_columns import columns_for
 
 _ATTEMPTS = 20
 _STOCK_PARAMETERS = ("story.trust.", "prior.", "story.prior_u.log_spread")
@@ -52,6 +54,7 @@ class Outline:
         integrates: Whether the trust component can be asked about each vote apart.
         changes_margin: Whether the trust component is told anything but the differences of the scores.
         trust_latents: The trust component's shared latents, unless they are those of a crowd.
+        trust_columns: The columns of the votes that the trust component names.
         moving_bounds: The latents whose bounds depend on other latents or on parameters.
         beyond_nuts: Why NUTS cannot sample the story and what to write in its place, or "" if it can.
     """
@@ -70,6 +73,7 @@ class Outline:
     integrates: bool
     changes_margin: bool
     trust_latents: list[str]
+    trust_columns: list[str]
     moving_bounds: list[str]
     beyond_nuts: str
 
@@ -98,6 +102,8 @@ class Outline:
         for path in self.parameters:
             if not path.startswith(_STOCK_PARAMETERS):
                 return f"the story has the parameter {path.removeprefix('story.')!r}"
+        if self.trust_columns:
+            return f"the trust component reads the column {self.trust_columns[0]!r}"
         if self.trust_latents:
             return f"the trust component has the latent {self.trust_latents[0]!r}"
         return ""
@@ -158,7 +164,7 @@ def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, s
         first_run.check_rows(sites, joint.levels)
         joint.latents = [name for name in drawn if name not in (*joint.idle, *enumerated)]
         joint.shared = [name for name in of_trust if name in drawn and joint.levels[name] == "shared"]
-        joint.integrate = _integrates(joint, call, batch, votes.probe(device))
+        joint.integrate = _integrates(call, batch, probed(joint.trust, votes, device))
 
         joint.discrete = None
         integrated = of_trust if joint.integrate else []
@@ -182,6 +188,7 @@ def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, s
             integrates=joint.integrate,
             changes_margin=not _is_stock_call(call, batch, outside),
             trust_latents=[] if has_crowd(joint.trust) or votes.choices else list(joint.shared),
+            trust_columns=list(columns_for(joint.trust, votes.per_vote)),
             moving_bounds=[name for name in joint.latents if has_moving_bounds(sites[name])],
             beyond_nuts="" if joint.discrete is None else joint.discrete.refusal,
         )
@@ -234,14 +241,16 @@ def _without_trust(
     """Run the story without its trust component, at scores far from 0.
 
     Returns:
-        The arguments of the component if it is called once, the other sites, `JointModel.returned` and
-        `Outline.called`. The site "trust 1" shows any scale or mask around the call.
+        The arguments of the component but for its columns if it is called once, the other sites,
+        `JointModel.returned` and `Outline.called`.
+        The site "trust 1" shows any scale or mask around the call.
     """
     calls = []
     called = set()
 
     def listen(*arguments: Tensor, **more: Tensor) -> None:
-        calls.append((*arguments, *more.values()))
+        own = [value for name, value in more.items() if name in STOCK_COLUMNS or value is not batch.get(name)]
+        calls.append((*arguments, *own))
         pyro.factor(f"trust {len(calls)}", arguments[0].new_zeros(()))
 
     def note(name: str, part: Callable, *arguments: object, **more: object) -> object:
@@ -300,10 +309,10 @@ def _growing_plates(joint: JointModel, votes: Observations, device: torch.device
     return {name for name, size in _plates(sites.values()).items() if size == len(more)}
 
 
-def _integrates(joint: JointModel, call: tuple, batch: dict, probe: tuple) -> bool:
+def _integrates(call: tuple, batch: dict, probe: tuple) -> bool:
     """Whether the story calls its trust component as usual, and that can be asked about each vote apart."""
     usual = len(call) == 4 and call[1].equal(batch["vote"]) and len(call[0]) == len(batch["vote"])
-    if usual and probing.can_answer(joint.trust, *probe) and not probing.reweighs(joint.trust, *probe):
+    if usual and probing.can_answer(*probe) and not probing.reweighs(*probe):
         return True
     if "vote_probability" in batch:
         raise InputError(

@@ -38,17 +38,20 @@ class VoteLatents:
 def variables(trust: Trust, latents: Latents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
     """The component's own variables, from draws of the votes' `latents`.
 
-    If it names none, this is the trust score `s`: the slope of the vote's log odds in the margin.
+    If it names none, this is the trust score `s`.
     """
     if named := trust.variables(latents, annotator, shared):
         return named
-    like = next(iter(latents.values()))
+    return {"s": trust_score(trust, next(iter(latents.values())), annotator, {**shared, **latents})}
+
+
+def trust_score(trust: Trust, like: Tensor, annotator: Tensor | None, given: Latents) -> Tensor:
+    """`s`: how steeply a vote's log odds follow its margin, either way round. `like` is `(draws, votes)`."""
     margin = like.new_full(like.shape[:2], _STEP, dtype=torch.get_default_dtype())
     vote = torch.ones_like(margin[0])
-    given = {**shared, **latents}
     ahead = likelihood(trust, margin, vote, annotator, given)
     behind = likelihood(trust, -margin, vote, annotator, given)
-    return {"s": (ahead / behind.clamp(min=1e-30)).log() / _STEP}
+    return (ahead.clamp(min=1e-30) / behind.clamp(min=1e-30)).log().abs() / _STEP
 
 
 def columns(trust: Trust, own: VoteLatents, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
