@@ -59,12 +59,16 @@ class Collector:
             arrays[name] = values.astype(np.float32 if value.is_floating_point() else values.dtype)
             axes = [dim] if dim else []
             self.dims[name] = axes + [f"{name}_dim_{i}" for i in range(values.ndim - 1 - len(axes))]
-            return
-        first = arrays[name]
+        else:
+            self.whole(group, name)[draws] = values
+
+    def whole(self, group: str, name: str) -> np.ndarray:
+        """The array for all draws of a variable whose first batch has been added."""
+        first = self.groups[group][name]
         if len(first) < self.draws:
-            arrays[name] = np.empty((self.draws, *first.shape[1:]), first.dtype)
-            arrays[name][: len(first)] = first
-        arrays[name][draws] = values
+            self.groups[group][name] = np.empty((self.draws, *first.shape[1:]), first.dtype)
+            self.groups[group][name][: len(first)] = first
+        return self.groups[group][name]
 
     def container(
         self, coords: dict[str, object], model: str, chains: int = 1, notes: dict | None = None

@@ -95,12 +95,14 @@ class Posterior:
         for start in range(0, n_rows, size):
             part = slice(start, start + size)
             drawn = self.draw(out.draws, *rows(part), lambda i: {name: z[i] for name, z in shared.items()})
-            for name, values in (drawn.latents | drawn.classes).items():
-                if not start:  # this makes room for all rows
+            variables = drawn.latents | drawn.classes
+            if not start:  # this shows how much room all rows need
+                for name, values in variables.items():
                     first = values[:1, :1].expand(1, n_rows, *values.shape[2:])
                     out.add("posterior", name, slice(1), first, "item")
+            for name, values in variables.items():
                 if out.wants(name):
-                    out.groups["posterior"][name][:, part] = values.cpu().numpy()
+                    out.whole("posterior", name)[:, part] = values.cpu().numpy()
 
     def _read(self, sites: Mapping[str, Site], n: int) -> Draws:
         latents = {name: sites[name]["value"] for name in row_latents(sites, n)}

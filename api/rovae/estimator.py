@@ -61,6 +61,7 @@ from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae import (
     encoders,
     export,
+    no_votes,
     planning,
     questions,
     saved,
@@ -290,10 +291,10 @@ class ROVAE(Estimator):
             elif items is not None:
                 ids = item_ids(items)
             study = Study.read(comparisons, ids, vote_extra is not None)
-            if self._continuing and not len(self.votes_):  # nothing has been learned
+            if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
                 del self.history_
             if not len(study.votes):
-                self._fit_without_votes(study)
+                self._fit_without_votes(study, X, extra)
                 return self
 
             study, columns = self._read_columns(study, X, domains, covariates, extra, vote_extra)
@@ -474,27 +475,30 @@ class ROVAE(Estimator):
         readings = self._readings(data.items, data.rows)
         return ScoreFeatures.fit(readings, folds.of_items, folds.families, winners)
 
-    def _fit_without_votes(self, study: Study) -> None:
-        """The scores keep their prior, whatever the story and the features are."""
-        n = len(study.votes.ids)
+    def _fit_without_votes(self, study: Study, X: ItemsLike | None, extra: Columns | None) -> None:
+        """Build the story, as for items without features. The scores keep their prior."""
+        ids = study.votes.ids
+        per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
         self.inputs_ = None
         self.second_level_ = None
         self.domains_ = []
         self.covariates_ = []
-        self.weights_ = {"alpha": 1.0, "beta": 1.0}
-        self._assemble(
-            ROVAESpec(
-                by_svi=True, trust="none", votes_per_item=(0,) * n, votes_per_annotator=(0,), latent_dim=1
-            )
-        )
+        given = self.get_params(False)
+        parts = list(self._code_arguments()["parts"])
+        data = no_votes.placeholder(ids)
+        spec, defaults = planning.first_spec(data, given, 0, None)
+        chosen = self._settings(defaults)
+        spec = settings.complete(replace(spec, by_svi=False), given, chosen, data.study, data.plain, parts)
+        self.weights_ = settings.loss_weights(chosen, spec)
+        self._assemble(spec)
+        self.spec_ = replace(spec, learn_spread=stories.learns_spread(self.model_, spec, parts))
         self._train_nothing()
-        self._encoders = Encoders.of(self.guide_, self._map, None)
         self._study = study
         self.votes_ = study.votes
         self.held_out_ = np.zeros(0, bool)
         self.validation_score_ = None
         self.inference_ = Plan("none", "there are no votes yet")
-        self._keep_guide(study.pairs(), self.held_out_, sided=False)
+        self.posterior_ = no_votes.standard_scores(replace(study.pairs(), per_item=per_item), self.device_)
 
     # The posterior
 
@@ -934,7 +938,9 @@ class ROVAE(Estimator):
     ) -> Container:
         """Posterior, prior and predictive draws of every latent of the story.
 
-        `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie.
+        `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie. The prior draws every learned
+        parameter from its own prior. Before any vote is cast, it is all that there is, with votes
+        predicted on each item and the next.
 
         Args:
             draws: How many in all. Chains are thinned to that number, if they have more.
@@ -959,9 +965,12 @@ class ROVAE(Estimator):
             self.covariates_,
             self._encoders,
         )
-        return export.to_arviz(
-            posterior, self.model_, about, draws, var_names, items, votes, arguments.seed_from(random_state)
-        )
+        seed = arguments.seed_from(random_state)
+        if not len(self.votes_):
+            story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_)
+            prior = no_votes.prior_of(story, self.votes_.ids, posterior.data.per_item)
+            return export.prior_to_arviz(prior, about, draws, var_names, items, votes, seed)
+        return export.to_arviz(posterior, self.model_, about, draws, var_names, items, votes, seed)
 
     def batch(
         self,
@@ -1161,7 +1170,9 @@ class ROVAE(Estimator):
         if self.spec_.trains_guide:
             self._encoders = saved.encoders_from(arrays, self.guide_, self.device_)
         sided = values["posterior"]["sided"]
-        if self.spec_.by_svi:
+        if not len(self.votes_):
+            self.posterior_ = no_votes.standard_scores(votes, self.device_)
+        elif self.spec_.by_svi:
             self._keep_guide(votes, trained, sided)
         else:
             posterior = saved.posterior_from(arrays, self.inference_.engine, story, votes, trained)

@@ -27,6 +27,7 @@ from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study
 
 _AXES = ("item", "comparison", "annotator", "covariate", "place", "chain", "draw")
+_MANY_VOTES = 50_000
 _UNSTEADY = 0.4  # the variance of a vote's log likelihood at which importance sampling starts to fail
 
 
@@ -58,8 +59,6 @@ def to_arviz(
     """See `ROVAE.to_arviz`."""
     study = about.study
     fitted = study.votes
-    if not len(fitted):
-        raise InputError("This model has no votes yet, so there is no posterior to export.")
     shown = selection("items", items, fitted.ids, len(fitted.ids))
     rows = selection("votes", votes, None, len(fitted))
     rows = rows[usable(fitted, ties=study.choices is None)[rows]]
@@ -82,10 +81,14 @@ def to_arviz(
     public = study.observations(True, True, posterior.trust.n_grades).take(rows)
     turned = torch.from_numpy(told.pairs[:, 0] != public.pairs[:, 0])
     with posterior.reading(seed):
-        variables = _draws_of(posterior, shown, rows, seed)
+        if len(rows) > _MANY_VOTES:  # their latents take long to prepare, so one vote shows the size first
+            one = _variables(_draws_of(posterior, shown, rows[:1], seed), numbers[:1], out)
+            sizes = [(value.numel(), axis) for _, name, value, axis in one if out.wants(name)]
+            out.check_size(sum(size * len(rows) if axis == "comparison" else size for size, axis in sizes))
+        source = _draws_of(posterior, shown, rows, seed)
         for part in out.batches(20 * told.vote.size + 16 * min(len(shown) + told.pairs.size, told.n_items)):
             traits = _traits(posterior, vae, about, shown, len(numbers[part]), out)
-            for group, variable, value, axis in (*variables(numbers[part], out.wants("vote")), *traits):
+            for group, variable, value, axis in (*_variables(source, numbers[part], out), *traits):
                 if group.endswith("predictive") and turned.any():
                     value = torch.where(turned, opposite(value.cpu()), value.cpu())
                 out.add(group, variable, part, value, axis)
@@ -108,6 +111,40 @@ def to_arviz(
     if about.covariates:
         coords["covariate"] = about.covariates
     return out.container(coords, about.model, chains, notes)
+
+
+def prior_to_arviz(
+    prior: SampledPosterior,
+    about: About,
+    draws: int,
+    var_names: Sequence[str] | None,
+    items: Selection,
+    votes: Selection,
+    seed: int,
+) -> Container:
+    """The same before any vote is cast: the story's prior, and the votes that it expects on its pairs."""
+    ids = np.array(about.study.votes.ids)
+    shown = selection("items", items, about.study.votes.ids, len(ids))
+    rows = selection("votes", votes, None, len(prior.data))
+    out = Collector(draws, var_names)
+    with prior.reading(seed):
+        source = SampledDraws(prior, shown, rows, seed)
+        for part in out.batches(20 * len(ids)):
+            for group, name, value, axis in source.before_votes(part.stop - part.start, out.wants("vote")):
+                out.add(group, name, part, value, axis)
+    left, right = ids[prior.data.pairs[rows].T]
+    out.groups["constant_data"] = {"left": left, "right": right}
+    out.dims |= {"left": ["comparison"], "right": ["comparison"]}
+    coords: dict[str, object] = {"item": ids[shown], "comparison": rows, "annotator": ["all"]}
+    notes = {"inference": str(about.inference), "inference_method": "none", "note": "Draws from the prior."}
+    return out.container(coords, about.model, notes=notes)
+
+
+def _variables(
+    source: GaussianDraws | SampledDraws, numbers: np.ndarray, out: Collector
+) -> Iterator[Variable]:
+    yield from source.after_votes(numbers, out.wants("vote"))
+    yield from source.before_votes(len(numbers), out.wants("vote"))
 
 
 def _facts(

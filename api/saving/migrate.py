@@ -206,7 +206,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
         tensors["state.story.prior.raw_design_scale"] = torch.zeros(())
 
     del layout["inference"]
-    layout["by_svi"] = state["inference"]["engine"] in ("svi", "none")
+    layout["by_svi"] = state["inference"]["engine"] == "svi"
     if not layout["by_svi"] and not layout["shape"]:  # this guide was never trained
         _drop(tensors, "guide.", "state.features")
         state["supplied"] = [[], []]

@@ -13,6 +13,7 @@ from unbraid.inference.ranking.ep.fit_ep import fit_ep
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
 from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.parameters import present_values
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.rough_trust import rough_trust
 from unbraid.inference.ranking.story.joint import JointModel
@@ -99,13 +100,15 @@ def infer(
 def _by_ep(
     story: Story, votes: Observations, trained: np.ndarray, features: ScoreFeatures | None, engine: Engine
 ) -> Posterior:
+    trust = story.trust()
+    centres = {f"trust.{path}": value for path, value in present_values(trust).items()}
     posterior, losses, converged = fit_ep(
-        story.trust(), votes, trained, features, story.device, story.learn_spread, engine.most_rounds
+        trust, votes, trained, features, story.device, story.learn_spread, engine.most_rounds
     )
     if not converged and len(losses) < engine.most_rounds:
         message = "Expectation propagation has not converged, so scores and intervals may be off."
         warnings.warn(ConvergenceWarning(message, naming("Try {inference='nuts'}.")), stacklevel=5)
-    return posterior
+    return replace(posterior, centres=centres)
 
 
 def _by_nuts(

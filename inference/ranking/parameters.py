@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 
 def parameter_priors(
-    module: nn.Module, centres: Mapping[str, Tensor] | None = None
+    module: nn.Module, centres: Mapping[str, np.ndarray] | None = None
 ) -> dict[str, dist.TorchDistribution]:
     """The prior of each trainable parameter of `module`.
 
@@ -30,12 +31,19 @@ def parameter_priors(
         owner, _, name = path.rpartition(".")
         declared = getattr(module.get_submodule(owner), f"prior_{name}", None)
         if declared is None:
-            prior = dist.Normal((centres or {}).get(path, parameter).detach().clone(), 1.0)
+            centre = torch.as_tensor((centres or {}).get(path, parameter), device=parameter.device)
+            prior = dist.Normal(centre.detach().clone(), 1.0)
         else:
             prior = declared()
         batch_shape = parameter.shape[: parameter.dim() - prior.event_dim]
         priors[path] = prior.expand(batch_shape).to_event(len(batch_shape))
     return priors
+
+
+def present_values(module: nn.Module) -> dict[str, np.ndarray]:
+    """A copy of each parameter of `module` that has its shape yet, by path."""
+    made = {path: value for path, value in module.named_parameters() if not nn.parameter.is_lazy(value)}
+    return {path: value.detach().cpu().numpy().copy() for path, value in made.items()}
 
 
 def site_names(paths: Sequence[str]) -> dict[str, str]:
@@ -58,6 +66,10 @@ class Lifted(nn.Module):
         """Run the story on the keywords `batch`."""
         values = {path: pyro.sample(self.sites[path], prior) for path, prior in self.priors.items()}
         torch.func.functional_call(self.story, values, (), batch)
+
+    def prior_draws(self, count: int) -> dict[str, Tensor]:
+        """`count` draws of each parameter from its prior, by site."""
+        return {site: self.priors[path].sample((count,)) for path, site in self.sites.items()}
 
     def assign(self, draw: Mapping[str, Tensor]) -> None:
         """Give the story's parameters their values in `draw`, which goes by the names of the sites."""

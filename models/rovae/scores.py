@@ -17,6 +17,8 @@ from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.trust_component import Trust
 from unbraid.models.rovae.votes import weighted
 
+_ALL = slice(None)
+
 
 def stock_margin(u: Tensor, pairs: Tensor, vote: Tensor | None) -> Tensor:
     """The first item's lead over the second. For choices among several, each item's lead over the first."""
@@ -107,6 +109,15 @@ class ScorePrior(nn.Module):
             self.logit_family_share = nn.Parameter(torch.zeros(()))
             self.prior_logit_family_share = ParameterPrior(0.0, 2.0)
 
+    def shares_in_use(self) -> list[str]:
+        """The names of the parameters that `shares` depends on."""
+        unused = ["log_spread"]
+        if len(self.share_logits) == 1:
+            unused.append("share_logits")
+        if len(self.log_eigenvalues) < 2:
+            unused.append("raw_power")
+        return [name for name, _ in self.named_parameters() if name not in unused]
+
     def shares(self) -> tuple[Tensor, Tensor, Tensor]:
         """The weights' means and variances, and the residual's variance, for scores with a spread of 1.
 
@@ -126,17 +137,22 @@ class ScorePrior(nn.Module):
         spread = self.log_spread.exp()
         return dist.Normal(spread * means, spread * variances.sqrt()), spread * residual.sqrt()
 
-    def residuals(self, h: Tensor, explained: Tensor, spread: Tensor | float = 1.0) -> FamilyNormal:
-        """The scores of the fitted items, around what their features `h` have `explained`.
+    def residuals(
+        self, h: Tensor, explained: Tensor, spread: Tensor | float = 1.0, items: Tensor | slice = _ALL
+    ) -> FamilyNormal:
+        """The scores of the fitted `items`, around what their features `h` have `explained`.
 
         An item that has no place in the design could stand wherever the others do.
         """
         variance = spread**2 * self.shares()[2]
         if self.families is not None:
-            return FamilyNormal(explained, variance, self.families, self.logit_family_share.sigmoid())
+            families = self.families[items].unique(return_inverse=True)[1]
+            return FamilyNormal(explained, variance, families, self.logit_family_share.sigmoid())
         if self.design:
             placed = h.any(1)
-            variance = variance + ~placed * explained.square().sum(-1, keepdim=True) / placed.sum()
+            variance = variance + ~placed * explained.square().sum(-1, keepdim=True) / placed.sum().clamp(
+                min=1
+            )
         return FamilyNormal(explained, variance)
 
     def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:

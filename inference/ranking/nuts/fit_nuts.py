@@ -52,6 +52,13 @@ def joint_model(
     return JointModel(story, prior, effect_scales(data)).eval()
 
 
+def lifted(joint: JointModel, shape: Outline) -> Lifted:
+    """The story, with the parameters that its votes depend on as latents."""
+    with pyro.validation_enabled(False):  # a value that underflows is a divergence, and no error
+        priors = parameter_priors(joint)
+    return Lifted(joint, {path: priors[path] for path in shape.parameters})
+
+
 def fit_nuts(
     joint: JointModel,
     rough: GaussianPosterior,
@@ -80,9 +87,7 @@ def fit_nuts(
     votes = data.take(trained)
     h = rough.tensor(rough.h)
     shape = outline(joint, votes, h)
-    with pyro.validation_enabled(False):  # a value that underflows is a divergence, and no error
-        priors = parameter_priors(joint)
-    model = Lifted(joint, {path: priors[path] for path in shape.parameters})
+    model = lifted(joint, shape)
     centres = {path: joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors}
     if data.choices and joint.integrate:
         votes = votes.distinct()[0]

@@ -93,8 +93,6 @@ class GuidePosterior(GaussianPosterior):
 
     def _draw_shared_latents(self) -> Arrays:
         """Draws of the latents that belong to no single item or vote. Many annotators get fewer."""
-        if not len(self.data):
-            return {}
         annotators = 1 if self.data.annotator is None else self.data.annotator.max() + 1
         count = int(np.clip(2e7 / annotators, 200, 2000))
         with self.reading():

@@ -119,12 +119,12 @@ class GaussianPosterior(Posterior):
         assert isinstance(self.model, ScoreModel)
         if name == "effect":
             return self.model.prior_effect()
-        weights, residual = self.model.prior()
+        prior = self.model.prior
         if name == "weights":
-            return weights
-        if "weights" not in drawn:
-            return dist.Normal(0.0, residual)
-        return dist.Normal(drawn["weights"] @ self.tensor(self.h[items]).T, residual)
+            return prior()[0]
+        h = self.tensor(self.h[items])
+        explained = drawn["weights"] @ h.T if "weights" in drawn else h.new_zeros(len(h))
+        return prior.residuals(h, explained, prior.log_spread.exp(), self.tensor(items))
 
     # Scores
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -44,6 +44,7 @@ class Posterior(ABC):
         draws: `(chains, draws, ...)` arrays by site, for the latents that are known by their draws.
         h, eigenvalues: What the scores are regressed on, and the variances of its principal components.
         features: How new items get their `h`, if items have features.
+        centres: By path, the values of parameters before the fit. An undeclared prior stands there.
         ties: Whether the story has ties.
         sided: Whether the story gets left and right, and not winner and loser.
     """
@@ -58,6 +59,7 @@ class Posterior(ABC):
     h: np.ndarray
     eigenvalues: np.ndarray
     features: ScoreFeatures | None = None
+    centres: Arrays = field(default_factory=dict)
     ties: bool = False
     sided: bool = False
 
@@ -288,6 +290,7 @@ def common_arrays(posterior: Posterior, story: nn.Module, numbers: Arrays) -> Ar
     sections: dict[str, dict] = {
         "story": {name: value for name, value in snapshot(story).items() if ".decoder." not in name},
         "numbers": numbers | {"eigenvalues": posterior.eigenvalues},
+        "numbers.centre": posterior.centres,
         "draws": posterior.draws,
     }
     if posterior.features is None:
@@ -304,6 +307,7 @@ def common_arrays(posterior: Posterior, story: nn.Module, numbers: Arrays) -> Ar
 def common_fields(arrays: Arrays) -> dict:
     """The fields that `common_arrays` saved, as keywords of a posterior."""
     fields = {"draws": section(arrays, "draws."), "eigenvalues": arrays["numbers.eigenvalues"]}
+    fields["centres"] = section(arrays, "numbers.centre.")
     if "score_features.h" not in arrays:
         return fields | {"h": arrays["numbers.h"]}
     features = ScoreFeatures(**section(arrays, "score_features."))

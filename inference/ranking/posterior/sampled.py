@@ -44,20 +44,16 @@ class SampledPosterior(Posterior):
 
     Attributes:
         model: The story, with its parameters as latents.
-        centres: By path, the value of each such parameter before the fit. An undeclared prior stands there.
         blended: Whether `h` has seen the votes.
     """
 
     engine = "nuts"
 
     model: Lifted
-    centres: Arrays
     blended: bool = False
 
     def arrays(self) -> Arrays:
-        numbers = {f"centre.{path}": value for path, value in self.centres.items()}
-        numbers["blended"] = np.array(self.blended)
-        return common_arrays(self, self.joint, numbers)
+        return common_arrays(self, self.joint, {"blended": np.array(self.blended)})
 
     @classmethod
     def from_arrays(
@@ -66,14 +62,12 @@ class SampledPosterior(Posterior):
         """The posterior that gave `arrays`. The unfitted story `joint` gets its parameters."""
         joint.eval().load_state_dict(story_state(arrays), strict=False)  # the decoder is not among them
         centres = section(arrays, "numbers.centre.")
-        on_device = {path: torch.as_tensor(value, device=device) for path, value in centres.items()}
-        priors = parameter_priors(joint, on_device)
+        priors = parameter_priors(joint, centres)
         return cls(
             model=Lifted(joint, {path: priors[path] for path in centres}),
             data=data,
             trained=trained,
             device=device,
-            centres=centres,
             blended=bool(arrays["numbers.blended"]),
             **common_fields(arrays),
         )
@@ -104,7 +98,7 @@ class SampledPosterior(Posterior):
     @property
     def guide(self) -> Callable[..., object]:
         """A Pyro guide that gives every latent its value in one random draw."""
-        run_at = self._run_on_fitted(np.flatnonzero(self.trained))
+        run_at = self.run_on_fitted(np.flatnonzero(self.trained))
 
         def guide(**batch: Tensor | None) -> None:
             draw = self._random_draw()
@@ -148,7 +142,7 @@ class SampledPosterior(Posterior):
             self.model.assign(draw)
             yield draw
 
-    def _run_on_fitted(self, rows: np.ndarray) -> Callable[[dict[str, Tensor]], StoryRun]:
+    def run_on_fitted(self, rows: np.ndarray) -> Callable[[dict[str, Tensor]], StoryRun]:
         """What runs the story on the fitted votes `rows` at a draw. A tie that it lacks is told as a win."""
         votes = self.data.take(rows)
         if not self.ties and not votes.choices:
@@ -160,7 +154,7 @@ class SampledPosterior(Posterior):
         """The story on the fitted votes `rows`, for each draw. Use it while `reading`."""
         if numbers is None:
             numbers = self._thinned(self.data.vote[rows].size)
-        return map(self._run_on_fitted(rows), self._each_draw(numbers))
+        return map(self.run_on_fitted(rows), self._each_draw(numbers))
 
     def _runs_on_new_votes(
         self, scores: Scores, votes: Observations, numbers: np.ndarray

@@ -1,6 +1,6 @@
 """Draws of every variable of a user's own story, from its posterior and from its prior."""
 
-from collections import defaultdict
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,16 +9,20 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from unbraid.inference.ranking.parameters import Lifted, parameter_priors
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.story_run import StoryRun
 from unbraid.inference.ranking.posterior.variables import (
     Variable,
+    answers_at,
     axis_name,
     by_number,
     simulate,
+    together,
     trust_variables,
 )
 from unbraid.inference.ranking.trust.columns import on_votes
+from unbraid.models.rovae.vote_codes import TIE
 
 
 class SampledDraws:
@@ -31,15 +35,24 @@ class SampledDraws:
         self.rows = rows
         self.judge = on_votes(posterior.trust, posterior.data.take(rows), posterior.device)
         self.random = np.random.default_rng(seed)
+        prior = copy.deepcopy(posterior.joint.prior).requires_grad_(True)
+        priors = parameter_priors(prior)
+        held = [name for name in prior.shares_in_use() if f"prior.{name}" not in self.model.sites]
+        self.held = Lifted(prior, {name: priors[name] for name in held})  # learned before the chains ran
 
-    def __call__(self, numbers: np.ndarray, wants_votes: bool) -> Iterator[Variable]:
-        """The draws `numbers`."""
-        found: dict[tuple, list[Tensor]] = defaultdict(list)
-        for run in self.posterior.runs(self.rows, numbers % self.posterior.n_draws):
-            variables = [*self._after_votes(run, wants_votes), *self._before_votes(run, wants_votes)]
-            for group, name, value, axis in variables:
-                found[group, name, axis].append(value)
-        return ((group, name, torch.stack(each), axis) for (group, name, axis), each in found.items())
+    def after_votes(self, numbers: np.ndarray, wants_votes: bool) -> Iterator[Variable]:
+        """The posterior's draws `numbers`."""
+        runs = self.posterior.runs(self.rows, numbers % self.posterior.n_draws)
+        yield from together(_as_one_draw(self._after_votes(run, wants_votes)) for run in runs)
+        for name in self.held.sites:
+            value = self.held.story.get_parameter(name)
+            yield "posterior", name, value.expand(len(numbers), *value.shape), None
+
+    def before_votes(self, count: int, wants_votes: bool) -> Iterator[Variable]:
+        """`count` draws from the prior."""
+        run_at = self.posterior.run_on_fitted(self.rows)
+        yield from together(_as_one_draw(self._before_votes(run_at({}), wants_votes)) for _ in range(count))
+        yield from (("prior", name, value, None) for name, value in self.held.prior_draws(count).items())
 
     def _after_votes(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
         posterior = self.posterior
@@ -63,14 +76,20 @@ class SampledDraws:
             yield "posterior_predictive", "vote", self._votes(run), "comparison"
 
     def _before_votes(self, run: StoryRun, wants_votes: bool) -> Iterator[Variable]:
-        parameters = {name: self.model.priors[path].sample() for path, name in self.model.sites.items()}
+        parameters = {name: value[0] for name, value in self.model.prior_draws(1).items()}
         self.model.assign(parameters)
-        sites = replace(run, draw={}).sites()
+        sites = run.sites()
         yield from self._latents("prior", sites, parameters)
-        if wants_votes:
+        if not wants_votes:
+            return
+        votes = answers_at(sites, run.batch["vote"])
+        if votes is None:
             latents = {name: sites[name]["value"] for name in run.joint.latents}
-            at_prior = replace(run, draw=latents, positions=None)
-            yield "prior_predictive", "vote", self._votes(at_prior), "comparison"
+            chances = replace(run, draw=latents, positions=None).code_chances()
+            if not self.posterior.ties:  # only the votes have shown that there are any
+                chances[:, TIE] = 0
+            votes = simulate(chances)
+        yield "prior_predictive", "vote", votes, "comparison"
 
     def _votes(self, run: StoryRun) -> Tensor:
         if not run.votes.choices:
@@ -102,3 +121,7 @@ class SampledDraws:
         if site["name"] == "effect" and value.dim():
             axis = "covariate"
         return group, site["name"], value, axis
+
+
+def _as_one_draw(variables: Iterator[Variable]) -> Iterator[Variable]:
+    return ((group, name, value[None], axis) for group, name, value, axis in variables)

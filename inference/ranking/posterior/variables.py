@@ -1,6 +1,7 @@
 """The form in which a posterior hands its draws to ArviZ."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import pyro.distributions as dist
 import torch
@@ -23,6 +24,23 @@ def trust_variables(
             yield group, name, value, "comparison"
     for name, value in trust.annotator_variables(shared).items():
         yield group, name, value, "annotator"
+
+
+def together(draws: Iterable[Iterable[Variable]]) -> Iterator[Variable]:
+    """The variables of single `draws`, each joined along its first axis."""
+    found: dict[tuple, list[Tensor]] = defaultdict(list)
+    for draw in draws:
+        for group, name, value, axis in draw:
+            found[group, name, axis].append(value)
+    return ((group, name, torch.cat(each), axis) for (group, name, axis), each in found.items())
+
+
+def answers_at(sites: dict, told: Tensor) -> Tensor | None:
+    """New votes from a run of a story on the votes `told`, unless it observes those in a way of its own."""
+    site = sites.get("vote")
+    if site is None or site["value"] is not told:
+        return None
+    return site["fn"].sample().to(torch.int8)
 
 
 def axis_name(plate: str) -> str:

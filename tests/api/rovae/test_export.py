@@ -11,6 +11,12 @@ def dims(dataset):
     return {name: variable.dims[2:] for name, variable in dataset.data_vars.items()}
 
 
+def latents(dataset):
+    """`dims`, without the parameters of the scores' prior and of the prior on `w`."""
+    parameters = ("share_logits", "raw_power", "logit_family_share", "log_loc_and_scale")
+    return {name: axes for name, axes in dims(dataset).items() if name not in parameters}
+
+
 def margins(data):
     u, votes = data.posterior["u"], data.constant_data
     return (u.sel(item=votes["winner"].values).values - u.sel(item=votes["loser"].values).values)[0]
@@ -22,12 +28,9 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_pa
     ranker = rovae(trust="gaussian", max_steps=30, objective=objective).fit(toy.features, toy.votes)
     write_netcdf(ranker.to_arviz(400), tmp_path / "posterior.nc")
     data = az.from_netcdf(tmp_path / "posterior.nc")
-    assert (
-        dims(data.posterior)
-        == dims(data.prior)
-        == {"u": ("item",), "w": ("comparison",), "s": ("comparison",)}
-    )
-    assert dims(data.log_prior) == {"u": ("item",), "w": ("comparison",)}
+    assert dims(data.posterior) == dims(data.prior)
+    assert latents(data.posterior) == {"u": ("item",), "w": ("comparison",), "s": ("comparison",)}
+    assert latents(data.log_prior) == {"u": ("item",), "w": ("comparison",)}
     assert data.posterior["item"].values.tolist() == list(ranker.predict().index)
     assert data.posterior.attrs["inference_method"] == "variational"
     np.testing.assert_allclose(data.posterior["u"].mean(("chain", "draw")), ranker.predict(), atol=0.05)
@@ -37,7 +40,8 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_pa
     assert float(data.prior["u"].std()) == pytest.approx(1, abs=0.15)
     prior = ranker.posterior_.trust.prior_w()
     loc, scale = prior.loc.item(), prior.scale.item()
-    assert float(data.prior["w"].mean()) == pytest.approx(loc, abs=0.03)
+    expected = np.exp(data.prior["log_loc_and_scale"][..., 0]).mean() if objective == "default" else loc
+    assert float(data.prior["w"].mean()) == pytest.approx(float(expected), abs=0.03)
     np.testing.assert_allclose(data.log_prior["w"][0], stats.norm.logpdf(w, loc, scale), atol=1e-3)
     nodes = stats.norm.ppf((np.arange(2000) + 0.5) / 2000, loc, scale)[:, None, None]
     chance = special.expit(nodes**2 * margins(data)[:3]).mean(0)
@@ -50,8 +54,8 @@ def test_gaussian_trust_round_trips_through_netcdf(toy, rovae, objective, tmp_pa
 def test_the_mixtures_log_likelihood_sums_out_the_switch(toy, rovae, featureless):
     ranker = rovae(trust="mixture", reliability_prior=(4, 1), max_steps=30)
     data = ranker.fit(None if featureless else toy.features, toy.votes).to_arviz(400)
-    latents = {"u": ("item",), "reliability": ("annotator",), "log_sharpness": ()}
-    assert dims(data.posterior) == dims(data.prior) == latents
+    assert dims(data.posterior) == dims(data.prior)
+    assert latents(data.posterior) == {"u": ("item",), "reliability": ("annotator",), "log_sharpness": ()}
     assert float(data.prior["reliability"].mean()) == pytest.approx(0.8, abs=0.02)
     reliability = data.posterior["reliability"]
     np.testing.assert_allclose(reliability[0].mean("draw"), ranker.annotators()["reliability"], atol=0.02)

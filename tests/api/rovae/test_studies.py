@@ -185,8 +185,7 @@ def test_a_study_starts_without_votes_and_its_separation_follows_the_truth(tmp_p
     unbraid.ROVAE().fit(None, None, items=truth.index).save(tmp_path)
     ranker = unbraid.load(tmp_path)
     assert ranker.separation_ == 0 and ranker.scores()["std"].nunique() == 1
-    with pytest.raises(unbraid.InputError, match="no votes yet"):
-        ranker.to_arviz()
+    assert ranker.to_arviz(2).prior["u"].shape == (1, 2, 300)
     votes = []
     for turn in range(3):
         pairs = ranker.suggest(1200, random_state=turn)
