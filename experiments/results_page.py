@@ -46,6 +46,7 @@ _PARTS = {
         "suggestions",
         "scanners",
     ),
+    "Drawings": ("drawings",),
     "Changed stories": ("stories", "story-speed", "numpyro"),
     "Whole studies": ("football", "wmt13", "ruddit", "answers", "stopping"),
     "The ROVAE paper": ("rovae-noise", "rovae-prior", "knees"),

@@ -28,7 +28,7 @@ class PictureModel(Model):
         super().__init__()
         self.code_shape = code_shape
         self.decoder = decoder
-        self.likelihood = GaussianPixels()
+        self.likelihood = GaussianPixels(least_scale=0.01)
         self.features: Callable[[Tensor], Tensor] | None = None
         self.feature_scale = LearnedScale()
 

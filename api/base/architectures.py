@@ -35,7 +35,8 @@ def observation(spec: Spec) -> tuple[nn.Module, nn.Module]:
     shape = spec.shape
     if spec.images:
         decoder = {"dense": networks.DenseDecoder, "convolutional": networks.ConvolutionalDecoder}
-        return decoder[spec.decoder](shape), models.PixelLikelihood()
+        likelihood = {"bernoulli": models.PixelLikelihood, "gaussian": models.GaussianPixels}
+        return decoder[spec.decoder](shape), likelihood[spec.pixels]()
     return networks.DenseDecoder(shape), models.TableLikelihood(spec.n_numeric, spec.category_sizes)
 
 

@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from unbraid.base import arguments
@@ -32,7 +33,8 @@ class Painter:
         if inputs is None or not isinstance(inputs.pretrained, PretrainedImages):
             raise InputError("A Painter needs a model that was fitted on images with a backbone.")
         self.estimator = estimator
-        self.inputs = inputs
+        self.images = inputs.pretrained.images
+        self.features = inputs.preprocessor
         self.max_steps = max_steps
         self.random_state = random_state
 
@@ -47,8 +49,10 @@ class Painter:
         latents.pop("detail", None)
         factors = self._factors(self.estimator.decode(latents))
         with seeded(device, self.seed_):
-            level = SecondLevel(self.inputs.images.shape, {"features": factors["features"].shape[1]})
-        level.to(device).fit(self.inputs.images.transform(items), factors, steps, self.seed_)
+            level = SecondLevel(self.images.shape, {"features": factors["features"].shape[1]})
+        level.to(device, torch.get_default_dtype()).fit(
+            self.images.transform(items), factors, steps, self.seed_
+        )
         self.second_level_ = level
         return self
 
@@ -57,10 +61,10 @@ class Painter:
         if not hasattr(self, "second_level_"):
             raise InputError("This Painter is not fitted yet. Call fit with some images first.")
         if np.ndim(features) > 2:
-            return self.inputs.images.transform(features)[:]
+            return self.images.transform(features)[:]
         with draws.reading(self.second_level_, device=self.estimator.device_, seed=self.seed_):
             return self.second_level_.sample(self._factors(features), draws.mean).numpy()
 
     def _factors(self, features: Generated) -> dict[str, Tensor]:
-        rows = self.inputs.preprocessor.transform(features)
+        rows = self.features.transform(features)
         return {"features": to_device(rows[:], self.estimator.device_)}

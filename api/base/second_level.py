@@ -26,7 +26,8 @@ Read = Callable[[TorchDistribution], Tensor]
 MOST_IMAGES = 10_000
 _LONGEST_SIDE = 64
 _AT_ONCE = 64
-GUIDANCE = {"y": 1.5, "other": 0.5}
+_CLASS_GUIDANCE = 1.5  # a class may lie in a small detail, which the noise holds on to
+_GUIDANCE = 0.5  # more would overshoot a score or a domain
 
 
 class SecondLevel(nn.Module):
@@ -42,6 +43,7 @@ class SecondLevel(nn.Module):
 
     centre: Tensor
     spread: Tensor
+    of_class: Tensor
 
     def __init__(
         self, shape: Sequence[int], widths: Mapping[str, int], columns: Sequence[str] = (), n_latents: int = 0
@@ -66,6 +68,8 @@ class SecondLevel(nn.Module):
         self.readers = nn.ModuleList(nn.Linear(n_latents, widths[name]) for name in columns)
         self.register_buffer("centre", torch.zeros(n_factors))
         self.register_buffer("spread", torch.ones(n_factors))
+        of_class = torch.cat([torch.full((width,), name == "y") for name, width in self.widths.items()])
+        self.register_buffer("of_class", of_class, persistent=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
@@ -147,10 +151,7 @@ class SecondLevel(nn.Module):
         code = code.unflatten(1, self.code_shape).clone()
         new = self._standardised(factors)
         differs = (new - old).abs() > 1e-4
-        by_number = [
-            GUIDANCE.get(name, GUIDANCE["other"]) for name, n in self.widths.items() for _ in range(n)
-        ]
-        guidance = (differs * new.new_tensor(by_number)).amax(1)
+        guidance = torch.where((differs & self.of_class).any(1), _CLASS_GUIDANCE, _GUIDANCE).to(code.dtype)
         changed = differs.any(1).nonzero()[:, 0]
         for start in range(0, len(changed), _AT_ONCE):
             rows = changed[start : start + _AT_ONCE]

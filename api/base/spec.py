@@ -23,6 +23,8 @@ class Spec:
     category_sizes: tuple[int, ...] = ()
     decoder: str = "dense"
     """Or "convolutional", which draws sharper images. Tables always get the dense one."""
+    pixels: str = "bernoulli"
+    """Or "gaussian", which is a density and has a learned scale."""
 
     @property
     def images(self) -> bool:

@@ -263,7 +263,7 @@ class DIVA(ClassifierMixin, Estimator):
         spec = DIVASpec(
             architecture=self.architecture, objective=self._objective(), n_domains=len(self.domains_)
         )
-        spec = spec.for_x(self._known_inputs().preprocessor)
+        spec = replace(spec.for_x(self._known_inputs().preprocessor), pixels=self._pixels(spec.objective))
         size = settings.batch_size(self.batch_size, spec, {})
         defaults = ARCHITECTURES[self.architecture].defaults(spec, len(data.rows), size)
         chosen = self._settings(settings.DEFAULTS | defaults)

@@ -47,7 +47,7 @@ def site_weights(
     if not spec.images:
         chosen["weights_y"] = 1.0
     if spec.images and not own_beta:
-        chosen |= dict.fromkeys(LATENTS, 4.0)
+        chosen |= {"z_y": 32.0} if spec.pixels == "gaussian" else dict.fromkeys(LATENTS, 4.0)
     chosen |= dict.fromkeys(off, 0.0)
     for name, weight in (given or {}).items():
         arguments.one_of("site_weights", name, (*TERMS, *LATENTS))

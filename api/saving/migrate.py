@@ -157,6 +157,7 @@ RENAMED_IN_4: dict[str, str] = {
 
 def _to_4(header: Header, tensors: Tensors) -> None:
     header["second_level"] = None
+    header["layout"]["pixels"] = "bernoulli"
     pretrained = _pretrained(header)
     if pretrained:
         _fill(pretrained, {"checksum": None, "revision": None})

@@ -1,7 +1,6 @@
 """DIVA as a user first meets it, with no setting changed, beside the simple baselines."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,9 @@ from unbraid.data.benchmarks.digits import ANGLES
 from unbraid.diva.cross_validation import class_measures
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.plain import PlainClassifier
-from unbraid.experiments.diva import figures, fits, judge, reporting, runs, splits
+from unbraid.experiments.diva import fits, reporting, runs, splits
 from unbraid.experiments.diva.methods import training_record
+from unbraid.experiments.diva.probes import probes
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 
 OURS, TURNED, SAME_TERMS = "default DIVA", "plain + rotations", "plain + DIVA's class terms"
@@ -52,22 +52,13 @@ def _fit(bench: Bench, method: str, training: DomainSet, seed: int, **arguments:
     return kind(**bench.estimator_arguments(seed, **own, **arguments)).fit(training.x, training.y, training.d)
 
 
-@cache
-def _judge(held_out: int, steps: int) -> judge.Judge:
-    return judge.Judge(splits.judge_digits(held_out), steps)
-
-
 def default_mnist(bench: Bench, *, method: str, case: str, held_out: int, seed: int) -> Measures:
     """Accuracy at a held-out angle and, for DIVA at 75°, how separate its latents are."""
     training, tests = splits.digits(case, held_out, seed)
     fitted = _fit(bench, method, training, seed)
     measures = fits.accuracies(fitted, tests) | training_record(fitted)
     if (method, case, held_out) == (OURS, "labelled", fits.PICTURED_ANGLE):
-        others = splits.unseen_digits(held_out, seed)
-        measures |= judge.swaps(fitted, _judge(held_out, bench.step_limit or judge.STEPS), others, seed)
-        measures |= judge.probes(fitted, training, tests["unseen"], seed)
-        if seed == 0:
-            figures.swaps(bench.folder / "mnist-default", fitted, others)
+        measures |= probes(fitted, training, tests["unseen"], seed)
     return measures
 
 
@@ -75,9 +66,6 @@ def default_malaria(bench: Bench, *, method: str, held_out: str, seed: int) -> M
     """ROC AUC on a held-out patient."""
     training, test = splits.cells("labelled", held_out)
     fitted = _fit(bench, method, training, seed, augment="turn")
-    if (held_out, seed) == (fits.PICTURED_PATIENT, 0):
-        figures.training_pictures(bench.folder / "malaria-default", fitted, training)
-        figures.swaps(bench.folder / "malaria-default", fitted, training)
     return {"auc": 100 * class_measures(test.y, fitted.predict_proba(test.x))["auc"]} | training_record(
         fitted
     )
@@ -157,13 +145,11 @@ def _more_digits(results: pd.DataFrame) -> str:
 
 
 def _latents(results: pd.DataFrame) -> str:
-    found = results.dropna(subset="class_swap").mean(numeric_only=True) if "class_swap" in results else None
-    if found is None or pd.isna(found["class_swap"]):
+    if "draws_z_d" not in results or results["draws_z_d"].isna().all():
         return ""
+    found = results.mean(numeric_only=True)
     return (
-        "With 75° held out, a separate network reads {class_swap:.0f}% of class swaps as the asked class "
-        "and {domain_swap:.0f}% of domain swaps as the asked angle. It finds the class kept in "
-        "{class_kept:.1f}%, and reads {judge_class:.1f}% of real digits rightly. A probe finds the class "
+        "With 75° held out, a probe finds the class "
         "in {draws_z_d:.0f}% of draws of `z_d` and {draws_z_x:.0f}% of `z_x`, where chance is 10%. From "
         "their means it finds {probe_z_d:.0f}% and {probe_z_x:.0f}%."
     ).format(**found)

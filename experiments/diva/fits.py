@@ -5,8 +5,9 @@ from sklearn.metrics import roc_auc_score
 
 from unbraid.data.benchmarks import DomainSet
 from unbraid.diva.estimator import DIVA
-from unbraid.experiments.diva import figures, judge, splits
+from unbraid.experiments.diva import figures, splits
 from unbraid.experiments.diva.methods import architecture_for, fit, training_record
+from unbraid.experiments.diva.probes import probes
 from unbraid.experiments.protocol import Bench, Measures
 
 PICTURED_ANGLE, PICTURED_PATIENT = 75, "C116P77"
@@ -33,7 +34,7 @@ def mnist(
     fitted = fit(bench, method, architecture, training, seed, augment=None if augment else False, **weights)
     measures = accuracies(fitted, tests) | training_record(fitted)
     if (method, case, augment) == ("DIVA", "labelled", budget == "quick"):
-        measures |= judge.probes(fitted, training, tests["unseen"], seed)
+        measures |= probes(fitted, training, tests["unseen"], seed)
         if (held_out, seed) == (PICTURED_ANGLE, 0):
             figures.training_pictures(bench.folder / f"mnist-{budget}", fitted, training)
     return measures
@@ -49,7 +50,7 @@ def malaria(
     )
     measures = {"auc": 100 * roc_auc_score(test.y, fitted.predict_proba(test.x)[:, 1])}
     if (method, case) == ("DIVA", "labelled"):
-        measures |= judge.probes(fitted, training, test, seed)
+        measures |= probes(fitted, training, test, seed)
         if (held_out, seed) == (PICTURED_PATIENT, 0):
             stem = bench.folder / f"malaria-{budget}"
             figures.training_pictures(stem, fitted, training)

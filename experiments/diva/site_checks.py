@@ -14,7 +14,7 @@ from unbraid.data.benchmarks import DomainSet
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.logistic import fit_logistic, log_normalised
 from unbraid.experiments import tables
-from unbraid.experiments.diva import judge, reporting, splits
+from unbraid.experiments.diva import reporting, splits
 from unbraid.experiments.diva.site_splits import HELD_OUT, arguments_for, split, variable_genes
 from unbraid.experiments.diva.sites import in_site
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run, library
@@ -84,7 +84,7 @@ def corrected_rows(bench: Bench, *, method: str, seed: int) -> Measures:
 
 
 def turned_digits(bench: Bench, *, seed: int) -> Measures:
-    """Unseen digits beyond the training angles, and swaps as a judging network of this seed reads them."""
+    """Unseen digits beyond the training angles."""
     training, _ = splits.digits("labelled", 75, seed)
     diva = _fit(bench, training, seed)
     found: Measures = {}
@@ -92,8 +92,7 @@ def turned_digits(bench: Bench, *, seed: int) -> Measures:
         site = splits.digits_at(angle, seed)
         measures = in_site(diva, site, np.random.default_rng(seed), harder=seed == 0)
         found |= {f"{name}_{angle}": value for name, value in measures.items()}
-    reader = judge.Judge(splits.judge_digits(75), bench.step_limit or judge.STEPS, seed)
-    return found | judge.swaps(diva, reader, splits.unseen_digits(75, seed), seed)
+    return found
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -171,7 +170,7 @@ def _sentences(results: pd.DataFrame) -> str:
 
 
 def _digits(results: pd.DataFrame) -> str:
-    found = _having(results, "class_swap")
+    found = _having(results, f"accuracy_{_ANGLES[0]}")
     if found.empty:
         return ""
     prefixes = {"DIVA": "", "adapted": "adapted_"}
@@ -181,11 +180,9 @@ def _digits(results: pd.DataFrame) -> str:
         for method, prefix in prefixes.items()
     }
     columns = [f"{measure.capitalize()}, {angle}°" for measure, angle in names]
-    swaps = found["class_swap"]
     return reporting.paragraphs(
         reporting.table("Unseen MNIST digits, after training at 0° to 60°", rows, columns),
-        f"Each seed trains a judging network of its own, which reads {tables.mean_and_error(swaps, 0)}% of "
-        f"class swaps as the asked class. Seeds recorded for the digits: {len(swaps)}.",
+        f"Seeds recorded for the digits: {len(found)}.",
     )
 
 

@@ -47,7 +47,7 @@ class _Model(models.Model):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.decoder = networks.ConvolutionalDecoder(shape, width=256)
-        self.likelihood = models.GaussianPixels()
+        self.likelihood = models.GaussianPixels(least_scale=0.01)
 
     def forward(self, x: Tensor) -> None:
         with pyro.plate("rows", len(x)):

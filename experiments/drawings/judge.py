@@ -7,7 +7,11 @@ from torch.nn import functional as F
 
 from unbraid.inference import seeded
 
-STEPS = 1000
+STEPS = 1500
+
+
+def _blurred(x: Tensor) -> Tensor:
+    return F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
 
 
 class Judge(nn.Module):
@@ -43,7 +47,7 @@ class Judge(nn.Module):
             optimizer = torch.optim.AdamW(self.parameters(), fused=True)
             for step, rows in enumerate(torch.multinomial(chances, 48 * steps, True).split(48)):
                 x = torch.tensor(images[rows.numpy()] / 255).float()
-                x[24:] = F.avg_pool2d(x[24:], 3, 1, 1, count_include_pad=False)
+                x[24:] = _blurred(_blurred(x[24:]))
                 optimizer.param_groups[0]["lr"] = 4e-3 * (1 - step / steps)
                 optimizer.zero_grad()
                 loss(self(x), wanted[rows]).backward()

@@ -135,12 +135,14 @@ def swaps(bench: Bench, dataset: str, method: str, seed: int) -> Measures:
         as_class = np.asarray(diva.swap(shown.x, y=y))
         measures["swap_seconds"] = (time.process_time() - start) * 100 / len(shown)
         in_domain = np.asarray(diva.swap(shown.x, domain=d))
+        unchanged = np.asarray(diva.decode(diva.encode(shown.x)))
         figures.swaps(diva, test, bench.folder / f"{dataset}-{seed}.png")
     else:
         coder = _baseline(bench, method, _pixels(training), seed)
         measures = {"fit_seconds": time.process_time() - start}
         measures["error"] = _error(coder.decode(coder.encode(_pixels(test))), test)
         redraw = coder.editor(_pixels(training), one_hot(training.y, training.d))
+        unchanged = coder.decode(coder.encode(_pixels(shown)))
         as_class = redraw(_pixels(shown), one_hot(y, shown.d) - one_hot(shown.y, shown.d))
         in_domain = redraw(_pixels(shown), one_hot(shown.y, d) - one_hot(shown.y, shown.d))
 
@@ -151,8 +153,8 @@ def swaps(bench: Bench, dataset: str, method: str, seed: int) -> Measures:
         "worst_class_swap": pd.Series(as_asked).groupby(y).mean().min(),
         "domain_swap": np.mean(of_domain.read(in_domain) == d),
         "class_kept": np.mean(of_class.read(in_domain) == shown.y),
-        "real_class": np.mean(of_class.read(_pixels(shown)) == shown.y),
-        "real_domain": np.mean(of_domain.read(_pixels(shown)) == shown.d),
+        "own_class": np.mean(of_class.read(unchanged) == shown.y),
+        "own_domain": np.mean(of_domain.read(unchanged) == shown.d),
     }
 
 
@@ -175,8 +177,8 @@ _TABLES = (
             "worst_class_swap": "To the hardest class",
             "domain_swap": "Domain swaps",
             "class_kept": "Class kept in those",
-            "real_class": "Real images' class",
-            "real_domain": "Their domain",
+            "own_class": "Class, with no swap",
+            "own_domain": "Domain, with no swap",
         },
         2,
     ),

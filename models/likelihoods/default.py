@@ -36,24 +36,29 @@ class PixelLikelihood(nn.Module):
 
 
 class LearnedScale(nn.Module):
-    """One standard deviation. It stays above 0.01, or a perfect fit would earn an unbounded density."""
+    """One standard deviation. It stays above `least`, or a perfect fit would earn an unbounded density."""
 
     learning_rate_factor = 10.0
 
-    def __init__(self) -> None:
+    def __init__(self, least: float = 0.01) -> None:
         super().__init__()
+        self.least = least
         self.log_scale = nn.Parameter(torch.tensor(-1.5))
 
     def forward(self) -> Tensor:
-        return 0.01 + self.log_scale.exp()
+        return self.least + self.log_scale.exp()
 
 
 class GaussianPixels(nn.Module):
-    """Independent Gaussian pixels with one learned scale. Each has a mean in [0, 1], from one logit."""
+    """Independent Gaussian pixels with one learned scale. Each has a mean in [0, 1], from one logit.
 
-    def __init__(self) -> None:
+    Args:
+        least_scale: The scale stays above this, so that clean images do not drown the rest of the loss.
+    """
+
+    def __init__(self, least_scale: float = 0.05) -> None:
         super().__init__()
-        self.scale = LearnedScale()
+        self.scale = LearnedScale(least_scale)
 
     def forward(self, logits: Tensor) -> dist.TorchDistribution:
         """The distribution of an image, given `logits` of the shape `(..., C, H, W)`."""

@@ -20,7 +20,6 @@ from unbraid.experiments.diva import (
     baselines,
     defaults,
     fits,
-    judge,
     methods,
     reporting,
     runs,
@@ -258,19 +257,7 @@ def test_the_runs_of_the_defaults_reach_their_report(monkeypatch, tmp_path):
     listed = [run for run in listed if run.settings.get("case", "labelled") == "labelled"]
     results = pd.DataFrame([run.settings | run.function(bench, **run.settings) for run in listed])
     report = defaults.EXPERIMENT.report(results)
-    assert "| logistic regression | 100.0 |" in report and "of class swaps" in report and "nan" not in report
-
-
-def test_the_judge_counts_swaps_that_it_reads_as_asked():
-    class Perfect:
-        classes_, domains_ = np.array([0, 1]), np.array([0, 15])
-
-        def swap(self, x, y=None, domain=None):
-            return (x / 255) if y is None else np.broadcast_to(0.2 + 0.6 * y[:, None, None, None], x.shape)
-
-    rows = made_up_digits([0, 15], 0)
-    found = judge.swaps(Perfect(), judge.Judge(rows, 60), rows, 0)
-    assert found["class_swap"] == found["class_kept"] == 100 and found["domain_swap"] < 100
+    assert "| logistic regression | 100.0 |" in report and "a probe finds" in report and "nan" not in report
 
 
 # Reports
