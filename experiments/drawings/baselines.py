@@ -72,7 +72,7 @@ def vae(images: np.ndarray, seconds: float, seed: int) -> Autoencoder:
         model = _Model(images.shape[1:])
         guide = _Guide(images.shape[1:])
         objective = Objective(model, guide, 1)
-        objective(x=x[:2])  # gives the lazy layers their sizes
+        model.decoder(guide.encoder(x[:2]).mean)  # gives the lazy layers their sizes
         optimizer = torch.optim.AdamW(objective.parameters(), fused=True)
         start = time.process_time()
         while (spent := (time.process_time() - start) / seconds) < 1:
