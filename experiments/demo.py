@@ -7,23 +7,25 @@ import pandas as pd
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from unbraid import analysis
-from unbraid.analysis.canvas import BLUE, GREY, ORANGE
+from unbraid.analysis.canvas import BLUE, GREY
 from unbraid.data import benchmarks
 from unbraid.data.benchmarks import DomainSet, FactorSet
-from unbraid.data.noise import flip_noise
+from unbraid.data.noise import annotator_noise
 from unbraid.diva.estimator import DIVA
-from unbraid.diva.plain import PlainClassifier
 from unbraid.experiments.diva import figures
 from unbraid.rovae.estimator import ROVAE
 
-STEPS, VOTES, FLIPPED = 500, 3000, 0.25
-SEEN, UNSEEN = (0, 15, 30, 45), (60, 75)
+STEPS = 500
+VOTES = 3000
+#: How often each simulated annotator errs.
+ERROR_RATES = {"careful": 0.02, "keen": 0.05, "hasty": 0.2, "guessing": 0.5, "reversed": 0.95}
+SEEN = (0, 15, 30, 45)
+UNSEEN = (60, 75)
 
 
 def run(output: str | Path, *, steps: int | None = None, device: str = "auto", seed: int = 0) -> None:
@@ -31,21 +33,20 @@ def run(output: str | Path, *, steps: int | None = None, device: str = "auto", s
 
     `rovae.png` and `diva.png` each sum up one model, and the other pictures give details.
     """
-    folder, steps = Path(output), steps or STEPS
+    folder = Path(output)
     folder.mkdir(parents=True, exist_ok=True)
-    ranker = ROVAE(max_steps=steps, device=device, random_state=seed)
-    # The defaults put the ranking first, and in so short a fit would draw every digit as the same blur.
-    ranker.set_params(augment=False, alpha=100.0, beta=0.5, learning_rate=6e-3)
-    _rank_by_slant(folder / "rovae", ranker, seed)
-    _classify_at_new_angles(folder / "diva", DIVA(max_steps=steps, device=device, random_state=seed))
+    settings = {"max_steps": steps or STEPS, "device": device, "random_state": seed}
+    _rank_by_slant(folder / "rovae", ROVAE(**settings), seed)  # type: ignore[arg-type]
+    _classify_at_new_angles(folder / "diva", DIVA(calibrate=False, **settings))  # type: ignore[arg-type]
     print(f"\nPictures are in {folder}. Start with rovae.png and diva.png.")
 
 
 def _rank_by_slant(stem: Path, ranker: ROVAE, seed: int) -> None:
     train, test = benchmarks.slanted_glyphs(1500).split(0.2)
-    pairs, wrong = flip_noise(train.t, VOTES, FLIPPED, seed)
+    votes, wrong = annotator_noise(train.t, VOTES, ERROR_RATES, seed)
+    pairs = votes[["winner", "loser"]].to_numpy()
     print(f"Which digit leans further right? {VOTES:,} simulated votes, {wrong.mean():.0%} of them wrong.")
-    u, std = ranker.fit(train.x, pairs).predict(test.x, return_std=True)
+    u, std = ranker.fit(train.x, votes).predict(test.x, return_std=True)
     p_wrong = ranker.trust()["p_wrong"].to_numpy()
 
     pixels, new_pixels = (part.x.reshape(len(part), -1) / 255 for part in (train, test))
@@ -62,18 +63,19 @@ def _rank_by_slant(stem: Path, ranker: ROVAE, seed: int) -> None:
         rho, auc = pd.Series(score).corr(pd.Series(test.t), "spearman"), roc_auc_score(wrong, doubt)
         print(f"  {name}: rank correlation {rho:.2f} on new digits; AUC {auc:.2f} for finding wrong votes")
     print(f"  ROVAE's 90% intervals hold for {analysis.interval_coverage(u, std, test.t):.0%} of new digits.")
+    annotators = ranker.annotators()
+    print("  Reliabilities: " + ", ".join(f"{name} {r:.2f}" for name, r in annotators["reliability"].items()))
 
     figure, panels = pyplot.subplot_mosaic(
-        "ac;bc;dc", figsize=(11, 5.3), layout="constrained", height_ratios=(2, 1, 3), width_ratios=(1.25, 1)
+        "ab;dc", figsize=(11, 5.6), layout="constrained", height_ratios=(2, 3), width_ratios=(1.25, 1)
     )
     shown = np.r_[np.flatnonzero(~wrong)[:7], np.flatnonzero(wrong)[:3]]
     doubts = [f"{p:.0%}" for p in p_wrong[shown]]
     analysis.plot_image_grid(train.x[pairs[shown].T], ["Voted winner", "Voted loser"], doubts, panels["a"])
     _title(panels["a"], "Which leans more to the right? Doubt in 7 right votes, then 3 wrong")
-    evenly = np.argsort(u)[np.linspace(0, len(u) - 1, 10).astype(int)]
-    analysis.plot_image_grid(test.x[evenly], ["New digits"], ax=panels["b"])
-    _title(panels["b"], "Digits without votes, sorted by their score")
-    chosen = benchmarks.rotated_glyphs([0], per_class=1).x[[0, 2, 9]]
+    analysis.plot_annotators(annotators, ax=panels["b"])
+    _title(panels["b"], "The annotators, judged by their votes alone")
+    chosen = benchmarks.rotated_glyphs([0], per_class=1).x[[0, 2, 5, 9]]
     redrawn = np.concatenate([chosen[:, None] / 255, ranker.traverse(chosen, 9)], 1)
     analysis.plot_image_grid(redrawn, None, ["Input", "Low", *[""] * 7, "High"], panels["d"])
     _title(panels["d"], "New digits, redrawn from a low score to a high one")
@@ -86,7 +88,9 @@ def _rank_by_slant(stem: Path, ranker: ROVAE, seed: int) -> None:
     figures.save(ax, stem, "scores", "The score of new digits")
     grid = analysis.plot_image_grid(ranker.traverse(test.x[:8]))
     figures.save(grid, stem, "traversal", "New digits, redrawn from low to high u")
-    figures.save(analysis.plot_p_wrong(p_wrong, wrong), stem, "trust", "How far ROVAE doubts each vote")
+    figures.save(analysis.plot_p_wrong(p_wrong, wrong), stem, "doubt", "How far ROVAE doubts each vote")
+    s = ranker.to_arviz(100, var_names=["s"]).posterior["s"]
+    figures.save(analysis.plot_trust(s), stem, "trust", "The trust scores of all votes")
 
 
 def _plot_scores(scores: pd.DataFrame, test: FactorSet, ax: Axes) -> None:
@@ -99,15 +103,16 @@ def _plot_scores(scores: pd.DataFrame, test: FactorSet, ax: Axes) -> None:
 def _classify_at_new_angles(stem: Path, diva: DIVA) -> None:
     train, test = benchmarks.rotated_glyphs(SEEN), benchmarks.rotated_glyphs(SEEN + UNSEEN, random_state=1)
     print(f"\nWhich digit is it? Training sees angles from {SEEN[0]}° to {SEEN[-1]}°.")
-    plain = PlainClassifier(**diva.get_params())
-    classifiers = {
-        "DIVA": diva,
-        "Its encoder alone": plain,
-        "Its encoder, with DIVA's imagined domains": clone(plain).set_params(site_weights={"imagined_y": 1}),
+    pixels, new_pixels = (part.x.reshape(len(part), -1) / 255 for part in (train, test))
+    predictions = {
+        "DIVA": diva.fit(train.x, train.y, train.d).predict(test.x),
+        "Logistic regression on pixels": LogisticRegression(max_iter=300)
+        .fit(pixels, train.y)
+        .predict(new_pixels),
     }
     accuracy = pd.DataFrame()
-    for name, classifier in classifiers.items():
-        right = classifier.fit(train.x, train.y, train.d).predict(test.x) == test.y
+    for name, predicted in predictions.items():
+        right = predicted == test.y
         accuracy[name] = pd.Series(100.0 * right).groupby(test.d).mean()
         print(f"  {name}: " + ", ".join(f"{accuracy[name][angle]:.1f}% at {angle}°" for angle in UNSEEN))
 
@@ -133,7 +138,7 @@ def _plot_swaps(diva: DIVA, test: DomainSet, by_domain: Axes, by_class: Axes) ->
 
 
 def _plot_accuracy(accuracy: pd.DataFrame, ax: Axes) -> None:
-    accuracy.plot(ax=ax, color=[BLUE, GREY, ORANGE], style=["o-", "s-", "^--"], xticks=accuracy.index)
+    accuracy.plot(ax=ax, color=[BLUE, GREY], style=["o-", "s-"], xticks=accuracy.index)
     start, end = (SEEN[-1] + UNSEEN[0]) / 2, UNSEEN[-1] + 5
     ax.axvspan(start, end, color=GREY, alpha=0.12, linewidth=0)
     ax.text((start + end) / 2, 105, "Unseen angles", ha="center")

@@ -35,9 +35,9 @@ def swaps(stem: Path, diva: DIVA, training: DomainSet) -> None:
     """Figure 5: images redrawn as every class, and in every domain."""
     x = _examples(training)
     as_class = {f"Class {y}": diva.swap(x, y=y) for y in diva.classes_.tolist()}
-    _save_grid({"Input": x / 255} | as_class, stem, "class-swaps", "z_y replaced by the mean of p(z_y | y)")
+    _save_grid({"Input": x / 255} | as_class, stem, "class-swaps", "Each image, redrawn as every class")
     in_domain = {f"Domain {d}": diva.swap(x, domain=d) for d in diva.domains_.tolist()}
-    _save_grid({"Input": x / 255} | in_domain, stem, "domain-swaps", "z_d replaced by the mean of p(z_d | d)")
+    _save_grid({"Input": x / 255} | in_domain, stem, "domain-swaps", "Each image, redrawn in every domain")
 
 
 def embeddings(stem: Path, diva: DIVA, training: DomainSet, test: DomainSet) -> None:

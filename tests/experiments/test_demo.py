@@ -15,7 +15,11 @@ def test_a_short_demo_beats_chance_by_far_and_draws_its_pictures(tmp_path, capsy
         assert correlation > 0.6  # chance is 0
         assert auc > 0.8  # chance is 0.5
     assert found["DIVA"][0] > 40  # at an unseen angle, where chance is 10
-    assert found["Its encoder alone"][0] > 25
+    careful, guessing, reversed_one = (
+        float(re.search(rf"{name} ([\d.]+)", lines["Reliabilities"])[1])
+        for name in ("careful", "guessing", "reversed")
+    )
+    assert reversed_one < 0.3 < guessing < 0.7 < careful
     details = ("rovae-scores", "rovae-traversal", "rovae-trust", "diva-embeddings", "diva-class-swaps")
     for name in ("rovae", "diva", *details):
         with Image.open(tmp_path / f"{name}.png") as picture:
