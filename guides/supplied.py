@@ -162,6 +162,11 @@ class _Among(dist.TorchDistribution):
         return torch.tensordot(self.position.probs, self.values.to(self.position.probs), 1)
 
     @property
+    def variance(self) -> Tensor:
+        squares = torch.tensordot(self.probs, self.values.to(self.probs).square(), 1)
+        return (squares - self.mean.square()).clamp(min=0)
+
+    @property
     def mode(self) -> Tensor:
         return self.values[self.position.mode]
 

@@ -53,12 +53,8 @@ class Trial:
         self.own_parts = own_parts
         with self._running():
             self.x = torch.rand_like(setting.blank(_ROWS))
-            self.batch = {
-                **setting.examples(_ROWS),
-                "labelled": None,
-                "share": self.x.new_full((_ROWS,), _SHARE),
-            }
-            self.batch |= {"beta": _BETA}
+            weights = {"share": self.x.new_full((_ROWS,), _SHARE), "beta": _BETA}
+            self.batch = {**setting.examples(_ROWS), **weights, "labelled": None}
             self.told = self._story({})
             self.proposed = Program(guide, self._as_written, setting).run(self.x, self.batch)
         if "x" not in self.told:

@@ -222,6 +222,7 @@ def test_a_confusion_matrix_needs_no_guide_and_is_exported_and_saved(fit, tmp_pa
     doubt = (posterior["true_class"] != noisy).mean("draw").to_numpy()
     assert doubt[noisy != Y].mean() > 0.7 and doubt[noisy == Y].mean() < 0.1
     assert JUDGE.score(fitted.swap(X, y=OTHER), OTHER) > 0.8
+    assert np.isfinite(fitted.kl_by_coordinate(X)).all()
 
     fitted.save(tmp_path)
     loaded = unbraid.load(tmp_path, model=NoisyLabels)
