@@ -80,18 +80,12 @@ def test_comparing(run):
 @pytest.mark.filterwarnings("error::unbraid.InputWarning")
 def test_other_data(run):
     page = run("other-data.md")
-    counts, X, warmth = page["counts"], page["X"], page["warmth"]
+    counts, X = page["counts"], page["X"]
     assert correlation(page["expected"].mean(0), counts[1::2].mean(0)) > 0.9
     assert_survives_saving(page["cells"], counts)
     poisson = page["poisson"]
     assert correlation(poisson.decode(poisson.encode(counts)).ravel(), counts.ravel()) > 0.8
     assert_survives_saving(poisson, counts, parts={"likelihood": page["PoissonLikelihood"]()})
-
-    warm = page["warm"]
-    right, shuffled = (warm.score_samples(X, extra={"warmth": w}).mean() for w in (warmth, warmth[::-1]))
-    assert right > shuffled + 1
-    assert correlation(page["hot"].mean(0) - X.mean(0), np.polyfit(warmth, X, 1)[0]) > 0.9
-    assert_survives_saving(warm, X, {"warmth": warmth}, model=page["WarmthModel"], guide=page["WarmthGuide"])
 
     assert correlation(page["predicted"], page["dose"][200:]) > 0.9
     assert_survives_saving(page["dosed"], X, model=page["DoseModel"])

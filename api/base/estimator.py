@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyro
 import torch
 from numpy.typing import ArrayLike
 from pyro.distributions import TorchDistribution
@@ -654,14 +653,13 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _sample(
         self,
-        n: int,
         prior: Callable[[], dict[str, Tensor]],
         noise: bool,
         random_state: RandomState,
         given: Mapping[str, Tensor],
     ) -> Generated:
         seed = arguments.seed_from(random_state)
-        with self._reading(seed), pyro.plate("draws", n, device=self.device_):
+        with self._reading(seed):
             latents = {name: z.to(self.device_) for name, z in prior().items()}
         read: Read = (lambda x: x.sample()) if noise else draws.mean
         if self.second_level_ is None:

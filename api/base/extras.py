@@ -91,7 +91,7 @@ class Extras:
         for name, array in arrays.items():
             where, categories = f"{self.argument}[{name!r}]", self.categories[name]
             if broadcast and not array.ndim:
-                array = arrays[name] = np.full(n, array)
+                array = arrays[name] = np.full((n, *self.forms[name][0]), array)
             if array.shape[:1] != (n,):
                 raise InputError(f"{where} has the shape {array.shape}. Give {n} entries.")
             if categories is not None:

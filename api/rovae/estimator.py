@@ -49,6 +49,7 @@ from unbraid.inference.ranking.infer import infer
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
+from unbraid.inference.ranking.posterior.new_items import prior_latents
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
@@ -1099,12 +1100,15 @@ class ROVAE(Estimator):
         def prior() -> dict[str, Tensor]:
             chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
             d = given.get("d", torch.randint(len(self.domains_) or 1, (n,), device=self.device_))
-            if isinstance(posterior, SampledPosterior):
-                with pyro.poutine.block():  # the story has its own plate
-                    return posterior.prior_latents({"u": chosen}, d)
-            return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
+            if isinstance(posterior, GuidePosterior) and self.model is not None:
+                return prior_latents(self.model_, posterior, self._latent_shapes(), chosen, d)
+            with pyro.plate("draws", n, device=self.device_):
+                if isinstance(posterior, SampledPosterior):
+                    with pyro.poutine.block():  # the story has its own plate
+                        return posterior.prior_latents({"u": chosen}, d)
+                return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
 
-        return self._sample(n, prior, noise, random_state, given)
+        return self._sample(prior, noise, random_state, given)
 
     def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
         """Redraw images at a range of scores, with their other traits as they are.

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 from PIL import Image
@@ -52,6 +54,22 @@ def test_columns_of_items_and_of_votes_stay_beside_their_own(toy, rovae, stock):
     assert len(fitted.model_.matches) >= 5 and all(fitted.model_.matches)
     with pytest.raises(unbraid.InputError, match="Choose from 'tag'"):
         rovae(model=Checking).fit(X, votes, vote_extra=["tga"])
+
+
+def test_a_story_fitted_by_svi_samples_with_its_columns_and_shared_latents(toy, rovae):
+    class Aged(ROVAEModel):
+        def forward(self, age, **batch):
+            super().forward(centre=age + pyro.sample("level", dist.Normal(0.0, 1.0)), **batch)
+
+        def latents(self, centre):
+            self.centre = centre.detach()
+            return super().latents() | {"gain": pyro.sample("gain", dist.Normal(centre, 1.0))}
+
+    fitted = rovae(model=Aged, inference="svi").fit(
+        toy.features, toy.pairs, extra={"age": 100 * (toy.y == 0)}
+    )
+    assert fitted.sample(30, random_state=0).shape == (30, 3)
+    assert np.diff(fitted.model_.centre.unique()) == pytest.approx([100])
 
 
 @pytest.mark.parametrize(
