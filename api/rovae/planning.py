@@ -128,7 +128,7 @@ def plan_fit(
     run = None
     if changed:
         run = stories.first_run(story, votes, data.trained, spec.by_svi)
-    plan = settings.plan_for(given, stories.beyond_ep(run))
+    plan = settings.plan_for(given, stories.beyond_ep(votes, run))
     if run is not None:
         if plan.engine == "nuts" and run.outline.beyond_nuts:
             raise InputError(run.outline.beyond_nuts)

@@ -10,6 +10,7 @@ from torch import nn
 
 from unbraid import models
 from unbraid.data.errors import InputError, naming, warn
+from unbraid.inference.ranking.ep.choice_factors import too_many_pairs
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
@@ -98,8 +99,10 @@ def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bo
         raise
 
 
-def beyond_ep(run: FirstRun | None) -> str:
+def beyond_ep(votes: Observations, run: FirstRun | None) -> str:
     """Why expectation propagation cannot fit the story, or "" if it can."""
+    if too_many_pairs(votes):
+        return "the answers pick from too many items at once"
     if run is None:
         return ""
     return run.outline.beyond_ep

@@ -25,3 +25,8 @@ class Belief(NamedTuple):
     def of_cavities(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
         """Before there are any factors."""
         return cls(mean, variance, np.zeros_like(mean), np.zeros_like(mean), mean, variance)
+
+    def stretched(self, factor: float) -> Self:
+        """The same about margins that are `factor` times as large."""
+        powers = (1, 2, -2, -1, 1, 2)
+        return type(self)(*(values * factor**power for values, power in zip(self, powers, strict=True)))

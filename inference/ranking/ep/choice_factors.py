@@ -1,8 +1,8 @@
 """The answers' side of expectation propagation, for choices among several items."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +17,10 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.models import ChoiceTrust
 from unbraid.models.rovae.plackett_luce import Picks, as_picks
 
-_NUMBERS_AT_ONCE = 2**20
+_MOST_PAIRS = 10_000_000
+_NUMBERS_AT_ONCE = 2**19
+#: The most nats by which an answer shows the crowd that it is no guess. Its grid cannot take more out again.
+_CERTAIN = 12.0
 #: The scores and the crowd both make up for a wrong scale, so with full steps they would swing.
 _STEP = 0.6
 
@@ -49,9 +52,11 @@ class ChoiceFactors:
         answers: The distinct answers, the shortest first.
         rows: For each answer that was given, its row among those.
         votes, count, copies: The pairs of those answers, and how often each stands.
+        slope: How many logits a unit of the scores was in the last round.
         matched: What the answers made of their cavities in the last round.
     """
 
+    slope: float
     matched: Matched
 
     def __init__(self, trust: ChoiceTrust, given: Observations, device: torch.device) -> None:
@@ -66,12 +71,15 @@ class ChoiceFactors:
         self.blocks = []
         pairs: list[np.ndarray] = []
         decided = []
+        guesses = []
         for k, start, n in zip(*np.unique(sizes[order], return_index=True, return_counts=True), strict=True):
             places = self.tensors["vote"][start : start + n, :k]
             self.blocks.append(_Block(_used(as_picks(places, trust.kind)), start, sum(map(len, pairs))))
+            guesses.append(trust.log_guess(places))
             ends = np.column_stack(np.triu_indices(k, 1))
             pairs.append(self.answers.pairs[start : start + n, ends].reshape(-1, 2))
             decided.append(np.diff(self.answers.vote[start : start + n, ends]).ravel() > 0)
+        self.log_guess = torch.cat(guesses)
         weight = self.answers.per_vote["vote_weight"]
         self.votes = Observations({"pairs": np.concatenate(pairs)}, given.n_items)
         self.count = weight.repeat(sizes[order] * (sizes[order] - 1) // 2)
@@ -79,38 +87,69 @@ class ChoiceFactors:
         wins = self.count * np.concatenate(decided)
         self.won, self.lost = (np.bincount(end, wins, given.n_items) for end in self.votes.pairs.T)
 
-        self.who = (
-            np.zeros(len(weight), int) if given.annotator is None else self.answers.per_vote["annotator"]
-        )
+        self.who = self.answers.per_vote.get("annotator", np.zeros(len(weight), int))
         self.crowd = None
+        self.log_stretch = 0.0  # that the scores have taken over from the annotators
         if trust.prior_reliability is not None:
             self.crowd = Crowd(trust, self.who, weight * evidence_shares(self.answers), self.tensors["vote"])
-        self.log_guess = trust.log_guess(self.tensors["vote"]).detach()
 
     def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
-        """The mean loss of an answer given the others, and the precisions and shifts of the new factors.
-
-        The gradient of the log evidence is added to the parameters, and the crowd takes the answers in.
-        """
-        log_slope = log_spread + torch.as_tensor(self.trust.sharpness()).log()
-        slope = float(log_slope.detach().exp())
+        """The mean loss of an answer given the others, and the precisions and shifts of the new factors."""
+        self.slope = self._slope_at(log_spread)
         if not belief.mean.any():
-            belief = self._by_counting(slope)
-        with torch.no_grad():
-            self.matched = self._match(belief, slope)
-        evidence = log_slope * self.matched.scale_gradient.sum()
+            belief = self._by_counting()
+        self._take_in(belief, log_spread)
+        # The factors agree with the answers once they have settled. Until then the answers' own gradient also
+        # holds all that the scores are about to make up for, and so keeps changing its sign.
+        mean = belief.mean.astype(float)
+        scale_gradient = belief.shift @ mean - belief.precision @ (mean**2 + belief.variance)
+        self._backward(log_spread, float(scale_gradient))
+        weight = self.tensors["vote_weight"]
+        loss = -float(weight @ (self.matched.log_chance + self.log_guess) / weight.sum())
+        return loss, *self._damped(belief)
+
+    def rescaled(self, belief: Belief, log_spread: Tensor) -> Belief:
+        """`belief`, stretched to make up for the new sharpness and to take over the annotators' mean factor.
+
+        The answers see only the product of the three, and the priors alone share it out too slowly.
+        """
+        common = 0.0
+        if self.crowd and self.crowd.n_nodes > 1:
+            common = 2 * float(self.crowd.centres()["w_factor"].mean())
+        self.log_stretch += common
+        return belief.stretched(math.exp(common) * self.slope / self._slope_at(log_spread))
+
+    def _slope_at(self, log_spread: Tensor) -> float:
+        """`slope` at the present parameters."""
+        return float((log_spread.exp() * self.trust.sharpness()).detach())
+
+    @torch.no_grad()
+    def _take_in(self, belief: Belief, log_spread: Tensor) -> None:
+        """Match the factors, and update the crowd."""
+        self.matched = self._match(belief, self._slope_at(log_spread))
         if self.crowd:
             by_node = self.matched.log_ratio.view(len(self.who), 2, self.crowd.n_nodes, -1)
             log_ratio = by_node.logsumexp(3) - np.log(by_node.shape[3])
+            log_ratio -= (log_ratio.amax((1, 2), keepdim=True) - _CERTAIN).clamp(min=0)
             self.crowd.update(log_ratio.permute(1, 2, 0).contiguous().cpu().numpy())
+
+    def _backward(self, log_spread: Tensor, scale_gradient: float) -> None:
+        """Add the gradient of the log evidence to the parameters, given that in the log slope."""
+        evidence = scale_gradient * (log_spread.exp() * self.trust.sharpness()).log()
+        if self.crowd:
             evidence = evidence + self.crowd.expected_log_prior()
         if evidence.requires_grad:
             evidence.backward()
-        weight = self.tensors["vote_weight"]
-        loss = -float(weight @ (self.matched.log_chance + self.log_guess) / weight.sum())
-        precision = belief.precision + _STEP * (self.matched.precision.cpu().numpy() - belief.precision)
-        shift = belief.shift + _STEP * (self.matched.shift.cpu().numpy() - belief.shift)
-        return loss, precision, shift
+
+    def _damped(self, belief: Belief) -> tuple[np.ndarray, np.ndarray]:
+        """Factors part of the way from those of `belief` to the matched ones."""
+        precision = self.matched.precision.cpu().numpy()
+        shift = self.matched.shift.cpu().numpy()
+        if not belief.precision.any():  # first factors that hold the margins, or the step could cross zero
+            hold = np.abs(precision).mean()
+            return precision + hold, shift + hold * belief.mean
+        precision = belief.precision + _STEP * (precision - belief.precision)
+        return precision, belief.shift + _STEP * (shift - belief.shift)
 
     def _match(self, belief: Belief, slope: float) -> Matched:
         count = self.tensors["vote_weight"]
@@ -130,15 +169,15 @@ class ChoiceFactors:
         n = len(self.who)
         if self.crowd is None:
             return np.full((n, 1), slope), np.tile([-np.inf, 0.0], (n, 1))
-        nodes = self.crowd.w_factors(np.log(slope))[:, self.who].T ** 2
+        nodes = self.crowd.w_factors(self.log_stretch + math.log(slope / self.slope))[:, self.who].T ** 2
         slopes = slope * np.stack([nodes, -nodes], 1)[..., None] * slab
         looks = self.crowd.looks.reshape(-1, n).T
         chances = np.column_stack([1 - looks.sum(1), looks.repeat(len(slab), 1) / len(slab)])
         return slopes.reshape(n, -1), np.log(chances.clip(1e-12))
 
     def _counted(self) -> np.ndarray:
-        """Rough logits, from the pairs that each item wins and loses. Guesses and opponents dilute those."""
-        return 1.5 * np.log((self.won + 2) / (self.lost + 2))
+        """Rough logits, from the pairs that each item wins and loses. They are about half the true ones."""
+        return np.log((self.won + 2) / (self.lost + 2))
 
     @torch.no_grad()
     def start_scale(self, log_spread: Tensor) -> None:
@@ -149,14 +188,14 @@ class ChoiceFactors:
         scale = self.trust.order.get_parameter("log_sharpness") if self.trust.has_scale() else log_spread
         met = self.won + self.lost
         if scale.requires_grad:
-            spread = 1.3 * self._counted()[met > 0].std() + 0.1
+            spread = 2 * self._counted()[met > 0].std() + 0.1
             typical = float(np.median(met[met > 0]))
             scale += typical / (typical + 10) * (float(np.log(spread)) - scale)
 
-    def _by_counting(self, slope: float) -> Belief:
+    def _by_counting(self) -> Belief:
         """A first belief. At random scores a long ranking looks like a guess, and teaches nothing."""
-        first, second = (self._counted() / slope)[self.votes.pairs.T]
-        variance = np.full(len(first), 0.1 / slope**2)
+        first, second = (self._counted() / self.slope)[self.votes.pairs.T]
+        variance = np.full(len(first), 0.1 / self.slope**2)
         return Belief.of_cavities((first - second).astype(np.float32), variance.astype(np.float32))
 
     def left_out(self, trained: np.ndarray, log_spread: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -177,7 +216,20 @@ class ChoiceFactors:
         if not priors:
             found = self.crowd.draws(1000, np.random.default_rng(0))
             return {name: values.clip(1e-6, 1 - 1e-6).astype(np.float32) for name, values in found.items()}
-        return draw_shared(self.crowd, partial(self.wanted, belief, log_spread.detach()), priors)
+
+        def tilt() -> None:
+            self._take_in(belief, log_spread)
+            self._backward(log_spread.detach(), float(self.matched.scale_gradient.sum()))
+
+        return draw_shared(self.crowd, tilt, priors)
+
+
+def too_many_pairs(votes: Observations) -> bool:
+    """Whether these are picks from sets so large that factors on all their pairs would fill the memory."""
+    if not votes.choices or votes.vote.max() > 2 or votes.vote.size * votes.vote.shape[1] < 2 * _MOST_PAIRS:
+        return False
+    sizes = (votes.best_first().distinct()[0].vote >= 0).sum(1)
+    return bool(sizes @ (sizes - 1) > 2 * _MOST_PAIRS)
 
 
 def _used(picks: Picks) -> Picks:

@@ -43,6 +43,8 @@ class Matched(NamedTuple):
 
 def points_for(deviation: float) -> int:
     """How many points an answer needs, if its margins are known to within so many logits."""
+    if deviation < 0.1:  # its curve hardly bends across them
+        return 1
     return 2 * min(int(1 + 6 * deviation), 16)
 
 
@@ -89,7 +91,7 @@ def match(
     guessed = weight[:, :1, None]
     weight = weight[:, None, 1:]
     slope = slopes.repeat_interleave(n_points, 1)[:, None]
-    gradient, curvature = _derivatives(picks, log_chances.clamp(min=_NEGLIGIBLE).exp(), weight * slope**2)
+    gradient, curvature = _derivatives(picks, log_chances.clamp_(min=_NEGLIGIBLE).exp_(), weight * slope**2)
     gradient = (slope * gradient).view(n, k, -1, n_points)
     stretch = (gradient * scores[:, :, None]).sum(1).view(n, 1, -1) @ weight.mT
 
@@ -126,12 +128,16 @@ def _of_picked(picks: Picks, log_chances: Tensor) -> Tensor:
 
 
 def _derivatives(picks: Picks, chances: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient in the logits at each point, and minus the Hessian, summed over the points by `weight`."""
+    """The gradient in the logits at each point, and minus the Hessian, summed over the points by `weight`.
+
+    This overwrites `chances`.
+    """
     n, _, k, n_points = chances.shape
     signed = picks.picked * picks.sign
     expected = (signed.sum(2)[:, None] @ chances.flatten(2)).view(n, k, n_points)
     gradient = signed.sum(1)[..., None] - expected
-    products = ((chances * weight[:, None]) @ chances.mT * picks.picked.sum(2)[..., None, None]).sum(1)
+    chances *= (weight * picks.picked.sum(2, keepdim=True)).sqrt()[:, :, None]
+    products = (chances @ chances.mT).sum(1)
     curvature = products.sum(2).diag_embed() - products
     if picks.pooling is None:
         return gradient, curvature
@@ -186,6 +192,8 @@ def _net(of_pairs: Tensor, k: int) -> Tensor:
 @cache
 def _points(size: int, n_points: int) -> Tensor:
     """Sets of `(size, n_points)` points that have a standard normal's moments, as far as they can."""
+    if n_points == 1:
+        return torch.zeros(_DESIGNS, size, 1, device="cpu")
     generator = torch.Generator().manual_seed(0)
     half = torch.randn(_DESIGNS, size, n_points // 2, generator=generator, device="cpu")
     left, _, right = torch.linalg.svd(half, full_matrices=False)

@@ -134,6 +134,9 @@ def propagate(
             if expected.requires_grad:
                 expected.backward()
             steady = ascent.step() < 0.015
+            if isinstance(factors, ChoiceFactors):
+                belief = factors.rescaled(belief, prior.log_spread)
+                margin, _, precision, shift, mean, variance = belief
         settled = steady and moved < 0.03 and not held_back
         swung = move @ before < -0.3 * (before @ before)
         if swung and (steady or moved > 1):  # all votes move at once, and can overshoot together

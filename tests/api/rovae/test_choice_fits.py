@@ -157,6 +157,26 @@ def test_a_changed_story_on_choices_is_sampled(tmp_path):
     assert ranker.to_arviz(20)["log_likelihood"]["answer"].shape[-1] == 240
 
 
+@pytest.mark.filterwarnings("ignore::unbraid.ConvergenceWarning")
+def test_picks_from_huge_sets_are_sampled_unless_they_repeat(monkeypatch):
+    monkeypatch.setattr("unbraid.inference.ranking.ep.choice_factors._MOST_PAIRS", 150)
+    assert fitted(choices("best", answers(20).assign(count=5)), trust="none").inference_.engine == "ep"
+    assert "too many items" in fitted(choices("best", answers(30)), trust="none", draws=4).inference_.reason
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_few_long_rankings_give_their_order_and_not_its_mirror(seed):
+    seen = 2 * TRUTH.to_numpy() + np.random.default_rng(seed).gumbel(size=(12, 30))
+    ranker = fitted(read_choices(pd.DataFrame(-seen, columns=IDS).rank(axis=1), ranks=IDS))
+    assert ranker.predict().corr(TRUTH) > 0.97
+
+
+def test_the_sharpness_of_sharp_answers_is_the_crowds_and_not_each_annotators():
+    ranker = fitted(choices("ranks", answers(600, dict.fromkeys("abcde", 3))))
+    assert 0.9 < ranker.predict().std() < 1.2
+    assert ranker.compare(["item 16"], ["item 13"]) == pytest.approx(0.92, abs=0.07)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["best", "ranks"])
 def test_the_fast_engine_agrees_with_the_sampler(kind):
