@@ -12,7 +12,7 @@ from unbraid.data import InputError, read_labels
 from unbraid.data.item_base import listed
 from unbraid.data.tables.table import Table, read_table
 from unbraid.data.votes.choice_columns import holds_choices
-from unbraid.data.votes.columns import role_of
+from unbraid.data.votes.columns import names_sides
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
 
@@ -78,11 +78,8 @@ def _guess(
     if table is None or options.arguments(item_options).keys() - {"id"}:
         return "items"
     headers = list(table.frame.columns if table.has_header else table.frame.iloc[0])
-    roles = {role_of(header) for header in headers}
     is_matrix = len(headers) > 2 and set(headers[1:]) <= set(table.frame.iloc[:, 0])
-    if {"winner", "loser"} <= roles or {"left", "right"} <= roles or is_matrix or _names_pairs(table):
-        return "comparisons"
-    if holds_choices(headers):
+    if names_sides(headers) or holds_choices(headers) or is_matrix or _names_pairs(table):
         return "comparisons"
     with warnings.catch_warnings(action="ignore"), suppress(InputError):
         read_labels(table, id=False, match_case=True, domain=False)

@@ -9,6 +9,7 @@ import numpy as np
 from unbraid.base import arguments
 from unbraid.base.types import Folder, ItemsLike, RandomState
 from unbraid.data.errors import InputError
+from unbraid.data.item_base import listed
 from unbraid.data.items import as_items
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.inference.ranking.suggestions import count_pairs, next_pairs
@@ -126,7 +127,10 @@ class Ballot:
 
     def _status(self, news: str) -> str:
         votes = "vote" if self._file.count == 1 else "votes"
-        return f"{news} {self._file.path.name} holds {self._file.count:,} {votes}.".strip()
+        status = f"{news} {self._file.path.name} holds {self._file.count:,} {votes}.".strip()
+        if self._file.strangers:
+            status += f" Those on unknown ids ({listed(self._file.strangers, 2)}) do not guide the pairs."
+        return status
 
     def _show_next(self, news: str) -> None:
         self._view.wait(self._status(news))

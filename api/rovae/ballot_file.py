@@ -4,8 +4,10 @@ import csv
 import json
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from unbraid.data.errors import InputError, warn
 from unbraid.data.files import write_atomically
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import as_text
+from unbraid.data.tables.cells import as_text, header_key, plain_spelling
 from unbraid.data.tables.table import Table, read_table
 from unbraid.data.tables.writing import csv_line
 from unbraid.data.votes.comparisons import Comparisons
@@ -37,7 +39,8 @@ class Vote(NamedTuple):
 class BallotFile:
     """Votes in a CSV file. Each change takes a lock, reads the file afresh, and keeps the form that it finds.
 
-    The file is changed in place, so that it keeps its owner, its permissions and its links.
+    The file is changed in place, so that it keeps its owner, its permissions and its links. An id that a
+    spreadsheet has respelled, such as `7` for `007`, is read as the item and written as the file has it.
 
     Args:
         path: The file, which is made if it does not exist.
@@ -52,6 +55,11 @@ class BallotFile:
         self.path = path.expanduser().resolve()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._ids = ids
+        shared = Counter(map(_key, ids))
+        self._by_key = {key: item for item in ids if shared[key := _key(item)] == 1}
+        self._written: dict[str, str] = {}
+        self.strangers: list[str] = []
+        """The ids that fitted none of this voter's items when `votes` was last called."""
         self._contents = contents
         self._record = self.path.with_suffix(".items.json")
         with self._locked() as table:
@@ -78,7 +86,9 @@ class BallotFile:
             if record != recorded:
                 write_atomically(self._record, json.dumps(record, indent=0, ensure_ascii=False).encode())
 
-            cells = {table.column(name): cell for name, cell in vote._asdict().items()}
+            left, right = (self._written.get(item, item) for item in (vote.left, vote.right))
+            written = vote._replace(left=left, right=right)
+            cells = {table.column(name): cell for name, cell in written._asdict().items()}
             row = [cells.get(label or "", "") for label in table.positions]
             lines = self._lines(table)
             line_end = "\r\n" if lines[0].endswith("\r\n") else "\n"
@@ -109,6 +119,9 @@ class BallotFile:
         """Everybody's votes on this voter's items, or None as long as no vote has a winner."""
         with self._locked() as table:
             self.count = _count(table)
+        voted = _voted(table)
+        found = match_ids(voted, self._ids, skip_unknown=True)
+        self.strangers = [voted[position] for position in np.flatnonzero(found < 0)]
         if np.isin(_column(table, "outcome"), ["", "tie"]).all():
             return None
         own = [table.column(name) for name in Vote._fields]
@@ -127,12 +140,23 @@ class BallotFile:
         with held:
             if not self.path.exists() or not self.path.stat().st_size:
                 self.path.write_bytes(",".join(Vote._fields).encode() + b"\n")
-            yield self._read()
+            yield self._with_own_ids(self._read())
+
+    def _with_own_ids(self, table: Table) -> Table:
+        """The table with this voter's spelling of each id. The file's is kept for the next vote."""
+        unknown = sorted(set(_voted(table)).difference(self._ids))
+        own = {name: self._by_key[_key(name)] for name in unknown if _key(name) in self._by_key}
+        self._written = {item: name for name, item in own.items()}
+        frame = table.frame.copy()
+        for label in (table.column("left"), table.column("right")):
+            frame[label] = np.array([own.get(cell, cell) for cell in table.cells(label)], dtype=object)
+        return replace(table, frame=frame)
 
     def _read(self) -> Table:
         with warnings.catch_warnings(action="ignore"):
             table = read_table(self.path)
-        if table.separator in (None, " ") or any(len(table.find([name])) != 1 for name in Vote._fields):
+        headers = Counter(map(header_key, table.labels))
+        if table.separator in (None, " ") or any(headers[name] != 1 for name in Vote._fields):
             raise InputError(
                 f"{self.path} is no CSV file with the columns {', '.join(Vote._fields)}.",
                 "If its rows differ in their separator, give them all the header's. Or choose another file.",
@@ -188,6 +212,10 @@ class BallotFile:
             if self.path.stat().st_size > len(old):  # a full disk must not leave half a row
                 os.truncate(self.path, len(old))
             raise
+
+
+def _key(name: str) -> str:
+    return plain_spelling(name).casefold()
 
 
 def _column(table: Table, name: str) -> np.ndarray:

@@ -92,6 +92,8 @@ def covariate_values(columns: Columns, names: list[str], n: int) -> np.ndarray:
     if not names:
         raise InputError(Argument("covariates"), "were given, but the model was fitted without any.")
     table = pd.DataFrame(for_each(columns, n, "covariates"))
+    for source in (columns, *dict(columns).values()):  # the votes' `extra` knows its decimal mark
+        table.attrs |= getattr(source, "attrs", {})
     return read_covariates(table, names, allow_constant=True)[1].astype(np.float32)
 
 

@@ -120,7 +120,6 @@ def _best_and_worst(choices: Choices) -> Comparisons:
         choices.annotators,
         extra=choices.extra,
         weight=choices.weight,
-        decimal=choices.decimal,
         name=choices.name,
         unit=choices.unit,
     )

@@ -61,7 +61,7 @@ def feature_items(
         check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
     else:
         _warn_of_gaps(table)
-    categories = [*text, *table.categorical]
+    categories = [*text, *(label for label, dtype in table.dtypes.items() if dtype == "category")]
     return FeatureItems(
         table.frame, ids, table.name, columns, categorical=categories, table=table, id_column=id_column
     )
@@ -101,7 +101,7 @@ def find_id(table: Table, free: list[str]) -> str | None:
 
 def _is_text(table: Table, label: str) -> bool:
     try:
-        return label not in table.categorical and parse_numbers(table, label) is None
+        return table.dtypes.get(label) != "category" and parse_numbers(table, label) is None
     except InputError:  # numbers with a fault, which is reported if the column is used
         return False
 

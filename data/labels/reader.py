@@ -170,6 +170,9 @@ def read_labels(
         given_labels = _declared(np.where(values == "-1", -1, values), table, roles["label"])
         codes, found = encode_labels(given_labels, len(table), unlabelled=unlabelled)
         y = np.array([*found, None], dtype=object)[codes]
+        if found == [0, 1] and -1 in set(given_labels) and "-1" not in no_label_words(unlabelled):
+            remedy = naming("Confirm it with {unlabelled=-1}. If it is a class, write the classes as words.")
+            warn(f"{table.name}: -1 beside 0 and 1 counts as no label.", remedy)
     domains = None
     if "domain" in roles:
         domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
@@ -278,7 +281,7 @@ def _values(
 
 def _declared(values: np.ndarray, table: Table, column: str) -> pd.Series:
     """The values of a column, as categories if its source says so."""
-    return pd.Series(values, dtype="category" if column in table.categorical else object)
+    return pd.Series(values, dtype="category" if table.dtypes.get(column) == "category" else object)
 
 
 def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 """Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
 
 _ROUNDED = re.compile(r"\d[.,]\d{3,}[eE]\+\d\d")
+_PADDING = re.compile(r"\.+0*$|^0+(?=\d+$)")
 _SPACES = " \u00a0\u202f\u2009'’"
 NUMBER = {
     point: re.compile(
@@ -96,10 +97,17 @@ def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
     return {text: usual.setdefault(text.casefold(), text) for text, _ in Counter(texts).most_common()}
 
 
+def plain_spelling(name: str) -> str:
+    """A name without invisible characters, wide letters, a number's leading zeros, or a closing ".0"."""
+    key = unicodedata.normalize("NFKC", name)
+    key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
+    return _PADDING.sub("", " ".join(key.split()))
+
+
 def warn_of_spellings(
     names: Sequence[str], where: str, match_case: bool = False, remedy: object = ""
 ) -> None:
-    """Warn of names that differ only in invisible characters, a closing "." or ".0", letter width or case.
+    """Warn of names that have one `plain_spelling`, or differ only in letter case.
 
     `remedy` is offered where letter case is the only difference.
     """
@@ -108,9 +116,7 @@ def warn_of_spellings(
     first: dict[str, str] = {}
     twins = []
     for name in names:
-        key = unicodedata.normalize("NFKC", name)
-        key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
-        key = re.sub(r"\.+0*$", "", " ".join(key.split()))
+        key = plain_spelling(name)
         if (other := first.setdefault(key if match_case else key.casefold(), name)) != name:
             twins.append((other, name))
     if not twins:

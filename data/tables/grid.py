@@ -4,7 +4,6 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,7 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
                 yield line, (row + [""] * width)[:width]
 
     lines, cells = [np.zeros(0, np.int64)], [np.zeros(0, object)]
-    clean = lru_cache(2**18)(_clean) if height > width else _clean  # a long table's repeats share one string
+    clean = _Cleaned().__getitem__ if height > width else _clean  # a wide table has few repeats
     for numbers, rows in itertools.chain(ahead, blocks):
         if set(map(len, rows)) != {width} or numbers[0] < top:
             kept = dict(padded((numbers, rows)))
@@ -64,6 +63,15 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
         cells.append(np.fromiter(map(clean, itertools.chain.from_iterable(rows)), object, width * len(rows)))
     grid = np.concatenate(cells).reshape(sum(map(len, lines)), width)
     return Grid(grid, np.concatenate(lines), [line for line, _ in sample[:start]], faults)
+
+
+class _Cleaned(dict[str, str]):
+    """Gives all repeats of a cell one clean string. With `lru_cache`, reading takes half as long again."""
+
+    def __missing__(self, cell: str) -> str:
+        if len(self) > 2**18:
+            self.clear()
+        return self.setdefault(cell, _clean(cell))
 
 
 def _clean(cell: str) -> str:

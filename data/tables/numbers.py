@@ -22,11 +22,12 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
     settles it. So is a stray word in a column where at least half of the cells are numbers.
     """
     label = table.column(column)
+    decimal = "." if table.dtypes.get(label, "").lower().startswith("float") else table.decimal
     with suppress(ValueError):  # most columns are plain, and `float` reads those fastest
         texts = ["nan" if len(cell) < 5 and cell.lower() in MISSING else cell for cell in table.cells(label)]
         values = np.array(texts, dtype=float)
         written = "".join(texts)
-        plain = "_" not in written and (table.decimal in (None, ".") or "." not in written)
+        plain = "_" not in written and (decimal in (None, ".") or "." not in written)
         if plain and (~np.isfinite(values)).sum() == texts.count("nan"):
             return values
 
@@ -40,9 +41,9 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
     readings = {point: read_numbers(cells, point) for point in ".,"}
     complete = [values for values in readings.values() if not np.isnan(values[present]).any()]
     if len(complete) == 2 and (differ := present & (complete[0] != complete[1])).any():
-        if table.decimal in readings:
-            return readings[table.decimal][codes]
-        if table.decimal or any("," in cell for cell in cells):
+        if decimal in readings:
+            return readings[decimal][codes]
+        if decimal or any("," in cell for cell in cells):
             raise refuse(differ, "is ambiguous: its mark may set off decimals or thousands.", WHICH_MARK)
     if complete:
         return complete[0][codes]

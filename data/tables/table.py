@@ -4,8 +4,8 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias, TypedDict, cast
@@ -28,6 +28,9 @@ UNNAMED = "Unnamed: "
 
 EITHER = "either"
 """The decimal mark of a file in which `1.250` may well mean 1250."""
+
+MARK = "decimal_mark"
+"""The key in `attrs` under which a DataFrame of text keeps its file's decimal mark."""
 
 _SURVEY_FIELDS = {("ResponseId", "Response ID"), ("StartDate", "Start Date")}
 
@@ -61,8 +64,8 @@ class Table:
     encoding: str | None = None
     decimal: str | None = None
     """The decimal mark that was given or that the cells show, or `EITHER`. With None, `1.250` is 1.25."""
-    categorical: frozenset[str] = frozenset()
-    """The labels of the columns that their source declares as categories."""
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """The dtype of each column in a source that has them."""
     title: tuple[int, ...] = ()
     """Lines above the table that were passed over."""
     notes: tuple[str, ...] = ()
@@ -130,10 +133,6 @@ class Table:
                 f"table[{holder!r}].map(json.loads, na_action='ignore'), and pass the DataFrame."
             )
         return near_matches(wanted, [*self.labels, *self.nested]) or f" Its columns are {self.listing()}."
-
-    def find(self, keys: Collection[str]) -> list[str]:
-        """The labels whose `header_key` is among `keys`."""
-        return [label for label in self.labels if header_key(label) in keys]
 
     def listing(self) -> str:
         """The first labels, for messages."""
@@ -258,7 +257,8 @@ def read_table(
         if table.skipped:
             warn(f"Skipped {len(table.skipped):,} corrupt line(s). The first: {table.skipped[0]}.")
     else:
-        raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}.")
+        advice = "Pass series.reset_index(), or pandas.DataFrame(rows)."
+        raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}. {advice}")
     if not table.frame.shape[1]:
         raise InputError(f"{table.name} is empty.")
     table = replace(table, decimal=decimal or table.decimal)
@@ -303,7 +303,7 @@ def _from_file(
         table = _from_records(frame, name, np.array([*records]), unit, fields, index=False)
         by_column = len(frame) == 1 and all(isinstance(cell, dict | list) for cell in frame.iloc[0])
         if by_column and suffix_of(name) not in (".jsonl", ".ndjson") and list(table.labels) == list(frame):
-            raise InputError(f"{name} is one JSON object, not one for each row. Pass pandas.read_json(path).")
+            raise InputError(f"{name} is one JSON object. Pass pandas.read_json(path), with its orient.")
         return replace(table, skipped=tuple(f"{name}, {unit} {at}: {why}" for at, why in faults.items()))
     table = _from_grid(*split_text(text, name, separator, skip_lines), name, "line")
     return replace(table, encoding=encoding, decimal=_decimal_mark(table))
@@ -366,8 +366,8 @@ def table_of_frame(source: pd.DataFrame, name: str, lines: np.ndarray, unit: str
     _check_distinct(labels, name)
     columns = {label: column for label, (_, column) in zip(labels, source.items(), strict=True)}
     frame = pd.DataFrame({label: _texts(column) for label, column in columns.items()}, dtype=object)
-    categorical = frozenset(label for label, column in columns.items() if column.dtype == "category")
-    return Table(frame, name, lines, tuple(labels), unit=unit, categorical=categorical)
+    dtypes = {label: column.dtype.name for label, column in columns.items()}
+    return Table(frame, name, lines, tuple(labels), unit=unit, decimal=source.attrs.get(MARK), dtypes=dtypes)
 
 
 def _from_records(

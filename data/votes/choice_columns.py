@@ -18,8 +18,8 @@ ITEM_HEADER = rf"{_THING}_?{_NUMBER}(?:_?(?:id|name|url))?"
 ANY_NUMBERED = rf".+?{_NUMBER}(?:_?(?:id|name|url))?"
 _RANK_HEADER = rf"(?:{_THING}_?)?rank_?(?:{_THING}_?)?{_NUMBER}|{_THING}_?{_NUMBER}_?rank"
 _HEADERS = {
-    "best": rf"(?:is_)?(?:best|most|winner|chosen|choice|selected|preferred)(?:_?{_THING})?",
-    "worst": rf"(?:is_)?(?:worst|least)(?:_?{_THING})?",
+    "best": rf"(?:is_)?(?:best|most(?:_[a-z]+)?|winner|chosen|choice|selected|preferred)(?:_?{_THING})?",
+    "worst": rf"(?:is_)?(?:worst|least(?:_[a-z]+)?)(?:_?{_THING})?",
     "item": rf"{_THING}(?:_?(?:id|name))?",
     "rank": "rank|ranking|place",
     "answer": "(?:answer|set|task|trial|question|race|tuple)(?:_?id)?",
@@ -126,13 +126,16 @@ def _check_order(table: Table, order: list[str], fields: list[str]) -> None:
         raise InputError(problem, "Look the items up, as the manual shows under 'Other layouts'.")
     if len(order) == 1:
         remedy = f"Split it with pandas, as table[{order[0]!r}].str.split(';', expand=True)."
-        raise InputError(f"{table.name}: an order needs a column for each place.", remedy)
+        lists = f"In a column of lists, the places are '{order[0]}.0', '{order[0]}.1' and so on."
+        raise InputError(f"{table.name}: an order needs a column for each place.", remedy, lists)
 
 
 def _check(table: Table, columns: ChoiceColumns) -> None:
     unclear = f"{table.name} has the columns {table.listing()}; it is unclear which hold"
     if not (columns.items or columns.order or len(columns.ranks) > 1):
-        raise InputError(unclear, "the items shown.", naming("List them with {items=}."))
+        raise InputError(
+            unclear, "the items shown.", naming("List them with {items=}, {order=} or {ranks=}.")
+        )
     ways = bool(columns.ranks) + bool(columns.order) + bool(columns.best or columns.worst)
     if ways != 1 or max(len(columns.best), len(columns.worst)) > 1:
         remedy = naming(

@@ -121,9 +121,11 @@ def read_choices(
 
 def _with_beside(table: Table, columns: ChoiceColumns, free: list[str]) -> ChoiceColumns:
     """Add the annotator, and a count and a weight that do not differ within an answer."""
+    is_wide = not columns.answer  # in a long table, `size` describes the set or the item
     for role in ("annotator", "count", "weight"):
         given = getattr(columns, role)
-        labels = given or [*find_role(table, role, [n for n in free if n not in columns.used]).values()]
+        spare = [n for n in free if n not in columns.used and (role_of(n) or role != "count" or is_wide)]
+        labels = given or [*find_role(table, role, spare).values()]
         if labels and columns.answer and role != "annotator":
             answers = table.frame.groupby([*columns.answer, *columns.annotator])
             varies = answers[labels[0]].nunique().max() > 1
@@ -160,7 +162,7 @@ def _long_entries(reading: VoteDraft, columns: ChoiceColumns) -> _Entries:
 def _ranked(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, unranked: object) -> np.ndarray:
     """The rank of each entry, or NaN."""
     table = reading.table
-    remedy = naming("If such columns hold the items from best to worst, give them as {order=}.")
+    remedy = naming("Write 1 for 1st. If such columns hold the items from best to worst, give {order=}.")
     grid = np.column_stack([reading.numbers(label, "ranks", remedy) for label in columns.ranks])
     grid[np.isin(grid, pd.to_numeric(several(unranked), errors="coerce"))] = np.nan
     rank = grid[entries.row, entries.column]
@@ -221,6 +223,10 @@ def _marks(
             by_mark |= (keys == number) & (entries.column == columns.items.index(header))
     id_fits, mark_fits = ((entries.per_answer(marks) == 1).sum() for marks in (by_id, by_mark))
     marks = by_id if id_fits >= mark_fits else by_mark
+    zero = keys == "0"
+    if marks is by_mark and not columns.answer and zero.any() and not marks[zero].any():
+        remedy = "If it counts places from 0, add 1 to the column. If 0 means no answer, empty those cells."
+        raise InputError(f"{reading.table.where(entries.row[zero][0])}: {label!r} is 0.", remedy)
     if id_fits == mark_fits > 0 and (by_id != by_mark).any():
         reading.doubt(
             f"{label!r} was read as ids, though its values could also be places in the set.",
@@ -256,7 +262,8 @@ def _finish(reading: VoteDraft, columns: ChoiceColumns, entries: _Entries, place
     item, names = reading.names(entries.cell)
     placed = ~np.isnan(place)
     twice = _repeats(entries.answer, item)
-    reading.reject(twice, lambda i: f"{entries.cell[i]!r} is shown twice in one answer", entries.row)
+    hint = f". Rows with the same {listed(columns.answer)} are one answer" if columns.answer else ""
+    reading.reject(twice, lambda i: f"{entries.cell[i]!r} is shown twice in one answer{hint}", entries.row)
     alone = placed & (entries.per_answer(placed) < 2)
     reading.reject(alone, lambda i: f"{entries.cell[i]!r} is the only item of its answer", entries.row)
     counts = reading.row_counts()

@@ -38,7 +38,6 @@ class Choices(VoteSet):
     notes: tuple[str, ...] = ()
     extra: pd.DataFrame | None = None
     weight: np.ndarray | None = None
-    decimal: str | None = None
 
     def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
         matched = super().on_items(item_ids, skip_unknown=skip_unknown)

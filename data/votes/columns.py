@@ -20,12 +20,12 @@ _HEADERS = {
     "right": _ITEM + "(?:right|second|b|2)" + _SUFFIX,
     "outcome": "outcome|result|label|choice|preference|vote|answer|response|decision|verdict|judge?ment",
     "annotator": _PERSON + "(?:_?(?:id|name))?",
-    "count": "counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n",
+    "count": r"counts?|freq(?:uency)?|times|wins|(?:n_?|num_|number_of_)?votes|vote_count|n|cnt|count\(.*",
     "weight": "(?:(?:vote|sample|row|case)_?)?weights?",
     "tie": "(?:is_|winner_)?(?:tie|tied|draw)",
 }
 # Tried only where the headers above find nothing.
-_SIDED = {"left": "(?:left|first|home|a|1)", "right": "(?:right|second|away|b|2)"}
+_SIDED = {"left": "(?:left|first|home|white|a|1)", "right": "(?:right|second|away|black|b|2)"}
 _WINS = "(?:n_|num_)?(?:wins?|won|winner|votes|counts?)"
 _FURTHER = {
     side: rf"{word}(?:_?(?:team|player))?|(?:team|generator|system|text)_?{word}"
@@ -36,6 +36,8 @@ _FURTHER |= {
 }
 _FURTHER["tie_count"] = rf"(?:n_|num_|is_|{_WINS}_)?(?:ties?|tied|draws?)(?:_{_WINS})?"
 _FURTHER["probability"] = rf"(?:p|prob|probability)_?(?:that_)?{_ITEM}(?:left|first|a)(?:_?(?:wins?|better))?"
+_FURTHER["annotator"] = "respondent(?:_?id)?|prolific_p?id"
+_PERHAPS_COUNT = "size|len|0|total|games|matches|proportion|count_of_.+|anzahl.*|nombre|cantidad|aantal"
 # The columns that any layout of one row to a vote may have.
 _BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 # The columns that say who won, in each layout.
@@ -57,6 +59,12 @@ def role_of(header: str) -> str | None:
     return next((role for role, pattern in _HEADERS.items() if re.fullmatch(pattern, key)), None)
 
 
+def names_sides(headers: list[str]) -> bool:
+    """Whether these headers name the two items of a vote."""
+    roles = {*map(role_of, headers), *(side for side in _SIDED if _further(side, headers))}
+    return {"winner", "loser"} <= roles or {"left", "right"} <= roles
+
+
 def like_outcome(header: str) -> bool:
     """Whether a column is headed as if it said who won."""
     words = "wins?|won|winner|loss(?:es)?|lost|outcome|result|choice|preference|both_?(?:bad|good)"
@@ -67,6 +75,8 @@ def like_outcome(header: str) -> bool:
 def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:
     """The role with the label of the one column among `free` that is headed so, or nothing."""
     found = [label for label in free if role_of(label) == role] or _further(role, free)
+    if role == "count" and not found:
+        found = _group_sizes(table, free)
     if role == "weight":
         found = [label for label in found if parse_numbers(table, label) is not None]
     if len(found) > 1:
@@ -77,6 +87,18 @@ def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:
         if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
             raise InputError(f"{table.name}: {found[0]!r} may only number the rows.", COUNT_OR_IGNORE)
     return {role: found[0]} if found else {}
+
+
+def _group_sizes(table: Table, free: list[str]) -> list[str]:
+    """The column in which pandas or polars counts the rows of each group. Similar ones get a warning."""
+    for label in (label for label in free if re.fullmatch(_PERHAPS_COUNT, header_key(label))):
+        if not all(cell[:1].isdecimal() for cell in set(table.cells(label))):
+            continue
+        if label in ("size", "len", "0") and not table.frame.drop(columns=label).duplicated().any():
+            warn(f"{table.name}: {label!r} was read as the number of votes in each row.", COUNT_OR_IGNORE)
+            return [label]
+        warn(f"{table.name}: {label!r} was not used, though it may count the votes.", COUNT_OR_IGNORE)
+    return []
 
 
 def check_no_slots(table: Table) -> None:
@@ -188,4 +210,4 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             "side's wins; {left_score=} and {right_score=}; {grade=}; {probability=}; "
             "or {layout='wide'} for a column per annotator."
         )
-        raise fault(unclear, "the outcome.", remedy, _CHOICES if fault is NotPairs else "")
+        raise fault(unclear, "the outcome.", remedy, _CHOICES)

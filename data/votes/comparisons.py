@@ -43,7 +43,6 @@ class Comparisons(VoteSet):
     """(m,) 0 for a tie, 1 for the weakest win, and more for stronger ones. None if votes have no grades."""
     probability: np.ndarray | None = None
     """(m,) a judge's probability, at least 0.5, that the winner is the better. None without a judge."""
-    decimal: str | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each vote: `annotator` (if any), `winner`, `loser`, `tie`, and any strengths."""

@@ -19,12 +19,12 @@ from unbraid.data.tables.cells import (
 )
 from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
 from unbraid.data.tables.selection import select_rows
-from unbraid.data.tables.table import Table
+from unbraid.data.tables.table import MARK, Table
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.outcomes import RIGHT, TIE
 
 UNKNOWN_ANNOTATOR = "(unknown)"
-_GAP = re.compile(r"nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]")
+_GAP = re.compile(r"nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]|(?i:tie|draw)")
 MAX_WEIGHT = 1_000_000
 """The most that one vote may count. Its inverse is the least."""
 
@@ -114,7 +114,8 @@ class VoteDraft:
     def check_spellings(self, names: list[str], what: str) -> None:
         """Warn of names that may be one, or none."""
         if what == "items" and (gaps := [name for name in names if _GAP.fullmatch(name)]):
-            self.doubt(f"{listed(gaps)} was read as an item.", "If it marks a gap, empty those cells.")
+            remedy = "If it marks a gap, empty those cells. A tie needs both items, and a column 'tie'."
+            self.doubt(f"{listed(gaps)} was read as an item.", remedy)
         remedy = naming("{match_case=False} ignores letter case.")
         warn_of_spellings(names, f"{self.table.name}, {what}", bool(self.match_case), remedy)
 
@@ -181,7 +182,8 @@ class VoteDraft:
             fields |= {"annotator": codes, "annotators": names}
         if extra:
             fields["extra"] = table.frame[extra].iloc[rows].reset_index(drop=True)
-        return fields | {"decimal": table.decimal, "notes": tuple(self.notes)}
+            fields["extra"].attrs[MARK] = table.decimal
+        return fields | {"notes": tuple(self.notes)}
 
     def finish(
         self,

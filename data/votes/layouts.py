@@ -89,9 +89,8 @@ def _outcomes(
     table = votes.table
     cells = table.cells(label)
     holds_ids = any((cells == table.cells(header)).any() for header in headers)
-    cells = votes.answers(
-        cells, headers, [*coding.typed, "na"] if holds_ids else coding.typed
-    )  # NA may be an id
+    codes = [*coding.typed, "na"] if holds_ids else [*coding.typed]  # NA may be an id
+    cells = votes.answers(cells, headers, codes)
     if "" not in coding.typed:
         remedy = naming("If that means a tie, give {tie=}.", tie="")
         votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
@@ -197,7 +196,7 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     table = votes.table
     if re.fullmatch("(grand_)?totals?|sum|all", header_key(labels[-1])):
         raise InputError(f"{table.name}: {labels[-1]!r} holds totals. Remove its column and its row.")
-    down = table.cells(labels[0])
+    down, corner = table.cells(labels[0]), role_of(labels[0])
     if _lacks_row_names(table, labels):
         down = np.array(labels, dtype=object)
         votes.notes.append("The rows have no names, and were taken to be in the order of the columns.")
@@ -206,9 +205,10 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     codes, ids = votes.names(np.concatenate([np.array(labels, dtype=object), down]))
     across = codes[: len(labels)]
     row_items = codes[len(labels) :]
-    votes.reject(~np.isin(row_items, across), lambda row: f"{down[row]!r} has a row but no column")
+    square = corner not in ("winner", "loser")  # a crosstab has no row or column for who never won or lost
+    votes.reject(~np.isin(row_items, across) & square, lambda row: f"{down[row]!r} has a row but no column")
     votes.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
-    if not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
+    if square and not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
         for position in np.setdiff1d(across, row_items)[:1]:
             remedy = naming("Add one, or give {ignore=}.")
             raise InputError(f"{table.name}: {ids[position]!r} has a column but no row.", remedy)
@@ -217,11 +217,11 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
         votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
     empty = each_distinct(lambda cell: cell.lower() in MISSING or cell == "0", grid)
     rows, columns = np.nonzero(~diagonal & ~empty)
-    votes.notes.append("Each cell counts the wins of its row over its column.")
-    pairs, side = np.column_stack([row_items[rows], across[columns]]), np.full(len(rows), LEFT)
-    return votes.finish(
-        rows, pairs, ids, side, None, sided=False, counts=votes.counts(grid[rows, columns], rows)
-    )
+    winner, loser, side = ("column", "row", RIGHT) if corner == "loser" else ("row", "column", LEFT)
+    votes.notes.append(f"Each cell counts the wins of its {winner} over its {loser}.")
+    pairs = np.column_stack([row_items[rows], across[columns]])
+    counts = votes.counts(grid[rows, columns], rows)
+    return votes.finish(rows, pairs, ids, np.full(len(rows), side), None, sided=False, counts=counts)
 
 
 def _lacks_row_names(table: Table, labels: list[str]) -> bool:

@@ -19,6 +19,8 @@ TIE_WORDS = frozenset({*_TIE_WORDS, "tie_(bothbad)", "both_bad", "both_good", "1
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?")
 _NO_SIDE = NO_ANSWER | {"?", "skip", "skipped", "unsure"}
 _ASK = naming("Give {left_wins=} with the value that means the left item won.")
+_DATE_OR_TIME = re.compile(r"\d[-:]\d\d[-:]\d\d|^\d\d?[-.] ?[^\W\d]{3}$")
+_AS_TEXT = "A spreadsheet may have turned scores into dates or times. Enter them in cells formatted as text."
 _GRADES = naming("If these are grades of preference, give the column as {grade=}.")
 
 
@@ -131,7 +133,8 @@ def read_outcomes(
         words = _codes(coding.sides, found, words, signed, place, typed)
     elif not any(words.get(key, TIE) != TIE for key in found) and set(found) - words.keys() - {""}:
         first = next(key for key in found if key and key not in words)
-        raise InputError(f"{place(first)}: {_listing(found, typed)} name neither a side nor an item.", _ASK)
+        remedy = _AS_TEXT if any(map(_DATE_OR_TIME.search, distinct)) else _ASK
+        raise InputError(f"{place(first)}: {_listing(found, typed)} name neither a side nor an item.", remedy)
     used = ", ".join(
         f"{typed[key]!r} means {('a tie', 'that left wins', 'that right wins')[words[key]]}"
         for key in sorted(words.keys() & found)
@@ -155,6 +158,8 @@ def side_words(left: str, right: str) -> dict[str, int]:
             words |= {"a": side, "b": -side}
         if re.search(r"\D1$|first", one) and re.search(r"\D2$|second", other):
             words |= {"first": side, "second": -side}
+        if "home" in one and "away" in other:
+            words |= {"home": side, "away": -side, "h": side, "a": -side, "d": TIE}
         if "left" in one and "right" in other:
             words |= {"left": side, "right": -side, "l": side, "r": -side}
     return words | {key: side for key, side in zip(keys, (LEFT, RIGHT), strict=True) if not key.isdecimal()}

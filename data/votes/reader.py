@@ -98,7 +98,7 @@ def read_comparisons(
     if layout == "matrix" and isinstance(source, pd.DataFrame) and source.shape[0] == source.shape[1]:
         has_names = set(map(str, source.index)) == set(map(str, source.columns))
         if has_names or not isinstance(source.index, pd.RangeIndex):
-            source = source.rename_axis("(item)")
+            source = source.rename_axis(source.index.name or "(item)")
 
     fields = [*given.values(), *select, *ignore]
     whole = read_table(source, header=False, skip_bad=skip_bad, fields=fields, index=False, **table_options)

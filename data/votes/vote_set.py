@@ -30,9 +30,7 @@ class VoteSet:
     weight: np.ndarray | None
     """(m,) how much each vote counts, above 0. None if all count once."""
     extra: pd.DataFrame | None
-    """The source's other columns as text. None if it has no others."""
-    decimal: str | None
-    """The decimal mark of `extra`, as in `Table`."""
+    """The source's other columns as text, with its decimal mark in `attrs`. None if it has no others."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -64,7 +62,7 @@ class VoteSet:
     def extra_table(self) -> Table:
         """`extra` as a table that knows its decimal mark and each vote's line."""
         frame = pd.DataFrame() if self.extra is None else self.extra
-        return replace(table_of_frame(frame, self.name, self.lines, self.unit), decimal=self.decimal)
+        return table_of_frame(frame, self.name, self.lines, self.unit)
 
     def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
         """Give the same votes with other ids, such as those of a table of features.

@@ -1,6 +1,7 @@
 """The ballot shows items, keeps every answer, and its file is a table of votes."""
 
 import base64
+import html
 import io
 import itertools
 import re
@@ -43,7 +44,7 @@ def click(ballot, label):
 
 
 def status(ballot):
-    return " ".join(re.sub("<[^>]*>", " ", ballot.widget.children[4].value).split())
+    return html.unescape(" ".join(re.sub("<[^>]*>", " ", ballot.widget.children[4].value).split()))
 
 
 def rows(file):
@@ -179,7 +180,8 @@ def test_another_voters_further_item_does_not_stop_the_fit(file):
     with file.open("a") as votes:
         votes.write("juice,tea,left,other\n")
     click(ballot, "Left")
-    assert status(ballot) == "Your vote (left) was saved. votes.csv holds 2 votes."
+    unused = "Those on unknown ids ('juice') do not guide the pairs."
+    assert status(ballot) == f"Your vote (left) was saved. votes.csv holds 2 votes. {unused}"
 
 
 def test_voting_goes_on_when_the_fit_fails(file):

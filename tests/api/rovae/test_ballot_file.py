@@ -101,3 +101,21 @@ def test_a_failed_write_leaves_no_part_of_its_row(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         file.add(VOTE)
     assert path.read_bytes() == before and file.count == 0
+
+
+def test_ids_that_a_spreadsheet_respelled_keep_their_votes_and_stay_one_item(path):
+    file, vote = BallotFile(path, ["007", "008", "true"], {}), Vote("007", "true", "left", "me")
+    file.add(vote)
+    path.write_text("left,right,outcome,annotator\n7,TRUE,left,me\n8,7,left,me\n8,milk,left,you\n")
+    file = BallotFile(path, ["007", "008", "true"], {})
+    assert file.votes().to_frame()[["winner", "loser"]].values.tolist() == [["007", "true"], ["008", "007"]]
+    assert file.strangers == ["milk"]
+    file.add(vote)
+    assert sorted(read_comparisons(path).ids) == ["7", "8", "TRUE", "milk"]
+    assert file.remove(vote) and file.remove(vote) and file.count == 2
+
+
+def test_an_id_that_two_items_could_have_lost_their_zeros_to_is_given_to_neither(path):
+    path.write_text("left,right,outcome,annotator\n7,a,left,me\na,b,left,me\n")
+    file = BallotFile(path, ["07", "007", "a", "b"], {})
+    assert len(file.votes()) == 1 and file.strangers == ["7"]
