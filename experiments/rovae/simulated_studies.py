@@ -20,7 +20,12 @@ _SHARPNESS = 2.0  # logits for each standard deviation of the scores
 _GUESSED = 0.1
 _EFFECTS = {"home": 0.5, "length": -0.3, "tone": 0.1, "rain": 0.0}
 #: How many items an answer shows, and how many answers there are for each item.
-_CHOICES = {"one of four": (4, 8), "best-worst of four": (4, 5), "rankings of ten": (10, 1)}
+_CHOICES = {
+    "one of four": (4, 8),
+    "best-worst of four": (4, 5),
+    "rankings of ten": (10, 1),
+    "five with ties": (5, 4),
+}
 
 
 def _truth(n: int, random: np.random.Generator) -> pd.Series:
@@ -53,16 +58,19 @@ def simulated_choices(truth: pd.Series, kind: str, random: np.random.Generator) 
     size, each = _CHOICES[kind]
     shown = _shown(truth, each * len(truth), size, random)
     logits = _seen(_SHARPNESS * truth[shown.ravel()].to_numpy().reshape(shown.shape), random)
-    order = np.argsort(-logits - random.gumbel(size=shown.shape), axis=1)
+    seen = logits + random.gumbel(size=shown.shape)
     names = [f"shown {k}" for k in range(size)]
-    if kind == "rankings of ten":
-        return read_choices(pd.DataFrame(np.take_along_axis(shown, order, 1), columns=names), order=names)
+    if kind == "five with ties":  # as on a rating scale, which is not how the model reads ties
+        seen = np.round(seen / _SHARPNESS + random.random((len(seen), 1)))
+    if kind in ("rankings of ten", "five with ties"):
+        ranks = pd.DataFrame(stats.rankdata(-seen, "dense", axis=1)).add_prefix("rank ")
+        return read_choices(pd.DataFrame(shown, columns=names).join(ranks), items=names, ranks=list(ranks))
     rows = np.arange(len(shown))
-    table = pd.DataFrame(shown, columns=names).assign(best=shown[rows, order[:, 0]])
+    table = pd.DataFrame(shown, columns=names).assign(best=shown[rows, seen.argmax(1)])
     if kind == "one of four":
         return read_choices(table, items=names, best="best")
     badness = random.gumbel(size=shown.shape) - logits
-    badness[rows, order[:, 0]] = -np.inf
+    badness[rows, seen.argmax(1)] = -np.inf
     return read_choices(
         table.assign(worst=shown[rows, badness.argmax(1)]), items=names, best="best", worst="worst"
     )
@@ -94,7 +102,8 @@ def _one_study(ranker: ROVAE, kind: str, random: np.random.Generator) -> Measure
         ridge = RidgeCV(np.logspace(-2, 2, 9), fit_intercept=False).fit(left.astype(float) - right, grades)
         measures["ridge"] = stats.spearmanr(ridge.coef_, truth).statistic
     else:
-        ranker.fit(None, simulated_choices(truth, kind, random))
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # of answers that tie all items
+            ranker.fit(None, simulated_choices(truth, kind, random))
     scores = ranker.scores()
     measures["coverage"] = _covered(scores, scores["score"].mean() + _spread(scores) * truth)
     return measures | {"spearman": scores["score"].corr(truth, method="spearman")}
@@ -102,7 +111,7 @@ def _one_study(ranker: ROVAE, kind: str, random: np.random.Generator) -> Measure
 
 def answers_fit(bench: Bench, answers: str, studies: int, seed: int) -> Measures:
     random = np.random.default_rng(seed)
-    ranker = ROVAE(**bench.estimator_arguments(seed, **bench.chain_limit))
+    ranker = ROVAE(**bench.estimator_arguments(seed))
     found = [_one_study(ranker, answers, random) for _ in range(1 if bench.step_limit else studies)]
     return pd.DataFrame(found).mean().to_dict()
 
@@ -120,8 +129,8 @@ ANSWERS = Experiment(
     "Simulated studies of 100 items, in which a tenth of the answers are guesses. Coverage is of the fitted "
     "items' true scores. Ridge regression on the grades picks its penalty by cross-validation.",
     lambda budget, seeds: [
-        Run(answers_fit, {"answers": answers, "studies": studies, "seed": seed}, studies, 3.0)
-        for answers, studies in ({"covariates": 15, "seven grades": 8} | dict.fromkeys(_CHOICES, 2)).items()
+        Run(answers_fit, {"answers": answers, "studies": studies, "seed": seed}, studies, 0.5)
+        for answers, studies in ({"covariates": 15, "seven grades": 8} | dict.fromkeys(_CHOICES, 8)).items()
         for seed in seeds
     ],
     lambda results: markdown(by_measure(results, "answers", _ANSWERS, 3)),

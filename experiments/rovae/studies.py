@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.linear_model import LogisticRegression
 
 from unbraid.data import benchmarks
@@ -94,20 +94,26 @@ def _plackett_luce(rankings: Choices, seed: int) -> np.ndarray:
     return library("choix").ilsr_rankings(len(rankings.ids), lists, alpha=0.01)
 
 
+def _loss(scores: np.ndarray, rankings: Choices) -> float:
+    places = torch.from_numpy(rankings.rank).double()
+    return -Ranking(torch.from_numpy(scores[rankings.shown]), places, "ranks").log_prob(places).mean().item()
+
+
 def wmt13_fit(bench: Bench, method: str, seed: int) -> Measures:
     parts = benchmarks.wmt13()
     train = parts["train"]
     test = parts["test"].on_items(train.ids)
     test = test.take(test.rank.max(1) > 0)  # five equal ranks say nothing
+    start = time.process_time()
     if method == "choix":
-        places = torch.from_numpy(test.rank).double()
-        logits = torch.from_numpy(_plackett_luce(train, seed)[test.shown])
-        loss = -Ranking(logits, places, "ranks").log_prob(places).mean().item()
-        return {"log_loss": loss, "anonymous": loss}
+        scores = _plackett_luce(train, seed)
+        best = optimize.minimize_scalar(lambda scale: _loss(scale * scores, train), bounds=(0.2, 5))
+        loss = _loss(best.x * scores, test)
+        return {"log_loss": loss, "anonymous": loss, "seconds": time.process_time() - start}
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        arguments = bench.estimator_arguments(seed, trust=TRUST[method], **bench.chain_limit)
-        ranker = ROVAE(**arguments).fit(None, train)
+        ranker = ROVAE(**bench.estimator_arguments(seed, trust=TRUST[method])).fit(None, train)
     measures = {
+        "seconds": time.process_time() - start,
         "log_loss": -ranker.log_likelihood(None, test).mean(),
         "anonymous": -ranker.log_likelihood(None, replace(test, annotator=None, annotators=None)).mean(),
     }
@@ -132,14 +138,18 @@ _WMT13 = {
 WMT13 = Experiment(
     "wmt13",
     "Rankings of five translation systems",
-    "The log loss of a held-out ranking (Sakaguchi et al. 2014). choix is `ilsr_rankings`, trained with ties "
-    "broken at random. Both are scored by the same likelihood for ties.",
+    "The log loss of a held-out ranking (Sakaguchi et al. 2014), given which systems tie in it. choix is "
+    "`ilsr_rankings`, trained with ties broken at random, and then scaled to suit that loss.",
     lambda budget, seeds: [
-        Run(wmt13_fit, {"method": method, "seed": seed}, 900, 0.05)
-        for method in ("ROVAE", "VOVAE", "choix")
+        Run(wmt13_fit, {"method": method, "seed": seed}, 100, 0.05)
+        for method in ("default", "VOVAE", "choix")
         for seed in seeds
     ],
-    lambda results: markdown(by_measure(results, "method", _WMT13, 4)),
+    lambda results: markdown(
+        by_measure(results, "method", _WMT13, 4).join(
+            by_measure(results, "method", {"seconds": "CPU seconds"}, 1)
+        )
+    ),
     seeds=_ONE_SEED,
 )
 
@@ -156,7 +166,7 @@ def ruddit_fit(bench: Bench, method: str, part: str, seed: int) -> Measures:
     def scores(answers: Choices) -> np.ndarray:
         if method == "counting":
             return _best_minus_worst(answers)
-        ranker = ROVAE(**bench.estimator_arguments(seed, **bench.chain_limit)).fit(None, answers)
+        ranker = ROVAE(**bench.estimator_arguments(seed)).fit(None, answers)
         return ranker.scores().loc[answers.ids, "score"].to_numpy()
 
     if part == "whole":
@@ -188,8 +198,8 @@ RUDDIT = Experiment(
     "beside counting best minus worst. Where both halves have the same sets of four, a count's luck in its "
     "opponents repeats, and passes for agreement. The cost is that of one fit on all.",
     lambda budget, seeds: [
-        Run(ruddit_fit, {"method": method, "part": part, "seed": seed}, 900, 0.1 * (method == "ROVAE"))
-        for method in ("ROVAE", "counting")
+        Run(ruddit_fit, {"method": method, "part": part, "seed": seed}, 100, 0.1 * (method == "default"))
+        for method in ("default", "counting")
         for part in ("whole", "halves", "sets")[method == "counting" :]
         for seed in seeds
     ],
