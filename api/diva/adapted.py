@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from pyro.distributions import Dirichlet, Normal
-from scipy import stats
 from torch import Tensor
 
 from unbraid.analysis.containers import Container, to_container
@@ -105,7 +103,7 @@ class AdaptedDIVA:
         return accuracy(self.predict_proba, X, y, sample_weight, self.classes_, self.diva.unlabelled)
 
     def class_mix(self, level: float = 0.9) -> pd.DataFrame:
-        """The share of each class in the site.
+        """The share of each class in the site. It is wide where a shift could pass for another mix.
 
         Args:
             level: The probability that each interval holds.
@@ -114,10 +112,11 @@ class AdaptedDIVA:
             A row for each class, with the posterior mean `share`, the interval's ends `low` and `high`,
             and the mean share in the `training` sites.
         """
-        counts = self.site.mix_counts.double().numpy()
-        low, high = stats.beta.interval(arguments.fraction("level", level), counts, counts.sum() - counts)
+        draws = self.site.mix.double().numpy()
+        tail = (1 - arguments.fraction("level", level)) / 2
+        low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
         usual = self.diva.training_sites_.prior.mix.usual.double().numpy()
-        columns = {"share": counts / counts.sum(), "low": low, "high": high, "training": usual}
+        columns = {"share": draws.mean(0), "low": low, "high": high, "training": usual}
         return pd.DataFrame(columns, pd.Index(self.classes_, name="class"))
 
     def effects(self) -> pd.DataFrame:
@@ -144,7 +143,7 @@ class AdaptedDIVA:
         return self.site.unusualness(self.diva.training_sites_)
 
     def to_arviz(self, draws: int = 1000, *, random_state: RandomState = 0) -> Container:
-        """Draws of the site's latents from the guide.
+        """Draws of the site's latents from their posterior.
 
         Args:
             draws: How many.
@@ -154,15 +153,10 @@ class AdaptedDIVA:
             The installed ArviZ's own container, with `mix`, `shift`, `log_scale` and `class_shift`. For
             pixels it also has each column of `effects()`.
         """
-        size = (arguments.whole("draws", draws),)
-        site = self.site
         with seeded(torch.device("cpu"), arguments.seed_from(random_state)):
-            found = {"mix": Dirichlet(site.mix_counts).sample(size)}
-            for name in ("shift", "log_scale", "class_shift"):
-                latent = getattr(site, name)
-                found[name] = Normal(latent.mean, latent.sd).sample(size)
-            if site.effect is not None:
-                found |= self._image_summary(Normal(site.effect.mean, site.effect.sd).sample(size))
+            found = self.site.draws(self.diva.training_sites_, arguments.whole("draws", draws))
+        if "effect" in found:
+            found |= self._image_summary(found.pop("effect"))
         dims = {"mix": ["class"], "shift": ["feature"], "log_scale": ["feature"]}
         dims["class_shift"] = ["class", "direction"]
         coords = {"class": list(map(str, self.classes_)), "feature": self._feature_names()}

@@ -57,8 +57,9 @@ from unbraid.diva.weights import paper_weights, site_weights
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws, seeded
 from unbraid.inference.sites import calibration
+from unbraid.inference.sites.correction import remove_sites
 from unbraid.inference.sites.effects import fit_added_parts
-from unbraid.inference.sites.new_site import infer_site, remove_sites
+from unbraid.inference.sites.new_site import infer_site
 from unbraid.inference.sites.rows import LabelledRows, chunks, read
 from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
 from unbraid.inference.svi.checkpoints import section
@@ -100,8 +101,8 @@ class DIVA(ClassifierMixin, Estimator):
             "uniform", a dict by class, or a list in the order of `classes_`.
         unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
             and "unlabelled" do so anyway, unless this is `[]`.
-        calibrate: Calibrate the probabilities, adapted and not, on left-out training domains. It takes
-            about as long as the fit. Only the default objective does so.
+        calibrate: Calibrate the probabilities, adapted and not, on left-out training domains. It adds
+            up to half to the fit's time. Only the default objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         flow_steps: For images, the steps of the second level, which draws them. 0 leaves it out. By default
             they follow `max_steps`, and there are none with `objective="paper"` or your own decoder.
@@ -228,7 +229,7 @@ class DIVA(ClassifierMixin, Estimator):
             effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
             sites = summarise_sites(self.network, data.some(self.seed_), effects)
             if earlier is not None:  # a warm start keeps its calibration
-                sites = replace(sites, temperature=earlier.temperature, pooling=earlier.pooling)
+                sites = sites.calibrated_like(earlier)
             elif copies is not None:
                 sites = calibration.calibrated(sites, self.network, copies, data)
             self._sites = sites
@@ -591,11 +592,13 @@ class DIVA(ClassifierMixin, Estimator):
         """The items with their site removed, as the average training site would have made them.
 
         Each site is inferred as in `adapt`, so it may be a new one. Only its effects are taken out, so
-        whatever else tells rows apart stays, such as subtypes that the labels did not name.
+        whatever else tells rows apart stays, such as subtypes that the labels did not name. After a fit
+        without labels, clusters that the sites share stand for the classes.
 
         Args:
             X: The items.
-            domains: Each item's site. None means that all come from one.
+            domains: Each item's site. None means that all come from one. An item without one goes with
+                the site that it is likeliest to come from.
             y: Their classes, with None where unknown.
             random_state: Fixes the result.
 
@@ -632,7 +635,7 @@ class DIVA(ClassifierMixin, Estimator):
         classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
         d = np.zeros(n, int)
         if domains is not None:
-            d = encode_domains(by_id(domains, X, items.ids, "domains"), n)[0]
+            d = encode_domains(by_id(domains, X, items.ids, "domains"), n, partial=True)[0]
         return LabelledRows(self._rows(items), classes, d, np.arange(n))
 
     # Answers from the generative model

@@ -254,7 +254,26 @@ def _diva_to_4(header: Header, tensors: Tensors) -> None:
     _fill(header["layout"], {"smoothing": None, "gamma": None})
     header["state"]["swaps_to_means"] = True
     header["weights"].pop("swapped_x", None)
-    _drop(tensors, "model.domain_effects.")
+    _drop(tensors, "model.domain_effects.", "model.population.explained", "guide.population.explained")
+    if "state.sites.class_shares" in tensors:
+        _sites_to_4(tensors)
+
+
+def _sites_to_4(tensors: Tensors) -> None:
+    """The class mix had a Dirichlet posterior, whose mean was a third term of the pooled opinion."""
+    powers = tensors["state.sites.pooling.powers"]
+    tensors["state.sites.pooling.powers"] = powers[:2].clone()
+    classes = _section(tensors, "state.sites.prior.clouds.")
+    centres = classes["means"] @ classes["axes"] @ classes["whitening"]
+    distances = torch.cdist(centres, centres).fill_diagonal_(torch.inf)
+    misses = torch.special.ndtr(-distances.amin(1) / 2).clamp(min=1e-3)
+    tensors["state.sites.naming"] = torch.stack([1 - misses, misses / (len(misses) - 1)])
+    if "site.mix_counts" in tensors:
+        counts = tensors.pop("site.mix_counts")
+        tensors["site.log_prior"] = powers[2] * counts.log()
+        tensors["site.offsets"] = torch.zeros_like(counts)
+        with seeded(torch.device("cpu"), 0):
+            tensors["site.mix"] = torch.distributions.Dirichlet(counts).sample((2000,))
 
 
 #: Each format, with the step to the next.

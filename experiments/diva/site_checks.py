@@ -20,7 +20,7 @@ from unbraid.experiments.diva.sites import in_site
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run, library
 
 _STRANGE = {"held_out_rows": "held-out", "shuffled": "shuffled", "noise": "noise", "empty": "empty"}
-_CORRECTIONS = ("none", "DIVA", "DIVA, trained on one condition", "Harmony")
+_CORRECTIONS = ("none", "DIVA", "DIVA, trained on one condition", "DIVA, no labels", "Harmony")
 _ANGLES = (75, 105)
 
 
@@ -70,7 +70,8 @@ def corrected_rows(bench: Bench, *, method: str, seed: int) -> Measures:
     coarse = np.array([name.split(maxsplit=1)[-1] for name in cells.y])  # "CD4 T cells" becomes "T cells"
     x = cells.x
     if method.startswith("DIVA"):
-        diva = _fit(bench, DomainSet(x, coarse, cells.d).take(training), seed)
+        y = None if method.endswith("no labels") else coarse[training]
+        diva = DIVA(**bench.estimator_arguments(seed)).fit(x[training], y, cells.d[training])
         x = np.asarray(diva.correct(x, cells.d))
     x = PCA(min(30, x.shape[1]), random_state=seed).fit_transform((x - x.mean(0)) / cells.x.std(0))
     if method == "Harmony":
@@ -203,9 +204,9 @@ EXPERIMENT = Experiment(
     "diva-site-checks",
     "Familiarity, corrected rows, turned digits and costs",
     "The tables are those of `diva-sites`, with one seed. To correct the cells, DIVA learns three coarse "
-    "types. Among 15 neighbours in 30 principal components, mixing is 1 for conditions that are mixed at "
+    "types, or none. Among 15 neighbours in 30 principal components, mixing is 1 for conditions that are mixed at "
     "random, and a finer type is kept if most neighbours have it. Classes left out of the cells, gas and "
-    "EMG were looked at while familiarity was designed.",
+    "EMG were looked at while familiarity was designed, and so were these cells for the fit without labels.",
     _runs,
     _report,
     seeds={"quick": 5},

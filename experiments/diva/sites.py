@@ -48,7 +48,12 @@ def in_site(
         return _measured(predict(rows.x), diva.classes_, rows.y, prefix)
 
     found = measured(diva.predict_proba, site, "")
-    found |= measured(diva.adapt(site.x).predict_proba, site, "adapted_")
+    adapted = diva.adapt(site.x)
+    found |= measured(adapted.predict_proba, site, "adapted_")
+    mix = adapted.class_mix()
+    shares = (site.y[:, None] == diva.classes_).mean(0)
+    found["mix_held"] = 100 * np.mean((mix["low"].round(2) <= shares) & (shares <= mix["high"].round(2)))
+    found["mix_width"] = 100 * (mix["high"] - mix["low"]).mean()
     if not harder:
         return found
     halves = []
@@ -145,9 +150,14 @@ def _report(results: pd.DataFrame) -> str:
         probabilities[f"{note}DIVA"] = sureness("", "DIVA", labels)
         probabilities[f"{note}adapted"] = sureness("adapted_", "DIVA", labels)
         probabilities[note + LOGISTIC] = sureness("", LOGISTIC, labels)
+    mixes = {
+        title: [tables.mean_and_error(means(measure, data), 0) for data in HELD_OUT]
+        for measure, title in (("mix_held", "holds the true share"), ("mix_width", "mean width"))
+    }
     return reporting.paragraphs(
         reporting.table("Accuracy in a new site", accuracies, list(HELD_OUT)),
         reporting.table("Accuracy / mean confidence / log loss", probabilities, list(HELD_OUT)),
+        reporting.table("The 90% intervals of the class mix, in percent", mixes, list(HELD_OUT)),
     )
 
 

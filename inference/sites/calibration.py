@@ -28,13 +28,14 @@ Copy = tuple[Network, Tensor | None]
 FOLDS = 3
 _SITES_IN_A_FOLD = 2
 _ROWS_IN_A_SITE = 300
+_LABELS_IN_A_SITE = 25  # a new site's rows err together, so its labels count as no more than this many
 LEAST_STEPS = 60
 """A shorter fit is not calibrated, because its copies would have learned too little to stand for it."""
 
 
 @dataclass(frozen=True)
 class Copies:
-    """What it takes to train the classifier again. A copy takes a quarter of the steps of `settings`."""
+    """What it takes to train the classifier again. A copy takes a fifth of the steps of `settings`."""
 
     untrained: Any
     """A program with an `encoder_y` and a `classifier_y`, and no latents."""
@@ -49,7 +50,7 @@ class Copies:
         for part in program.modules():
             if isinstance(part, DomainPopulation):
                 fit_population(part, data.rows, data.d, data.y, data.positions)
-        steps = self.settings.max_steps // 4
+        steps = self.settings.max_steps // 5
         settings = replace(self.settings, max_steps=steps, progress=False, patience=None, compile=False)
         batches = self.batches_of(data.positions)
         train(program, EmptyGuide(), batches, settings, weights=lambda _: dict(self.weights))
@@ -98,18 +99,23 @@ def calibrated(sites: TrainingSites, network: Network, copies: Copies, data: Lab
     for out in tqdm(masks, "calibrating", disable=not copies.settings.progress, leave=False):
         kept = positions[~out]
         seen = np.unique(y[kept][y[kept] >= 0])
-        tested = positions[out & np.isin(y[positions], seen)]
-        if len(seen) >= 2 and len(tested):
-            trials.append(_trial(network, copies, data.at(kept), data.at(tested)))
+        left_out = positions[out & np.isin(y[positions], [-1, *seen])]
+        if len(seen) >= 2 and (y[left_out] >= 0).any():
+            trials.append(_trial(network, copies, data.at(kept), data.at(left_out)))
     if not trials:
         return sites
-    logits = torch.cat([trial.logits for trial in trials])
-    temperature = best_temperature(logits, torch.cat([trial.labels for trial in trials]))
+    temperature = best_temperature(
+        torch.cat([trial.logits for trial in trials]),
+        torch.cat([trial.labels for trial in trials]),
+        torch.cat([trial.weights for trial in trials]),
+        labels_per_class=float((y[positions] >= 0).sum() / len(sites.class_shares)),
+    )
+    sites = sites.tempered(temperature, data.some(copies.settings.seed).read(network)[0])
     adapted = []
     for trial in trials:
-        own_sites = replace(trial.sites, temperature=temperature / trial.growth)
+        own_sites = replace(trial.sites, temperature=temperature / trial.growth, naming=sites.naming)
         adapted += _adapted(own_sites, trial.network, trial.new)
-    return replace(sites, temperature=temperature, pooling=Pooling.fit(adapted))
+    return replace(sites, pooling=Pooling.fit(adapted))
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class _Trial:
     """One copy with its own summary of the sites, and its `logits` for left-out rows with these `labels`.
 
     A copy trains for fewer steps, so its logits are multiplied by `growth` to be of the network's size.
-    `new` has the left-out rows of the domains that it never saw.
+    `weights` say how much each label counts. `new` has the rows of the domains that the copy never saw.
     """
 
     network: Network
@@ -125,31 +131,39 @@ class _Trial:
     growth: Tensor
     logits: Tensor
     labels: Tensor
+    weights: Tensor
     new: LabelledRows
 
 
-def _trial(network: Network, copies: Copies, kept: LabelledRows, tested: LabelledRows) -> _Trial:
+def _trial(network: Network, copies: Copies, kept: LabelledRows, left_out: LabelledRows) -> _Trial:
     copied, effects = copies.train(kept)
-    unseen = ~np.isin(tested.d[tested.positions], kept.d[kept.positions])
-    new = tested.at(tested.positions[unseen])
+    y, d, positions = left_out.y, left_out.d, left_out.positions
+    unseen = ~np.isin(d, d[kept.positions])
     kept = kept.some(copies.settings.seed)
-    tested = tested.some(copies.settings.seed)
     sites = summarise_sites(copied, kept, effects)
     growth = _size(kept.read(network)[0]) / _size(kept.read(copied)[0])
+
+    tested = left_out.at(positions[y[positions] >= 0]).some(copies.settings.seed)
+    at = tested.positions
     logits = growth * sites.reference.softened(*tested.read(copied))
-    return _Trial(copied, sites, growth, logits, torch.from_numpy(tested.y[tested.positions]).long(), new)
+    weights = np.where(unseen[at], _LABELS_IN_A_SITE / np.bincount(d[at])[d[at]], 1).clip(max=1)
+    labels = torch.from_numpy(y[at]).long()
+    new = left_out.at(positions[unseen[positions]])
+    return _Trial(copied, sites, growth, logits, labels, torch.from_numpy(weights).to(logits.dtype), new)
 
 
 def _adapted(sites: TrainingSites, network: Network, new: LabelledRows) -> list[tuple[Opinions, Tensor]]:
-    """Adapt to the largest of the `new` sites without their labels, which come back beside the opinions."""
+    """Adapt, without labels, to the `new` sites that have most. Returns the opinions on the labelled rows."""
     found = []
-    d = new.d[new.positions]
-    domains, sizes = np.unique(d, return_counts=True)
+    y, d, positions = new.y, new.d, new.positions
+    domains, sizes = np.unique(d[positions[y[positions] >= 0]], return_counts=True)
     for domain in domains[np.argsort(-sizes, kind="stable")[:_SITES_IN_A_FOLD]]:
-        members = np.random.default_rng(domain).permutation(new.positions[d == domain])[:_ROWS_IN_A_SITE]
-        site = infer_site(sites, network, new.rows, np.full_like(new.y, -1), members, int(domain))
-        parts = [site.opinions(sites, network, x) for _, x in chunks(new.rows, members)]
-        found.append((Opinions.joined(parts), torch.from_numpy(new.y[members]).long()))
+        members = np.random.default_rng(domain).permutation(positions[d[positions] == domain])
+        members = members[np.argsort(y[members] < 0, kind="stable")][:_ROWS_IN_A_SITE]
+        site = infer_site(sites, network, new.rows, np.full_like(y, -1), members, int(domain))
+        labelled = members[y[members] >= 0]
+        x = torch.cat([x for _, x in chunks(new.rows, labelled)])
+        found.append((site.opinions(sites, network, x), torch.from_numpy(y[labelled]).long()))
     return found
 
 

@@ -55,8 +55,7 @@ def fit_population(
     if isinstance(population, ImagePopulation):
         n_cells = min(len(positions), shape[0] * (groups.max() + 1))
         side = int(np.clip(math.sqrt(2**16 / (n_cells * population.channels)), 8, 32))  # bounds the work
-        effects, explained = _image_effects(_Cells.of(rows, d, groups, positions, side), shape)
-        population.explained.fill_(explained)
+        effects = _image_effects(_Cells.of(rows, d, groups, positions, side), shape)
     else:
         effects = _table_effects(_Cells.of(rows, d, groups, positions), shape)
     population.effects.copy_(effects)
@@ -177,27 +176,26 @@ def site_effects(x: Tensor, y: Tensor, d: Tensor, n_classes: int) -> tuple[Tenso
     return shift, _shrunk(log_scale - average, counts, (kurtosis - 1) / 4)
 
 
-def _image_effects(cells: _Cells, shape: torch.Size) -> tuple[Tensor, float]:
-    """The `effects` of an `ImagePopulation`, and the share of the domains' differences that they explain.
+def _image_effects(cells: _Cells, shape: torch.Size) -> Tensor:
+    """The `effects` of an `ImagePopulation`.
 
     Warps are left at zero unless they explain a good part of how the domains' mean images differ.
     """
-    colours, untouched, after_colours = _align(cells, shape, warp=False)
-    effects, _, left = _align(cells, shape, warp=True)
+    colours, after_colours = _align(cells, shape, warp=False)
+    effects, left = _align(cells, shape, warp=True)
     # Sampling noise alone would leave this much error between the cells of a group.
     n_rows = float(cells.count.flatten(1)[:, 0].sum())
     chance = float(cells.noise().mean()) * max(len(cells.d) - len(cells.group.unique()), 0) / n_rows
     if after_colours - left <= 0.25 * max(after_colours - chance, chance):
-        effects, left = colours, after_colours
-    return effects, min((untouched - left) / max(untouched - chance, chance, 1e-12), 1)
+        return colours
+    return effects
 
 
-def _align(cells: _Cells, shape: torch.Size, warp: bool) -> tuple[Tensor, float, float]:
-    """The effects that turn the templates into the mean images, and the error before and after."""
+def _align(cells: _Cells, shape: torch.Size, warp: bool) -> tuple[Tensor, float]:
+    """The effects that turn the templates into the mean images, and the error that is left."""
     free = torch.zeros(shape, dtype=torch.float32, requires_grad=True)
     optimizer = torch.optim.Adam([free], betas=(0.8, 0.99))
     share = cells.count / cells.count.sum()
-    errors = []
     with torch.enable_grad():
         for step in range(_ALIGNING_STEPS):
             optimizer.param_groups[0]["lr"] = 0.04 * (1 - step / _ALIGNING_STEPS)
@@ -208,5 +206,4 @@ def _align(cells: _Cells, shape: torch.Size, warp: bool) -> tuple[Tensor, float,
             optimizer.zero_grad()
             (error + 1e-4 * effects.square().mean(0).sum()).backward()  # a weak prior
             optimizer.step()
-            errors.append(error.item())
-    return effects.detach(), errors[0], errors[-1]
+    return effects.detach(), error.item()

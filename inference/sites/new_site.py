@@ -8,20 +8,22 @@ import numpy as np
 import pyro
 import torch
 from pyro.distributions import TorchDistribution
-from pyro.infer import TraceEnum_ELBO
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unbraid.data.preprocessing import Rows
 from unbraid.guides.site import SiteGuide
 from unbraid.inference import seeded
+from unbraid.inference.sites.mix import MixPosterior, infer_mix
 from unbraid.inference.sites.opinion_pool import Opinions, confusion
-from unbraid.inference.sites.priors import matching_moments, matching_warp
-from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails
+from unbraid.inference.sites.priors import matching_moments, matching_warp, slip_scale
+from unbraid.inference.sites.rows import Network, chunks, read, thumbnails
 from unbraid.inference.sites.training_sites import TrainingSites, unwarped
+from unbraid.inference.svi.plain_sum import plain_terms
 from unbraid.inference.types import Batch
 from unbraid.models import ImageSiteModel, SiteModel
 from unbraid.models.diva.class_densities import JITTER
+from unbraid.models.diva.site import MixModel
 from unbraid.models.diva.site_priors import ImageSitePrior
 
 STEPS = 60
@@ -33,6 +35,8 @@ CLASSIFIER_WEIGHT = 1.5
 """The powers of a row's own likelihood and of the classifier's opinion while the site is inferred."""
 FEW_ROWS = 10
 """With this many rows, a prediction is halfway between the unadapted one and the adapted one."""
+UNADAPTED_SLIP = 0.7
+"""The scale of `MixModel`'s slip for a classifier that has not been adapted."""
 _MOST_ROWS = 3000
 _REREAD_EVERY = 10
 
@@ -52,12 +56,17 @@ class Moments:
 
 @dataclass(frozen=True)
 class SitePosterior:
-    """One site's latents: those of `SiteModel` and, for pixels, `ImageSiteModel`'s effect."""
+    """One site's latents: those of `SiteModel`, draws of its class `mix` and, for pixels, its `effect`.
+
+    `log_prior` and `offsets` are those of `Opinions`.
+    """
 
     n_rows: Tensor
     doubt: Tensor
     confusion: Tensor
-    mix_counts: Tensor
+    log_prior: Tensor
+    offsets: Tensor
+    mix: Tensor
     shift: Moments
     log_scale: Moments
     class_shift: Moments
@@ -65,11 +74,17 @@ class SitePosterior:
 
     def opinions(self, sites: TrainingSites, network: Network, x: Tensor) -> Opinions:
         """What the story and the classifier say of rows `x` of this site, at the latents' means."""
-        opinion, features = _opinion(sites, network, x, self.effect)
+        table_network = network if x.dim() == 2 else None
+        return self.opinions_from(sites, table_network, *_opinion(sites, network, x, self.effect))
+
+    def opinions_from(
+        self, sites: TrainingSites, network: Network | None, opinion: Tensor, features: Tensor
+    ) -> Opinions:
+        """The same, for rows that the classifier has read. A table's `network` reads them corrected."""
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
-        evidence = _evidence(sites, opinion, self.confusion, network if x.dim() == 2 else None, corrected)
+        evidence = _evidence(sites, opinion, self.confusion, network, corrected)
         own = sites.prior.densities.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
-        return Opinions(torch.stack([own, evidence, self.mix_counts.log().expand_as(own)]), opinion.exp())
+        return Opinions(torch.stack([own, evidence]), self.log_prior, opinion.exp(), self.offsets)
 
     def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
         """The probability of each class for rows `x` of this site."""
@@ -78,14 +93,21 @@ class SitePosterior:
         return unadapted.lerp(adapted, self.n_rows / (self.n_rows + FEW_ROWS))
 
     def removed(self, sites: TrainingSites, network: Network, x: Tensor, y: Tensor) -> Tensor:
-        """The rows `x` as the average training site would have made them. `y` is -1 where unknown."""
-        if x.dim() > 2:
-            return x if self.effect is None else unwarped(x, self.effect.mean)
-        reference = sites.reference
+        """The standardised rows `x` of a table, without this site's effect. `y` is -1 where unknown."""
         chances = self.chances(sites, network, x)
         chances[y >= 0] = F.one_hot(y[y >= 0], chances.shape[1]).to(chances.dtype)
-        corrected = self._corrected(sites, reference.standardised(x), chances)
-        return corrected * reference.spread + reference.centre
+        return self._corrected(sites, sites.reference.standardised(x), chances)
+
+    def draws(self, sites: TrainingSites, count: int) -> dict[str, Tensor]:
+        """Draws of the latents by name. One with more of a faint class has less of a shift towards it."""
+        found = {"mix": self.mix[torch.randperm(max(count, len(self.mix)))[:count] % len(self.mix)]}
+        for name in ("shift", "log_scale", "class_shift", "effect"):
+            if latent := getattr(self, name):
+                found[name] = torch.normal(latent.mean.expand(count, *latent.mean.shape), latent.sd)
+        hits, false_alarms = sites.naming
+        unseen = (found["mix"] - self.mix.mean(0)) * (1 - hits + false_alarms)
+        found["shift"] -= found["log_scale"].exp() * (unseen @ sites.prior.densities.means)
+        return found
 
     def unusualness(self, sites: TrainingSites) -> float:
         """The size of this site's effect over the size that the training sites led one to expect."""
@@ -120,110 +142,136 @@ def infer_site(
     Returns:
         The posterior.
     """
+    positions, labels = _sample(y, positions, seed)
+    effect = infer_effect(sites, rows, y, positions, seed)
+    parts = [_opinion(sites, network, x, effect) for _, x in chunks(rows, positions)]
+    opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
+    table_network = network if len(rows.shape) == 2 else None
+    with seeded(torch.device("cpu"), seed):
+        return _infer_columns(sites, table_network, features, opinion, labels, effect)
+
+
+def infer_effect(
+    sites: TrainingSites, rows: Rows, y: np.ndarray, positions: np.ndarray, seed: int
+) -> Moments | None:
+    """The warp and colour of a site of images, if the fit knows any. The arguments are `infer_site`'s."""
+    if sites.image_prior is None:
+        return None
+    positions, labels = _sample(y, positions, seed)
+    small = torch.cat([thumbnails(x) for _, x in chunks(rows, positions)])
+    with seeded(torch.device("cpu"), seed):
+        return _infer_warp(sites.image_prior, small, labels)
+
+
+def _sample(y: np.ndarray, positions: np.ndarray, seed: int) -> tuple[np.ndarray, Tensor]:
+    """The positions to read, and their labels."""
     positions = np.random.default_rng(seed).permutation(positions)
     positions = positions[np.argsort(y[positions] < 0, kind="stable")][:_MOST_ROWS]
-    labels = torch.from_numpy(y[positions]).long()
-    with seeded(torch.device("cpu"), seed), torch.enable_grad():
-        effect = None
-        if sites.image_prior is not None:
-            small = torch.cat([thumbnails(x) for _, x in chunks(rows, positions)])
-            effect = _infer_warp(sites.image_prior, small, labels)
-        parts = [_opinion(sites, network, x, effect) for _, x in chunks(rows, positions)]
-        opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
-        table_network = network if len(rows.shape) == 2 else None
-        named = confusion(opinion[labels >= 0].exp(), labels[labels >= 0])
-        posteriors = _infer_columns(sites, table_network, features, opinion, named, labels)
-    site = SitePosterior(
-        n_rows=torch.tensor(float(len(positions))),
-        doubt=sites.pooling.doubt,
-        confusion=named,
-        mix_counts=posteriors["mix"].concentration.detach(),
-        shift=Moments.of(posteriors["shift"]),
-        log_scale=Moments.of(posteriors["log_scale"]),
-        class_shift=Moments.of(posteriors["class_shift"]),
-        effect=effect,
-    )
-    known = labels >= 0
-    if not known.any():
-        return site
-    opinions = [site.opinions(sites, network, x) for _, x in chunks(rows, positions[known.numpy()])]
-    return replace(site, doubt=sites.pooling.doubt_after(Opinions.joined(opinions), labels[known]))
-
-
-def remove_sites(sites: TrainingSites, network: Network, data: LabelledRows, seed: int) -> Tensor:
-    """Infer each domain of `data` as a new site, and return all rows without their site's effect."""
-    corrected = torch.empty(data.rows.shape)
-    for domain in np.unique(data.d):
-        positions = np.flatnonzero(data.d == domain)
-        site = infer_site(sites, network, data.rows, data.y, positions, seed)
-        for at, x in chunks(data.rows, positions):
-            corrected[at] = site.removed(sites, network, x, torch.from_numpy(data.y[at]))
-    return corrected
+    return positions, torch.from_numpy(y[positions]).long()
 
 
 def _infer_columns(
-    sites: TrainingSites, network: Network | None, x: Tensor, opinion: Tensor, named: Tensor, y: Tensor
-) -> dict[str, TorchDistribution]:
-    """Fit `SiteModel`. With a `network`, the classifier reads the corrected rows again now and then."""
+    sites: TrainingSites,
+    network: Network | None,
+    x: Tensor,
+    opinion: Tensor,
+    y: Tensor,
+    effect: Moments | None,
+) -> SitePosterior:
+    """Fit `SiteModel` and `MixModel` by turns. A table's `network` reads the corrected rows at each turn."""
     prior = sites.prior
-    shift, log_scale = matching_moments(prior, x)
+    mix = _first_mix(sites, x, opinion, y)
+    shift, log_scale = matching_moments(prior, x, mix)
     starts = {
         "trend": (torch.zeros(len(prior.shift_trends)), torch.ones(())),
         "shift": (shift, prior.shift_sd),
         "log_scale": (log_scale, prior.scale_sd),
         "class_shift": (torch.zeros_like(prior.class_shift_sd), prior.class_shift_sd),
-        "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
     }
-    guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
+    guide = SiteGuide(starts)
+    named = confusion(opinion[y >= 0].exp(), y[y >= 0])
     evidence = torch.empty_like(opinion)
     filled = _filled(sites, x, opinion)
     # A constant column would be likeliest at a scale of zero, so it gets a little noise.
     blur = (JITTER**2 - filled.var(0, correction=0)).clamp(min=0).sqrt()
     weight = torch.where(y >= 0, 1.0, ROW_WEIGHT)
 
+    def site_now() -> tuple[SitePosterior, Opinions]:
+        latents = {name: Moments.of(q) for name, q in guide.posteriors().items() if name != "trend"}
+        site = SitePosterior(
+            n_rows=torch.tensor(float(len(x))),
+            doubt=sites.pooling.doubt,
+            confusion=named,
+            log_prior=sites.class_shares.log(),
+            offsets=torch.zeros_like(mix),
+            mix=mix[None],
+            effect=effect,
+            **latents,
+        )
+        opinions = site.opinions_from(sites, network, opinion, x)
+        return replace(site, doubt=sites.pooling.doubt_after(opinions, y)), opinions
+
+    def mix_now(site: SitePosterior, opinions: Opinions) -> tuple[MixPosterior, Tensor]:
+        chances = replace(sites.pooling, doubt=site.doubt).chances(opinions)
+        slip = slip_scale(prior, site.unusualness(sites))
+        return infer_mix(MixModel(prior.mix, sites.naming, slip), chances / sites.class_shares, y), chances
+
     def batches(step: int) -> Batch:
         if step % _REREAD_EVERY == 0:
-            now = guide.posteriors()
-            corrected = ((x - now["shift"].mean) / now["log_scale"].mean.exp()).detach()
-            read_again = CLASSIFIER_WEIGHT * _evidence(sites, opinion, named, network, corrected)
-            evidence.copy_(_with_labels(read_again, y))
+            site, opinions = site_now()
+            if step:
+                mix.copy_(mix_now(site, opinions)[0].mean)
+            evidence.copy_(_with_labels(CLASSIFIER_WEIGHT * opinions.terms[1], y))
             filled.copy_(_filled(sites, x, evidence))
         at = _batch(y)
-        blurred = filled[at] + blur * torch.randn_like(filled[at])
-        return {"x": blurred, "present": ~x[at].isnan(), "evidence": evidence[at], "weight": weight[at]}
+        rows = {"x": filled[at] + blur * torch.randn_like(filled[at]), "present": ~x[at].isnan()}
+        return rows | {"mix": mix, "evidence": evidence[at], "weight": weight[at]}
 
-    return _fit(SiteModel(prior), guide, batches)
+    _fit(SiteModel(prior), guide, batches)
+    site, opinions = site_now()
+    posterior, chances = mix_now(site, opinions)
+    offsets = posterior.offsets(chances, sites.class_shares)
+    return replace(site, offsets=offsets, mix=posterior.draws(chances))
+
+
+def _first_mix(sites: TrainingSites, x: Tensor, opinion: Tensor, y: Tensor) -> Tensor:
+    """The usual mix or the one that the unadapted classifier sees, whichever suits the rows once shifted."""
+    prior = sites.prior
+    model = MixModel(prior.mix, sites.naming, UNADAPTED_SLIP)
+    seen = infer_mix(model, opinion.exp() / sites.class_shares, y).mean
+
+    def log_likelihood(mix: Tensor) -> float:
+        shift, log_scale = matching_moments(prior, x, mix)
+        corrected = _filled(sites, (x - shift) / log_scale.exp(), mix.log().expand_as(opinion))
+        by_class = prior.densities.log_prob(corrected) + _with_labels(mix.log()[None], y)
+        return float(by_class.logsumexp(1).sum() - (~x.isnan() * log_scale).sum())
+
+    return max(prior.mix.usual, seen, key=log_likelihood).clone()
 
 
 def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Moments:
     """Fit `ImageSiteModel`, from the best of many effects, since a large turn has many local optima."""
     evidence = _with_labels(torch.zeros(len(x), len(prior.templates)), y)
-    starts = {
-        "effect": (matching_warp(prior, x[_batch(y)]), torch.tensor(0.05)),
-        "log_closeness": (prior.mix.closeness.log(), torch.ones(())),
-    }
-    guide = SiteGuide(starts, prior.mix.usual * min(len(x), BATCH_SIZE) + 0.5)
+    guide = SiteGuide({"effect": (matching_warp(prior, x[_batch(y)]), torch.tensor(0.05))})
 
     def batches(step: int) -> Batch:
         at = _batch(y)
         return {"x": x[at], "evidence": evidence[at]}
 
-    return Moments.of(_fit(ImageSiteModel(prior), guide, batches)["effect"])
+    _fit(ImageSiteModel(prior), guide, batches)
+    return Moments.of(guide.posteriors()["effect"])
 
 
-def _fit(model: nn.Module, guide: SiteGuide, batches: Callable[[int], Batch]) -> dict[str, TorchDistribution]:
+def _fit(model: nn.Module, guide: SiteGuide, batches: Callable[[int], Batch]) -> None:
     """SVI with a short memory and a falling rate, which suits a few steps from a good start."""
-    elbo = TraceEnum_ELBO(max_plate_nesting=1)
     optimizer = torch.optim.Adam(guide.parameters(), betas=(0.8, 0.95), fused=True)
-    with pyro.validation_enabled(False):
+    with pyro.validation_enabled(False), torch.enable_grad():
         for step in range(STEPS):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / STEPS)
             optimizer.zero_grad()
-            elbo.differentiable_loss(model, guide, **batches(step)).backward()
-            if step < STEPS // 4:  # a mix that moves first can drop a class before its rows are found
-                guide.log_counts.grad = None
+            terms = plain_terms(model, guide, batches(step), nesting=1)
+            torch.stack(list(terms.values())).sum().backward()
             optimizer.step()
-    return guide.posteriors()
 
 
 def _batch(y: Tensor) -> Tensor:

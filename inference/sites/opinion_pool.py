@@ -16,50 +16,54 @@ _DOUBT_IN_LABELS = 10  # what the training sites say of the doubt weighs as much
 class Opinions:
     """What is known of the class of some rows of one site.
 
-    `terms` is `(3, rows, classes)`: the log likelihood under the site's story, that of the classifier,
-    and the log of the class mix. `fallback` holds the classifier's own probabilities.
+    `terms` is `(2, rows, classes)`: the log likelihood under the site's story, and that of the classifier.
+    `log_prior` goes with them. `fallback` holds the classifier's own probabilities. `offsets` turn log
+    probabilities under that prior into ones for the site's class mix.
     """
 
     terms: Tensor
+    log_prior: Tensor
     fallback: Tensor
+    offsets: Tensor
 
-    @classmethod
-    def joined(cls, parts: Sequence["Opinions"]) -> "Opinions":
-        """The opinions on all the rows of `parts`."""
-        return cls(torch.cat([part.terms for part in parts], 1), torch.cat([part.fallback for part in parts]))
+
+def reweighted(chances: Tensor, offsets: Tensor) -> Tensor:
+    """Probabilities with an offset on the logarithm of each class's."""
+    return (chances.clamp(min=1e-30).log() + offsets).softmax(1)
 
 
 @dataclass(frozen=True)
 class Pooling:
-    """The `powers` of the three terms of `Opinions`, and the `doubt` that the story suits a site at all.
+    """The `powers` of the two terms of `Opinions`, and the `doubt` that the story suits a site at all.
 
     The terms rest on the same rows, so their plain product would be far too sure. The defaults are the
     prior's medians.
     """
 
-    powers: Tensor = field(default_factory=lambda: torch.tensor([0.2, 0.5, 0.6]))
+    powers: Tensor = field(default_factory=lambda: torch.tensor([0.2, 0.5]))
     doubt: Tensor = field(default_factory=lambda: torch.tensor(0.2))
 
     def pooled(self, opinions: Opinions) -> Tensor:
-        """The probability of each class if the story suits the site, as `(rows, classes)`."""
-        return torch.einsum("t,tnc->nc", self.powers, opinions.terms).softmax(1)
+        """The probability of each class if the story suits the site, before the offsets."""
+        return (torch.einsum("t,tnc->nc", self.powers, opinions.terms) + opinions.log_prior).softmax(1)
 
     def chances(self, opinions: Opinions) -> Tensor:
         """The probability of each class, as `(rows, classes)`."""
-        return self.pooled(opinions).lerp(opinions.fallback, self.doubt)
+        return reweighted(self.pooled(opinions).lerp(opinions.fallback, self.doubt), opinions.offsets)
 
     def doubt_after(self, opinions: Opinions, y: Tensor) -> Tensor:
-        """The doubt in one site, given the classes `y` of these rows of it.
+        """The doubt in one site, given the classes `y` of these rows of it, which are -1 where unknown.
 
         Each label is explained by the story or by the classifier alone. The doubt is the classifier's
         share, under a Beta prior, and is found by expectation maximisation.
         """
-        by_story = self.pooled(opinions).gather(1, y[:, None])
-        by_classifier = opinions.fallback.gather(1, y[:, None])
+        known = y >= 0
+        by_story = self.pooled(opinions)[known, y[known]]
+        by_classifier = opinions.fallback[known, y[known]]
         doubt = self.doubt
         for _ in range(30):
             shares = doubt * by_classifier / by_story.lerp(by_classifier, doubt).clamp(min=1e-30)
-            doubt = (_DOUBT_IN_LABELS * self.doubt + shares.sum()) / (_DOUBT_IN_LABELS + len(y))
+            doubt = (_DOUBT_IN_LABELS * self.doubt + shares.sum()) / (_DOUBT_IN_LABELS + len(shares))
         return doubt
 
     @classmethod
@@ -73,22 +77,22 @@ class Pooling:
             The mode, under Gaussian priors on the log powers and on the log odds of the doubt.
         """
         usual = cls()
-        offsets = torch.zeros(4, requires_grad=True)  # in the priors' standard deviations
+        free = torch.zeros(3, requires_grad=True)  # in the priors' standard deviations
 
         def pooling() -> "Pooling":
-            powers = usual.powers * (0.25 * offsets[:3]).exp()
-            further = ((usual.doubt - _LEAST_DOUBT) / (1 - _LEAST_DOUBT)).logit() + 1.5 * offsets[3]
+            powers = usual.powers * (0.25 * free[:2]).exp()
+            further = ((usual.doubt - _LEAST_DOUBT) / (1 - _LEAST_DOUBT)).logit() + 1.5 * free[2]
             return cls(powers, _LEAST_DOUBT + (1 - _LEAST_DOUBT) * further.sigmoid())
 
         def loss() -> Tensor:
-            total = offsets.square().sum() / 2
+            total = free.square().sum() / 2
             for opinions, y in sites:
                 log_chances = pooling().chances(opinions).clamp(min=1e-9).log()
                 total = total + min(len(y), _ROWS_IN_A_SITE) * F.nll_loss(log_chances, y)
-            offsets.grad = torch.autograd.grad(total, offsets)[0]
+            free.grad = torch.autograd.grad(total, free)[0]
             return total.detach()
 
-        torch.optim.LBFGS([offsets], line_search_fn="strong_wolfe").step(loss)
+        torch.optim.LBFGS([free], line_search_fn="strong_wolfe").step(loss)
         with torch.no_grad():
             return pooling()
 

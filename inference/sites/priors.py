@@ -25,9 +25,10 @@ def fit_mix_prior(y: Tensor, d: Tensor, n_classes: int) -> MixPrior:
     """Learn from each row's class `y` and site `d`. Both count from 0, and every site has rows."""
     shares, counts = group_means(torch.eye(n_classes)[y], d, int(d.max()) + 1)
     usual = (shares.sum(0) + 0.01 / n_classes) / (len(shares) + 0.01)
-    if len(shares) == 1:
-        return MixPrior(usual, torch.tensor(2.0 * n_classes))
-    dispersion = shares.var(0).sum() / (1 - usual.square().sum()) - (1 / counts).mean()
+    squares = (shares - usual).square().sum() / (1 - usual.square().sum()).clamp(min=1e-6)
+    beyond_chance = (squares - (len(shares) - 1) * (1 / counts).mean()).clamp(min=0)
+    # A few alike sites do not promise another, so two are imagined whose mixes differ widely.
+    dispersion = (beyond_chance + 2 / (2 * n_classes + 1)) / (len(shares) + 1)
     return MixPrior(usual, (1 / dispersion.clamp(min=0.02) - 1).clamp(min=1))
 
 
@@ -84,6 +85,16 @@ def _class_shift_spread(shifts: Tensor, counts: Tensor, n_sites: int) -> tuple[T
     return directions, (0.7 * variances + 0.3 * variances.mean() + _LEAST_CLASS_SHIFT**2).sqrt()
 
 
+def slip_scale(prior: SitePrior, unusualness: float) -> float:
+    """The scale of `MixModel`'s slip after adapting to a site whose effect has this `unusualness`.
+
+    It grows with the site's own shift, and with how far the training sites moved classes towards each other.
+    """
+    between_classes = prior.densities.whiten(prior.densities.means).var(0) + 1e-9
+    class_shift = (between_classes @ prior.class_shift_sd[0].square() / between_classes.sum()).sqrt()
+    return max(min(0.4 * unusualness, 0.3), 0.8 * float(class_shift))
+
+
 def fit_image_prior(x: Tensor, y: Tensor, effects: Tensor, mix: MixPrior) -> ImageSitePrior:
     """Learn from the training images.
 
@@ -105,17 +116,17 @@ def fit_image_prior(x: Tensor, y: Tensor, effects: Tensor, mix: MixPrior) -> Ima
     return ImageSitePrior(templates.view(-1, *x.shape[1:]), noise, tril, mix)
 
 
-def matching_moments(prior: SitePrior, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The shift and log scale that explain each column's mean and variance under the usual class mix.
+def matching_moments(prior: SitePrior, x: Tensor, mix: Tensor) -> tuple[Tensor, Tensor]:
+    """The shift and log scale that explain each column's mean and variance.
 
     Args:
         prior: What the training sites were like.
         x: Standardised rows of one site, with NaN where a cell is missing.
+        mix: The share of each class in it.
 
     Returns:
         The shift and the log scale of each column, shrunk where the rows are few.
     """
-    mix = prior.mix.usual
     expected = mix @ prior.densities.means
     expected_variance = mix @ ((prior.densities.means - expected) ** 2 + prior.variances)
     counts = (~x.isnan()).sum(0)

@@ -1,22 +1,29 @@
-"""Temperature scaling (Guo et al. 2017)."""
+"""Temperature scaling (Guo et al. 2017), with a prior."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_LOG_SD = 0.35
 
-def best_temperature(logits: Tensor, y: Tensor) -> Tensor:
-    """The divisor of held-out logits that makes their labels likeliest.
 
-    Its logarithm has a standard normal prior, which matters when the rows are few or all right.
+def best_temperature(logits: Tensor, y: Tensor, weights: Tensor, labels_per_class: float) -> Tensor:
+    """The most probable divisor of held-out logits, given their labels.
+
+    Held-out rows come from a few sites and from weaker copies of the classifier, so they are a noisy
+    guide. The prior is log-normal. Its median is 1.2 for a classifier that had many labels, and 2.4 for one
+    that had five of each class, since that one grows sure of its own guesses.
 
     Args:
         logits: A row for each held-out row, and a column for each class.
-        y: Each row's true column.
+        y, weights: Each row's true column, and how much it counts.
+        labels_per_class: How many the classifier was trained on.
 
     Returns:
         The temperature, between 0.5 and 50.
     """
     candidates = torch.logspace(-0.3, 1.7, 101, dtype=logits.dtype)
-    losses = torch.stack([F.cross_entropy(logits / value, y, reduction="sum") for value in candidates])
-    return candidates[(losses + candidates.log() ** 2 / 2).argmin()]
+    losses = (candidates.log() - 0.2 - 1 / (1 + labels_per_class / 10)).square() / (2 * _LOG_SD**2)
+    for index, value in enumerate(candidates):
+        losses[index] += weights @ F.cross_entropy(logits / value, y, reduction="none")
+    return candidates[losses.argmin()]

@@ -1,13 +1,15 @@
 """What a fit keeps of its training sites, so that it can meet a new one without the training rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unbraid.inference.sites.clusters import Clusters
 from unbraid.inference.sites.familiarity import Familiarity
+from unbraid.inference.sites.mix import naming_rates
 from unbraid.inference.sites.opinion_pool import Pooling
 from unbraid.inference.sites.priors import fit_image_prior, fit_mix_prior, fit_site_prior
 from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails
@@ -52,14 +54,30 @@ class Reference:
 
 @dataclass(frozen=True)
 class TrainingSites:
-    """The reference for rows, the priors for a new site, and what calibration found."""
+    """The reference for rows, the priors for a new site, and what calibration found.
+
+    `naming` is that of `MixModel`. A fit of a table without labels has `clusters` in place of classes.
+    """
 
     reference: Reference
     prior: SitePrior
     class_shares: Tensor
+    naming: Tensor
     image_prior: ImageSitePrior | None = None
     temperature: Tensor | None = None
     pooling: Pooling = field(default_factory=Pooling)
+    clusters: Clusters | None = None
+
+    def tempered(self, temperature: Tensor, logits: Tensor) -> Self:
+        """With this `temperature`, and the `naming` that it implies for the training rows' `logits`."""
+        naming = naming_rates((logits / temperature).softmax(1), self.class_shares)
+        return replace(self, temperature=temperature, naming=naming)
+
+    def calibrated_like(self, earlier: "TrainingSites") -> Self:
+        """With what the calibration of an `earlier` summary found, if it had one."""
+        if earlier.temperature is None:
+            return self
+        return replace(self, temperature=earlier.temperature, naming=earlier.naming, pooling=earlier.pooling)
 
     def log_probs(self, logits: Tensor, features: Tensor) -> Tensor:
         """The log probability of each class, from the two results of `read`."""
@@ -77,7 +95,8 @@ def summarise_sites(network: Network, data: LabelledRows, effects: Tensor | None
     """Learn what the training sites are like. It draws random numbers.
 
     Args:
-        network: The fitted classifier. Its likeliest class stands for a missing label.
+        network: The fitted classifier. Its likeliest class stands for a missing label. After a fit without
+            labels, it has one class.
         data: A bounded number of training rows.
         effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
 
@@ -103,4 +122,9 @@ def summarise_sites(network: Network, data: LabelledRows, effects: Tensor | None
         image_prior = fit_image_prior(torch.cat(small), labels, effects, mix)
     prior = fit_site_prior(reference.standardised(features), labels, sites, n_classes)
     counts = labels.bincount(minlength=n_classes) + 0.5
-    return TrainingSites(reference, prior, counts / counts.sum(), image_prior)
+    clusters = None
+    if n_classes == 1 and len(data.rows.shape) == 2:
+        clusters = Clusters.fit(reference.standardised(features), sites)
+    shares = counts / counts.sum()
+    naming = naming_rates(logits.softmax(1), shares)
+    return TrainingSites(reference, prior, shares, naming, image_prior, clusters=clusters)

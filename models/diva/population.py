@@ -29,13 +29,10 @@ class DomainPopulation(nn.Module):
     reach = 1.0
     """A further factor on the spread of imagined domains."""
     effects: Tensor
-    explained: Tensor
-    """The share of the differences between the domains' mean rows that the effects account for."""
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.register_buffer("effects", torch.zeros(shape))
-        self.register_buffer("explained", torch.ones(()))
 
     @staticmethod
     def of(shape: Sequence[int], n_domains: int, n_groups: int = 1) -> "DomainPopulation":
@@ -57,17 +54,6 @@ class DomainPopulation(nn.Module):
     def forward(self, x: Tensor, d: Tensor, groups: Tensor | None = None) -> Tensor:
         """Each row of the batch, moved from its domain `d` into an imagined one. A group may be -1."""
         return self.move(x, d, groups, self.imagine(len(x)))
-
-    def exchange(self, x: Tensor, d: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Each row moved into a random one of the seen domains, and that domain.
-
-        Where the domains differ mostly in other ways, a moved row would not pass as one of its new domain.
-        Each row then stays in its own.
-        """
-        k = len(self.effects)
-        new = torch.where(self.explained > 0.75, torch.randint_like(d, k), d)
-        one_hot = new[:, None] == torch.arange(k, device=x.device)
-        return self.move(x, d, groups, one_hot.to(x.dtype)), new
 
 
 class TablePopulation(DomainPopulation):

@@ -29,7 +29,6 @@ def test_it_finds_the_angles_even_of_a_domain_without_labels_and_moves_rows_betw
     first, last = (torch.tensor(x[d == k]).float() for k in (0, 2))
     moved = population.move(first, torch.zeros(100).long(), None, torch.eye(3)[[2] * 100])
     assert (moved - last).square().mean() < 0.1 * (first - last).square().mean()
-    assert len(population.exchange(first, torch.zeros(100).long())[1].unique()) == 3
 
 
 def test_it_finds_gains_and_offsets_and_no_warp(turned):
@@ -44,7 +43,6 @@ def test_domains_that_differ_in_another_way_keep_their_rows(turned):
     stripes = 0.3 * (np.arange(16) % 2)
     both = np.concatenate([0.7 * x + stripes, 0.7 * x + stripes[:, None]])
     population, rows = fitted(both, np.repeat([0, 1], 100), np.tile(y, 2)), torch.tensor(both[:100]).float()
-    assert not population.exchange(rows, torch.zeros(100).long())[1].any()
     assert (population(rows, torch.zeros(100).long()) - rows).abs().mean() < 0.03
 
 

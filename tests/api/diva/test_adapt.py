@@ -184,16 +184,25 @@ def test_fit_warns_when_the_domain_gives_the_class_away(diva, toy):
 def test_the_temperature_undoes_a_known_exaggeration():
     logits = 2 * torch.randn(4000, 3, generator=torch.Generator().manual_seed(0))
     y = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
-    assert best_temperature(3 * logits, y) == pytest.approx(3, rel=0.1)
+    assert best_temperature(3 * logits, y, torch.ones(4000), 1000) == pytest.approx(3, rel=0.1)
+
+
+def test_a_few_lucky_labels_do_not_leave_a_classifier_of_few_labels_sure():
+    y = torch.arange(10) % 2
+    all_right = 4 * torch.eye(2)[y]
+    few, many = (best_temperature(all_right, y, torch.ones(10), count) for count in (5, 500))
+    assert few > 1.7 and many < 1.3
+
+
+def opinions(story, classifier):
+    return Opinions(torch.stack([story, 0 * story]), torch.zeros(2), classifier, torch.zeros(2))
 
 
 def test_pooling_falls_back_on_the_classifier_where_the_story_misleads():
     y = torch.arange(100) % 2
     right = (0.1 + 0.8 * torch.eye(2)[y]).log()
     helpful, misleading = (
-        Pooling.fit(
-            [(Opinions(torch.stack([9 * story, 0 * story, 0 * story]), 0.2 + 0.6 * torch.eye(2)[y]), y)] * 3
-        )
+        Pooling.fit([(opinions(9 * story, 0.2 + 0.6 * torch.eye(2)[y]), y)] * 3)
         for story in (right, right.flip(1))
     )
     assert helpful.doubt < 0.15 < Pooling.fit([]).doubt and misleading.doubt > 0.9
@@ -202,11 +211,10 @@ def test_pooling_falls_back_on_the_classifier_where_the_story_misleads():
 def test_a_sites_labels_lessen_the_doubt_only_if_the_story_explains_them():
     y = torch.arange(30) % 2
     right = torch.eye(2)[y]
-    pooling = Pooling(torch.ones(3), torch.tensor(0.6))
+    pooling = Pooling(torch.ones(2), torch.tensor(0.6))
 
     def doubt(story, classifier):
-        terms = torch.stack([30 * story, 0 * story, 0 * story])
-        return pooling.doubt_after(Opinions(terms, classifier), y).item()
+        return pooling.doubt_after(opinions(30 * story, classifier), y).item()
 
     assert doubt(right, 1 - right) == pytest.approx(6 / 40)
     assert doubt(right, right) == pytest.approx(0.6)

@@ -1,0 +1,100 @@
+"""The posterior of a site's class mix. Each class's share and slip are summed over a grid."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.nn import functional as F
+
+from unbraid.inference.programs import sample_sites
+from unbraid.inference.sites.opinion_pool import reweighted
+from unbraid.models.diva.site import MixModel
+
+DRAWS = 2000
+_CELLS = 128
+_ANGLES = (torch.arange(_CELLS) + 0.5) * math.pi / 2 / _CELLS
+_SHARES = _ANGLES.sin().square()  # finest near 0 and 1, where the sampling error is least
+_STEPS = torch.linspace(-4.5, 4.5, 73)  # slips are spaced as the sinh of these, to reach far into the tails
+_EITHER = torch.arange(2.0)[:, None, None]
+_CLASSES_AT_A_TIME = 32
+
+
+@dataclass(frozen=True)
+class MixPosterior:
+    """For each class, the probability of each cell of shares."""
+
+    weights: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        """The share of each class."""
+        return F.normalize(self.weights @ _SHARES, p=1, dim=0)
+
+    def offsets(self, chances: Tensor, assumed: Tensor) -> Tensor:
+        """What to add to the log `chances` of the rows, which are for an `assumed` mix, to suit this one.
+
+        Beyond Bayes' rule they undo the slip, by up to one nat, so that the mean prediction is this mix.
+        """
+        by_bayes = (self.mean / assumed).log()
+        slip = torch.zeros_like(by_bayes)
+        for _ in range(20):
+            predicted = reweighted(chances, by_bayes - slip).mean(0)
+            slip = (slip + (predicted / self.mean).log()).clamp(-1, 1)
+        return by_bayes - slip
+
+    def draws(self, chances: Tensor) -> Tensor:
+        """Whole mixes. What one class gains comes from those that the rows' `chances` confuse it with."""
+        chances = chances.lerp(self.mean, 0.05).double()
+        covariance = torch.diag(chances.mean(0) + 1e-7) - chances.T @ chances / len(chances)
+        root = torch.linalg.cholesky(covariance).float()
+        normal = F.normalize(root, dim=1, eps=1e-30) @ torch.randn(len(root), DRAWS)
+        cells = torch.searchsorted(self.weights.cumsum(1), torch.special.ndtr(normal)).clamp(max=_CELLS - 1)
+        angles = (cells + torch.rand(cells.shape)) * math.pi / 2 / _CELLS
+        return F.normalize(angles.sin().square().T, p=1, dim=1)
+
+
+def infer_mix(model: MixModel, ratios: Tensor, y: Tensor) -> MixPosterior:
+    """Infer the mix from each row's label `y` or, where that is -1, from its likelihood `ratios`."""
+    n_classes = ratios.shape[1]
+    n_rows = max(int((y < 0).sum()), 1e-9)
+    named = ratios[y < 0].argmax(1).bincount(minlength=n_classes) / n_rows
+    by_labels = _log_p_labels(y, n_classes)
+    slips = model.slip_scale * _STEPS.sinh() / 2
+    # The dimensions are those of unlike, of anew or the slip, of the share, and of the class.
+    grid = {"unlike": _EITHER[..., None], "anew": _EITHER, "slip": slips[:, None, None]}
+    story = poutine.trace(poutine.condition(model, grid | {"share": _SHARES[:, None]}))
+    parts = []
+    for classes in torch.arange(n_classes).split(_CLASSES_AT_A_TIME):
+        trace = story.get_trace(classes, named[classes], n_rows)
+        log_p = {name: site["fn"].log_prob(site["value"]) for name, site in sample_sites(trace)}
+        # The grids are uneven, so each density is multiplied by the width of its cell.
+        share = (log_p["anew"] + log_p["share"]).logsumexp(1)
+        share = share + (2 * _ANGLES).sin().log()[:, None] + by_labels[:, classes]
+        slip = log_p["slip"] + _STEPS.cosh().log()[:, None, None]
+        parts.append(share + (slip + log_p["named"]).logsumexp(0))
+    joint = torch.cat(parts, 2)
+
+    # The shares add up to 1, so the classes count as one fewer than they are.
+    evidence = joint.logsumexp(1).mean(1) * (n_classes - 1)
+    unlike = (log_p["unlike"].flatten() + evidence).softmax(0)
+    return MixPosterior(joint.softmax(1).permute(2, 1, 0) @ unlike)
+
+
+def _log_p_labels(y: Tensor, n_classes: int) -> Tensor:
+    """The log likelihood of each share of each class. Labels for part of a site may be no random sample."""
+    labels = y[y >= 0]
+    counts = labels.bincount(minlength=n_classes).to(_SHARES.dtype)
+    at_random = torch.distributions.Binomial(len(labels), _SHARES[:, None]).log_prob(counts)
+    chosen = 0.2 * (y < 0).to(_SHARES.dtype).mean() ** 4
+    return torch.logaddexp(at_random + (1 - chosen).log(), (chosen / (len(labels) + 1)).log())
+
+
+def naming_rates(chances: Tensor, shares: Tensor) -> Tensor:
+    """`MixModel`'s `naming`, from the calibrated `chances` of rows whose classes have these `shares`."""
+    names = (chances / shares).argmax(1)
+    hits = torch.zeros_like(shares).index_add(0, names, chances.gather(1, names[:, None])[:, 0])
+    false_alarms = names.bincount(minlength=len(shares)) - hits
+    members = chances.sum(0)
+    return torch.stack([(hits + 0.5) / (members + 1), (false_alarms + 0.5) / (len(chances) - members + 1)])
