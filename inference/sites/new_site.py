@@ -189,6 +189,7 @@ def _infer_columns(
         "class_shift": (torch.zeros_like(prior.class_shift_sd), prior.class_shift_sd),
     }
     guide = SiteGuide(starts)
+    mix_model = MixModel(prior.mix, sites.naming, slip_scale(prior))
     named = confusion(opinion[y >= 0].exp(), y[y >= 0])
     evidence = torch.empty_like(opinion)
     filled = _filled(sites, x, opinion)
@@ -213,8 +214,7 @@ def _infer_columns(
 
     def mix_now(site: SitePosterior, opinions: Opinions) -> tuple[MixPosterior, Tensor]:
         chances = replace(sites.pooling, doubt=site.doubt).chances(opinions)
-        slip = slip_scale(prior, site.unusualness(sites))
-        return infer_mix(MixModel(prior.mix, sites.naming, slip), chances / sites.class_shares, y), chances
+        return infer_mix(mix_model, chances / sites.class_shares, y), chances
 
     def batches(step: int) -> Batch:
         if step % _REREAD_EVERY == 0:

@@ -17,6 +17,7 @@ _TRENDS = 20
 _LEAST_SHIFT = 0.22
 _LEAST_LOG_SCALE = 0.1
 _LEAST_CLASS_SHIFT = 0.2
+_LEAST_SLIP = 0.3
 _LEAST_IMAGE_EFFECT = 0.02
 _NUMBERS_IN_AN_IMAGE = 50  # neighbouring pixels repeat each other, so an image counts as this many
 
@@ -85,14 +86,11 @@ def _class_shift_spread(shifts: Tensor, counts: Tensor, n_sites: int) -> tuple[T
     return directions, (0.7 * variances + 0.3 * variances.mean() + _LEAST_CLASS_SHIFT**2).sqrt()
 
 
-def slip_scale(prior: SitePrior, unusualness: float) -> float:
-    """The scale of `MixModel`'s slip after adapting to a site whose effect has this `unusualness`.
-
-    It grows with the site's own shift, and with how far the training sites moved classes towards each other.
-    """
+def slip_scale(prior: SitePrior) -> float:
+    """The scale of `MixModel`'s slip after adapting. It grows where sites move classes towards each other."""
     between_classes = prior.densities.whiten(prior.densities.means).var(0) + 1e-9
     class_shift = (between_classes @ prior.class_shift_sd[0].square() / between_classes.sum()).sqrt()
-    return max(min(0.4 * unusualness, 0.3), 0.8 * float(class_shift))
+    return max(_LEAST_SLIP, 0.8 * float(class_shift))
 
 
 def fit_image_prior(x: Tensor, y: Tensor, effects: Tensor, mix: MixPrior) -> ImageSitePrior:

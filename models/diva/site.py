@@ -106,7 +106,7 @@ class MixModel(nn.Module):
             closeness = torch.where(anew == 1, 0.4 * len(prior.usual), prior.closeness)
             others = closeness * (1 - usual) + 0.3 * (len(prior.usual) - 1)
             share = pyro.sample("share", dist.Beta(closeness * usual + 0.3, others))
-            slip = pyro.sample("slip", dist.StudentT(3.0, 0.0, self.slip_scale))
+            slip = pyro.sample("slip", dist.StudentT(5.0, 0.0, self.slip_scale))
 
             hits, false_alarms = (ndtr(ndtri(rate) + slip) for rate in self.naming[:, classes])
             expected = false_alarms.lerp(hits, share)
