@@ -204,9 +204,9 @@ EXPERIMENT = Experiment(
     "diva-site-checks",
     "Familiarity, corrected rows, turned digits and costs",
     "The tables are those of `diva-sites`, with one seed. To correct the cells, DIVA learns three coarse "
-    "types, or none. Among 15 neighbours in 30 principal components, mixing is 1 for conditions that are mixed at "
-    "random, and a finer type is kept if most neighbours have it. Classes left out of the cells, gas and "
-    "EMG were looked at while familiarity was designed, and the cells while the fit without labels was.",
+    "types, or none. Among 15 neighbours in 30 principal components, mixing is 1 for conditions that are "
+    "mixed at random, and a finer type is kept if most neighbours have it. The cells, gas and EMG were "
+    "looked at while familiarity was designed, and the cells while the fit without labels was.",
     _runs,
     _report,
     seeds={"quick": 5},

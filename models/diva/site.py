@@ -86,7 +86,7 @@ class MixModel(nn.Module):
     Args:
         prior: How the classes were mixed in the training sites.
         naming: How often each class is named, in its own rows and in the others, as `(2, classes)`.
-        slip_scale: In standard deviations of the score.
+        slip_scale: For a clear class, in standard deviations of the score.
     """
 
     def __init__(self, prior: MixPrior, naming: Tensor, slip_scale: float) -> None:
@@ -100,16 +100,18 @@ class MixModel(nn.Module):
         prior = self.prior
         usual = prior.usual[classes]
         # However alike the training sites were, a new one may hold one class, or all, in any proportion.
-        unlike = pyro.sample("unlike", dist.Bernoulli(0.15))
+        unlike = pyro.sample("unlike", dist.Bernoulli(0.2))
         with pyro.plate("classes", len(classes)):
             anew = pyro.sample("anew", dist.Bernoulli(0.05 + 0.9 * unlike))
             closeness = torch.where(anew == 1, 0.4 * len(prior.usual), prior.closeness)
             others = closeness * (1 - usual) + 0.3 * (len(prior.usual) - 1)
             share = pyro.sample("share", dist.Beta(closeness * usual + 0.3, others))
-            slip = pyro.sample("slip", dist.StudentT(5.0, 0.0, self.slip_scale))
 
-            hits, false_alarms = (ndtr(ndtri(rate) + slip) for rate in self.naming[:, classes])
-            expected = false_alarms.lerp(hits, share)
+            # Adapting cannot see a shift along a faint class, and may add to it.
+            hits, false_alarms = self.naming[:, classes]
+            faintness = 1 - (hits - false_alarms)
+            slip = pyro.sample("slip", dist.StudentT(5.0, 0.0, self.slip_scale * (1 + 2 * faintness**2)))
+            expected = share * ndtr(ndtri(hits) + slip) + (1 - share) * ndtr(ndtri(false_alarms) + slip)
             # As an angle, a share of n rows has the same sampling error at any size.
             pyro.sample("named", dist.Normal(_angle(expected), 0.5 / n_rows**0.5), obs=_angle(named))
 
