@@ -253,15 +253,6 @@ class Estimator(TransformerMixin, BaseEstimator):
         code = {"parts": parts, "model": self.model, "guide": self.guide}
         return code | {"backbone": self.backbone, "likelihood": self.likelihood}
 
-    def _pixels(self, objective: str) -> str:
-        """The stock likelihood of images. A user's own gets the loss weights of "bernoulli" too."""
-        if self._continuing:
-            return self.spec_.pixels
-        images = self.inputs_ is not None and self.inputs_.preprocessor.kind == "images"
-        if images and objective == "default" and "likelihood" not in self._code_arguments()["parts"]:
-            return "gaussian"
-        return "bernoulli"
-
     def _assemble(self, spec: Spec, keep: bool = False) -> None:
         if keep:
             old, new = self.layout_ | self._built_with, spec.saved() | self._code_arguments()

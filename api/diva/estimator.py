@@ -264,7 +264,8 @@ class DIVA(ClassifierMixin, Estimator):
         spec = DIVASpec(
             architecture=self.architecture, objective=self._objective(), n_domains=len(self.domains_)
         )
-        spec = replace(spec.for_x(self._known_inputs().preprocessor), pixels=self._pixels(spec.objective))
+        spec = spec.for_x(self._known_inputs().preprocessor)
+        spec = replace(spec, pixels=self._pixels(spec))
         size = settings.batch_size(self.batch_size, spec, {})
         defaults = ARCHITECTURES[self.architecture].defaults(spec, len(data.rows), size)
         chosen = self._settings(settings.DEFAULTS | defaults)
@@ -340,6 +341,18 @@ class DIVA(ClassifierMixin, Estimator):
         if self._continuing:
             return self.spec_.objective
         return "default" if self.architecture == "compact" else "paper"
+
+    def _pixels(self, spec: DIVASpec) -> str:
+        """The stock likelihood of images. A user's own gets the loss weights of "bernoulli" too."""
+        if self._continuing:
+            return self.spec_.pixels
+        if (
+            spec.images
+            and spec.objective == "default"
+            and "likelihood" not in self._code_arguments()["parts"]
+        ):
+            return "gaussian"
+        return "bernoulli"
 
     def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
         weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
