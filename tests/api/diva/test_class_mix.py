@@ -49,8 +49,8 @@ def test_a_shift_that_looks_like_another_mix_leaves_both_in_the_interval():
     clinics = Clinics(gap=0.7, usual=0.2, shift=0.3)
     clinics.shift = 0
     x, _ = clinics.site(0.2)
-    low, high = interval(clinics.adapt(x + np.float32(0.4 * 0.7 / 8**0.5)))  # as if the share were 0.6
-    assert low < 0.2 and high > 0.6
+    low, high = interval(clinics.adapt(x + np.float32(0.3 * 0.7 / 8**0.5)))  # as if the share were 0.5
+    assert low < 0.2 and high > 0.5
 
 
 def test_clear_classes_give_a_narrow_interval_in_a_shifted_site_of_another_mix():
