@@ -102,7 +102,7 @@ class ScorePrior(nn.Module):
         self.design = len(eigenvalues) > 0 and not encoder
         if self.design:
             self.raw_design_scale = nn.Parameter(torch.zeros(()))
-            self.prior_raw_design_scale = ParameterPrior(0.0, 0.5)
+            self.prior_raw_design_scale = ParameterPrior(0.0, 0.1)
         self.register_buffer("families", None, persistent=False)
         if len(set(families)) < len(families):
             self.families = torch.tensor(families)

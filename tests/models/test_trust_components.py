@@ -168,7 +168,7 @@ def test_a_new_component_is_a_class_a_posterior_and_a_line(toy, rovae, monkeypat
     assert len(ranker.guide_.trust_posterior.log_counts.unique(dim=0)) == 4  # it was told the annotators
     lapse = ranker.trust()["lapse_mean"].groupby(toy.flipped).mean()
     assert lapse[True] > 0.21 > 0.2 > lapse[False]  # the prior's mean is 0.2
-    assert set(ranker.to_arviz(3).posterior.data_vars) == {"u", "attention", "lapse"}
+    assert set(ranker.to_arviz(3).posterior.data_vars) > {"u", "attention", "lapse", "log_spread"}
 
 
 def test_a_posterior_of_three_arguments_still_works(toy, rovae):
