@@ -44,6 +44,7 @@ from unbraid.guides import ROVAEGuide
 from unbraid.inference import Settings, seeded
 from unbraid.inference.evidence import log_prior
 from unbraid.inference.ranking import diagnostics, suggestions
+from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
 from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
 from unbraid.inference.ranking.infer import infer
 from unbraid.inference.ranking.observations import Observations
@@ -776,11 +777,14 @@ class ROVAE(Estimator):
             [{'win': 1.0, 'tie': 0.0, 'loss': 0.0}]
         """
         scores, votes = self._pairs(X_a, X_b)
-        if annotator is not None:
+        posterior = self.posterior_
+        if annotator is None:
+            posterior, scores = for_unknown_voter(posterior, scores)
+        else:
             who = arguments.positions_in("annotator", [str(annotator)], self.votes_.annotators or [])
             votes = votes.with_columns(annotator=who.repeat(len(votes)))
         loss, win, tie = questions.without_grades(
-            self.posterior_.chances(scores, self._asked(votes, covariates, vote_extra))
+            posterior.chances(scores, self._asked(votes, covariates, vote_extra))
         )
         return pd.DataFrame({"win": win, "tie": tie, "loss": loss})
 

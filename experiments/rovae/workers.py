@@ -34,11 +34,7 @@ def workers_fit(bench: Bench, crowd: str, seed: int) -> Measures:
         arguments = bench.estimator_arguments(seed)
         named = ROVAE(**arguments).fit(None, train, items=votes.ids)
         unnamed = ROVAE(**arguments).fit(None, _anonymous(train), items=votes.ids)
-    cases = {
-        "without": (unnamed, _anonymous(test)),
-        "with": (named, test),
-        "unknown": (named, _anonymous(test)),
-    }
+    cases = {"without": (unnamed, _anonymous(test)), "with": (named, test)}
     return {
         name: _log_loss(ranker, votes, crowd.endswith("winners")) for name, (ranker, votes) in cases.items()
     }
@@ -54,12 +50,12 @@ def _log_loss(ranker: ROVAE, votes: Comparisons, winners: bool) -> float:
     return np.logaddexp(0, ranker.log_likelihood(None, other_way) - ranker.log_likelihood(None, votes)).mean()
 
 
-_MEASURES = {"without": "Fitted without ids", "with": "With ids", "unknown": "With ids, voter unknown"}
+_MEASURES = {"without": "Fitted without ids", "with": "With ids"}
 
 WORKERS = Experiment(
     "workers",
     "Real crowds with and without the workers' ids",
-    "The default's log loss on a random fifth of the votes.",
+    "The default's log loss on a random fifth of the votes. An unknown voter is predicted as without ids.",
     lambda budget, seeds: [
         Run(workers_fit, {"crowd": crowd, "seed": seed}, 1000, 0.005) for crowd in _CROWDS for seed in seeds
     ],

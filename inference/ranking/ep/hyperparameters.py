@@ -1,5 +1,6 @@
 """A story's parameters under expectation propagation: their most probable values, and their draws."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ from unbraid.inference.ranking.ep.crowd import Crowd
 from unbraid.inference.ranking.parameters import parameter_priors, site_names
 
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
+_OF_ANNOTATORS = re.compile(r"prior_(reliability|w_factor|guess_tie)\.")
 _STEEP = 3.0  # nats for each unit of a parameter
 _STEP = 0.2  # of the finite differences that give the parameters' curvature
 
@@ -44,7 +46,7 @@ class Ascent:
     def step(self) -> float:
         """Move uphill, and return the largest mean stride of any parameter.
 
-        A stride counts less where the evidence is so flat that it hardly matters.
+        For a parameter of the annotators' priors, a stride counts less where the evidence is nearly flat.
         """
         slopes = self.slopes()
         counts = [torch.zeros((), device="cpu") for _ in slopes]
@@ -59,9 +61,11 @@ class Ascent:
                 maximize=True,
                 **_RPROP,
             )
-        strides = zip(self.strides, slopes, strict=True)
-        counted = [stride * (slope.abs() / _STEEP).clamp(max=1) for stride, slope in strides]
-        return max((float(each.mean()) for each in counted), default=0.0)
+        largest = 0.0
+        for path, stride, slope in zip(self.parameters, self.strides, slopes, strict=True):
+            matters = (slope.abs() / _STEEP).clamp(max=1) if _OF_ANNOTATORS.search(path) else slope != 0
+            largest = max(largest, float((stride * matters).mean()))
+        return largest
 
 
 def draw_shared(crowd: Crowd, tilt: Callable[[], object], priors: dict) -> dict[str, np.ndarray]:

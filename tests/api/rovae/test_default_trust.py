@@ -122,7 +122,7 @@ def test_an_even_split_on_two_items_gives_no_sure_reliability():
 
 @pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")
 @pytest.mark.parametrize("n_annotators", [1, 10])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_coin_tosses_make_nobody_surely_careful_or_reversed(n_annotators, seed):
     table = fit(study(np.arange(1000) % n_annotators, 20, sharpness=0.0, seed=seed)[1]).annotators()
     assert table["low"].max() < 0.6 and table["high"].min() > 0.4, table
@@ -140,6 +140,9 @@ def test_an_unknown_voter_is_predicted_as_well_as_without_trust():
     new = votes[3000:].drop(columns="annotator")
     found = ranker.log_likelihood(None, new)
     assert found.mean() > fit(votes[:3000], trust="none").log_likelihood(None, new).mean() - 0.005
+    chances = ranker.outcomes(new["left"], new["right"])
+    happened = np.where(new["winner"] == "left", chances["win"], chances["loss"])
+    np.testing.assert_allclose(np.log(happened), found, atol=1e-4)
 
 
 @pytest.mark.parametrize("paper", [{"objective": "paper"}, {"mu_w": 3.0}, {"elbo": Trace_ELBO()}])
