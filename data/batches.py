@@ -57,10 +57,8 @@ class _Epochs:
         while start < (index + 1) * self.size:
             epoch, offset = divmod(start, len(self.positions))
             if epoch != self.epoch:
-                self.epoch, self.order = (
-                    epoch,
-                    np.random.default_rng([*self.key, epoch]).permutation(self.positions),
-                )
+                self.epoch = epoch
+                self.order = np.random.default_rng([*self.key, epoch]).permutation(self.positions)
             taken.append(self.order[offset : offset + (index + 1) * self.size - start])
             start += len(taken[-1])
         return np.concatenate(taken)
@@ -137,14 +135,12 @@ class PairBatches:
         further = random.integers(len(self.store), size=self.further)
         named = {name: column[votes] for name, column in self.positions.items()}
         items = np.unique(np.concatenate([further, *(column.ravel() for column in named.values())]))
-        arrays = {"share": self.share[items]} | {
-            name: values[votes] for name, values in self.per_vote.items()
-        }
+        arrays = {"share": self.share[items]}
+        arrays |= {name: values[votes] for name, values in self.per_vote.items()}
         arrays |= {name: np.searchsorted(items, column) for name, column in named.items()}
         arrays |= {name: values[items] for name, values in self.per_item.items()}
-        return {"x": self.store[items]} | {
-            name: to_device(a, self.store.device) for name, a in arrays.items()
-        }
+        tensors = {name: to_device(values, self.store.device) for name, values in arrays.items()}
+        return {"x": self.store[items]} | tensors
 
 
 class FeaturelessBatches:

@@ -1,6 +1,5 @@
 """The one place that opens and writes files. A zip is read like a folder, and is never extracted."""
 
-import difflib
 import gzip
 import io
 import os
@@ -8,12 +7,13 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Self
 
 from unbraid.data.errors import InputError
+from unbraid.data.ids import near_matches
 
 MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_FILE_BYTES = 2 * 2**30
@@ -114,8 +114,8 @@ class Files:
             self.root = self.path
             self.names = sorted(_walk(self.path, "", {self.path.resolve()})) if folders else []
         elif not self.path.exists():
-            hint = _near(self.path.name, (file.name for file in self.root.glob("*")))
-            raise InputError(f"{path} does not exist.", hint or "Check the path.")
+            hint = near_matches(self.path.name, (file.name for file in self.root.glob("*")))
+            raise InputError(f"{path} does not exist.{hint or ' Check the path.'}")
         if self.root == self.path and not folders:
             self.close()
             raise InputError(f"{path} is a folder. Give the path of a table.")
@@ -166,18 +166,13 @@ class Files:
         self.root, self.names = self.path, sorted(self._members)
         if prefix and not self.names:
             top = ", ".join(sorted({name.split("/")[0] for name in members})[:8])
-            raise InputError(
-                f"{archive} has no {inner!r}. Its top level holds: {top}.", _near(inner, members)
-            )
+            hint = near_matches(inner, members)
+            raise InputError(f"{archive} has no {inner!r}. Its top level holds: {top}.{hint}")
 
 
 def enclosing_zip(path: Path) -> Path | None:
     """The zip that `path` is, or lies in."""
     return next((p for p in (path, *path.parents) if p.suffix.lower() == ".zip" and p.is_file()), None)
-
-
-def _near(name: str, names: Iterable[str]) -> str:
-    return "".join(f"Did you mean {close!r}?" for close in difflib.get_close_matches(name, names, n=1))
 
 
 def _is_junk(part: str) -> bool:

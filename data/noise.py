@@ -1,17 +1,13 @@
 """Simulated comparisons with known mistakes, and simulated scanners."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Seed = int | np.random.Generator | None
 
@@ -79,8 +75,6 @@ def annotator_noise(
     A careful annotator has a rate near 0, a careless one 0.5, and one who reads the question backwards
     a rate near 1. `error_rates` maps names to rates; a plain sequence gets the names "a0", "a1", ...
     """
-    import pandas as pd
-
     if not isinstance(error_rates, Mapping):
         error_rates = {f"a{k}": rate for k, rate in enumerate(error_rates)}
     rates = np.array(list(error_rates.values()), dtype=float)

@@ -1,8 +1,7 @@
 """The preprocessing that `fit` learns, saves with the model, and applies again in `predict`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -42,7 +41,7 @@ class Preprocessor:
         return f"<Preprocessor: {self.kind} of shape {self.shape}>"
 
     @classmethod
-    def fit(cls, items: object) -> Preprocessor:
+    def fit(cls, items: object) -> Self:
         """Learn the size and levels of images, or the scale and categories of each column.
 
         Args:
@@ -97,7 +96,7 @@ class Preprocessor:
         return {"version": FORMAT_VERSION, "kind": self.kind, **self._format.to_dict()}
 
     @classmethod
-    def from_dict(cls, saved: Mapping) -> Preprocessor:
+    def from_dict(cls, saved: Mapping) -> Self:
         """Rebuild a saved preprocessor.
 
         Args:

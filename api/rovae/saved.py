@@ -86,9 +86,9 @@ def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Stu
             arrays["shown"],
             arrays["rank"],
             kind,
-            lines,
-            votes.annotator,
-            votes.annotators,
+            lines=lines,
+            annotator=votes.annotator,
+            annotators=votes.annotators,
             weight=votes.weight,
         )
     columns = Observations(section(arrays, "per_vote."), len(ids), section(arrays, "per_item."))

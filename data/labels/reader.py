@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack, cast
 
@@ -155,11 +155,12 @@ def read_labels(
     if tree is None:
         notes.append("Columns: " + ", ".join(f"{role} = {name!r}" for role, name in roles.items()) + ".")
 
+    by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
     if "id" in roles:
         ids = list(table.frame[roles["id"]])
         if "" in ids:
             raise InputError(f"{table.where(ids.index(''))}: the id is empty. Fill it in, or remove the row.")
-    elif isinstance(source, pd.DataFrame) and id is None:
+    elif not by_position:
         ids = [str(row) for row in table.lines]
     else:
         ids = [str(row) for row in range(len(table))]
@@ -180,19 +181,13 @@ def read_labels(
             raise InputError(f"{table.where(row)}: the domain is missing. Unlabelled rows need one too.")
         encode_domains(_declared(domains, table, roles["domain"]), len(table))  # refuses measurements
 
-    by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
-    labels = Labels(ids, y, domains, [] if tree else list(roles.values()), table, by_position, tuple(notes))
-    rows = _first_rows(labels, np.arange(len(ids)), np.array(ids, dtype=object))
-    if len(rows) == len(ids):
-        return labels
-    return replace(
-        labels,
-        ids=[ids[row] for row in rows],
-        y=y[rows],
-        domains=None if domains is None else domains[rows],
-        table=table.take(rows),
-        notes=(*notes, f"Rows that repeat an earlier one count once: {len(ids) - len(rows):,}."),
-    )
+    columns = [] if tree else list(roles.values())
+    rows = _first_rows(Labels(ids, y, domains, columns, table), np.arange(len(ids)), np.array(ids, object))
+    if len(rows) < len(ids):
+        notes.append(f"Rows that repeat an earlier one count once: {len(ids) - len(rows):,}.")
+    ids = [ids[row] for row in rows]
+    domains = None if domains is None else domains[rows]
+    return Labels(ids, y[rows], domains, columns, table.take(rows), by_position, tuple(notes))
 
 
 def _as_table(source: object, id: Choice, names: list[str]) -> tuple[TableSource, Choice]:

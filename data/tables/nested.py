@@ -26,14 +26,10 @@ def _paths(value: object, path: str, depth: int = 0) -> Iterator[str]:
     if isinstance(value, dict) and depth < _MAX_DEPTH:
         for key, inner in value.items():
             yield from _paths(inner, f"{path}.{key}", depth + 1)
-    elif _holds_objects(value) and depth < _MAX_DEPTH:
-        yield from _paths(value[0], path, depth + 1)  # type: ignore[index]
+    elif _is_list(value) and len(value) and isinstance(value[0], dict) and depth < _MAX_DEPTH:
+        yield from _paths(value[0], path, depth + 1)
     elif depth:
         yield path
-
-
-def _holds_objects(value: object) -> bool:
-    return _is_list(value) and isinstance(next(iter(value), None), dict)
 
 
 def _is_list(value: object) -> TypeGuard[list]:

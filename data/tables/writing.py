@@ -27,13 +27,12 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool 
         index = named or not (pd.api.types.is_integer_dtype(frame.index) or frame.index.empty)
     if index:
         frame = frame.reset_index(allow_duplicates=True)
-    columns = [column for _, column in frame.items()]
-    safe = pd.DataFrame({position: _protect_column(column) for position, column in enumerate(columns)})
+    safe = pd.DataFrame(dict(enumerate(_protect_column(column) for _, column in frame.items())))
     safe.columns = pd.Index([_protect(label) for label in frame.columns])
     # A spreadsheet may split at semicolons or tabs instead, and so begin a cell inside unquoted text.
     texts = [safe.columns, *(column.unique() for _, column in safe.items() if column.dtype == object)]
     risky = any(isinstance(cell, str) and re.search(r"[;\t|\r]", cell) for cells in texts for cell in cells)
-    quoting = csv.QUOTE_NONNUMERIC if risky or len(columns) == 1 else csv.QUOTE_MINIMAL
+    quoting = csv.QUOTE_NONNUMERIC if risky or safe.shape[1] == 1 else csv.QUOTE_MINIMAL
 
     target = Path(path).expanduser()
     try:

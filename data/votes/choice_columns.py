@@ -61,9 +61,8 @@ def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str
 
 def kind_of(header: str) -> str | None:
     """What a header of a table of choices plainly names, if anything."""
-    return next(
-        (kind for kind, pattern in _HEADERS.items() if re.fullmatch(pattern, header_key(header))), None
-    )
+    key = header_key(header)
+    return next((kind for kind, pattern in _HEADERS.items() if re.fullmatch(pattern, key)), None)
 
 
 def holds_choices(labels: Collection[str]) -> bool:

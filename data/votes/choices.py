@@ -1,7 +1,7 @@
 """Answers about several items at once: the best of them, the worst, both, or a ranking."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -20,7 +20,6 @@ class Choices(VoteSet):
     _items = "shown"
     _noun = "answer"
 
-    ids: list[str]
     shown: np.ndarray
     """(m, k) positions in `ids`, in the order shown. A smaller set ends in -1."""
     rank: np.ndarray
@@ -30,14 +29,7 @@ class Choices(VoteSet):
     "best-worst" has 0, 1 and 2, with 2 for the worst even in a set of two.
     """
     kind: Kind
-    lines: np.ndarray
-    annotator: np.ndarray | None = None
-    annotators: list[str] | None = None
-    name: str = "choices"
-    unit: str = "line"
-    notes: tuple[str, ...] = ()
-    extra: pd.DataFrame | None = None
-    weight: np.ndarray | None = None
+    name: str = field(default="choices", kw_only=True)
 
     def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
         matched = super().on_items(item_ids, skip_unknown=skip_unknown)

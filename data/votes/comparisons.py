@@ -25,20 +25,11 @@ class Comparisons(VoteSet):
     _items = "pairs"
     _noun = "vote"
 
-    ids: list[str]
     pairs: np.ndarray
     """(m, 2) positions in `ids` of winner and loser; of left and right for a tie."""
     tie: np.ndarray
-    lines: np.ndarray
-    annotator: np.ndarray | None = None
-    annotators: list[str] | None = None
-    name: str = "comparisons"
-    unit: str = "line"
-    notes: tuple[str, ...] = ()
     right_won: np.ndarray | None = None
     """(m,) whether the winner stood on the right; False for a tie. None if the source has no sides."""
-    extra: pd.DataFrame | None = None
-    weight: np.ndarray | None = None
     grade: np.ndarray | None = None
     """(m,) 0 for a tie, 1 for the weakest win, and more for stronger ones. None if votes have no grades."""
     probability: np.ndarray | None = None

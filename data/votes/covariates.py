@@ -43,10 +43,7 @@ def read_covariates(
     wanted = [covariates] if isinstance(covariates, str) else list(covariates)
     if not wanted:
         return [], np.zeros((len(source), 0))
-    if isinstance(source, VoteSet):
-        table = source.extra_table()
-    else:
-        table = table_of_frame(source, "the table of votes", np.arange(len(source)), "row")
+    table = _table(source)
     if not table.labels:
         raise InputError(
             f"The votes have no column for the covariate {wanted[0]!r}. Give a table that holds it "
@@ -68,12 +65,19 @@ def read_covariates(
 
 def read_columns(votes: VoteSet, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Some of the votes' `extra` columns as text, with any numbers written plainly."""
-    table = votes.extra_table()
+    table = _table(votes)
     columns = {}
     for name in names:
         numbers = parse_numbers(table, name)
         columns[name] = table.cells(name) if numbers is None else each_distinct(cell_text, numbers)
     return columns
+
+
+def _table(source: pd.DataFrame | VoteSet) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return table_of_frame(source, "the table of votes", np.arange(len(source)), "row")
+    extra = pd.DataFrame() if source.extra is None else source.extra
+    return table_of_frame(extra, source.name, source.lines, source.unit)
 
 
 def _read(table: Table, covariate: Covariate) -> tuple[str, np.ndarray]:

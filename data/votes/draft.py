@@ -107,9 +107,7 @@ class VoteDraft:
 
     def comparable(self, cells: np.ndarray) -> np.ndarray:
         """Cells in a form in which two spellings of one id are equal."""
-        if self.match_case is False:
-            return each_distinct(str.casefold, cells)
-        return cells
+        return each_distinct(str.casefold, cells) if self.match_case is False else cells
 
     def check_spellings(self, names: list[str], what: str) -> None:
         """Warn of names that may be one, or none."""

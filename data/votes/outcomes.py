@@ -40,9 +40,8 @@ class Coding:
     ) -> None:
         left, right, ties = ([outcome_key(code) for code in several(v)] for v in (left_wins, right_wins, tie))
         self.ties = set(ties)
-        self.typed = {
-            outcome_key(code): cell_text(code) for v in (left_wins, right_wins, tie) for code in several(v)
-        }
+        codes = [*several(left_wins), *several(right_wins), *several(tie)]
+        self.typed = {outcome_key(code): cell_text(code) for code in codes}
         if set(left) & set(right) or self.ties.intersection(left + right):
             raise InputError(naming("{left_wins=}, {right_wins=} and {tie=} must be different values."))
         self.sides = dict.fromkeys(left, LEFT) | dict.fromkeys(right, RIGHT)
@@ -99,9 +98,8 @@ def read_outcomes(
                     _ASK,
                     naming("If the column holds ids, name it with {winner=}."),
                 )
-            return Outcomes(
-                every, by_id, "The outcome is the winner's id.", "is neither of the row's two items"
-            )
+            meaning = "The outcome is the winner's id."
+            return Outcomes(every, by_id, meaning, "is neither of the row's two items")
 
     lists = [cell for cell in distinct if len(entries_of(cell)) > 1]
     if lists and not coding.lists and all(re.fullmatch(r"[-+]?\d,(0+|50*)", cell) for cell in lists):

@@ -82,7 +82,7 @@ def resolve_votes(
 
 def at_positions(pairs: np.ndarray, ids: list[str]) -> Comparisons:
     """Votes without ties or annotators, from the positions in `ids` of their winners and losers."""
-    return Comparisons(ids, pairs, np.zeros(len(pairs), bool), np.arange(len(pairs)), unit="row")
+    return Comparisons(ids, pairs, np.zeros(len(pairs), bool), lines=np.arange(len(pairs)), unit="row")
 
 
 def _from_array(values: object, item_ids: Sequence[str] | None) -> Comparisons:

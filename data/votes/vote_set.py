@@ -1,7 +1,7 @@
 """What votes on pairs and choices among several have in common."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 
 from unbraid.data.errors import InputError, warn
 from unbraid.data.ids import match_ids
-from unbraid.data.tables.table import Table, table_of_frame
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class VoteSet:
     """Every array has one row for each vote or answer, in input order."""
 
@@ -19,17 +19,18 @@ class VoteSet:
     """The name of the array that holds each row's positions in `ids`, with -1 for none."""
     _noun: ClassVar[str]
     ids: list[str]
-    name: str
-    unit: str
-    notes: tuple[str, ...]
+    _: KW_ONLY
+    name: str = "comparisons"
+    unit: str = "line"
+    notes: tuple[str, ...] = ()
     lines: np.ndarray
     """The source line of each vote."""
-    annotator: np.ndarray | None
+    annotator: np.ndarray | None = None
     """(m,) positions in `annotators`."""
-    annotators: list[str] | None
-    weight: np.ndarray | None
+    annotators: list[str] | None = None
+    weight: np.ndarray | None = None
     """(m,) how much each vote counts, above 0. None if all count once."""
-    extra: pd.DataFrame | None
+    extra: pd.DataFrame | None = None
     """The source's other columns as text, with its decimal mark in `attrs`. None if it has no others."""
 
     def __len__(self) -> int:
@@ -57,12 +58,7 @@ class VoteSet:
             taken["annotators"] = [self.annotators[code] for code in used]
         if self.extra is not None:
             taken["extra"] = self.extra.iloc[votes].reset_index(drop=True)
-        return replace(self, **taken)  # type: ignore[type-var]
-
-    def extra_table(self) -> Table:
-        """`extra` as a table that knows its decimal mark and each vote's line."""
-        frame = pd.DataFrame() if self.extra is None else self.extra
-        return table_of_frame(frame, self.name, self.lines, self.unit)
+        return replace(self, **taken)
 
     def on_items(self, item_ids: Sequence[str], *, skip_unknown: bool = False) -> Self:
         """Give the same votes with other ids, such as those of a table of features.
@@ -84,7 +80,7 @@ class VoteSet:
         found = match_ids([self.ids[item] for item in used], ids, where=place, skip_unknown=skip_unknown)
         positions = np.full(len(self.ids) + 1, -1)
         positions[used] = found
-        matched = replace(self, ids=ids, **{self._items: positions[items]})  # type: ignore[type-var]
+        matched = replace(self, ids=ids, **{self._items: positions[items]})
         known = ((positions[items] >= 0) | (items < 0)).all(axis=1)
         if known.all():
             return matched

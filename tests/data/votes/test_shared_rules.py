@@ -217,6 +217,7 @@ def reshaped():
     names = {"pd": pd, "json": json, "trials": pd.read_csv(FAULTS / "json_in_cells.csv")}
     names["slots"] = pd.read_csv(FAULTS / "annotator_slots.csv")
     names["records"] = [row | {"order": row["responses"]["order"][0]["value"]} for row in rows]
+    names["survey"] = pd.DataFrame({"elm": ["2nd"], "fir": ["3rd"], "oak": ["1st"]})
     exec(page.partition("## Other layouts")[2].split("```")[1].removeprefix("python"), names)
     return names
 
@@ -229,6 +230,10 @@ def test_slots_for_annotators_are_not_taken_for_people():
     with pytest.raises(InputError, match="the people are in the columns 'Annotator1_ID', 'Annotator2_ID'"):
         read_comparisons(FAULTS / "annotator_slots.csv", layout="wide", ignore=others, **sides)
     assert read_comparisons(reshaped()["answers"], **sides).annotators == ["p_ann", "p_bob", "p_cat"]
+
+
+def test_ordinals_become_ranks():
+    assert read_choices(reshaped()["ranks"], ranks=["elm", "fir", "oak"]).rank.tolist() == [[1, 2, 0]]
 
 
 def test_an_order_of_fields_is_not_taken_for_items():
