@@ -98,6 +98,21 @@ class FactorPrior(nn.Module):
         return dist.LogNormal(torch.zeros_like(self.log_w_spread), self.log_w_spread.exp())
 
 
+class SharpnessPrior(ParameterPrior):
+    """A Gumbel prior on the log of the crowd's usual `s`, with its mode at `usual`.
+
+    It falls off steeply below s = 1/2. Votes that are softer than that are guesses, and not those of careful
+    annotators. Otherwise coin tosses would leave every reliability at its prior.
+    """
+
+    def __init__(self, usual: float) -> None:
+        super().__init__(math.log(usual), 0.6 * math.log(2 * usual))
+
+    def forward(self) -> dist.TorchDistribution:
+        """The prior."""
+        return dist.Gumbel(self.loc, self.scale)
+
+
 class TiePrior(nn.Module):
     """The share of an annotator's guesses that are ties: a Beta distribution, learned from the crowd."""
 

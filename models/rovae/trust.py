@@ -9,7 +9,15 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from unbraid.models.base import Prior
-from unbraid.models.priors import BetaPrior, FactorPrior, LearnedPrior, NormalPrior, Slab, TiePrior
+from unbraid.models.priors import (
+    BetaPrior,
+    FactorPrior,
+    LearnedPrior,
+    NormalPrior,
+    SharpnessPrior,
+    Slab,
+    TiePrior,
+)
 from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.orders import GradedOrder, NoisyOrder, Order
 from unbraid.models.rovae.parameters import ParameterPrior
@@ -153,6 +161,7 @@ class CrowdTrust(PairTrust):
     ) -> None:
         super().__init__(_learned_order(n_grades, ties), n_annotators, n_votes)
         self.prior_reliability = BetaPrior(*prior)
+        self.order.prior_log_sharpness = SharpnessPrior(3.0)
         self.prior_w = Slab()
         if n_annotators > 1:
             self.prior_w_factor = FactorPrior(learned=False)
@@ -160,6 +169,12 @@ class CrowdTrust(PairTrust):
         if side_advantage:
             self.side_advantage = nn.Parameter(torch.tensor(0.0))
             self.prior_side_advantage = ParameterPrior()
+
+    def for_scores(self, sharpness: float, ties: bool, sides: bool) -> Trust:
+        super().for_scores(sharpness, ties, sides)
+        if isinstance(self.order.prior_log_sharpness, ParameterPrior):
+            self.order.prior_log_sharpness = SharpnessPrior(sharpness)
+        return self
 
     def pool(self, learn_reliability: bool) -> None:
         super().pool(learn_reliability)
