@@ -92,9 +92,9 @@ def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:
 def _group_sizes(table: Table, free: list[str]) -> list[str]:
     """The column in which pandas or polars counts the rows of each group. Similar ones get a warning."""
     for label in (label for label in free if re.fullmatch(_PERHAPS_COUNT, header_key(label))):
-        if not all(cell[:1].isdecimal() for cell in set(table.cells(label))):
+        if not any(cell[:1].isdecimal() for cell in set(table.cells(label))):
             continue
-        if label in ("size", "len", "0") and not table.frame.drop(columns=label).duplicated().any():
+        if re.fullmatch("(?i:size)|len|0", label) and not table.frame.drop(columns=label).duplicated().any():
             warn(f"{table.name}: {label!r} was read as the number of votes in each row.", COUNT_OR_IGNORE)
             return [label]
         warn(f"{table.name}: {label!r} was not used, though it may count the votes.", COUNT_OR_IGNORE)

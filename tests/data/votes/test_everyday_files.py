@@ -24,7 +24,7 @@ def wins(votes):
     return " ".join(sorted(pairs))
 
 
-@pytest.mark.parametrize("header", ["size", "len", 0])
+@pytest.mark.parametrize("header", ["size", "Size", "len", 0])
 def test_the_sizes_of_groups_count_the_votes(header, tmp_path):
     counted = SIZES.reset_index(name=header)
     counted.to_csv(tmp_path / "votes.csv", index=False)
@@ -46,6 +46,12 @@ def test_other_headers_of_counts_are_used_or_questioned():
         with pytest.warns(InputWarning, match="not used, though it may count the votes"):
             assert len(read_comparisons(doubtful)) == len(doubtful)
     assert len(read_comparisons(GAMES.assign(size="large"))) == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*number of votes")
+def test_a_faulty_size_is_refused_and_not_passed_over():
+    with pytest.raises(InputError, match="row 1: the count 'many'"):
+        read_comparisons(table("winner,loser,size/a,b,3/b,c,many"))
 
 
 def test_a_size_counts_wide_choices_but_not_long_ones():
