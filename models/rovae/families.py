@@ -43,7 +43,9 @@ class FamilyNormal(TorchDistribution):
         """For each item, the mean of its family's `values`."""
         if self.families is None:
             return values
-        return torch.zeros_like(values).index_add(-1, self.families, values)[..., self.families] / self.size
+        rows = values.movedim(-1, 0)
+        sums = torch.zeros_like(rows).index_put((self.families,), rows, accumulate=True)
+        return sums[self.families].movedim(0, -1) / self.size
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
         noise = self.loc.new_empty(*sample_shape, *self.batch_shape).normal_()

@@ -81,7 +81,7 @@ class ScorePrior(nn.Module):
     `spread` is the standard deviation of the scores. It stays 1 if the trust component has its own scale.
 
     The items of one of the `families`, such as copies of a row, share a part of their residuals. So
-    together they say no more about the weights than one item does.
+    together they say little more about the weights than one item does.
     """
 
     log_eigenvalues: Tensor
@@ -104,7 +104,7 @@ class ScorePrior(nn.Module):
             self.raw_design_scale = nn.Parameter(torch.zeros(()))
             self.prior_raw_design_scale = ParameterPrior(0.0, 0.1)
         self.register_buffer("families", None, persistent=False)
-        if len(set(families)) < len(families):
+        if len(set(families)) < 0.9 * len(families):  # a few twins cannot mislead, and come by chance
             self.families = torch.tensor(families)
             self.logit_family_share = nn.Parameter(torch.zeros(()))
             self.prior_logit_family_share = ParameterPrior(0.0, 2.0)
