@@ -14,6 +14,7 @@ from pyro.poutine.indep_messenger import CondIndepStackFrame
 from torch import Tensor, nn
 from torch.distributions import Transform, biject_to, constraints
 
+from unbraid.data.errors import InputError
 from unbraid.guides.heads import GaussianHead
 
 SHARED = "shared"
@@ -45,6 +46,11 @@ class MissingSite:
         prior = site["fn"]
         batch_shape = prior.batch_shape if level == SHARED else torch.Size()
         if prior.support.is_discrete:
+            if not prior.has_enumerate_support:
+                raise InputError(
+                    f"The values of the discrete latent {site['name']!r} cannot be listed,",
+                    "so it cannot be summed out. Make it one Categorical, Bernoulli or Binomial.",
+                )
             values = prior.enumerate_support(expand=False).reshape(-1, *prior.event_shape)
             return cls(level, batch_shape, len(batch_shape), values=values)
         support = copy.copy(base_support(prior))

@@ -34,7 +34,7 @@ class Story:
 
     def sample(self, blank: Tensor, given: Values) -> dict[str, Site]:
         """As many new rows as are `blank`. Their `d` and `y` are drawn, unless they are `given`."""
-        self._require(given)
+        self.model.require_all(given)
         n = len(blank)
         given = {"d": torch.randint(self.setting.spec.n_domains, (n,), device=blank.device), **given}
         # Drawn even if the class is given, so that a seed gives the same rows in every class.
@@ -54,7 +54,7 @@ class Story:
             raise InputError(f"x reads the column {column!r}, which decode lacks. Use swap or sample.")
         latents = {name: z.to(self._types[name]) for name, z in latents.items()}
         given = self.likeliest(blank, latents, {}) if self.model.reads["x"] & {"d", "y"} else {}
-        return self._run(blank, given, latents, "x")
+        return self.run(blank, given, latents, "x")
 
     def swap(self, x: Tensor, changes: Values, reset: Collection[str] = ()) -> dict[str, Site]:
         """The rows `x` as they would be under `changes` to their `d`, `y` or columns.
@@ -72,7 +72,7 @@ class Story:
         reset = {*reset, *self.model.readers(columns)}
         latents = self.posterior.centres(x)
         own = columns | self.likeliest(x, latents, columns)
-        before = self._run(x, own, latents, self._last(latents))
+        before = self.run(x, own, latents, self._last(latents))
         shared = self.posterior.shared
 
         def choose(site: Site) -> Tensor | None:
@@ -109,13 +109,13 @@ class Story:
 
         The class is summed out under its prior, and the fitted domains with equal weights.
         """
-        self._require(columns)
+        self.model.require_all(columns)
         drawn = self.posterior.draw(draws, x, columns, lambda _: self.posterior.shared)
         # The draws become further rows, so that no story has to broadcast over them.
         latents = {name: value.flatten(0, 1) for name, value in drawn.latents.items()}
         columns = {name: torch.cat([column] * draws) for name, column in columns.items()}
         x = torch.cat([x] * draws)
-        sites = self._run(x, columns, latents)
+        sites = self.run(x, columns, latents)
         counted = [name for name in (*latents, "x") if name in sites]
         summed = {name for names in self._unknowns.values() for name in names}
         log_p = log_density(sites[name] for name in counted if name not in summed)
@@ -124,10 +124,8 @@ class Story:
         log_q = sum(drawn.log_q[name] for name in counted if name != "x")
         return log_p.view(draws, -1) - math.log(self.setting.spec.n_domains) - log_q, sites["x"]["fn"]
 
-    def _require(self, given: Collection[str]) -> None:
-        self.model.require(given, self.model.reads)
-
-    def _run(self, x: Tensor, given: Values, latents: Values, until: str | None = None) -> dict[str, Site]:
+    def run(self, x: Tensor, given: Values, latents: Values, until: str | None = None) -> dict[str, Site]:
+        """The story's sites at these `latents`."""
         return self.model.run(x, given, at({**self.posterior.shared, **latents}), until)
 
     def _last(self, names: Collection[str]) -> str | None:
@@ -158,7 +156,7 @@ class Story:
             given = {"y": torch.zeros(len(x), dtype=torch.long, device=x.device), **columns}
             for name, value in zip(variables, values, strict=True):
                 given[name] = torch.full((len(x),), value, device=x.device)
-            sites = self._run(x, given, latents, self._last(names))
+            sites = self.run(x, given, latents, self._last(names))
             table[position] = log_density(sites[name] for name in names)
         return table
 

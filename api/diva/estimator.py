@@ -45,6 +45,7 @@ from unbraid.diva import labels, settings
 from unbraid.diva.adapted import AdaptedDIVA, checked_chances, warn_if_unfamiliar
 from unbraid.diva.answers import Story
 from unbraid.diva.classifier_model import ClassEncoder, ClassifierModel
+from unbraid.diva.export import export
 from unbraid.diva.labels import ClassPrior, Label
 from unbraid.diva.population import Domains
 from unbraid.diva.posterior import Posterior
@@ -219,7 +220,7 @@ class DIVA(ClassifierMixin, Estimator):
             columns = self._learn_extra(extra, X, items.ids)
             self._check_columns(columns)
             data = self._read(X, items, y, domains)
-            data, chosen = self._prepare(data)
+            data, chosen = self._prepare(data, columns)
             earlier = self._sites if self._continuing else None
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
             targets = {"y": data.y, "labelled": data.y >= 0} | labels.of_domains(data.d)
@@ -259,7 +260,9 @@ class DIVA(ClassifierMixin, Estimator):
         rows = self._learn_inputs(items, X, y=y, domains=domains)
         return LabelledRows(rows, classes, d, np.arange(len(rows)))
 
-    def _prepare(self, data: LabelledRows) -> tuple[LabelledRows, settings.Chosen]:
+    def _prepare(
+        self, data: LabelledRows, columns: dict[str, np.ndarray]
+    ) -> tuple[LabelledRows, settings.Chosen]:
         """Hold rows out, weigh the terms and build the programs. Returns the training rows and settings."""
         spec = DIVASpec(
             architecture=self.architecture, objective=self._objective(), n_domains=len(self.domains_)
@@ -284,6 +287,7 @@ class DIVA(ClassifierMixin, Estimator):
         self._count_rows()
         if trial := self._trial():
             trial.check_unknowns(unlabelled=(classes < 0).any(), unlocated=(data.d < 0).any())
+            trial.check_columns(columns)
         warn_of_unused_arguments(self.get_params(deep=False), self.weights_, classes)
         fit_added_parts([self.model_, self.guide_], labels.located(data), self.seed_)
         return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
@@ -812,15 +816,17 @@ class DIVA(ClassifierMixin, Estimator):
         draws: int = 1000,
         *,
         X: ItemsLike | None = None,
+        extra: Columns | None = None,
         var_names: Sequence[str] | None = None,
         rows: Selection = None,
         random_state: RandomState = 0,
     ) -> object:
-        """Draws from the guide: of each row's latents and `y`, and of any latents that all rows share.
+        """Draws of each row's latents and `y`, of shared latents, and of `pyro.deterministic` sites.
 
         Args:
             draws: How many.
             X: Items in place of the training items, which a loaded model does not hold.
+            extra: The further columns of that `X`.
             var_names: The variables to keep. By default all.
             rows: The ids or positions of the items to keep. By default all.
             random_state: The seed of the draws.
@@ -828,10 +834,16 @@ class DIVA(ClassifierMixin, Estimator):
         Returns:
             An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
         """
-        posterior = self._story().posterior
+        story = self._story()
         if X is None and not hasattr(self, "_training"):
             raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
-        items, known = self._training if X is None else (as_items(X), {})
+        if X is None:
+            if extra is not None:
+                raise InputError("extra holds the columns of X. Pass X too, or leave extra out.")
+            items, known = self._training
+        else:
+            items = as_items(X)
+            known = self._extra(extra, X, items.ids, required=False)
         shown = selection("rows", rows, items.ids, len(items))
         x = self._rows(items)
 
@@ -840,10 +852,10 @@ class DIVA(ClassifierMixin, Estimator):
 
         out = Collector(draws, var_names)
         with self._reading(random_state):
-            posterior.export(out, len(shown), some_rows)
+            export(story, out, len(shown), some_rows)
         out.dims |= {"p_y": ["item", "class"], "label": ["item"], "domain": ["item"]}
         classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
-        if known:
+        if X is None:
             out.groups["observed_data"] = {"label": np.append(classes, "")[known["y"][shown]]}
             out.groups["constant_data"] = {"domain": np.append(domains, "")[known["d"][shown]]}
         return out.container({"item": np.array(items.ids)[shown], "class": classes}, "DIVA")

@@ -9,7 +9,6 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from unbraid.base.export import Collector, dim_of
 from unbraid.base.parts import Assembled
 from unbraid.data.errors import InputError
 from unbraid.diva.running import Program, Setting, Values, at, differing, in_words, is_latent, of_rows
@@ -39,15 +38,15 @@ class Posterior:
         self.setting = setting
         self.program = Program(guide, guide.propose, setting)
 
-    def sites(self, x: Tensor) -> dict[str, Site]:
+    def sites(self, x: Tensor, columns: Values | None = None) -> dict[str, Site]:
         """The sites of the rows' latents. Each has its centre as its value, given the centres before it."""
-        self._require(())
-        sites = self.program.run(x, {}, at_centre)
+        self._require(columns or {})
+        sites = self.program.run(x, columns or {}, at_centre)
         return {name: sites[name] for name in row_latents(sites, len(x))}
 
-    def centres(self, x: Tensor) -> dict[str, Tensor]:
+    def centres(self, x: Tensor, columns: Values | None = None) -> dict[str, Tensor]:
         """The values of `sites`."""
-        return {name: site["value"] for name, site in self.sites(x).items()}
+        return {name: site["value"] for name, site in self.sites(x, columns).items()}
 
     def class_latent(self, x: Tensor) -> Tensor:
         """The centre of `z_y`."""
@@ -72,7 +71,7 @@ class Posterior:
     @cached_property
     def shared(self) -> dict[str, Tensor]:
         """The centre of each latent that all rows share."""
-        return {name: site["value"] for name, site in self._shared_sites.items()}
+        return {name: site["value"] for name, site in self.shared_sites.items()}
 
     def draw(self, k: int, x: Tensor, given: Values, shared: Callable[[int], Values]) -> Draws:
         """`k` draws for each row. `shared` gives the values that the shared latents have in each."""
@@ -83,26 +82,8 @@ class Posterior:
             with draws, poutine.block(hide_fn=lambda site: site["name"] in hidden):
                 return self._read(self.program.run(x, given), len(x))
         runs = [self._read(self.program.run(x, given, at(shared(draw))), len(x)) for draw in range(k)]
-        latents = _stacked([run.latents for run in runs])
-        return Draws(latents, _stacked([run.log_q for run in runs]), _stacked([run.classes for run in runs]))
-
-    def export(self, out: Collector, n_rows: int, rows: Callable[[slice], tuple[Tensor, Values]]) -> None:
-        """Add draws of all latents to `out`. `rows` gives some of the rows, and what is known of them."""
-        shared = self._draw_shared(out.draws)
-        for name, values in shared.items():
-            out.add("posterior", name, slice(None), values, dim_of(self._shared_sites[name]))
-        size = min(max(2**24 // (out.draws * (100 + self.setting.sizes["y"])), 1), 256)
-        for start in range(0, n_rows, size):
-            part = slice(start, start + size)
-            drawn = self.draw(out.draws, *rows(part), lambda i: {name: z[i] for name, z in shared.items()})
-            variables = drawn.latents | drawn.classes
-            if not start:  # this shows how much room all rows need
-                for name, values in variables.items():
-                    first = values[:1, :1].expand(1, n_rows, *values.shape[2:])
-                    out.add("posterior", name, slice(1), first, "item")
-            for name, values in variables.items():
-                if out.wants(name):
-                    out.whole("posterior", name)[:, part] = values.cpu().numpy()
+        latents = stacked([run.latents for run in runs])
+        return Draws(latents, stacked([run.log_q for run in runs]), stacked([run.classes for run in runs]))
 
     def _read(self, sites: Mapping[str, Site], n: int) -> Draws:
         latents = {name: sites[name]["value"] for name in row_latents(sites, n)}
@@ -112,14 +93,16 @@ class Posterior:
             classes = {"p_y": sites["y"]["fn"].probs, "y": sites["y"]["value"]}
         return Draws(latents, log_q, classes)
 
-    def _draw_shared(self, k: int) -> dict[str, Tensor]:
+    def draw_shared(self, k: int) -> dict[str, Tensor]:
+        """`k` draws of each latent that all rows share."""
         if self._independent or not self.shared:
-            return {name: site["fn"].sample((k,)) for name, site in self._shared_sites.items()}
+            return {name: site["fn"].sample((k,)) for name, site in self.shared_sites.items()}
         runs = (self.program.run(self.setting.blank(2), {}) for _ in range(k))
-        return _stacked([{name: sites[name]["value"] for name in self.shared} for sites in runs])
+        return stacked([{name: sites[name]["value"] for name in self.shared} for sites in runs])
 
     @cached_property
-    def _shared_sites(self) -> dict[str, Site]:
+    def shared_sites(self) -> dict[str, Site]:
+        """The sites of the latents that all rows share."""
         if self.guide.is_stock() and not self.guide.supplied:
             return {}
         with dry_run(self.guide), poutine.block():
@@ -137,7 +120,7 @@ class Posterior:
         with dry_run(self.guide), poutine.block():
             first, second = (self.program.run(self.setting.blank(2), {}) for _ in range(2))
         own = [name for name in row_latents(first, 2) if not first[name]["infer"].get("supplied")]
-        return not differing(first, second, {name: first[name]["value"] for name in own})
+        return not differing({name: first[name] for name in own}, second)
 
     def _require(self, given: Collection[str], only: str | None = None) -> None:
         """Refuse to go on if a latent, or the one named `only`, would be read from a stand-in."""
@@ -157,5 +140,6 @@ def row_latents(sites: Mapping[str, Site], n: int) -> list[str]:
     return [name for name in of_rows(sites, n) if is_latent(sites[name]) and name not in ("d", "y")]
 
 
-def _stacked(runs: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def stacked(runs: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The values of several runs, along a new first axis."""
     return {name: torch.stack([run[name] for run in runs]) for name in runs[0]}

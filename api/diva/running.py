@@ -1,7 +1,8 @@
 """Running DIVA's model or guide under handlers, and finding out by experiment what its sites read."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,7 +67,9 @@ class Program:
         parameters += inspect.signature(module.forward).parameters.values()
         optional = {parameter.name for parameter in parameters if parameter.default is not parameter.empty}
         optional -= {parameter.name for parameter in parameters if parameter.default is parameter.empty}
+        self._n_tried = min(max(3, *setting.sizes.values()), _TRIED_ROWS)
         self.needed = [name for name in setting.columns if name not in optional]
+        self.named = {parameter.name for parameter in parameters}
 
     def batch(self, x: Tensor, given: Batch) -> Batch:
         """The keywords for these rows, in the form that training has."""
@@ -118,23 +121,41 @@ class Program:
 
     @cached_property
     def reads(self) -> dict[str, set[str]]:
-        """For each site, which of `d`, `y` and the columns change its density while the latents stay."""
-        n = min(max(3, *self.setting.sizes.values()), _TRIED_ROWS)
-        x = self.setting.blank(n)
-        first = self.setting.examples(n)
+        """For `x` and each latent, which of `d`, `y` and the columns change its density."""
+        return {name: read for name, read in self._reads.items() if name not in self.computed}
+
+    @cached_property
+    def computed(self) -> list[str]:
+        """The sites of `pyro.deterministic`, in the order of the program."""
+        return [name for name, site in self._tried.items() if site["infer"].get("_deterministic")]
+
+    @cached_property
+    def _tried(self) -> dict[str, Site]:
+        """`x`, the latents and the deterministic sites in a run on made-up rows."""
         with dry_run(self.module), poutine.block():
-            sites = {
-                name: site for name, site in self.run(x, first).items() if name == "x" or is_latent(site)
-            }
-            values = {name: site["value"] for name, site in sites.items()}
+            sites = self.run(self.setting.blank(self._n_tried), self.setting.examples(self._n_tried))
             if "x" in sites:
-                values["x"] = sites["x"]["fn"].sample()
-            reads: dict[str, set[str]] = {name: set() for name in sites}
-            for variable, other in self.setting.examples(n, turn=1).items():
-                changed = self.run(x, first | {variable: other}, at(values))
-                for name in differing(sites, changed, values):
+                sites["x"]["value"] = sites["x"]["fn"].sample()
+        kept = {"x", *(name for name, site in sites.items() if site["infer"].get("_deterministic"))}
+        return {name: site for name, site in sites.items() if name in kept or is_latent(site)}
+
+    @cached_property
+    def _reads(self) -> dict[str, set[str]]:
+        reads: dict[str, set[str]] = {name: set() for name in self._tried}
+        for variable, other in self.setting.examples(self._n_tried, turn=1).items():
+            with self._trying({variable: other}) as changed:
+                moved = [n for n in self.computed if not changed[n]["value"].equal(self._tried[n]["value"])]
+                for name in differing(self._tried, changed) + moved:
                     reads[name].add(variable)
         return reads
+
+    @contextmanager
+    def _trying(self, changes: Values) -> Iterator[dict[str, Site]]:
+        """The run of `_tried` again, with the same latents but other `d`, `y` or columns."""
+        values = {name: site["value"] for name, site in self._tried.items()}
+        given = {**self.setting.examples(self._n_tried), **changes}
+        with dry_run(self.module), poutine.block(), pyro.validation_enabled(False):
+            yield self.run(self.setting.blank(self._n_tried), given, at(values))
 
     def readers(self, variables: Collection[str]) -> list[str]:
         """The sites that read any of these, in the order of the program."""
@@ -143,9 +164,28 @@ class Program:
     def require(self, given: Collection[str], sites: Collection[str]) -> None:
         """Refuse to go on if one of `sites` would read the stand-in of a column."""
         for column in sorted(set(self.needed).difference(given)):
-            for name in self.readers([column]):
-                if name in sites:
+            for name, read in self._reads.items():
+                if column in read and name in sites:
                     raise InputError(f"The site {name!r} reads the column {column!r}. Pass it in extra.")
+
+    def require_all(self, given: Values) -> None:
+        """Refuse to go on unless `x` and all latents can be drawn from what is `given`."""
+        self.require(given, self.reads)
+        self.check_missing(
+            [name for name in self.setting.columns if name in given and given[name].isnan().any()]
+        )
+
+    def check_missing(self, columns: Collection[str]) -> None:
+        """Refuse missing values in these columns, unless the program deals with them."""
+        for column in columns:
+            missing = torch.nan * self.setting.examples(self._n_tried)[column]
+            with self._trying({column: missing}) as sites:
+                for name in self.reads:
+                    if sites[name]["fn"].log_prob(self._tried[name]["value"]).isnan().any():
+                        raise InputError(
+                            f"extra[{column!r}] has missing values, and the site {name!r} reads it. "
+                            "Fill them in, or let the story replace them, as with torch.nan_to_num."
+                        )
 
 
 def at(values: Values) -> Choice:
@@ -163,11 +203,11 @@ def is_latent(site: Site) -> bool:
     return not site["is_observed"] and not site["infer"].get("is_auxiliary")
 
 
-def differing(first: Mapping[str, Site], second: Mapping[str, Site], values: Values) -> list[str]:
-    """The sites that have another density at `values` in the `second` run."""
+def differing(first: Mapping[str, Site], second: Mapping[str, Site]) -> list[str]:
+    """The sites whose value in the `first` run has another density in the `second`."""
     found = []
-    for name in first.keys() & second.keys() & values.keys():
-        densities = [run[name]["fn"].log_prob(values[name]) for run in (first, second)]
+    for name in first.keys() & second.keys():
+        densities = [run[name]["fn"].log_prob(first[name]["value"]) for run in (first, second)]
         if not torch.allclose(*densities, rtol=0, atol=0, equal_nan=True):
             found.append(name)
     return found

@@ -1,9 +1,11 @@
 """What a trial run shows of a user's own DIVA: the guide that it lacks, and what it cannot train on."""
 
 import copy
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 import pyro
 import torch
 from pyro.distributions import constraints
@@ -13,15 +15,16 @@ from torch.nn.parameter import is_lazy
 from unbraid import networks
 from unbraid.base.architectures import features
 from unbraid.base.parts import Assembled
-from unbraid.data.errors import InputError
+from unbraid.data.errors import InputError, warn
 from unbraid.diva.running import Program, Setting, is_latent, of_rows
-from unbraid.guides.diva import SuppliedDIVAGuide
+from unbraid.guides.diva import DIVAGuide, SuppliedDIVAGuide
 from unbraid.guides.supplied import SHARED, MatchScales, MissingSite, base_support
 from unbraid.inference import draws
 from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.svi.checks import explained
 from unbraid.inference.types import Site
-from unbraid.models.diva.keywords import for_forward
+from unbraid.models import DIVAModel
+from unbraid.models.diva.keywords import for_forward, for_part
 
 _ROWS = 7
 _SHARE = 2.0
@@ -64,6 +67,7 @@ class Trial:
     def _running(self, seed: int = 0) -> Iterator[None]:
         with (
             explained(),
+            _slips_explained(),
             draws.reading(self.model, self.guide, device=self.setting.device, seed=seed),
             pyro.validation_enabled(False),
             pyro.get_param_store().scope(),
@@ -97,6 +101,20 @@ class Trial:
                         f"Some rows have no {name!r}, and the story does not sample it for them. "
                         f"Let its forward take {mask} as DIVAModel.forward does, or leave those rows out."
                     )
+
+    def check_columns(self, columns: Mapping[str, np.ndarray]) -> None:
+        """Refuse missing values that the story cannot take, and warn of a column that nothing can read."""
+        story = Program(self.model, self.model, self.setting)
+        with self._running():
+            story.check_missing([name for name, column in columns.items() if np.isnan(column).any()])
+        if (
+            type(self.model).forward is not DIVAModel.forward
+            or type(self.guide).forward is not DIVAGuide.forward
+        ):
+            return  # it may read any keyword
+        named = story.named | Program(self.guide, self.guide, self.setting).named
+        for name in columns.keys() - named - for_part(self.model.prior_class, columns).keys():
+            warn(f"Nothing reads extra[{name!r}]. To use it, give latents a parameter of that name.")
 
     def unguided(self) -> tuple[list[str], list[str]]:
         """The story's latents that need a guide, and the guide's sites that do not suit the story."""
@@ -181,6 +199,21 @@ class Trial:
         if len(site["cond_indep_stack"]) > 1:
             raise InputError(f"{name!r} stands in a plate inside that of the rows. Use .to_event(1) instead.")
         return "choice" if draws.is_discrete(site["fn"]) else "row"
+
+
+@contextmanager
+def _slips_explained() -> Iterator[None]:
+    """Give the remedy for the errors that the commonest slips in a story end in."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if re.search(r"(latents|forward)\(\) missing \d+ required", str(error)):
+            raise InputError(
+                f"{error}. Give fit each as a column in extra, or pass it on from forward."
+            ) from error
+        if str(error) == "'NoneType' object has no attribute 'values'":
+            raise InputError("latents returned None. Return a dict of the latents by name.") from error
+        raise
 
 
 @contextmanager

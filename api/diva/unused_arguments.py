@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from unbraid.data.errors import Argument, InputError, warn
+from unbraid.models.priors import CategoricalPrior
 
 _ALL_LABELLED = "every row has a label"
 _NO_IMAGINED = "no domain is imagined, which takes two domains and a weight on 'imagined_y'"
@@ -35,7 +36,9 @@ def warn_of_unused_arguments(given: Mapping, weights: Mapping[str, float], class
     reasons: dict[str, str] = {}
     if (classes >= 0).all():
         only_draws = f"{_ALL_LABELLED}. Only sample, score_samples and evidence read it"
-        reasons |= dict.fromkeys(["class_prior", "parts['prior_class']"], only_draws)
+        reasons["class_prior"] = only_draws
+        if type((given["parts"] or {}).get("prior_class")) is CategoricalPrior:  # any other may learn
+            reasons["parts['prior_class']"] = only_draws
         reasons |= dict.fromkeys(["parts['disturbance']", "site_weights['consistent_y']"], _ALL_LABELLED)
     elif "consistent_y" not in weights:
         reasons["parts['disturbance']"] = "'consistent_y' has no weight"

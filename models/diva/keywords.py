@@ -38,6 +38,11 @@ def for_forward(forward: Callable[..., object], batch: Mapping[str, Any]) -> dic
     return taken
 
 
+def for_part(part: Callable[..., object], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that a function or a module names."""
+    return named_by(getattr(part, "forward", part), columns)
+
+
 def for_latents(latents: Callable[..., object], columns: Mapping[str, Any]) -> dict[str, Any]:
     """The columns that `latents` names. The rest may be for the other program, unless one is a weight."""
     named = named_by(latents, columns)

@@ -9,7 +9,7 @@ from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
-from unbraid.models.diva.keywords import added_weights, for_forward, for_latents
+from unbraid.models.diva.keywords import added_weights, for_forward, for_latents, for_part
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
 
@@ -24,7 +24,7 @@ class DIVAModel(Model):
     - `labelled`, `located`: which rows' `y` and `d` are known, where only some are. The others' are not read.
     - `share`: each row's weight; 1 gives Eq. 4's sum and 1/n a mean.
     - `alpha_d`, `alpha_y`, `beta`: the weights of Eq. 1 and 2. The alphas act in the guide.
-    - `columns`: further columns of the data, which go to `latents` if that has a parameter of their name.
+    - `columns`: further columns of the data, which go to `latents` and `prior_class` if those name them.
     """
 
     def __init__(
@@ -58,8 +58,12 @@ class DIVAModel(Model):
         **columns: Tensor,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
+            p_y = self.prior_class(**for_part(self.prior_class, columns))
+            if y is not None and type(self.prior_class) is not CategoricalPrior:  # or this is a constant
+                with poutine.mask(mask=True if labelled is None else labelled):
+                    pyro.sample("known_y", p_y, obs=y.clamp(min=0))
             if y is None or labelled is not None:
-                y = completed("y", y, labelled, self.prior_class())  # Eq. 3, last term
+                y = completed("y", y, labelled, p_y)  # Eq. 3, last term
             if located is not None:  # the same for domains, which are equally likely
                 d = completed("d", d, located, Categorical(torch.ones(self.n_domains, device=d.device)))
             with poutine.scale(scale=beta):  # Eq. 1's three KL terms

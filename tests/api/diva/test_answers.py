@@ -95,7 +95,7 @@ def test_restating_the_stock_programs_changes_no_term_and_no_answer(fit, stock, 
 def test_a_forward_of_ones_own_keeps_the_decoder_and_trains_each_weight(toy, diva):
     stock, own = (diva(model=model).fit(toy.images, toy.y, toy.domains) for model in (None, Restated))
     assert type(own.model_.decoder) is type(stock.model_.decoder)
-    assert {"imagined_y", "z_x"} <= own.weights_.keys()
+    assert {"imagined_y", "z_y"} <= own.weights_.keys()
     pd.testing.assert_frame_equal(own.history_, stock.history_, rtol=1e-3)
 
 
@@ -149,7 +149,8 @@ class Turning(models.DIVAModel):
 
 def test_a_continuous_domain_is_swapped_and_what_the_story_ignores_is_refused(fit):
     turned = table(d=0, angle=ANGLE)
-    fitted = fit(turned, Y, None, {"angle": ANGLE, "unread": np.where(D, "a", "b")}, model=Turning)
+    with pytest.warns(unbraid.InputWarning, match=r"Nothing reads extra\['unread'\]"):
+        fitted = fit(turned, Y, None, {"angle": ANGLE, "unread": np.where(D, "a", "b")}, model=Turning)
     wanted = table(d=0, angle=10.0)
     before, after = (
         np.square(rows - wanted).mean() for rows in (turned, fitted.swap(turned, extra={"angle": 10}))
@@ -289,6 +290,16 @@ class Unscaled(Restated):
         super().forward(x, d, y, share)
 
 
+class Counted(models.DIVAModel):
+    def latents(self, d, y):
+        return super().latents(d, y) | {"count": pyro.sample("count", dist.Poisson(3.0))}
+
+
+class Unreturned(models.DIVAModel):
+    def latents(self, d, y):
+        super().latents(d, y)
+
+
 class MovingBounds(models.DIVAModel):
     def latents(self, d, y):
         return super().latents(d, y) | {"gain": pyro.sample("gain", dist.Uniform(0.0, 1.0 + y))}
@@ -297,6 +308,9 @@ class MovingBounds(models.DIVAModel):
 @pytest.mark.parametrize(
     ("model", "y", "message"),
     [
+        (Counted, Y, "'count' cannot be listed"),
+        (Unreturned, Y, "latents returned None"),
+        (Turning, Y, "'angle'. Give fit each as a column in extra"),
         (MovingBounds, Y, "bounds of 'gain' are not fixed"),
         (Unscaled, Y, r"sample 'z_d' under poutine.scale\(scale=share \* beta\)"),
         (Restated, np.where(D, Y, -1), "Some rows have no 'y'"),
@@ -351,3 +365,67 @@ def test_a_latent_below_a_swapped_one_moves_with_its_prior(fit):
     z = fitted.encode(X[:5])
     by_hand = fitted.decode(z | {"z_y": z["z_y"] + 10, "z_x": z["z_x"] + 20})
     np.testing.assert_allclose(fitted.swap(X[:5], y=1), by_hand, rtol=1e-4, atol=1e-3)
+
+
+class UnknownMix(models.DIVAModel):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.prior_class = lambda mix: dist.Categorical(mix)
+
+    def forward(self, **batch):
+        super().forward(mix=pyro.sample("mix", dist.Dirichlet(torch.ones(3))), **batch)
+
+
+@pytest.mark.parametrize("unlabelled", [0, 20])
+def test_a_class_prior_learns_from_the_labelled_rows(fit, tmp_path, unlabelled):
+    y = np.array([0, 0, 0, 0, 0, 0, 1, 1, 1, 2] * 30)
+    labels = np.where(np.arange(300) < unlabelled, -1, y)
+    fit(table(y), labels, model=UnknownMix, max_steps=80).save(tmp_path)
+    loaded = unbraid.load(tmp_path, model=UnknownMix)
+    mix = loaded.to_arviz(200, X=X[:1], var_names="mix").posterior["mix"]
+    np.testing.assert_allclose(mix.mean(["chain", "draw"]), [0.6, 0.3, 0.1], atol=0.06)
+    assert loaded.sample(3).shape == (3, 12) and np.isfinite(loaded.score_samples(X[:3], draws=2)).all()
+
+
+def test_deterministic_sites_are_exported_draw_by_draw(fit):
+    class Computing(models.DIVAModel):
+        def forward(self, **batch):
+            with pyro.plate("sites", 2):
+                scale = pyro.sample("scale", dist.LogNormal(0.0, 1.0))
+                pyro.deterministic("variance", scale**2, event_dim=0)
+            super().forward(scale=scale, **batch)
+
+        def latents(self, d, y, scale, angle):
+            z = super().latents(d, y)
+            pyro.deterministic("sum", z["z_x"][..., 0] * scale[d] + y + angle, event_dim=0)
+            return z
+
+    fitted = fit(model=Computing, extra={"angle": ANGLE}, max_steps=2)
+    found = fitted.to_arviz(4).posterior
+    assert found["variance"].dims[2:] == ("sites",) and found["sum"].dims[2:] == ("item",)
+    np.testing.assert_allclose(found["variance"], found["scale"] ** 2, rtol=1e-5)
+    by_hand = found["z_x"].values[..., 0] * found["scale"].values[..., D] + Y + ANGLE
+    np.testing.assert_allclose(found["sum"], by_hand, atol=1e-4)
+
+    assert fitted.to_arviz(2, X=X[:3], extra={"angle": ANGLE[:3]}).posterior["sum"].shape == (1, 2, 3)
+    assert "variance" in fitted.to_arviz(2, X=X[:3], var_names="variance").posterior
+    with pytest.raises(InputError, match="'sum' reads the column 'angle'"):
+        fitted.to_arviz(2, X=X[:3])
+    assert fitted.sample(2).shape == (2, 12)
+
+
+def test_a_missing_value_that_a_prior_reads_is_named_unless_the_story_deals_with_it(fit):
+    class Filling(Turning):
+        def latents(self, d, y, angle):
+            return super().latents(d, y, angle.nan_to_num(30.0))
+
+    gaps = {"angle": np.where(Y, ANGLE, np.nan)}
+    fitted = fit(model=Turning, extra={"angle": ANGLE}, max_steps=1)
+    for refused in (
+        lambda: fit(model=Turning, extra=gaps),
+        lambda: fitted.sample(300, extra=gaps),
+        lambda: fitted.score_samples(X, extra=gaps),
+    ):
+        with pytest.raises(InputError, match=r"extra\['angle'\] has missing values, and the site 'z_d'"):
+            refused()
+    assert np.isfinite(fit(model=Filling, extra=gaps, max_steps=1).sample(300, extra=gaps)).all()
