@@ -48,9 +48,8 @@ def test_other_headers_of_counts_are_used_or_questioned():
     assert len(read_comparisons(GAMES.assign(size="large"))) == 6
 
 
-@pytest.mark.filterwarnings("ignore:.*number of votes")
 def test_a_faulty_size_is_refused_and_not_passed_over():
-    with pytest.raises(InputError, match="row 1: the count 'many'"):
+    with pytest.warns(InputWarning), pytest.raises(InputError, match="row 1: the count 'many'"):
         read_comparisons(table("winner,loser,size/a,b,3/b,c,many"))
 
 
