@@ -3,7 +3,7 @@
 from unbraid.models.base import Model
 from unbraid.models.diva.model import DIVAModel
 from unbraid.models.diva.population import DomainPopulation
-from unbraid.models.diva.site import ImageSiteModel, SiteModel
+from unbraid.models.diva.site import ImageSiteModel, MixModel, SiteModel
 from unbraid.models.likelihoods.counts import CountLikelihood
 from unbraid.models.likelihoods.default import GaussianPixels, PixelLikelihood, TableLikelihood
 from unbraid.models.likelihoods.paper import (
@@ -45,6 +45,7 @@ __all__ = [
     "ImageSiteModel",
     "LearnedPrior",
     "LogisticMixtureImage",
+    "MixModel",
     "MixtureTrust",
     "Model",
     "NoisyOrder",

@@ -160,6 +160,8 @@ def _adapted(sites: TrainingSites, network: Network, new: LabelledRows) -> list[
     for domain in domains[np.argsort(-sizes, kind="stable")[:_SITES_IN_A_FOLD]]:
         members = np.random.default_rng(domain).permutation(positions[d[positions] == domain])
         members = members[np.argsort(y[members] < 0, kind="stable")][:_ROWS_IN_A_SITE]
+        if len(members) < len(sites.class_shares):  # too few to show where each class lies
+            continue
         site = infer_site(sites, network, new.rows, np.full_like(y, -1), members, int(domain))
         labelled = members[y[members] >= 0]
         x = torch.cat([x for _, x in chunks(new.rows, labelled)])

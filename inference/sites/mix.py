@@ -30,7 +30,7 @@ class MixPosterior:
     @property
     def mean(self) -> Tensor:
         """The share of each class."""
-        return F.normalize(self.weights @ _SHARES, p=1, dim=0)
+        return F.normalize((self.weights * _SHARES).sum(1), p=1, dim=0)
 
     def offsets(self, chances: Tensor, assumed: Tensor) -> Tensor:
         """What to add to the log `chances` of the rows, which are for an `assumed` mix, to suit this one.
@@ -48,7 +48,7 @@ class MixPosterior:
         """Whole mixes. What one class gains comes from those that the rows' `chances` confuse it with."""
         chances = chances.lerp(self.mean, 0.05).double()
         covariance = torch.diag(chances.mean(0) + 1e-7) - chances.T @ chances / len(chances)
-        root = torch.linalg.cholesky(covariance).float()
+        root = torch.linalg.cholesky(covariance).to(torch.get_default_dtype())
         normal = F.normalize(root, dim=1, eps=1e-30) @ torch.randn(len(root), DRAWS)
         cells = torch.searchsorted(self.weights.cumsum(1), torch.special.ndtr(normal)).clamp(max=_CELLS - 1)
         angles = (cells + torch.rand(cells.shape)) * math.pi / 2 / _CELLS

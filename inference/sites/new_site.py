@@ -1,4 +1,4 @@
-"""Inferring one new site by SVI, and reading rows through its posterior."""
+"""Inferring one new site, and reading rows through its posterior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,9 +21,8 @@ from unbraid.inference.sites.rows import Network, chunks, read, thumbnails
 from unbraid.inference.sites.training_sites import TrainingSites, unwarped
 from unbraid.inference.svi.plain_sum import plain_terms
 from unbraid.inference.types import Batch
-from unbraid.models import ImageSiteModel, SiteModel
+from unbraid.models import ImageSiteModel, MixModel, SiteModel
 from unbraid.models.diva.class_densities import JITTER
-from unbraid.models.diva.site import MixModel
 from unbraid.models.diva.site_priors import ImageSitePrior
 
 STEPS = 60

@@ -24,7 +24,8 @@ _NUMBERS_IN_AN_IMAGE = 50  # neighbouring pixels repeat each other, so an image 
 
 def fit_mix_prior(y: Tensor, d: Tensor, n_classes: int) -> MixPrior:
     """Learn from each row's class `y` and site `d`. Both count from 0, and every site has rows."""
-    shares, counts = group_means(torch.eye(n_classes)[y], d, int(d.max()) + 1)
+    counts = d.bincount()[:, None]
+    shares = (d * n_classes + y).bincount(minlength=len(counts) * n_classes).view(-1, n_classes) / counts
     usual = (shares.sum(0) + 0.01 / n_classes) / (len(shares) + 0.01)
     squares = (shares - usual).square().sum() / (1 - usual.square().sum()).clamp(min=1e-6)
     beyond_chance = (squares - (len(shares) - 1) * (1 / counts).mean()).clamp(min=0)

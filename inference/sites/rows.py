@@ -37,11 +37,13 @@ class LabelledRows:
     def some(self, seed: int) -> Self:
         """A bounded random choice of the rows, from a bounded number of sites, with rows of every class."""
         random = np.random.default_rng([seed, 11])
-        most = int(np.clip(2e6 // np.prod(self.rows.shape[1:]), 2000, 10_000))
+        n_classes = max(self.y.max() + 1, 1)
+        most = int(np.clip(2e6 // max(np.prod(self.rows.shape[1:]), n_classes), 2000, 10_000))
+        of_each = int(np.clip(2e6 // n_classes**2, 2, 10))
         shuffled = random.permutation(self.positions)
         sites = random.permutation(np.unique(self.d[self.positions]))[:_MOST_SITES]
         chosen = [shuffled[np.isin(self.d[shuffled], sites)][:most]]
-        chosen += [shuffled[self.y[shuffled] == label][:10] for label in range(self.y.max() + 1)]
+        chosen += [shuffled[self.y[shuffled] == label][:of_each] for label in range(n_classes)]
         return self.at(np.unique(np.concatenate(chosen)))
 
     def read(self, network: Network) -> tuple[Tensor, Tensor]:

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 _LOG_SD = 0.35
+_NUMBERS_AT_A_TIME = 2**20
 
 
 def best_temperature(logits: Tensor, y: Tensor, weights: Tensor, labels_per_class: float) -> Tensor:
@@ -24,6 +24,7 @@ def best_temperature(logits: Tensor, y: Tensor, weights: Tensor, labels_per_clas
     """
     candidates = torch.logspace(-0.3, 1.7, 101, dtype=logits.dtype)
     losses = (candidates.log() - 0.2 - 1 / (1 + labels_per_class / 10)).square() / (2 * _LOG_SD**2)
-    for index, value in enumerate(candidates):
-        losses[index] += weights @ F.cross_entropy(logits / value, y, reduction="none")
+    for rows in torch.arange(len(y)).split(max(_NUMBERS_AT_A_TIME // (len(candidates) * logits.shape[1]), 1)):
+        scaled = logits[rows] / candidates[:, None, None]
+        losses -= scaled.log_softmax(2)[:, torch.arange(len(rows)), y[rows]] @ weights[rows]
     return candidates[losses.argmin()]
