@@ -228,10 +228,9 @@ def _choice_trust(spec: ROVAESpec) -> models.Trust:
     if spec.trust != "none":
         trust.prior_reliability = models.BetaPrior(*spec.reliability_prior)
     if spec.trust == "crowd":
-        pairs = _crowd_trust(spec).for_scores(
-            SHARPNESS_WITH_FEATURES if spec.shape else SHARPNESS, False, False
-        )
-        trust.order, trust.prior_w, trust.prior_w_factor = pairs.order, pairs.prior_w, pairs.prior_w_factor
+        pairs = _with_learned_priors(_crowd_trust(spec), spec)
+        for part in ("order", "prior_w", "prior_w_factor"):
+            setattr(trust, part, getattr(pairs, part))
     return trust
 
 

@@ -82,20 +82,25 @@ def fit_ep(
         The posterior, each round's loss, and whether the rounds converged.
     """
     votes = (data if trained.all() else data.take(trained)).stock()
-    factors = _factors(trust.to(device), votes, device)
+    factors: VoteFactors | ChoiceFactors
+    if isinstance(trust, ChoiceTrust):
+        factors = ChoiceFactors(trust.to(device), votes, device)
+    else:
+        factors = VoteFactors(trust.to(device), votes, device)
     if features is None:
         h, eigenvalues = design_components(factors.votes.pairs, factors.count, data.n_items)
     else:
         h, eigenvalues = features.h, features.eigenvalues
     rounds = min(rounds_for(len(factors.count)), most_rounds)
+    if isinstance(factors, ChoiceFactors):
+        model = score_model(trust, features, eigenvalues, data, learn_spread).to(device)
+        factors.start_scale(model.prior.log_spread)
+        return _of_choices(_fit(model, factors, features, h, rounds), data, trained, h, eigenvalues, device)
 
     enough = max(_PILOT_VOTES * data.n_items, 2000)
 
-    def fit(factors: VoteFactors | ChoiceFactors) -> _Fit:
+    def fit(factors: VoteFactors) -> _Fit:
         model = score_model(factors.trust, features, eigenvalues, data, learn_spread).to(device)
-        if isinstance(factors, ChoiceFactors):
-            factors.start_scale(model.prior.log_spread)
-            return _fit(model, factors, features, h, rounds)
         if len(votes) < 3 * enough:
             return _fit(model, factors, features, h, rounds)
         sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))
@@ -113,27 +118,30 @@ def fit_ep(
             trust.order.never_tie()  # type: ignore[union-attr, operator]
 
     out_of_fold = best.found
-    if isinstance(factors, ChoiceFactors):
-        left_out, cavity = factors.left_out(trained, best.model.prior.log_spread)
     best = _with_blend(best)
     posterior = _posterior(best, trust, data, trained, h, eigenvalues, device)
-    converged = best.found.moved < _UNSETTLED
-    if isinstance(factors, ChoiceFactors):
-        fields = vars(posterior) | {
-            "cavity": cavity,
-            "out_of_fold": None if out_of_fold is best.found else cavity,
-        }
-        return ChoicePosterior(**fields, left_out=left_out), out_of_fold.losses, converged
     posterior = replace(posterior, cavity=_cavities(posterior, best, best.found))
     if out_of_fold is not best.found:
         posterior = replace(posterior, out_of_fold=_cavities(posterior, best, out_of_fold))
-    return posterior, out_of_fold.losses, converged
+    return posterior, out_of_fold.losses, best.found.moved < _UNSETTLED
 
 
-def _factors(trust: Trust, votes: Observations, device: torch.device) -> VoteFactors | ChoiceFactors:
-    if isinstance(trust, ChoiceTrust):
-        return ChoiceFactors(trust, votes, device)
-    return VoteFactors(trust, votes, device)
+def _of_choices(
+    fit: _Fit,
+    data: Observations,
+    trained: np.ndarray,
+    h: np.ndarray,
+    eigenvalues: np.ndarray,
+    device: torch.device,
+) -> tuple[ChoicePosterior, list[float], bool]:
+    """What `fit_ep` returns for choices. Each answer is left out under features that have not seen it."""
+    assert isinstance(fit.factors, ChoiceFactors)
+    left_out, cavity = fit.factors.left_out(trained, fit.model.prior.log_spread)
+    blended = _with_blend(fit)
+    gaussian = _posterior(blended, fit.factors.trust, data, trained, h, eigenvalues, device)
+    gaussian = replace(gaussian, cavity=cavity, out_of_fold=None if blended is fit else cavity)
+    posterior = ChoicePosterior(**vars(gaussian), left_out=left_out)
+    return posterior, fit.found.losses, blended.found.moved < _UNSETTLED
 
 
 def _posterior(

@@ -16,11 +16,16 @@ def share_wrong(place: Tensor, worse: Tensor) -> Tensor:
 
 
 def choice_particles(
-    trust: ChoiceTrust, margin: Tensor, vote: Tensor, annotator: Tensor | None, shared: Latents
+    trust: ChoiceTrust,
+    margin: Tensor,
+    vote: Tensor,
+    annotator: Tensor | None,
+    shared: Latents,
+    weight: Tensor | float = 1.0,
 ) -> Particles:
-    """`w_raw` and `looks`, given `(draws, answers, k)` margins of the posterior. The first half are guesses.
+    """`w_raw` and `looks`, given `(draws, answers, k)` margins with their `weight`.
 
-    The slab is narrow, so an answer's log probability is a parabola across it.
+    The first half are guesses. The slab is narrow, so an answer's log probability is a parabola across it.
     """
     assert trust.prior_w is not None
     slab = trust.prior_w()
@@ -31,7 +36,7 @@ def choice_particles(
     )
     seen = middle + z * (high - low) / 2 + z**2 * (high + low - 2 * middle) / 2
     guessed = trust.log_guessed(vote, annotator, shared).expand_as(seen)
-    probabilities = torch.cat([guessed, seen]).softmax(0).mean(1)
+    probabilities = (weight * torch.cat([guessed, seen]).softmax(0)).sum(1)
     w_raw = (slab.mean + slab.stddev * z[:, 0]).expand(-1, len(vote))
     values = {
         "w_raw": w_raw.repeat(2, 1),

@@ -75,9 +75,10 @@ class ChoicePosterior(GaussianPosterior):
             return columns | summaries.columns(self.trust, own, self.annotators_of(rows), shared)
         if self.shared:
             guessed = []
-            for drawn in self._drawn(self.raw, self.data.take(rows), _DRAWS):
-                guessed.append((self.trust.log_guessed(*drawn[1:]) - self.trust.log_chance(*drawn)).exp())
-            columns["p_ignored"] = torch.cat(guessed, 1).mean(0)
+            for drawn, weight in self._weighted(rows):
+                log_share = self.trust.log_guessed(*drawn[1:]) - self.trust.log_chance(*drawn)
+                guessed.append((weight * log_share.exp()).sum(0))
+            columns["p_ignored"] = torch.cat(guessed)
         return columns
 
     def _wrong(self, answers: Observations) -> Tensor:
@@ -93,10 +94,7 @@ class ChoicePosterior(GaussianPosterior):
         )
 
     def _particles(self, rows: np.ndarray, jitter: bool) -> Particles:
-        each = [
-            choice_particles(self.trust, *drawn)
-            for drawn in self._drawn(self.raw, self.data.take(rows), _DRAWS)
-        ]
+        each = [choice_particles(self.trust, *drawn, weight) for drawn, weight in self._weighted(rows)]
         values = {name: torch.cat([part.values[name] for part in each], 1) for name in each[0].values}
         probabilities = torch.cat([part.probabilities for part in each], 1)
         return Particles(values, probabilities, torch.zeros_like(probabilities))
@@ -108,6 +106,17 @@ class ChoicePosterior(GaussianPosterior):
         slab = replace(both, values={"w_raw": both.values["w_raw"]}, probabilities=either_way)
         assert self.trust.prior_w is not None
         return partial(slab.sample, {"w_raw": {"fn": self.trust.prior_w()}})
+
+    def _weighted(self, rows: np.ndarray) -> Iterator[tuple[_Drawn, Tensor | float]]:
+        """Fitted answers at some draws. One that the posterior has not seen in full reweights those."""
+        answers = self.data.take(rows)
+        unseen = 1 - self.trained[rows] * np.minimum(answers.per_vote.get("vote_weight", 1), 1)
+        for drawn in self._drawn(self.raw, answers, _DRAWS):
+            power, unseen = np.split(unseen, [len(drawn.vote)])
+            if power.any():
+                yield drawn, (drawn.vote.new_tensor(power) * self.trust.log_chance(*drawn)).softmax(0)
+            else:
+                yield drawn, 1 / _DRAWS
 
     def _drawn(self, scores: Scores, answers: Observations, count: int) -> Iterator[_Drawn]:
         """`answers` at `count` draws, some at a time. The panel takes turns for an unknown annotator."""

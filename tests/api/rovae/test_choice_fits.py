@@ -80,6 +80,14 @@ def test_a_fitted_answer_is_predicted_as_if_it_had_been_left_out():
     assert left_out < 0.1 and left_out < np.abs(ranker.log_likelihood(None, every)[some] - refitted).mean()
 
 
+@pytest.mark.parametrize("trust", [None, "mixture"])
+def test_an_answer_that_taught_the_scores_nothing_is_no_more_of_a_guess_for_that(trust):
+    ranker = fitted(
+        choices("ranks", answers(60, {"me": 1}).assign(weight=1e-3), weight="weight"), trust=trust
+    )
+    assert ranker.trust()["p_ignored"].mean() == pytest.approx(0.38, abs=0.06)  # as under Beta(4, 1)
+
+
 @pytest.mark.filterwarnings("ignore:arviz.loo")
 @pytest.mark.parametrize("trust", [None, "mixture", "none"])
 def test_every_story_of_choices_is_exported_and_is_a_pyro_program(trust, tmp_path):
