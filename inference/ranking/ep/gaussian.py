@@ -95,6 +95,8 @@ class Graph:
         centre = weight_prior[0]
         scale = np.sqrt(weight_prior[1])
         whitened = np.eye(len(scale)) + scale[:, None] * (information + information.T) / 2 * scale
+        if links.min() < 0:  # negative precisions may widen the weights' prior, but only so far
+            np.linalg.cholesky(whitened - np.eye(len(scale)) / 3)
         root = scale[:, None] * np.linalg.cholesky(np.linalg.inv(whitened))
         weights = root @ (root.T @ (shifts.astype(steps.dtype) @ steps + centre / scale**2))
         mean = given.mean + given.slope @ weights.astype(steps.dtype)
