@@ -11,6 +11,7 @@ from torch.distributions import biject_to
 
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
+from unbraid.data.tables.table import MARK
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.guides import ROVAEGuide
@@ -48,13 +49,15 @@ def load_module(module: nn.Module, arrays: Arrays, prefix: str) -> None:
 def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]:
     """The votes, and the columns that the story reads."""
     votes = study.votes
-    values: dict[str, Json] = {"item_ids": votes.ids, "annotators": votes.annotators, "extra": []}
+    values: dict[str, Json] = {"item_ids": votes.ids, "annotators": votes.annotators}
+    values |= {"extra": [], "decimal": None}
     arrays = {name: getattr(votes, name) for name in _OF_VOTES if getattr(votes, name) is not None}
     if votes.extra is not None:
         coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
         values["extra"] = [
             [name, texts.tolist()] for name, (_, texts) in zip(votes.extra, coded, strict=True)
         ]
+        values["decimal"] = votes.extra.attrs.get(MARK)
         arrays["extra"] = np.array([codes for codes, _ in coded], np.int32)
     if study.choices is not None:
         arrays |= {"shown": study.choices.shown, "rank": study.choices.rank}
@@ -69,7 +72,9 @@ def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]
 def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Study, Observations]:
     """The inverse of `of_study`. `kind` is that of the choices, if any."""
     coded = zip(values["extra"], arrays.get("extra", ()), strict=True)
-    extra = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
+    cells = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
+    extra = pd.DataFrame(cells, dtype=object)
+    extra.attrs[MARK] = values["decimal"]
     ids = values["item_ids"]
     lines = np.arange(len(arrays["pairs"]))
     votes = Comparisons(
@@ -77,7 +82,7 @@ def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Stu
         ids=ids,
         lines=lines,
         annotators=values["annotators"],
-        extra=pd.DataFrame(extra, dtype=object) if extra else None,
+        extra=extra if cells else None,
     )
     choices = None
     if kind:

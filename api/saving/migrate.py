@@ -176,7 +176,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
     state = header["state"]
     layout = header["layout"]
     header["params"].pop("architecture", None)
-    _fill(state, {"extra": []})
+    _fill(state, {"extra": [], "decimal": None})
     _fill(layout, {"side_advantage": False})
     _fill(layout, {"tastes": False, "partial": layout["choices"] == "ranks"})  # ties had no other reading
     if layout["objective"] == "format 1":

@@ -98,6 +98,15 @@ class Table:
     def _by_key(self) -> dict[str, list[str]]:
         return by_header_key(self.labels)
 
+    def texts(self, labels: list[str]) -> pd.DataFrame:
+        """These columns as text that `table_of_frame` reads the same. Floats get the table's decimal mark."""
+        frame = self.frame[labels].copy()
+        for label in labels:
+            if self.decimal == "," and self.dtypes.get(label, "").lower().startswith("float"):
+                frame[label] = [cell.replace(".", ",") for cell in frame[label]]
+        frame.attrs[MARK] = self.decimal
+        return frame
+
     def cells(self, label: str) -> np.ndarray:
         """The column with this label."""
         return self.grid[:, self.labels[label]]

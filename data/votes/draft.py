@@ -19,7 +19,7 @@ from unbraid.data.tables.cells import (
 )
 from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
 from unbraid.data.tables.selection import select_rows
-from unbraid.data.tables.table import MARK, Table
+from unbraid.data.tables.table import Table
 from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
 from unbraid.data.votes.outcomes import RIGHT, TIE
 
@@ -179,8 +179,7 @@ class VoteDraft:
             self.check_spellings(names, "annotators")
             fields |= {"annotator": codes, "annotators": names}
         if extra:
-            fields["extra"] = table.frame[extra].iloc[rows].reset_index(drop=True)
-            fields["extra"].attrs[MARK] = table.decimal
+            fields["extra"] = table.texts(extra).iloc[rows].reset_index(drop=True)
         return fields | {"notes": tuple(self.notes)}
 
     def finish(

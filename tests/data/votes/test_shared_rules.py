@@ -45,6 +45,15 @@ def test_the_weights_settle_the_decimal_mark_of_the_other_columns(rovae):
     assert read_covariates(ranker.votes_, LENGTHS)[1][0] == 270
 
 
+def test_a_decimal_mark_leaves_floats_alone_and_survives_saving(rovae, tmp_path):
+    sides = {"left": ["a", "b"] * 2, "right": ["b", "a"] * 2, "winner": ["left"] * 3 + ["right"]}
+    frame = pd.DataFrame(sides).assign(lead=[1.125, 2.0] * 2, length=["1.250", "900"] * 2)
+    votes = read_comparisons(frame, decimal=",")
+    rovae().fit(None, votes).save(tmp_path)
+    for source in (votes, unbraid.load(tmp_path).votes_):
+        assert read_covariates(source, ["lead", "length"])[1][:2].tolist() == [[1.125, 1250], [2, 900]]
+
+
 def test_a_given_decimal_mark_reaches_the_covariates():
     path = FAULTS / "covariate_thousands_commas.csv"
     with pytest.raises(InputError, match=r"line 2: '1,250' in column 'length_a' is ambiguous.*decimal='\.'"):
