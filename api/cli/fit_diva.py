@@ -46,7 +46,7 @@ def fit_diva(
         reader.terminal.note(f"Only held-out domains have the class(es) {listed(lost)}. They count as wrong.")
 
     arguments = {**arguments, "unlabelled": options.arguments(columns).get("unlabelled")}
-    if leave_out and (domains is None or len(set(domains[seen & pd.notna(y)])) < 2):
+    if leave_out and (domains is None or len(set(domains[seen & pd.notna(y)]) - {None}) < 2):
         raise InputError("--leave-domains-out needs labelled items in at least two training domains.")
 
     tested, classifier = run.train(
@@ -87,6 +87,11 @@ def _named_domains(names: Sequence[str], domains: np.ndarray | None) -> list[obj
         raise InputError(f"--hold-out-domain {unknown[0]!r} is not among {listed(sorted(spelled), 20)}.")
     if set(names) == spelled.keys():
         raise InputError("--hold-out-domain names every domain. Leave at least one to train on.")
+    if None in set(domains):
+        raise InputError(
+            "--hold-out-domain needs every item's domain, or training might see the held-out one. "
+            "Fill them in, or use --leave-domains-out."
+        )
     return [spelled[name] for name in dict.fromkeys(names)]
 
 

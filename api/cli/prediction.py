@@ -92,7 +92,10 @@ def _adapted_table(
     """`class_table`, after adapting to each domain on its own."""
     names = np.full(len(items), "one site") if domains is None else domains
     tables = []
-    for name in dict.fromkeys(names):
+    if (unknown := pd.isna(names)).any():
+        terminal.note(f"{unknown.sum():,} item(s) have no domain, so they get the unadapted answer.")
+        tables.append(class_table(diva, items.take(unknown)))
+    for name in dict.fromkeys(names[~unknown]):
         own = items.take(names == name)
         adapted = diva.adapt(own)
         tables.append(class_table(adapted, own))

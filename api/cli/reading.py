@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 
 from unbraid.cli import options
 from unbraid.cli.item_table import ItemTable
@@ -116,6 +117,8 @@ class Reader:
         items, labels = self._described(items_path, read, same_file(items_path, path))
         domains = labels.align(items.ids, self.skip_unknown)[1]
         assert domains is not None
+        for position in np.flatnonzero(pd.isna(domains))[:1]:
+            raise InputError(f"{labels.table.name}: {items.ids[position]!r} has no domain. Fill it in.")
         names = list(dict.fromkeys(domains))
         self.terminal.understood(f"{labels.table.name}: {len(names):,} domain(s): {listed(names)}")
         return items, domains

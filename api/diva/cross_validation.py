@@ -30,7 +30,8 @@ def leave_domains_out(
 
     Args:
         diva: A `DIVA`, fitted or not, whose arguments every fit uses. It is not changed.
-        X, y, domains: As for `DIVA.fit`. At least two domains need labelled rows.
+        X, y, domains: As for `DIVA.fit`. At least two domains need labelled rows. A row without a
+            domain is not used, since it might come from the one that is left out.
         max_folds: With more domains than this, they are left out several at a time. Each fold takes two fits.
 
     Returns:
@@ -43,10 +44,10 @@ def leave_domains_out(
     y, domains = arguments.by_id(y, X, items.ids, "y"), arguments.by_id(domains, X, items.ids, "domains")
     for name, values in (("y", y), ("domains", domains)):
         arguments.not_a_feature(values, X, list(map(str, getattr(X, "columns", ()))), name)
-    (classes, names), (d, places) = (
-        encode_labels(y, len(items), unlabelled=diva.unlabelled),
-        encode_domains(domains, len(items)),
-    )
+    classes, names = encode_labels(y, len(items), unlabelled=diva.unlabelled)
+    d, places = encode_domains(domains, len(items), partial=True)
+    if (d < 0).any():
+        items, classes, d = items.take(d >= 0), classes[d >= 0], d[d >= 0]
     tested = np.unique(d[classes >= 0])
     if len(tested) < 2:
         raise InputError("Leaving a domain out needs labelled rows in at least two domains.")

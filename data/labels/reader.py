@@ -34,7 +34,7 @@ _HEADERS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
-    """A class, or None, for each id, and a domain if the source has them."""
+    """A class, or None, for each id, and a domain, or None, if the source has them."""
 
     ids: list[str]
     y: np.ndarray
@@ -61,7 +61,13 @@ class Labels:
         unlabelled = pd.isna(self.y)
         lines = [f"{self.table.name}: {len(self):,} item(s), {unlabelled.sum():,} unlabelled"]
         lines.append(_tally("Classes", self.y[~unlabelled]))
-        lines.append("No domains." if self.domains is None else _tally("Domains", self.domains))
+        if self.domains is None:
+            lines.append("No domains.")
+        else:
+            unlocated = pd.isna(self.domains)
+            lines.append(_tally("Domains", self.domains[~unlocated]))
+            if unlocated.any():
+                lines.append(f"Without a domain: {unlocated.sum():,} item(s).")
         return "\n  ".join([*lines, *self.notes])
 
     def align(
@@ -69,14 +75,14 @@ class Labels:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Bring the labels and domains into the order of the items.
 
-        An item without a row is unlabelled, with a warning; if there are domains, it is an error.
+        An item without a row has neither a label nor a domain, with a warning.
 
         Args:
             item_ids: The items' ids.
             skip_unknown: Leave out rows whose id fits no item, with a warning.
 
         Returns:
-            The labels, with None where there is none, and the domains, or None if the source has none.
+            The labels and the domains, with None where unknown. The domains are None if the source has none.
         """
         name, items = self.table.name, [str(item) for item in item_ids]
         if self.by_position and items != self.ids:
@@ -99,12 +105,9 @@ class Labels:
         rows[positions[known]] = known
         if (rows < 0).any():
             absent = f"{name} has no row for {(rows < 0).sum():,} item(s), such as {items[np.argmin(rows)]!r}"
-            if self.domains is not None:
-                raise InputError(f"{absent}. Every item needs a domain: add rows with an empty label.")
-            warn(f"{absent}. They count as unlabelled.")
-        y = self.y[rows]
-        y[rows < 0] = None
-        return y, None if self.domains is None else self.domains[rows]
+            warn(f"{absent}. They count as unlabelled{'' if self.domains is None else ', with no domain'}.")
+        y = np.append(self.y, [None])[rows]
+        return y, None if self.domains is None else np.append(self.domains, [None])[rows]
 
 
 def read_labels(
@@ -177,9 +180,11 @@ def read_labels(
     domains = None
     if "domain" in roles:
         domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
-        for row in np.flatnonzero(pd.isna(domains))[:1]:
-            raise InputError(f"{table.where(row)}: the domain is missing. Unlabelled rows need one too.")
-        encode_domains(_declared(domains, table, roles["domain"]), len(table))  # refuses measurements
+        if pd.isna(domains).all():
+            remedy = f"Fill in {roles['domain']!r}, or remove that column."
+            raise InputError(f"{table.name}: the domain is missing in every row.", remedy)
+        declared = _declared(domains, table, roles["domain"])
+        encode_domains(declared, len(table), partial=True)  # refuses measurements
 
     columns = [] if tree else list(roles.values())
     rows = _first_rows(Labels(ids, y, domains, columns, table), np.arange(len(ids)), np.array(ids, object))

@@ -128,6 +128,20 @@ def test_diva_leaves_each_domain_out_or_says_that_its_figure_is_for_seen_ones():
     assert "at least two training domains" in refused(one_left)
 
 
+def test_diva_takes_rows_without_a_domain_but_never_into_a_test_of_unseen_domains():
+    everything = pd.read_csv("everything.csv")
+    everything.loc[::7, "site"] = None
+    everything.to_csv("gaps.csv", index=False)
+    out = succeeds(f"fit diva gaps.csv gaps.csv --leave-domains-out {QUICK} 2").out
+    assert "Without a domain: 9 item(s)" in out and table("run/predictions.csv")["domain"].isna().sum() == 9
+    assert pd.read_csv("run/domains.csv")["rows"].sum() == len(everything.dropna())
+    assert "every item's domain" in refused("fit diva gaps.csv gaps.csv --hold-out-domain north -o other")
+
+    succeeds("predict run gaps.csv --adapt -o adapted.csv")
+    adapted, plain = table("adapted.csv")[::7], table("run/predictions.csv")[::7]
+    np.testing.assert_allclose(adapted["confidence"], plain["confidence"], atol=1e-5)
+
+
 def test_diva_reads_classes_and_domains_from_folders():
     for name, label, site in pd.read_csv("labels.csv").fillna("unlabelled").to_numpy():
         Path("tree", site, label).mkdir(parents=True, exist_ok=True)

@@ -91,7 +91,7 @@ def test_cells(read, text, options, expected):
         ("specimen,label/a,x/b,y", "id='specimen'"),
         ("id,label/a,x/b,x/a,y", "line 4.*line 2"),
         ("id,label/a,x/,y", "line 3: the id is empty"),
-        ("id,label,domain/a,x,p/b,,", "line 3: the domain is missing"),
+        ("id,label,domain/a,x,/b,,", "the domain is missing in every row"),
         ("id,label/a,Aa/b,aa", "match_case="),
     ],
 )
@@ -113,8 +113,14 @@ def test_rows_and_items_that_lack_each_other(read):
         labels.align(["a"])
     with pytest.warns(InputWarning, match="Left out 1 row"):
         assert labels.align(["a"], skip_unknown=True)[0].tolist() == ["x"]
-    with pytest.raises(InputError, match="needs a domain"):
-        read("id,label,site/a,x,p").align(["a", "b"])
+    with pytest.warns(InputWarning, match="unlabelled, with no domain"):
+        assert read("id,label,site/a,x,p").align(["a", "b"])[1].tolist() == ["p", None]
+
+
+def test_a_row_may_lack_its_domain(read):
+    labels = read("id,label,site/a,x,1/b,y,/c,,?/d,x,2")
+    assert labels.align(["d", "c", "b", "a"])[1].tolist() == [2, None, None, 1]
+    assert "Domains (2)" in labels.describe() and "Without a domain: 2 item(s)" in labels.describe()
 
 
 def test_rows_without_ids_only_go_with_unnamed_items(read):
