@@ -110,9 +110,8 @@ def centre(distribution: Distribution) -> Tensor:
     """A typical value: the mean, a discrete distribution's mode, or a flow's image of its base's centre."""
     if is_discrete(distribution):
         return distribution.mode
-    if type(distribution).mean is not Distribution.mean or not isinstance(
-        distribution, TransformedDistribution
-    ):
+    has_mean = type(distribution).mean is not Distribution.mean
+    if has_mean or not isinstance(distribution, TransformedDistribution):
         return mean(distribution)
     value = centre(distribution.base_dist)
     for transform in distribution.transforms:

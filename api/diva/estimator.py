@@ -54,9 +54,9 @@ from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
 from unbraid.diva.supplying import Trial, with_supplied
 from unbraid.diva.unused_arguments import refuse_arguments_for_classes, warn_of_unused_arguments
-from unbraid.diva.weights import paper_weights, site_weights
+from unbraid.diva.weights import loss_weights, weights_at
 from unbraid.guides import DIVAGuide
-from unbraid.inference import draws, seeded
+from unbraid.inference import draws
 from unbraid.inference.sites import calibration
 from unbraid.inference.sites.correction import remove_sites
 from unbraid.inference.sites.effects import fit_added_parts
@@ -64,7 +64,6 @@ from unbraid.inference.sites.new_site import infer_site
 from unbraid.inference.sites.rows import LabelledRows, chunks, read
 from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
 from unbraid.inference.svi.checkpoints import section
-from unbraid.inference.svi.schedules import warm_up
 from unbraid.inference.types import Site
 from unbraid.models import DIVAModel, DomainPopulation
 from unbraid.models.diva.keywords import TERMS
@@ -185,8 +184,7 @@ class DIVA(ClassifierMixin, Estimator):
         self.parts, self.model, self.guide, self.warm_start = parts, model, guide, warm_start
         self.device, self.compile, self.bfloat16 = device, compile, bfloat16
         self.random_state, self.progress = random_state, progress
-        self.calibrate = calibrate
-        self.flow_steps = flow_steps
+        self.calibrate, self.flow_steps = calibrate, flow_steps
 
     # Fitting
 
@@ -264,11 +262,9 @@ class DIVA(ClassifierMixin, Estimator):
         self, data: LabelledRows, columns: dict[str, np.ndarray]
     ) -> tuple[LabelledRows, settings.Chosen]:
         """Hold rows out, weigh the terms and build the programs. Returns the training rows and settings."""
-        spec = DIVASpec(
-            architecture=self.architecture, objective=self._objective(), n_domains=len(self.domains_)
-        )
-        spec = spec.for_x(self._known_inputs().preprocessor)
-        spec = replace(spec, pixels=self._pixels(spec))
+        given = self.get_params(deep=False)
+        earlier = self.spec_ if self._continuing else None
+        spec = settings.first_spec(given, self._known_inputs().preprocessor, len(self.domains_), earlier)
         size = settings.batch_size(self.batch_size, spec, {})
         defaults = ARCHITECTURES[self.architecture].defaults(spec, len(data.rows), size)
         chosen = self._settings(settings.DEFAULTS | defaults)
@@ -282,15 +278,16 @@ class DIVA(ClassifierMixin, Estimator):
         data = data.at(np.flatnonzero(~self.held_out_))
         classes = data.y[data.positions]
 
-        self.weights_ = self._weights(spec, chosen, classes)
+        off = self._switched_off if len(self.classes_) else TERMS
+        self.weights_ = loss_weights(spec, chosen, given, classes, off)
         self._assemble(settings.complete_spec(spec, chosen, self.classes_, classes), keep=self._continuing)
         self._count_rows()
         if trial := self._trial():
             trial.check_unknowns(unlabelled=(classes < 0).any(), unlocated=(data.d < 0).any())
             trial.check_columns(columns)
-        warn_of_unused_arguments(self.get_params(deep=False), self.weights_, classes)
+        warn_of_unused_arguments(given, self.weights_, classes)
         fit_added_parts([self.model_, self.guide_], labels.located(data), self.seed_)
-        return data, settings.with_stopping_rule(chosen, self.get_params(deep=False))
+        return data, settings.with_stopping_rule(chosen, given)
 
     def _train_networks(
         self,
@@ -306,14 +303,8 @@ class DIVA(ClassifierMixin, Estimator):
         size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
         per_row = columns | labels.of_domains(data.d)
         batches_of = partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=per_row)
-        untrained = None
-        if (
-            self.calibrate
-            and self.spec_.objective == "default"
-            and len(self.classes_)
-            and not self._continuing
-        ):
-            untrained = copy.deepcopy(self._class_program())
+        calibrates = self.calibrate and self.spec_.objective == "default" and len(self.classes_) > 0
+        untrained = copy.deepcopy(self._class_program()) if calibrates and not self._continuing else None
 
         weights = partial(self._weights_at, chosen=chosen)
         validate = settings.validation(self.network, data, self.held_out_, chosen)
@@ -334,68 +325,26 @@ class DIVA(ClassifierMixin, Estimator):
         if not len(unknown):
             return data
         d = data.d.copy()
-        d[unknown] = self._map(
-            Posterior(self.guide_, self._setting()).likeliest_domain, data.rows, unknown, columns
-        )["d"]
+        posterior = Posterior(self.guide_, self._setting())
+        d[unknown] = self._map(posterior.likeliest_domain, data.rows, unknown, columns)["d"]
         return replace(data, d=d)
 
-    def _objective(self) -> str:
-        if self.objective is not None:
-            return arguments.one_of("objective", self.objective, ("default", "paper"))
-        if self._continuing:
-            return self.spec_.objective
-        return "default" if self.architecture == "compact" else "paper"
-
-    def _pixels(self, spec: DIVASpec) -> str:
-        """The stock likelihood of images. A user's own gets the loss weights of "bernoulli" too."""
-        if self._continuing:
-            return self.spec_.pixels
-        if (
-            spec.images
-            and spec.objective == "default"
-            and "likelihood" not in self._code_arguments()["parts"]
-        ):
-            return "gaussian"
-        return "bernoulli"
-
-    def _weights(self, spec: DIVASpec, chosen: Mapping[str, float], classes: np.ndarray) -> dict[str, float]:
-        weights = paper_weights(chosen["gamma"], self.alpha_y, chosen["alpha_d"], chosen["beta"], classes)
-        return weights | site_weights(
-            spec,
-            self.site_weights,
-            weights["alpha_y"],
-            own_beta=self.beta is not None,
-            classes=classes,
-            off=self._switched_off if len(self.classes_) else TERMS,
-            counts=self.likelihood == "counts",
-        )
-
-    def _weights_at(self, step: int, chosen: Mapping[str, int]) -> dict[str, float]:
-        warmup = arguments.whole(
-            "warmup_steps", chosen.get("warmup_steps", chosen["max_steps"] // 5), least=0
-        )
-        beta = self.weights_["beta"] * warm_up(step, warmup, chosen.get("warmup_stair", 1))
-        return self.weights_ | {"beta": beta}
+    def _weights_at(self, step: int, chosen: settings.Chosen) -> dict[str, float]:
+        return weights_at(step, self.weights_, chosen)
 
     def _build(self, spec: DIVASpec) -> tuple[nn.Module, nn.Module]:
         units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
         return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
 
     def _assemble(self, spec: Spec, keep: bool = False) -> None:
-        """Build the programs, and give the guide what it lacks. A warm start keeps what was supplied."""
+        """Build the programs, and give the guide what it lacks."""
         super()._assemble(spec, keep)
-        trial = self._trial()
-        if trial is None:
-            return
-        self.guide_.direct = trial.is_direct()
-        missing, surplus = trial.unguided()
-        before = self.guide_.supplied
-        if before and (list(before.sites), before.surplus) == (missing, surplus):
-            return
-        with seeded(self.device_, self.seed_, 2):
-            self.guide_.supplied = trial.supplied(missing, surplus) if missing or surplus else None
-        parts = part_types(self.model_, self.guide_)
-        self._stock_parts = self._stock_parts | {k: v for k, v in parts.items() if k.startswith("supplied")}
+        if trial := self._trial():
+            trial.complete(self.guide_, self.seed_)
+            parts = part_types(self.model_, self.guide_)
+            self._stock_parts = self._stock_parts | {
+                k: v for k, v in parts.items() if k.startswith("supplied")
+            }
 
     def _trial(self) -> Trial | None:
         """A trial run, if any code is the user's own."""

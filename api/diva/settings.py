@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unbraid.base import arguments
 from unbraid.data.augment import augmentations
+from unbraid.data.preprocessing import Preprocessor
 from unbraid.diva.labels import class_probs
 from unbraid.diva.spec import DIVASpec
 from unbraid.inference.sites.rows import LabelledRows, Network, chunks
@@ -20,6 +21,22 @@ DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validatio
 
 #: The arguments by name, with a default in place of each that was left at None.
 Chosen = Mapping[str, Any]
+
+
+def first_spec(given: Chosen, x: Preprocessor, n_domains: int, earlier: DIVASpec | None) -> DIVASpec:
+    """What the arguments and the form of `x` settle. A warm start keeps the choices of the `earlier` fit."""
+    objective = "default" if given["architecture"] == "compact" else "paper"
+    if given["objective"] is not None:
+        objective = arguments.one_of("objective", given["objective"], ("default", "paper"))
+    elif earlier:
+        objective = earlier.objective
+    spec = DIVASpec(architecture=given["architecture"], objective=objective, n_domains=n_domains).for_x(x)
+    if earlier:
+        return replace(spec, pixels=earlier.pixels)
+    # A likelihood of the user's own gets the loss weights of "bernoulli".
+    own_likelihood = isinstance(given["parts"], Mapping) and "likelihood" in given["parts"]
+    gaussian = spec.images and objective == "default" and not own_likelihood
+    return replace(spec, pixels="gaussian" if gaussian else "bernoulli")
 
 
 def complete_spec(spec: DIVASpec, chosen: Chosen, names: np.ndarray, classes: np.ndarray) -> DIVASpec:
@@ -60,7 +77,7 @@ def validation(
 ) -> Callable[[], float] | None:
     """The score that training follows: the held-out accuracy, or else that of the paper's rule for MNIST."""
     if held_out.any():
-        return partial(accuracy, network, data.at(np.flatnonzero(held_out)))
+        return partial(_accuracy, network, data.at(np.flatnonzero(held_out)))
     if chosen.get("stops_on_training_rows"):
         return partial(_log_likelihood, network, data.at(np.flatnonzero(data.y >= 0)))
     return None
@@ -75,8 +92,7 @@ def with_stopping_rule(chosen: Chosen, given: Chosen) -> Chosen:
     return {**chosen, **rule, "stops_on_training_rows": True}
 
 
-def accuracy(network: Network, data: LabelledRows) -> float:
-    """The share of these labelled rows whose class the network favours."""
+def _accuracy(network: Network, data: LabelledRows) -> float:
     return float(np.mean(_logits(network, data).argmax(1) == data.y[data.positions]))
 
 

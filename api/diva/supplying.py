@@ -17,12 +17,12 @@ from unbraid.base.architectures import features
 from unbraid.base.parts import Assembled
 from unbraid.data.errors import InputError, warn
 from unbraid.diva.running import Program, Setting, is_latent, of_rows
-from unbraid.guides.diva import DIVAGuide, SuppliedDIVAGuide
+from unbraid.guides.diva import DIVAGuide
 from unbraid.guides.supplied import SHARED, MatchScales, MissingSite, base_support
-from unbraid.inference import draws
+from unbraid.guides.supplied_diva import SuppliedDIVAGuide
+from unbraid.inference import draws, seeded
 from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.svi.checks import explained
-from unbraid.inference.types import Site
 from unbraid.models import DIVAModel
 from unbraid.models.diva.keywords import for_forward, for_part
 
@@ -52,14 +52,16 @@ class Trial:
         self.model = model
         self.guide = guide
         self.setting = setting
+        self.story = Program(model, model, setting)
+        self.as_written = Program(guide, self._forward, setting)
         self.own_guide = own_guide
         self.own_parts = own_parts
         with self._running():
             self.x = torch.rand_like(setting.blank(_ROWS))
             weights = {"share": self.x.new_full((_ROWS,), _SHARE), "beta": _BETA}
             self.batch = {**setting.examples(_ROWS), **weights, "labelled": None}
-            self.told = self._story({})
-            self.proposed = Program(guide, self._as_written, setting).run(self.x, self.batch)
+            self.told = self.story.run(self.x, self.batch)
+            self.proposed = self.as_written.run(self.x, self.batch)
         if "x" not in self.told:
             raise InputError("The story must observe the rows at a site named 'x'.")
 
@@ -74,13 +76,19 @@ class Trial:
         ):
             yield
 
-    def _as_written(self, **batch: object) -> None:
+    def _forward(self, **batch: object) -> None:
         self.guide.forward(**for_forward(self.guide.forward, batch))
 
-    def _story(self, changes: Mapping[str, Tensor]) -> dict[str, Site]:
-        return Program(self.model, self.model, self.setting).run(self.x, {**self.batch, **changes})
+    def complete(self, guide: Assembled, seed: int) -> None:
+        """Give the real `guide` what it lacks. One that has it already, as in a warm start, keeps it."""
+        guide.direct = self._is_direct()
+        missing, surplus = self._unguided()
+        if guide.supplied and (list(guide.supplied.sites), guide.supplied.surplus) == (missing, surplus):
+            return
+        with seeded(self.setting.device, seed, 2):
+            guide.supplied = self._supplied(missing, surplus) if missing or surplus else None
 
-    def is_direct(self) -> bool:
+    def _is_direct(self) -> bool:
         """Whether the guide's q(z_y | x) is `encoder_y(x)`."""
         if self.guide.is_stock() or "z_y" not in self.proposed or not hasattr(self.guide, "encoder_y"):
             return self.guide.is_stock()
@@ -96,7 +104,7 @@ class Trial:
         unknown = torch.zeros(_ROWS, dtype=torch.bool, device=self.setting.device)
         for some, name, mask in ((unlabelled, "y", "labelled"), (unlocated, "d", "located")):
             with self._running():
-                if some and name not in self._story({mask: unknown}):
+                if some and name not in self.story.run(self.x, self.batch | {mask: unknown}):
                     raise InputError(
                         f"Some rows have no {name!r}, and the story does not sample it for them. "
                         f"Let its forward take {mask} as DIVAModel.forward does, or leave those rows out."
@@ -104,19 +112,16 @@ class Trial:
 
     def check_columns(self, columns: Mapping[str, np.ndarray]) -> None:
         """Refuse missing values that the story cannot take, and warn of a column that nothing can read."""
-        story = Program(self.model, self.model, self.setting)
         with self._running():
-            story.check_missing([name for name, column in columns.items() if np.isnan(column).any()])
-        if (
-            type(self.model).forward is not DIVAModel.forward
-            or type(self.guide).forward is not DIVAGuide.forward
-        ):
-            return  # it may read any keyword
-        named = story.named | Program(self.guide, self.guide, self.setting).named
+            self.story.check_missing([name for name, column in columns.items() if np.isnan(column).any()])
+        stock_forwards = (DIVAModel.forward, DIVAGuide.forward)
+        if (type(self.model).forward, type(self.guide).forward) != stock_forwards:
+            return  # another may read any keyword
+        named = self.story.named | self.as_written.named
         for name in columns.keys() - named - for_part(self.model.prior_class, columns).keys():
             warn(f"Nothing reads extra[{name!r}]. To use it, give latents a parameter of that name.")
 
-    def unguided(self) -> tuple[list[str], list[str]]:
+    def _unguided(self) -> tuple[list[str], list[str]]:
         """The story's latents that need a guide, and the guide's sites that do not suit the story."""
         latents = [name for name, site in self.told.items() if is_latent(site)]
         proposed = [name for name, site in self.proposed.items() if is_latent(site)]
@@ -148,7 +153,7 @@ class Trial:
                     "DIVAModel.forward does. To give it another weight, use beta or site_weights."
                 )
 
-    def supplied(self, missing: list[str], surplus: list[str]) -> SuppliedDIVAGuide:
+    def _supplied(self, missing: list[str], surplus: list[str]) -> SuppliedDIVAGuide:
         """A guide for the story's sites `missing`. Shared and discrete latents start at their priors."""
         self._check_bounds(missing)
         rows = of_rows(self.told, _ROWS)
@@ -172,7 +177,7 @@ class Trial:
     def _check_bounds(self, missing: list[str]) -> None:
         """Refuse a latent whose support moves with the data or with another latent."""
         with self._running(seed=1):
-            again = self._story(self.setting.examples(_ROWS, turn=1))
+            again = self.story.run(self.x, self.batch | self.setting.examples(_ROWS, turn=1))
         for name in missing:
             first, second = (vars(base_support(run[name]["fn"])) for run in (self.told, again))
             if any(
@@ -185,10 +190,10 @@ class Trial:
     def _by_class(self, name: str, values: Tensor) -> Tensor:
         """The log prior probability of each of a latent's `values` in each class, over a few runs."""
         n = self.setting.sizes["y"]
-        story = Program(self.model, self.model, self.setting)
+        blank = self.setting.blank(n)
         given = {**self.setting.examples(n), "labelled": None}
         with self._running():
-            priors = [story.run(self.setting.blank(n), given, until=name)[name]["fn"] for _ in range(20)]
+            priors = [self.story.run(blank, given, until=name)[name]["fn"] for _ in range(20)]
             chances = torch.stack([prior.log_prob(values[:, None]).exp() for prior in priors]).mean(0)
         return chances.T.clamp(min=1e-4).log()
 

@@ -14,7 +14,7 @@ _NO_IMAGINED = "no domain is imagined, which takes two domains and a weight on '
 def refuse_arguments_for_classes(given: Mapping) -> None:
     """Refuse the arguments that a fit without labels cannot follow."""
     asked = [name for name in ("smoothing", "validation_fraction", "patience") if given[name]]
-    if not (isinstance(given["class_prior"], str) and given["class_prior"] == "labelled"):
+    if _sets_class_prior(given):
         asked.append("class_prior")
     for name in asked:
         raise InputError(Argument(name), "needs labels, and this fit has none. Leave it out.")
@@ -30,7 +30,7 @@ def warn_of_unused_arguments(given: Mapping, weights: Mapping[str, float], class
     """
     asked = {f"parts[{name!r}]" for name in given["parts"] or ()}
     asked |= {f"site_weights[{name!r}]" for name, weight in (given["site_weights"] or {}).items() if weight}
-    if not (isinstance(given["class_prior"], str) and given["class_prior"] == "labelled"):
+    if _sets_class_prior(given):
         asked.add("class_prior")
 
     reasons: dict[str, str] = {}
@@ -51,3 +51,7 @@ def warn_of_unused_arguments(given: Mapping, weights: Mapping[str, float], class
 
     for name in sorted(asked & reasons.keys()):
         warn(f"{name} cannot affect the fit or its predictions, because {reasons[name]}.")
+
+
+def _sets_class_prior(given: Mapping) -> bool:
+    return not (isinstance(given["class_prior"], str) and given["class_prior"] == "labelled")
