@@ -64,7 +64,7 @@ class Story:
         column has no such noise, and goes to the centre of its new prior. So do the latents in `reset`.
         """
         self.check_read(changes)
-        self.model.require(changes, ["x", *self.model.readers(changes)])
+        self.model.require(changes, {"x", *self.model.readers(changes)} - {"y"})
         columns = {name: changes[name] for name in changes if name not in ("d", "y")}
         for name, column in columns.items():
             if not column.isfinite().all():
@@ -87,19 +87,23 @@ class Story:
 
     def check_read(self, names: Collection[str]) -> None:
         """Refuse to set what the story does not read, since that would change nothing."""
+        # A row keeps its class, whatever the class's prior reads.
+        read = sorted(set().union(*(read for site, read in self.model.reads.items() if site != "y")))
         for name in names:
-            if self.setting.sizes.get(name) != 1 and not self.model.readers([name]):
-                read = sorted(set().union(*self.model.reads.values()))
+            if self.setting.sizes.get(name) != 1 and name not in read:
                 raise InputError(
-                    f"Neither a prior nor the likelihood of this story reads {in_words(name)}, so a swap "
+                    f"Neither a latent's prior nor the likelihood reads {in_words(name)}, so a swap "
                     f"of it would change nothing. They read {' and '.join(map(in_words, read)) or 'nothing'}."
                 )
 
     def likeliest(self, x: Tensor, latents: Values, columns: Values) -> dict[str, Tensor]:
         """The `d` and `y` under which the story finds each row's `latents` likeliest."""
         found = {}
+        unused = {"x"}
+        if self.model.reads.get("y", set()).intersection(self.model.needed).difference(columns):
+            unused.add("y")  # its prior would read a stand-in
         for variables, sites in self._unknowns.items():
-            table = self._log_joint(x, latents, columns, variables, [name for name in sites if name != "x"])
+            table = self._log_joint(x, latents, columns, variables, [s for s in sites if s not in unused])
             sizes = [self.setting.sizes[name] for name in variables]
             found |= dict(zip(variables, torch.unravel_index(table.argmax(0), sizes), strict=True))
         return found

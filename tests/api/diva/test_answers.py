@@ -429,3 +429,15 @@ def test_a_missing_value_that_a_prior_reads_is_named_unless_the_story_deals_with
         with pytest.raises(InputError, match=r"extra\['angle'\] has missing values, and the site 'z_d'"):
             refused()
     assert np.isfinite(fit(model=Filling, extra=gaps, max_steps=1).sample(300, extra=gaps)).all()
+
+
+def test_a_swap_does_without_a_column_that_only_the_class_prior_reads(fit):
+    class ByAngle(models.DIVAModel):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.prior_class = lambda angle: dist.Categorical(logits=(angle[:, None] - 30) * torch.arange(3))
+
+    fitted = fit(model=ByAngle, extra={"angle": ANGLE}, max_steps=2)
+    np.testing.assert_allclose(fitted.swap(X[::-1], y=1)[::-1], fitted.swap(X, y=1), atol=1e-4)
+    with pytest.raises(InputError, match="reads the column 'angle', so a swap of it would change nothing"):
+        fitted.swap(X, extra={"angle": 0.0})
