@@ -56,11 +56,10 @@ def own_w(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float) -> None
 
 
 def by_time(margin: Tensor, vote: Tensor, annotator: Tensor, alpha: float, seconds: Tensor) -> None:
-    usual = pyro.sample("usual", dist.Normal(1.0, 1.0))
-    per_doubling = pyro.sample("per_doubling", dist.Normal(0.0, 1.0))
-    looks = torch.sigmoid(usual + per_doubling * (seconds / 4).log2())
+    power = pyro.sample("power", dist.Normal(0.0, 0.5))
+    s = (seconds / 4) ** power
     with pyro.plate("votes", margin.shape[-1]), pyro.poutine.scale(scale=alpha):
-        pyro.sample("vote", dist.Bernoulli(looks * margin.sigmoid() + (1 - looks) / 2), obs=vote)
+        pyro.sample("vote", dist.Bernoulli(logits=s * margin), obs=vote)
 
 
 class Teams(models.ROVAEModel):
@@ -69,12 +68,15 @@ class Teams(models.ROVAEModel):
 
 
 class Anchored(models.ROVAEModel):
-    def latents(self, known: Tensor) -> dict:
-        u = pyro.sample("u", dist.Normal(50.0, 10.0), obs=known.nan_to_num(), obs_mask=~known.isnan())
-        return {"u": u, "v": pyro.sample("v", self.prior_v())}
+    def forward(self, **batch: Tensor) -> None:
+        super().forward(per_mark=pyro.sample("per_mark", dist.LogNormal(-2.0, 0.5)), **batch)  # type: ignore[arg-type]
 
-    def margin(self, z: dict, pairs: Tensor, known: Tensor) -> Tensor:
-        return super().margin(z, pairs) * pyro.sample("per_point", dist.LogNormal(-2.0, 0.5))
+    def latents(self, known: Tensor, per_mark: Tensor) -> dict:
+        mark = 50 + pyro.sample("log_odds", dist.Normal(0.0, 10 * per_mark)) / per_mark
+        return {"u": torch.where(known.isnan(), mark, known), "v": pyro.sample("v", self.prior_v())}
+
+    def margin(self, z: dict, pairs: Tensor, known: Tensor, per_mark: Tensor) -> Tensor:
+        return per_mark * super().margin(z, pairs)
 
 
 def two_kinds() -> dist.TorchDistribution:

@@ -94,12 +94,10 @@ def simulate(recipe: str, seed: int, items: int = _ITEMS, count: int = _VOTES) -
         found.votes["annotator"] = who
         sharpness = random.normal(found.latents["mu_w"][who], 0.3) ** 2
     elif recipe == "response time":
-        found.latents["per_doubling"] = np.array(random.normal())
+        found.latents["power"] = np.array(random.normal(0, 0.5))
         seconds = random.lognormal(np.log(4), 1.0, count)
         found.vote_extra = {"seconds": seconds}
-        looks = special.expit(random.normal(1.0) + found.latents["per_doubling"] * np.log2(seconds / 4))
-        sharpness = 1.0 * (random.random(count) < looks)
-        found.u *= random.lognormal()
+        sharpness = (seconds / 4) ** found.latents["power"]
     elif recipe == "teams":
         players = random.permuted(np.tile(np.arange(items), (count, 1)), axis=1)[:, :4].T
         left, right = players[:2]
@@ -108,10 +106,10 @@ def simulate(recipe: str, seed: int, items: int = _ITEMS, count: int = _VOTES) -
         found.vote_extra = {"left_mate": names[2], "right_mate": names[3]}
         shift = found.u[players[2]] - found.u[players[3]]
     elif recipe == "known scores":
-        found.latents["per_point"] = np.array(random.lognormal(-2.0, 0.5))
+        found.latents["per_mark"] = np.array(random.lognormal(-2.0, 0.5))
         found.u = 50 + 10 * found.u
         found.extra = {"known": np.where(np.arange(items) < _KNOWN, found.u, np.nan)}
-        sharpness *= found.latents["per_point"]
+        sharpness *= found.latents["per_mark"]
     elif recipe == "bimodal":
         found.u = random.normal(random.choice([-1.5, 1.5], items + _NEW_ITEMS), 0.5)
         found.x = np.outer(found.u, random.normal(0, 0.4, 5)) + random.normal(size=(len(found.u), 5))
