@@ -161,7 +161,10 @@ def _warn_of_chains(posterior: SampledPosterior) -> None:
     """The common level and scale mix slowly and matter to nobody, so vectors are judged without them."""
     size = posterior.draws["u"].shape[:2]
     scores = posterior.fitted.draws(np.arange(posterior.n_draws), np.random.default_rng(0))
-    judged = {"a score": scores[:, :: max(scores.shape[1] // 1000, 1)].reshape(*size, -1)}
+    scores = scores[:, np.ptp(posterior.flat("u"), axis=0) > 0]  # a known score has nothing to converge to
+    judged = {}
+    if scores.size:
+        judged["a score"] = scores[:, :: max(scores.shape[1] // 1000, 1)].reshape(*size, -1)
     for name in posterior.joint.latents:
         if name in posterior.draws and posterior.joint.levels[name] == "shared":
             values = posterior.draws[name].reshape(*size, -1)[..., :1000]

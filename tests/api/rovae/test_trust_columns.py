@@ -41,7 +41,7 @@ class SlowIsSharp(models.Trust):
 @pytest.mark.slow
 @pytest.mark.parametrize("trust", [recipes.by_time, SlowIsSharp()], ids=["function", "with w"])
 def test_every_answer_follows_the_column_that_a_component_names(rovae, trust, tmp_path):
-    u, votes = hurried(np.random.default_rng(0))
+    u, votes = hurried(np.random.default_rng(0), count=1200)
     rovae(parts={"trust": trust}, **SHORT).fit(None, votes, vote_extra=["seconds"]).save(tmp_path)
     ranker = unbraid.load(tmp_path, parts={"trust": trust})
     assert stats.spearmanr(ranker.predict(), u).statistic > 0.9
@@ -139,10 +139,11 @@ def test_teammates_are_the_players_that_their_names_say(rovae, features):
 
 
 @pytest.mark.slow
-def test_a_few_known_scores_put_the_rest_on_their_scale(rovae):
+def test_a_few_known_scores_put_the_rest_on_their_scale(rovae, recwarn):
     found = simulate("known scores", 0)
     table = (
         rovae(trust="none", model=recipes.Anchored, **SHORT).fit(None, found.votes, **found.columns).scores()
     )
     np.testing.assert_allclose(table["score"][:4], found.u[:4], rtol=1e-5)
     assert np.abs(table["score"] - found.u).mean() < 4.5
+    assert not any("R-hat nan" in str(each.message) for each in recwarn)
