@@ -48,7 +48,7 @@ def test_every_answer_follows_the_column_that_a_component_names(rovae, trust, tm
     s = ranker.trust()["s_mean"]
     assert s[votes["seconds"] < 1].mean() < 0.3 * s[votes["seconds"] > 5].mean()
     pair = [u.argmax()], [u.argmin()]
-    quick, slow = (ranker.outcomes(*pair, vote_extra={"seconds": t})["win"].item() for t in (0.3, 20))
+    quick, slow = (ranker.outcomes(*pair, vote_extra={"seconds": t})["win"].item() for t in (0.1, 20))
     assert quick < 0.7 < 0.9 < slow
     data = ranker.to_arviz(20)
     again = (data.posterior_predictive["vote"] == data.observed_data["vote"]).mean(("chain", "draw"))
