@@ -40,7 +40,7 @@ def students_copy(tmp_path_factory):
 
 
 def test_the_course_is_complete():
-    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(1, 11))
+    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(1, 12))
 
 
 @pytest.mark.slow
