@@ -167,7 +167,8 @@ EXPERIMENT = Experiment(
     "EMG trains on 21 people and tests on 18 others. Blood cells leave out one of two conditions, as 500 "
     "log-normalised genes or as counts. Gas and heart leave out each batch or hospital. Adapting reads the "
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
-    "All five sets were looked at while `adapt` was designed, and the figures have one seed.",
+    "All five sets were looked at while `adapt` was designed, and the priors of the temperature and of the "
+    "class mix were chosen on other splits of them. The figures have one seed.",
     _runs,
     _report,
     seeds={"quick": 1},
