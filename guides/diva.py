@@ -86,7 +86,8 @@ class DIVAGuide(Guide):
             sites = self.propose(**batch)
         if not weights.keys() & TERMS:
             return
-        classify = partial(self.classify, **{name: batch[name] for name in batch.keys() - {"x"}})
+        columns = {name: batch[name] for name in batch.keys() - {"x"}}
+        classify: Callable[[Tensor], TorchDistribution] = partial(self.classify, **columns)
         q_y = self.classifier_y(sites["z_y"]["value"]) if "z_y" in sites else classify(batch["x"])
         losses = class_losses(self, classify, q_y, batch)
         with poutine.block():  # a trace takes the site of a plate only once

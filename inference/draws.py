@@ -101,7 +101,7 @@ def at_centre(site: Site) -> Tensor:
 def is_discrete(distribution: Distribution) -> bool:
     """Whether a distribution says that its values are discrete."""
     try:
-        return distribution.support.is_discrete
+        return getattr(distribution.support, "is_discrete", False)
     except (AttributeError, NotImplementedError):
         return False
 

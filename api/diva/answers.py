@@ -98,7 +98,7 @@ class Story:
 
     def likeliest(self, x: Tensor, latents: Values, columns: Values) -> dict[str, Tensor]:
         """The `d` and `y` under which the story finds each row's `latents` likeliest."""
-        found = {}
+        found: dict[str, Tensor] = {}
         unused = {"x"}
         if self.model.reads.get("y", set()).intersection(self.model.needed).difference(columns):
             unused.add("y")  # its prior would read a stand-in

@@ -283,7 +283,7 @@ class DIVA(ClassifierMixin, Estimator):
         self._assemble(settings.complete_spec(spec, chosen, self.classes_, classes), keep=self._continuing)
         self._count_rows()
         if trial := self._trial():
-            trial.check_unknowns(unlabelled=(classes < 0).any(), unlocated=(data.d < 0).any())
+            trial.check_unknowns(unlabelled=bool((classes < 0).any()), unlocated=bool((data.d < 0).any()))
             trial.check_columns(columns)
         warn_of_unused_arguments(given, self.weights_, classes)
         fit_added_parts([self.model_, self.guide_], labels.located(data), self.seed_)

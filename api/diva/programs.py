@@ -42,9 +42,9 @@ def build_diva(
         if not isinstance(built, stock):
             raise InputError(f"{name} is a {type(built).__name__}. Give a subclass of {stock.__name__}.")
     if spec.objective == "default":
-        for part in model.modules():  # a prior that trails its encoder leaves a gap, which a swap keeps
-            if isinstance(part, ConditionalPrior):
-                vars(part.network).setdefault("learning_rate_factor", 10.0)
+        for module in model.modules():  # a prior that trails its encoder leaves a gap, which a swap keeps
+            if isinstance(module, ConditionalPrior):
+                vars(module.network).setdefault("learning_rate_factor", 10.0)
         population = DomainPopulation.of(spec.shape, spec.n_domains, len(spec.class_probs))
         added: dict[str, object] = {"population": population, "disturbance": Disturbance()}
         added["nudge"] = _nudge(spec, shift, count_units)

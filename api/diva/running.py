@@ -85,7 +85,7 @@ class Program:
         }
 
     def run(
-        self, x: Tensor, given: Batch, choose: Choice | None = None, until: str | None = None
+        self, x: Tensor, given: Mapping[str, object], choose: Choice | None = None, until: str | None = None
     ) -> dict[str, Site]:
         """The sites of one run, with `choose` and `until` as for `Steer`.
 
@@ -208,7 +208,7 @@ def differing(first: Mapping[str, Site], second: Mapping[str, Site]) -> list[str
     found = []
     for name in first.keys() & second.keys():
         densities = [run[name]["fn"].log_prob(first[name]["value"]) for run in (first, second)]
-        if not torch.allclose(*densities, rtol=0, atol=0, equal_nan=True):
+        if not torch.allclose(densities[0], densities[1], rtol=0, atol=0, equal_nan=True):
             found.append(name)
     return found
 

@@ -126,7 +126,7 @@ class Trial:
         latents = [name for name, site in self.told.items() if is_latent(site)]
         proposed = [name for name, site in self.proposed.items() if is_latent(site)]
         # A story may sample the class of labelled rows too. The guide's site for the others then gives way.
-        surplus = [name for name in ("d", "y") if name in latents and name not in proposed]
+        surplus: list[str] = [name for name in ("d", "y") if name in latents and name not in proposed]
         if not self.own_guide:
             surplus += [name for name in proposed if self._is_surplus(name)]
             self._check_scales([name for name in proposed if name in latents and name not in surplus])

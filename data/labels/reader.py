@@ -181,8 +181,8 @@ def read_labels(
     if "domain" in roles:
         domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
         if pd.isna(domains).all():
-            remedy = f"Fill in {roles['domain']!r}, or remove that column."
-            raise InputError(f"{table.name}: the domain is missing in every row.", remedy)
+            advice = f"Fill in {roles['domain']!r}, or remove that column."
+            raise InputError(f"{table.name}: the domain is missing in every row.", advice)
         declared = _declared(domains, table, roles["domain"])
         encode_domains(declared, len(table), partial=True)  # refuses measurements
 

@@ -112,8 +112,8 @@ class VoteDraft:
     def check_spellings(self, names: list[str], what: str) -> None:
         """Warn of names that may be one, or none."""
         if what == "items" and (gaps := [name for name in names if _GAP.fullmatch(name)]):
-            remedy = "If it marks a gap, empty those cells. A tie needs both items, and a column 'tie'."
-            self.doubt(f"{listed(gaps)} was read as an item.", remedy)
+            advice = "If it marks a gap, empty those cells. A tie needs both items, and a column 'tie'."
+            self.doubt(f"{listed(gaps)} was read as an item.", advice)
         remedy = naming("{match_case=False} ignores letter case.")
         warn_of_spellings(names, f"{self.table.name}, {what}", bool(self.match_case), remedy)
 

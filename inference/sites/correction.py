@@ -47,5 +47,5 @@ def _likeliest_sites(sites: TrainingSites, network: Network, data: LabelledRows,
     domains, codes, counts = np.unique(data.d[known], return_inverse=True, return_counts=True)
     with seeded(torch.device("cpu"), seed):
         n_axes = count_axes(x, len(domains))
-        densities = fit_densities(x[known], torch.from_numpy(codes), len(domains), n_axes)
+        densities = fit_densities(x[torch.from_numpy(known)], torch.from_numpy(codes), len(domains), n_axes)
     return domains[(densities.log_prob(x).numpy() + np.log(counts)).argmax(1)]

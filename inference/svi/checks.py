@@ -94,7 +94,7 @@ class _SiteCheck(poutine.messenger.Messenger):
                 f"Give both the same size. {_TO_EVENT}"
             )
         scales = [torch.as_tensor(site["scale"]).double() for site in (msg, other)]
-        if not torch.allclose(*scales):
+        if not torch.allclose(scales[0], scales[1]):
             raise InputError(
                 f"Site {name!r} is scaled differently in model and guide. Use one scale for both."
             )

@@ -99,10 +99,10 @@ def draw_shared(crowd: Crowd, tilt: Callable[[], object], priors: dict) -> dict[
         return torch.cat([each.flatten() for each in ascent.slopes()]).cpu().numpy(), crowd.centres()
 
     points = best + _STEP * torch.eye(len(best)).to(best)
-    by_index = {index: move_to(points[index], True) for index in np.flatnonzero(~of_prior)}
+    by_index = {int(index): move_to(points[index], True) for index in np.flatnonzero(~of_prior)}
     slope, centres = move_to(best, True)
     if of_prior.any():  # these leave the votes' probabilities as they are, and so need no round
-        by_index |= {index: move_to(points[index], False) for index in np.flatnonzero(of_prior)}
+        by_index |= {int(index): move_to(points[index], False) for index in np.flatnonzero(of_prior)}
         move_to(best, False)
     moved = [by_index[index] for index in range(len(best))]
     curvature = np.array([slope - other for other, _ in moved]) / _STEP

@@ -121,8 +121,8 @@ class ChoicePosterior(GaussianPosterior):
     def _drawn(self, scores: Scores, answers: Observations, count: int) -> Iterator[_Drawn]:
         """`answers` at `count` draws, some at a time. The panel takes turns for an unknown annotator."""
         numbers = np.arange(count)
-        needed, shown = np.unique(answers.pairs, return_inverse=True)
-        shown = self.tensor(shown.reshape(answers.pairs.shape))
+        needed, places = np.unique(answers.pairs, return_inverse=True)
+        shown = self.tensor(places.reshape(answers.pairs.shape))
         half = scores.take(needed).draws(numbers[: count // 2], np.random.default_rng(0))
         u = self.tensor(np.concatenate([half, 2 * scores.mean[needed] - half]).astype(np.float32))
         shared = self.shared_draws(numbers)
