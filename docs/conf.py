@@ -18,7 +18,7 @@ from unbraid.cli.commands import app as commands
 project = "unbraid"
 release = unbraid.__version__
 root_doc = "docs/index"
-include_patterns = ["README.md", "docs/**", "notebooks/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "notebooks/*.ipynb"]
 exclude_patterns = [".*", "**/.*", "build"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.viewcode"]
 
