@@ -17,7 +17,7 @@ def _blurred(x: Tensor) -> Tensor:
 class Judge(nn.Module):
     """Learns `target` from real images: a number if that holds floats, and otherwise a category.
 
-    Half of its images are blurred, which hides the jagged edges that give a real digit's angle away. It sees
+    Half of its images are blurred, so that it need not rely on edges that no drawing has. It sees
     every category equally often, so that it favours none.
     """
 

@@ -213,7 +213,8 @@ EXPERIMENT = Experiment(
     "factor's range that it finds between the ends of a traversal. An item is kept if the nearest of 100 "
     "test images to an end shows it. Swaps count if they are read as asked. PCA has as many numbers as the "
     f"code. The VAE has {baselines.VAE_LATENTS} and trains for {VAE_SECONDS} CPU seconds. Both are told "
-    "every image's true factor, and move its latents along a regression on that.",
+    "every image's true factor, and move its latents along a regression on that. Read swaps beside the "
+    "columns with no swap, which show how well the judge reads a plain reconstruction.",
     _runs,
     _report,
     seeds={"quick": 1},

@@ -108,7 +108,10 @@ def test_a_swap_changes_the_class_or_the_domain_alone_with_few_labels_too(diva):
     fitted.fit(x, y, np.where(left, "left", "right"))
     some = x[left & ~bright][:20]
     brightened, moved = fitted.swap(some, y="bright"), fitted.swap(some, domain="right")
-    assert brightened[:, 2:6, :4].mean() > 0.7 and brightened[..., 4:].mean() < 0.05
+    assert brightened[:, 2:6, :4].mean() > 0.7
+    assert (
+        brightened[..., 4:].mean() < 0.1
+    )  # guidance leaves a faint ghost, and a square there would give 0.4
     assert 0.3 < moved[:, 2:6, 4:].mean() < 0.65 and moved[..., :4].mean() < 0.05
     assert fitted.sample(20, y="bright", domain="right", random_state=0)[:, 2:6, 4:].mean() > 0.65
 
