@@ -49,6 +49,14 @@ def has_sides(votes: Comparisons) -> bool:
     return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
 
 
+def has_fixed_side(votes: Comparisons) -> bool:
+    """Whether one item, such as a baseline, holds the same side in every vote. Then that side is the item."""
+    if votes.right_won is None:
+        return False
+    left_and_right = np.where(votes.right_won[:, None], votes.pairs[:, ::-1], votes.pairs)
+    return bool((left_and_right == left_and_right[:1]).all(0).any())
+
+
 def favour_one_side(covariates: np.ndarray | None) -> bool:
     """Whether one of these covariates, such as playing at home, mostly stands for the left side itself."""
     if covariates is None:

@@ -12,7 +12,7 @@ from unbraid.inference.ranking.ep.loyalty import has_loyal_annotators
 from unbraid.inference.ranking.infer import Engine
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan, plan
-from unbraid.rovae.selection import for_networks, has_sides, usable
+from unbraid.rovae.selection import for_networks, has_fixed_side, has_sides, usable
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
 from unbraid.saving.storage import Json
@@ -129,6 +129,7 @@ def complete(
     stock = not spec.by_svi and not {"trust", "trust.order", "trust.prior_w"} & set(own_parts)
     default = trust == "crowd" and not own_trust and study.choices is None
     habits = default or (stock and trust == "mixture" and len(counts) > 1)
+    sides = has_sides(votes) and not has_fixed_side(votes)
     own_prior = given["reliability_prior"] is not None or "trust.prior_reliability" in own_parts
     return replace(
         spec,
@@ -147,8 +148,8 @@ def complete(
         tastes=has_loyal_annotators(trained),
         ties=ties,
         tie_habit=habits and ties,
-        side_habit=habits and has_sides(votes),
-        side_advantage=default and has_sides(votes) and spec.side_advantage,
+        side_habit=habits and sides,
+        side_advantage=default and sides and spec.side_advantage,
         votes_per_annotator=tuple(counts.tolist()),
         votes_per_item=() if spec.shape else tuple(items.tolist()),
     )

@@ -114,6 +114,16 @@ def test_an_advantage_of_the_side_is_not_carelessness(n_annotators):
     assert ranker.compare([0], [0])[0] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("side, other", [("left", "right"), ("right", "left")])
+@pytest.mark.parametrize("rivals", ["b", "bcd"])
+def test_a_baseline_that_keeps_its_side_gets_the_credit_for_its_wins(side, other, rivals):
+    answers = [side] * 70 + [other] * 25 + ["tie"] * 5
+    votes = pd.DataFrame([{side: "a", other: rival, "winner": won} for rival in rivals for won in answers])
+    ranker = fit(votes.assign(annotator=np.arange(len(votes)) % 5))
+    assert ranker.p_better(["a"] * len(rivals), list(rivals)).min() > 0.95
+    assert ranker.outcomes(["b"], ["a"])["win"][0] < 0.4
+
+
 @pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")
 def test_an_even_split_on_two_items_gives_no_sure_reliability():
     row = fit(FAULTS / "two_items_500_500.csv").annotators().iloc[0]
