@@ -68,10 +68,10 @@ def match_ids(
         name, others = texts[unknown[0]], len({texts[index] for index in unknown}) - 1
         hint = near_matches(name, names) or f" The items have ids such as {', '.join(map(repr, names[:3]))}."
         more = f" Other unknown ids: {others:,}." if others else ""
-        raise InputError(
-            f"{place(unknown[0])}no item has the id {name!r}.{hint}{more}",
-            naming("Correct it, or leave such rows out with {skip_unknown=True}."),
-        )
+        problem = f"{place(unknown[0])}no item has the id {name!r}.{hint}{more}"
+        if where is None:  # the ids of a question, which has no rows to leave out
+            raise InputError(problem)
+        raise InputError(problem, naming("Correct it, or leave such rows out with {skip_unknown=True}."))
     return positions
 
 

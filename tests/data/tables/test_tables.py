@@ -227,3 +227,10 @@ def test_damaged_utf8_gets_a_warning_and_then_its_line(read):
 
 def test_a_cell_may_be_very_long(read):
     assert len(read("id,text\na," + "word" * 50_000).grid[0, 1]) == 200_000
+
+
+def test_only_the_rows_of_a_table_are_offered_to_be_skipped():
+    with pytest.raises(InputError, match="skip_unknown"):
+        match_ids(["z"], ["a"], where=lambda row: f"row {row}")
+    with pytest.raises(InputError, match=r"such as 'a'\.$"):
+        match_ids(["z"], ["a"])
