@@ -10,6 +10,7 @@ from pyro import poutine
 from pyro.nn import PyroModule
 from torch import nn
 
+from unbraid.data.errors import InputError
 from unbraid.inference.devices import GLOBAL_STATE
 from unbraid.inference.types import Batch, Program, Site
 
@@ -31,6 +32,15 @@ def own_parameters(*programs: Program) -> Iterator[None]:
             vars(vars(module)["_pyro_context"]).setdefault("param_state", {"params": {}, "constraints": {}})
     with GLOBAL_STATE, pyro.settings.context(module_local_params=True), own_device(modules):
         yield
+
+
+def refuse_stored(names: list[str]) -> None:
+    """Refuse the parameters that a program has put into Pyro's global store."""
+    for name in names:
+        raise InputError(
+            f"{name!r} lives in Pyro's global parameter store, so it would not be trained or saved. "
+            "Make it an nn.Parameter of the model, the guide or one of their parts."
+        )
 
 
 def own_device(module: nn.Module) -> AbstractContextManager:

@@ -10,6 +10,7 @@ from torch import nn
 
 from unbraid import models
 from unbraid.data.errors import InputError, naming, warn
+from unbraid.inference.programs import refuse_stored
 from unbraid.inference.ranking.ep.choice_factors import too_many_pairs
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
@@ -78,14 +79,15 @@ def run_once(story: Story, votes: Observations, trained: np.ndarray) -> FirstRun
 def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bool) -> FirstRun | None:
     """`run_once`, with an error that a user can act on. SVI also takes a story that does not run alone."""
     try:
-        return run_once(story, votes, trained)
+        run = run_once(story, votes, trained)
     except InputError:
         raise
     except (AttributeError, TypeError, ValueError) as error:
         if "unexpected keyword" in str(error) or "required positional" in str(error):
             names = [name for name in (*votes.per_item, *votes.per_vote) if name not in STOCK_COLUMNS]
             raise InputError(
-                f"The story does not fit its columns {names}: {error}.",
+                f"The story does not fit the columns that it was given ({', '.join(names) or 'none'}):",
+                f"{error}.",
                 naming("Give each that it names in {extra} or {vote_extra}."),
                 "Each goes to forward, latents and margin. Name it there, or accept **context.",
             ) from error
@@ -97,6 +99,8 @@ def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bo
                 "whose intervals are too narrow."
             )
         raise
+    refuse_stored(run.outline.stored)
+    return run
 
 
 def beyond_ep(votes: Observations, run: FirstRun | None) -> str:

@@ -10,7 +10,7 @@ from pyro import poutine
 from torch.distributions import Distribution
 
 from unbraid.data.errors import InputError
-from unbraid.inference.programs import modules_of, own_parameters, plate_nesting, sample_sites
+from unbraid.inference.programs import modules_of, own_parameters, plate_nesting, refuse_stored, sample_sites
 from unbraid.inference.types import Batch, Program, Site
 
 _TO_EVENT = "Mark a vector with .to_event(1), and an image with .to_event(3)."
@@ -40,11 +40,7 @@ def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = 
     latents = {name for name, site in sample_sites(model_trace) if not site["is_observed"]}
     for name in proposed.keys() - latents:
         raise InputError(f"The guide samples {name!r}, which is no latent of the model. Add it there too.")
-    for name in stored:
-        raise InputError(
-            f"{name!r} lives in Pyro's global parameter store, so it would not be trained or saved. "
-            "Make it an nn.Parameter of the model, the guide or one of their parts."
-        )
+    refuse_stored(stored)
     return plate_nesting(model_trace, guide_trace)
 
 

@@ -43,6 +43,7 @@ class Outline:
     Attributes:
         sites: Its sample sites by name, idle ones included.
         parameters: The paths of the parameters that the votes depend on.
+        stored: The names that it gives to `pyro.param`.
         unread: The user's columns that change nothing, and `of_items` those with a row for each item.
         of_trust: The sites of its trust component.
         called: The story's parts named "prior_..." that it calls.
@@ -61,6 +62,7 @@ class Outline:
 
     sites: dict
     parameters: list[str]
+    stored: list[str]
     unread: list[str]
     of_items: list[str]
     of_trust: list[str]
@@ -176,6 +178,7 @@ def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, s
         return Outline(
             sites=sites,
             parameters=parameters,
+            stored=list(pyro.get_param_store().keys()),
             unread=unread,
             of_items=list(votes.per_item),
             of_trust=of_trust,

@@ -319,3 +319,21 @@ def test_what_cannot_work_names_the_cause_and_the_rewrite(fit, story, message, f
     with pytest.raises(InputError, match=message) as raised:
         fit(story, features)
     assert "guide" not in str(raised.value)
+
+
+def test_a_parameter_in_pyros_store_is_refused_and_not_left_at_its_start():
+    class Stored(models.ROVAEModel):
+        def margin(self, z, pairs):
+            return super().margin(z, pairs) * pyro.param("slope", torch.tensor(1.0))
+
+    with pytest.raises(InputError, match="'slope' lives in Pyro's global parameter store"):
+        unbraid.ROVAE(model=Stored, progress=False).fit(None, [[0, 1], [1, 2], [2, 0]])
+
+
+def test_a_missing_column_is_named():
+    class AtHome(models.ROVAEModel):
+        def margin(self, z, pairs, home):
+            return super().margin(z, pairs) + home
+
+    with pytest.raises(InputError, match=r"was given \(none\): .*'home'"):
+        unbraid.ROVAE(model=AtHome, progress=False).fit(None, [[0, 1], [1, 2], [2, 0]])
