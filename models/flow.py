@@ -77,17 +77,18 @@ class FlowModel(Model):
         """The noise that becomes `code` under these factors. It holds all that they leave open."""
         return self._follow(partial(self.velocity, factors=factors), code, 1, 0)
 
+    def guided(self, noise: Tensor, factors: Tensor, others: Tensor, guidance: Tensor) -> Tensor:
+        """`code`, steered away from what the factors `others` would give, by each row's `guidance`."""
+
+        def velocity(point: Tensor, time: Tensor) -> Tensor:
+            towards = self.velocity(point, time, factors)
+            return towards + guidance[:, None, None, None] * (towards - self.velocity(point, time, others))
+
+        return self._follow(velocity, noise, 0, 1)
+
     def counterfactual(self, code: Tensor, old: Tensor, new: Tensor, guidance: Tensor) -> Tensor:
-        """What `code` would have been, had its factors been `new` and not `old`.
-
-        A `guidance` above 0 steers further away from the old factors, of which the noise keeps traces.
-        """
-
-        def guided(point: Tensor, time: Tensor) -> Tensor:
-            towards = self.velocity(point, time, new)
-            return towards + guidance[:, None, None, None] * (towards - self.velocity(point, time, old))
-
-        return self._follow(guided, self.noise(code, old), 0, 1)
+        """What `code` would have been, had its factors been `new`. The noise keeps traces of the `old`."""
+        return self.guided(self.noise(code, old), new, old, guidance)
 
     def _follow(
         self, velocity: Callable[[Tensor, Tensor], Tensor], point: Tensor, start: int, end: int

@@ -162,7 +162,12 @@ class SecondLevel(nn.Module):
         """New pictures with these `factors`, on the CPU."""
         codes = []
         for chunk in self._standardised(factors).split(_AT_ONCE):
-            codes.append(self.flow.code(chunk.new_empty(len(chunk), *self.code_shape).normal_(), chunk))
+            noise = chunk.new_empty(len(chunk), *self.code_shape).normal_()
+            if "y" in self.widths:  # away from the average class
+                guidance = chunk.new_full((len(chunk),), _CLASS_GUIDANCE)
+                codes.append(self.flow.guided(noise, chunk, chunk * ~self.of_class, guidance))
+            else:
+                codes.append(self.flow.code(noise, chunk))
         return self._pictures(torch.cat(codes), read)
 
     def _pictures(self, codes: Tensor, read: Read) -> Tensor:
