@@ -6,6 +6,7 @@ from typing import ClassVar
 import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
+from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -126,7 +127,8 @@ class TableLikelihood(nn.Module):
 
 def kind_of(observation: dist.TorchDistribution) -> str:
     """What `observation.log_prob` is the log of. Only scores of one kind can be compared."""
-    while isinstance(observation, torch.distributions.Independent | InUnits):
+    wrappers = (torch.distributions.Independent, ExpandedDistribution, dist.MaskedDistribution, InUnits)
+    while isinstance(observation, wrappers):
         observation = observation.base_dist
     if isinstance(observation, GreyBernoulli):
         return "cross-entropy of grey pixels"

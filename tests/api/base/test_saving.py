@@ -133,7 +133,7 @@ def test_other_line_endings_and_indentation_do_no_harm(toy, diva, tmp_path):
 @pytest.mark.parametrize(
     "name", ["rovae-images", "rovae-table", "rovae-featureless", "diva-images", "diva-table"]
 )
-@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_models_of_each_format_open_with_the_same_predictions(number, name, tmp_path):
     """The fixture stands for what users have saved. Never write it again: add one for each new format."""
     with zipfile.ZipFile(FIXTURES / f"format-{number}.zip") as archive:
@@ -156,8 +156,9 @@ def test_models_of_each_format_open_with_the_same_predictions(number, name, tmp_
             np.testing.assert_allclose(numbers, expected[key], rtol=1e-3, atol=slack, err_msg=key)
 
 
-def test_an_adapted_classifier_of_format_3_opens_with_the_same_predictions(tmp_path):
-    with zipfile.ZipFile(FIXTURES / "format-3.zip") as archive:
+@pytest.mark.parametrize("number", [3, 4])
+def test_an_adapted_classifier_opens_with_the_same_predictions(number, tmp_path):
+    with zipfile.ZipFile(FIXTURES / f"format-{number}.zip") as archive:
         archive.extractall(tmp_path)
     found = unbraid.load(tmp_path / "adapted-table", device="cpu").predict_proba(tmp_path / "table.csv")
     with np.load(tmp_path / "adapted-table.npz") as expected:
