@@ -757,6 +757,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         self._extras, self._vote_extras = (Extras(**saved) for saved in header["extra"])
         self._assemble(self._spec_type.from_saved(header["layout"]))
         self._load_weights(tensors)
+        self.second_level_ = None
         if header["second_level"]:
             self.second_level_ = SecondLevel.restored(
                 header["second_level"], section(tensors, "second_level.")

@@ -72,7 +72,7 @@ def test_one_extreme_cell_does_not_wreck_a_ranking(rovae):
         ("match_scores.csv --left-score home_score --right-score away_score", "'Elm' beats 'Fir'"),
         ("win_counts.csv", "30 vote(s)"),
         ("onehot_ties.csv --outcome winner_model_a --left-wins 1", "--ignore winner_model_b"),
-        ("headerless_list.txt --id 0 --label 1", "Give --header or --no-header"),
+        ("headerless_list.txt --id 0 --label 1", "4 item(s), 0 unlabelled"),
     ],
 )
 def test_flags_and_advice(line, said):
