@@ -234,7 +234,7 @@ def _infer_columns(
 
 
 def _first_mix(sites: TrainingSites, x: Tensor, opinion: Tensor, y: Tensor) -> Tensor:
-    """The usual mix or the one that the unadapted classifier sees, whichever suits the rows once shifted."""
+    """The usual mix, the unadapted classifier's or the labels', whichever suits the rows once shifted."""
     prior = sites.prior
     model = MixModel(prior.mix, sites.naming, UNADAPTED_SLIP)
     seen = infer_mix(model, opinion.exp() / sites.class_shares, y).mean
@@ -245,7 +245,11 @@ def _first_mix(sites: TrainingSites, x: Tensor, opinion: Tensor, y: Tensor) -> T
         by_class = prior.densities.log_prob(corrected) + _with_labels(mix.log()[None], y)
         return float(by_class.logsumexp(1).sum() - (~x.isnan() * log_scale).sum())
 
-    return max(prior.mix.usual, seen, key=log_likelihood).clone()
+    candidates = [prior.mix.usual, seen]
+    if (y >= 0).any():
+        counts = torch.bincount(y[y >= 0], minlength=len(seen)) + prior.mix.usual
+        candidates.append(counts / counts.sum())
+    return max(candidates, key=log_likelihood).clone()
 
 
 def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Moments:
