@@ -59,9 +59,14 @@ class ImageFiles(ImageItems):
     def paths(self) -> list[str]:
         return [str(self._root / name) for name in self.ids]
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """The height and width of each original file."""
+        return self._headers[self.positions, :2]
+
     def describe(self) -> str:
         lines = [f"{len(self):,} images from {self.name}: {in_words(self.shape)}."]
-        sizes = np.unique(self._headers[self.positions, :2], axis=0)
+        sizes = np.unique(self.sizes, axis=0)
         if (sizes != self.shape[1:]).any():
             ordered = [f"{height}x{width}" for height, width in sorted(sizes.tolist(), key=np.prod)]
             origin = f"{len(sizes):,} sizes, {ordered[0]} to {ordered[-1]}" if ordered[1:] else ordered[0]

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from unbraid.base.parts import Assembled
 from unbraid.guides import Classifier, GaussianHead
 from unbraid.models import ConditionalPrior
+from unbraid.models.likelihoods.default import GaussianPixels
 
 
 def _log_normal(z: Tensor, loc: Tensor | float, scale: Tensor) -> Tensor:
@@ -31,6 +32,9 @@ def _log_prior(prior: ConditionalPrior, category: Tensor, z: Tensor) -> Tensor:
 
 def _pixel_loss(model: Assembled, latents: list[Tensor], x: Tensor) -> Tensor:
     logits = model.decoder(torch.cat(latents, 1))
+    if isinstance(model.likelihood, GaussianPixels):
+        log_p = _log_normal(x, logits.sigmoid(), model.likelihood.scale()) - 0.5 * math.log(2 * math.pi)
+        return -log_p.sum((1, 2, 3))
     return F.binary_cross_entropy_with_logits(logits, x, reduction="none").sum((1, 2, 3))
 
 
