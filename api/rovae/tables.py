@@ -49,7 +49,9 @@ def annotator_table(
         draws = shared["reliability"].cpu().numpy().astype(float).reshape(-1, len(names))
         low, high = np.quantile(draws, INTERVAL, axis=0)
         columns |= {"reliability": draws.mean(0), "low": low, "high": high}
-        for name, values in trust.annotator_variables(shared).items():
+        with posterior.reading():  # another thread may be running the story at other parameters
+            variables = trust.annotator_variables(shared)
+        for name, values in variables.items():
             columns[name] = values.mean(0).detach().cpu().numpy().astype(float)
     else:  # the scores are taken as true, so a faithful vote is a right one
         rows = np.flatnonzero(usable(votes, ties=False))
