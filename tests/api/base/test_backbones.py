@@ -34,6 +34,7 @@ def folder(request, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_both_estimators_learn_from_features_and_open_again(toy, rovae, diva, folder, tmp_path):
     arguments = {"backbone": folder, "backbone_size": 32, "max_steps": 60}
     ranker = rovae(trust="mixture", **arguments).fit(toy.images, toy.pairs)

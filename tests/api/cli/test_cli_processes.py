@@ -87,6 +87,7 @@ def status_of(target, *arguments):
         return process.exitcode
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_is_refused_until_its_process_dies_and_then_swept():
     with running(fit_until_signal, f"{FIT} -o run", signal.SIGSTOP) as first:
         while first.is_alive() and not Path("run/checkpoint.safetensors").exists():
@@ -100,6 +101,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies_and_then_swept():
     assert not list(Path("run").rglob(".*"))
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_under_the_posterior_ends_with_the_hint_to_resume():
     fit = "fit rovae features.csv votes.csv --device cpu --steps 2 -o run"
     assert status_of(fit_on_a_small_disk, fit) == 1
@@ -109,6 +111,7 @@ def test_a_disk_that_fills_under_the_posterior_ends_with_the_hint_to_resume():
     succeeds(f"{fit} --resume")
 
 
+@pytest.mark.slow
 def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one():
     assert status_of(fit_until_signal, f"{FIT} -o run", signal.SIGKILL) == -signal.SIGKILL
     assert status_of(fit_until_signal, f"{FIT} -o run --resume", signal.SIGINT) == 130
@@ -137,6 +140,7 @@ def test_a_run_survives_a_kill_and_ctrl_c_with_the_weights_of_an_unbroken_one():
     pd.testing.assert_frame_equal(fresh, fitted.sort_index(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_share_a_fit_and_one_writes(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     with socket.socket() as free:

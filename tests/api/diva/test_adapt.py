@@ -229,6 +229,7 @@ def test_calibration_leaves_out_whole_domains_where_it_can():
         assert [np.bincount(y[out]).tolist() for out in folds(y, useless, np.arange(60), 0)] == [[10, 10]] * 3
 
 
+@pytest.mark.slow
 def test_calibration_finds_that_what_held_in_one_site_fails_in_the_next(diva):
     """Each site tells its classes apart by columns of its own, so a new site can only be guessed."""
     random = np.random.default_rng(0)
@@ -241,6 +242,7 @@ def test_calibration_finds_that_what_held_in_one_site_fails_in_the_next(diva):
     np.testing.assert_array_equal(raw.argmax(1), calibrated.argmax(1))
 
 
+@pytest.mark.slow
 def test_the_turn_of_a_distant_site_of_images_is_found(diva):
     digits = benchmarks.rotated_digits([0, 20, 40], per_class=15)
     new = benchmarks.rotated_digits([100], per_class=15, part=1)

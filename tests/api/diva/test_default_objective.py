@@ -102,6 +102,7 @@ def test_which_terms_a_fit_has(toy, diva):
         added(objective="paper", site_weights={"z_x": 2})
 
 
+@pytest.mark.slow
 def test_stock_diva_learns_from_pixels_for_an_unseen_angle_and_is_saved_with_its_population(diva, tmp_path):
     seen, unseen = benchmarks.rotated_digits([0, 20, 40], 30), benchmarks.rotated_digits([60], 30, part=1)
     diva(max_steps=150, batch_size=32).fit(seen.x, seen.y, seen.d).save(tmp_path)
@@ -113,6 +114,7 @@ def test_stock_diva_learns_from_pixels_for_an_unseen_angle_and_is_saved_with_its
     assert first.shape == seen.x[:4].shape and (first == again).all() and (first != other).any()
 
 
+@pytest.mark.slow
 def test_a_small_noisy_table_is_not_overfitted(diva):
     X, y = make_classification(1300, 12, n_clusters_per_class=1, flip_y=0.3, random_state=0)
     fitted = diva(max_steps=200, batch_size=None).fit(X[:300], y[:300])

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 FIT = """
-import resource
+import re
 import numpy as np
 import unbraid
 
@@ -16,7 +16,7 @@ X = random.normal(size=(1000, 64))[y] + random.normal(size=(6000, 64))
 diva = unbraid.DIVA(max_steps=60, random_state=0, progress=False, device="cpu")
 diva.fit(X, y, random.integers(4, size=6000))
 assert diva.training_sites_.temperature is not None
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])  # getrusage counts the parent too
 """
 
 

@@ -43,6 +43,7 @@ def test_smoothing_adds_one_term_that_weighs_gamma_and_reads_no_label(toy, diva)
     torch.testing.assert_close(terms(None, 0.5, gamma=12.0, smoothing=0.1)["smooth_y"], 3 * penalty)
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_move_the_boundary_into_the_gap(diva):
     y = np.arange(300) % 2
     X = np.random.default_rng(0).normal(6 * y)[:, None]

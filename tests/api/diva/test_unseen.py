@@ -8,6 +8,7 @@ import unbraid
 from unbraid import InputError
 
 
+@pytest.mark.slow
 def test_each_domain_is_tested_by_fits_that_never_saw_it(diva):
     """In domain c the classes are reversed, which only a fit that saw it could know."""
     d, y = np.repeat(list("abc"), [60, 60, 20]), np.arange(140) % 2

@@ -133,6 +133,7 @@ def test_an_even_split_on_two_items_gives_no_sure_reliability():
 @pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")
 @pytest.mark.parametrize("n_annotators", [1, 10])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_coin_tosses_make_nobody_surely_careful_or_reversed(n_annotators, seed):
     table = fit(study(np.arange(1000) % n_annotators, 20, sharpness=0.0, seed=seed)[1]).annotators()
     assert table["low"].max() < 0.6 and table["high"].min() > 0.4, table

@@ -39,6 +39,7 @@ def test_simulation_based_calibration(full):
 
 
 @pytest.mark.parametrize("curved", [False, True])
+@pytest.mark.slow
 def test_intervals_cover_fitted_and_new_rows_of_a_table(full, curved):
     random = np.random.default_rng(0)
     x = random.normal(size=(1600, 6))
@@ -53,6 +54,7 @@ def test_intervals_cover_fitted_and_new_rows_of_a_table(full, curved):
     assert unbraid.analysis.calibration_error(ranker.trust()["p_wrong"], wrong) < 0.04
 
 
+@pytest.mark.slow
 def test_the_gaussian_model_finds_the_true_share_of_the_residual(full):
     random = np.random.default_rng(1)
     x = random.normal(size=(800, 8))
@@ -61,6 +63,7 @@ def test_the_gaussian_model_finds_the_true_share_of_the_residual(full):
     assert ranker.posterior_.model.prior.shares()[2].item() == pytest.approx(1.44 / 4.44, abs=0.08)
 
 
+@pytest.mark.slow
 def test_intervals_cover_where_the_features_leave_no_residual_but_the_networks_err(full):
     random = np.random.default_rng(0)
     x = random.normal(size=(1200, 8))
@@ -79,6 +82,7 @@ def test_the_measures_of_coverage_know_narrow_and_wide_intervals():
     assert pair_error(mean, std, truth) < 0.01 < 0.1 < pair_error(mean, 5 * std, truth)
 
 
+@pytest.mark.slow
 def test_stock_rovae_learns_from_pixels(rovae):
     train, test = benchmarks.digit_angles(classes=(1, 7), copies=2).split(0.3)
     ranker = rovae(max_steps=120).fit(train.x, noise.flip_noise(train.t, 2000, 0.1, 0).pairs)
@@ -350,6 +354,7 @@ def test_a_latent_whose_prior_reads_the_margin_cannot_be_integrated_out():
 
 
 @pytest.mark.parametrize("first", ["ep", "svi"])
+@pytest.mark.slow
 def test_a_warm_start_on_shuffled_rows_stays_honest(rovae, first):
     """The features are noise, so any share of the scores that they get was learned by heart."""
     random = np.random.default_rng(0)

@@ -82,6 +82,7 @@ def test_a_story_that_restates_the_stock_one_gives_the_stock_answer(fit, X, chan
 
 
 @pytest.mark.parametrize("trust", ["none", "mixture", "gaussian"])
+@pytest.mark.slow
 def test_the_two_engines_agree_on_the_stock_story(fit, trust):
     fast = fit(None, PLAIN.votes, trust=trust)
     exact = fit(None, PLAIN.votes, trust=trust, inference="nuts", chains=1, draws=400)
