@@ -54,7 +54,7 @@ def test_the_examples_of_a_study_run(few_steps):
 def test_stock_nuts_gets_the_posterior_of_the_documented_batch():
     names = {}
     pyro.set_rng_seed(0)
-    exec(blocks(ROOT / "docs/posterior.md", "python")[0], names)
+    exec("\n".join(blocks(ROOT / "docs/posterior.md", "python")), names)
     u = names["sampler"].get_samples()["u"]
     spread = (u - u.mean(1, keepdim=True)).std(0).mean().item()
     assert spread == pytest.approx(names["ranker"].scores()["std"].mean(), rel=0.4)
