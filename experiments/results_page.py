@@ -42,8 +42,6 @@ _PARTS = {
         "calibration-grid",
         "posterior-quality",
         "many-votes",
-        "fgnet",
-        "suggestions",
         "scanners",
     ),
     "Drawings": ("drawings",),

@@ -1,9 +1,8 @@
 """The experiments of the ROVAE paper, and the benchmarks of what this library adds to it."""
 
-from unbraid.experiments.rovae.asking import SUGGESTIONS
 from unbraid.experiments.rovae.calibration import CALIBRATION, HARD_FACTOR, TABLE
 from unbraid.experiments.rovae.clinical import CLINICAL, clinical_protocol
-from unbraid.experiments.rovae.crowds import FGNET, LLMFAO, READABILITY, REVIEWS
+from unbraid.experiments.rovae.crowds import LLMFAO, READABILITY, REVIEWS
 from unbraid.experiments.rovae.grid import GRID
 from unbraid.experiments.rovae.knees import KNEES
 from unbraid.experiments.rovae.many_votes import MANY_VOTES
@@ -32,8 +31,6 @@ EXPERIMENTS = (
     SPEED,
     NUMPYRO,
     MANY_VOTES,
-    FGNET,
-    SUGGESTIONS,
     SCANNERS,
     FOOTBALL,
     WMT13,

@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
@@ -11,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from unbraid.analysis.metrics import agreement
 from unbraid.data import benchmarks
 from unbraid.data.errors import InputError
 from unbraid.data.votes.comparisons import Comparisons
@@ -183,39 +181,5 @@ REVIEWS = Experiment(
     ],
     lambda results: markdown(
         by_measure(results.replace({"votes": {10_000: "all"}}), ["method", "votes"], _REVIEWS, 3)
-    ),
-)
-
-
-def fgnet_fit(bench: Bench, method: str, encoder: str, seed: int) -> Measures:
-    pretrained = encoder != "compact"
-    faces = benchmarks.fgnet(224 if pretrained else 32)
-    seen, votes = np.unique(faces.votes, return_inverse=True)
-    arguments = bench.estimator_arguments(seed, trust=TRUST[method], backbone=encoder if pretrained else None)
-    scores = ROVAE(**arguments).fit(faces.x[seen], votes.reshape(-1, 2)).predict(faces.x)
-    return {"validation": agreement(scores, faces.validation), "test": agreement(scores, faces.test)}
-
-
-def _fgnet_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
-    return [
-        Run(fgnet_fit, {"encoder": encoder, "method": method, "seed": seed}, *cost)
-        for encoder, cost in (("facebook/dinov2-small", (500, 0.3)), ("compact", (1500, 0.1)))
-        for method in (("mixture",) if encoder == "compact" else ("ROVAE", "mixture"))
-        for seed in seeds
-    ]
-
-
-FGNET = Experiment(
-    "fgnet",
-    "Which face is older: FG-NET with and without a pretrained encoder",
-    "The protocol of Xu et al. (2019), who report 0.797: 15,000 simulated votes, a fifth of them flipped, "
-    "and clean validation and test pairs. The measure is the share of pairs ordered rightly. Only the faces "
-    "in training votes are trained on. The pretrained encoder sees 224x224 images, and the compact one "
-    "32x32. The validation pairs are made of the test pairs' faces.",
-    _fgnet_runs,
-    lambda results: markdown(
-        by_measure(
-            results, ["encoder", "method"], {"validation": "Validation pairs", "test": "Test pairs"}, 3
-        )
     ),
 )

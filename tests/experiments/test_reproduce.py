@@ -11,7 +11,7 @@ from unbraid import InputError
 from unbraid.data import benchmarks, read_comparisons
 from unbraid.experiments import catalogue, protocol, rovae, runner
 from unbraid.experiments.protocol import Experiment, Run
-from unbraid.experiments.rovae import asking, clinical, crowds, factors, scanners, simulated_studies
+from unbraid.experiments.rovae import clinical, crowds, factors, scanners, simulated_studies
 from unbraid.experiments.tables import by_measure, markdown
 
 
@@ -76,8 +76,6 @@ def made_up_sets(monkeypatch, toy):
     monkeypatch.setattr(benchmarks, "readability", lambda: (votes, pd.Series(toy.t).rename(index=str)))
     table = pd.DataFrame(random.random((60, 4)), columns=["age", "bili", "albumin", "protime"])
     monkeypatch.setattr(benchmarks, "pbc", lambda: (table, pd.Series(toy.y), None))
-    ages = benchmarks.AgePairs(faces.x, np.arange(60), toy.t, *np.split(toy.pairs, 3))
-    monkeypatch.setattr(benchmarks, "fgnet", lambda size: ages)
     knees = replace(faces, t=toy.y)
     monkeypatch.setattr(benchmarks, "knees", lambda: {"train": knees, "test": knees})
     monkeypatch.setattr(benchmarks, "llmfao", lambda: read_comparisons(toy.sided_votes()))
@@ -142,10 +140,8 @@ def test_the_grade_as_a_predictor_has_a_known_r2(toy):
         clinical.clinical_protocol(measures, toy.y, measures)
 
 
-def test_the_simulated_annotator_and_scanners():
+def test_the_simulated_scanners():
     random, t = np.random.default_rng(0), np.arange(4000.0)
-    votes = asking.simulated_votes(t, random.permutation(4000).reshape(-1, 2), random)
-    assert np.mean(votes[:, 0] < votes[:, 1]) == pytest.approx(0.1, abs=0.02)
     for correlation, share in ((0.0, 0.25), (0.8, 0.85)):
         lowest = scanners.assign_scanners(t, correlation, random)[:1000]
         assert np.mean(lowest == "clean") == pytest.approx(share, abs=0.04)
