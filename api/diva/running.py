@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pyro
 import torch
@@ -71,7 +72,7 @@ class Program:
         self.needed = [name for name in setting.columns if name not in optional]
         self.named = {parameter.name for parameter in parameters}
 
-    def batch(self, x: Tensor, given: Batch) -> Batch:
+    def batch(self, x: Tensor, given: Mapping[str, Any]) -> Batch:
         """The keywords for these rows, in the form that training has."""
         examples = self.setting.examples(len(x))
         stand_ins = {name: examples[name] for name in ("d", "y", *self.needed)}
@@ -85,7 +86,7 @@ class Program:
         }
 
     def run(
-        self, x: Tensor, given: Mapping[str, object], choose: Choice | None = None, until: str | None = None
+        self, x: Tensor, given: Mapping[str, Any], choose: Choice | None = None, until: str | None = None
     ) -> dict[str, Site]:
         """The sites of one run, with `choose` and `until` as for `Steer`.
 
