@@ -270,7 +270,7 @@ def test_columns_by_item_go_by_their_ids_without_features(fit):
     np.testing.assert_array_equal(ranker.posterior_.data.per_item["group"], found.extra["group"])
     with pytest.raises(unbraid.InputError, match="no entry for the item"):
         fit(None, found.votes, {"extra": {"group": shuffled[1:]}}, **quick)
-    with pytest.raises(unbraid.InputError, match=r"columns \['group', 'id'\]"):
+    with pytest.raises(unbraid.InputError, match=r"columns that it was given \(group, id\)"):
         fit(None, found.votes, {"extra": {"group": shuffled, "id": shuffled}}, model=recipes.HomeAdvantage)
 
 
