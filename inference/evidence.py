@@ -30,10 +30,12 @@ def log_prior(latents: Program, z: Mapping[str, Tensor], **context: object) -> T
 
 def log_weights(
     posteriors: Callable[[Tensor], dict[str, Site]],
-    log_p_z: Callable[[dict[str, Tensor]], Tensor],
+    log_p_z: Callable[..., Tensor],
     observation: Callable[[dict[str, Tensor]], TorchDistribution],
-    x: Tensor,
     draws: int,
+    x: Tensor,
+    /,
+    **columns: Tensor,
 ) -> tuple[Tensor, TorchDistribution]:
     """log p(x, z) - log q(z | x) for `draws` of z from `posteriors`, as `(draws, rows)`, and p(x | z)."""
     with (
@@ -43,10 +45,15 @@ def log_weights(
         q = {name: site for name, site in posteriors(x).items() if not site["is_observed"]}
     z = {name: site["value"] for name, site in q.items()}
     p_x = observation(z)
-    return p_x.log_prob(x) + log_p_z(z) - log_density(q.values()), p_x
+    return p_x.log_prob(x) + log_p_z(z, **columns) - log_density(q.values()), p_x
 
 
-def log_mean_weight(weigh: Callable[[int], Tensor], draws: int, at_once: int) -> Tensor:
-    """The log of each row's mean weight over `draws`. `weigh(k)` gives k of them, as `(k, rows)`."""
-    parts = [weigh(min(at_once, draws - start)).logsumexp(0) for start in range(0, draws, at_once)]
-    return torch.stack(parts).logsumexp(0) - math.log(draws)
+def log_mean_weight(
+    weigh: Callable[[int], tuple[Tensor, TorchDistribution]], draws: int, at_once: int
+) -> tuple[Tensor, TorchDistribution]:
+    """The log of each row's mean weight over `draws`, and p(x | z). `weigh(k)` gives k, as `log_weights`."""
+    parts = []
+    for start in range(0, draws, at_once):
+        weights, p_x = weigh(min(at_once, draws - start))
+        parts.append(weights.logsumexp(0))
+    return torch.stack(parts).logsumexp(0) - math.log(draws), p_x

@@ -4,6 +4,7 @@ Pictures come from the second level, which is told what the latents say: its fac
 """
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,10 +13,14 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.base import arguments
+from unbraid.base.extras import Extras
 from unbraid.base.parts import Assembled
+from unbraid.base.second_level import Read, SecondLevel
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.items import as_array
+from unbraid.data.preprocessing import Rows
+from unbraid.inference import Settings, draws, seeded
 from unbraid.networks import PatternFeatures
 
 DETAIL = "detail"
@@ -24,6 +29,75 @@ FLOW_STEPS = 1600
 _ROWS_AT_ONCE = 64
 _RESIDUAL = ("v", "z_x")  # the detail takes their place
 _CLASSIFIED = {"z_d": "d", "z_y": "y"}
+
+
+@dataclass(frozen=True)
+class Drawer:
+    """A second level with the guide and the columns that tell it its factors. Use it in `draws.reading`."""
+
+    level: SecondLevel
+    guide: Assembled
+    extras: Extras
+
+    def factors(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What is to be drawn: what is `given`, and for the rest what the latents say."""
+        factors = factors_of(self.guide, latents) | self.level.read_columns(side_by_side(latents))
+        for name, values in _given_factors(given, factors, self.extras).items():
+            factors[name] = torch.where(values.isfinite(), values, factors[name])
+        return factors
+
+    def detail(self, x: Tensor, /, **latents: Tensor) -> dict[str, Tensor]:
+        """What `redraw` needs to draw these very pictures."""
+        return {DETAIL: self.level.detail(x, self.factors(latents, {}))}
+
+    def redraw(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> Tensor:
+        """The pictures of latents that have a detail."""
+        return self.level.redraw(latents[DETAIL], self.factors(latents, given), draws.mean)
+
+    def sample(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor], read: Read) -> Tensor:
+        """New pictures that go with the latents."""
+        return self.level.sample(self.factors(latents, given), read)
+
+
+def train_second_level(
+    guide: Assembled,
+    extras: Extras,
+    images: Rows,
+    latents: Mapping[str, Tensor],
+    columns: Mapping[str, Tensor],
+    settings: Settings,
+    earlier: SecondLevel | None,
+) -> SecondLevel:
+    """Learn to draw `images` from their `latents` and `columns`. It goes on from an `earlier` that fits."""
+    all_latents = side_by_side(latents)
+    device = all_latents.device
+    with draws.reading(guide, device=device, seed=settings.seed):
+        read = factors_of(guide, latents)
+    given = _given_factors(columns, read, extras)
+    widths = {name: values.shape[1] for name, values in (read | given).items()}
+    with seeded(torch.device("cpu"), settings.seed, 2):
+        level = SecondLevel(
+            images.shape[1:], widths, sorted(given.keys() - read.keys()), all_latents.shape[1]
+        )
+    if earlier is not None and earlier.arguments == level.arguments:
+        level.load_state_dict(earlier.state_dict())
+    level.to(device, torch.get_default_dtype())
+    level.learn_columns(all_latents, given)
+    with draws.reading(guide, device=device):
+        factors = Drawer(level, guide, extras).factors(latents, columns)
+    features = class_feature_maps(guide)
+    level.fit(images, factors, settings.max_steps, settings.seed, settings.progress, features)
+    return level
+
+
+def _given_factors(
+    columns: Mapping[str, Tensor], read: Mapping[str, Tensor], extras: Extras
+) -> dict[str, Tensor]:
+    """Those of the `columns` that the second level reads, in the form of the factors that were `read`."""
+    sizes = {name: read[name].shape[1] for name in ("y", "d") if name in read}
+    sizes |= {name: len(names) for name, names in extras.categories.items() if names}
+    wanted = {name: values for name, values in columns.items() if name in sizes or name in extras.forms}
+    return as_factors(wanted, sizes)
 
 
 def checked_latents(

@@ -1,7 +1,6 @@
 """The base of every estimator: what a fit shares, and the answers that any model with latents gives."""
 
 import copy
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
@@ -23,7 +22,7 @@ from unbraid import models
 from unbraid.base import arguments, drawing, training
 from unbraid.base.extras import Extras
 from unbraid.base.inputs import Inputs
-from unbraid.base.parts import Assembled, fingerprint, install, part_types, replaced_parts
+from unbraid.base.parts import Assembled, assigned_parts, fingerprint, install, part_types
 from unbraid.base.second_level import MOST_IMAGES, Read, SecondLevel
 from unbraid.base.spec import Spec
 from unbraid.base.types import (
@@ -42,10 +41,10 @@ from unbraid.data.augment import augmentations
 from unbraid.data.batches import to_device
 from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
-from unbraid.data.preprocessing import Rows
+from unbraid.data.preprocessing import Preprocessor, Rows
 from unbraid.inference import Checkpoint, Settings, draws, seeded, train
 from unbraid.inference.devices import choose_device
-from unbraid.inference.evidence import log_mean_weight, log_weights
+from unbraid.inference.evidence import log_mean_weight
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.svi.distributed import agreed
 from unbraid.inference.types import Batch, Site
@@ -102,9 +101,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     random_state: RandomState = None
     warm_start: bool = False
 
-    _built_with: dict[str, object]
+    _built_with: dict
     _spec_type: type[Spec] = Spec
-    _given_parts: list[str]
     _stock_parts: dict[str, str]
     _extras = Extras()
     _vote_extras = Extras("vote_extra")
@@ -119,19 +117,12 @@ class Estimator(TransformerMixin, BaseEstimator):
         """The guide's sample sites for the latents of `x`."""
         raise NotImplementedError
 
-    def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
-        """log p(z) for latents of shape `(draws, rows, ...)`, with the class and the domain summed out."""
-        raise NotImplementedError
-
-    def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
-        """log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and some draw's p(x | z)."""
-        return log_weights(
-            self._posteriors, lambda z: self._log_prior(z, **columns), self.model_.observation, x, draws
-        )
-
     def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
-        """`_log_weights`, or a function like it that is set up once for all of an answer's rows."""
-        return self._log_weights
+        """A function of `(draws, x, **columns)`, which is set up once for all of an answer's rows.
+
+        It returns log p(x, z) - log q(z | x) for draws of z, as `(draws, rows)`, and some draw's p(x | z).
+        """
+        raise NotImplementedError
 
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
         """What else to save: JSON values and arrays."""
@@ -216,13 +207,10 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _learn_inputs(self, items: Items, X: object, **targets: LabelsLike | None) -> Rows:
         if not (self._continuing and self.inputs_):
             size = arguments.whole("backbone_size", self.backbone_size, least=16)
-            raw = self._wants_raw_values()
-            with warnings.catch_warnings():
-                if raw:  # which undoes the clipping that would be warned of
-                    warnings.simplefilter("ignore")
+            if self._wants_raw_values():
+                self.inputs_ = Inputs.raw(items, self.backbone, with_units=not hasattr(self, "raw_values"))
+            else:
                 self.inputs_ = Inputs.fit(items, self.backbone, size, self.device_, self.progress)
-            if raw:
-                self.inputs_ = self.inputs_.raw(items, with_units=not getattr(self, "raw_values", False))
         for name, values in targets.items():
             arguments.not_a_feature(values, X, self.inputs_.preprocessor.feature_names, name)
         return self._rows(items)
@@ -267,7 +255,7 @@ class Estimator(TransformerMixin, BaseEstimator):
                     self.model_.likelihood = models.CountLikelihood(self.inputs_.units.means.tolist())
             self.spec_, self._stock_parts = spec, part_types(self.model_, self.guide_)
             install(self.parts, self.model_, self.guide_)
-            self._built_with, self._given_parts = self._code_arguments(), list(self.parts or ())
+            self._built_with = self._code_arguments()
         likelihood = getattr(self.model_, "likelihood", None)
         if getattr(likelihood, "raw_values", False) and not self._wants_raw_values():
             raise InputError(
@@ -338,42 +326,15 @@ class Estimator(TransformerMixin, BaseEstimator):
 
         some = np.sort(np.random.default_rng(self.seed_).permutation(len(items))[:MOST_IMAGES])
         items = items.take(some)
-        latents = self._tensors(self._latent_means(items), slice(None))
-        with self._reading(self.seed_):
-            read = drawing.factors_of(self.guide_, latents)
-            given = self._as_factors(read, self._tensors(columns, some))
-        widths = {name: values.shape[1] for name, values in (read | given).items()}
-        all_latents = drawing.side_by_side(latents)
-        with seeded(torch.device("cpu"), self.seed_, 2):
-            level = SecondLevel(
-                images.shape, widths, sorted(given.keys() - read.keys()), all_latents.shape[1]
-            )
-        if earlier is not None and earlier.arguments == level.arguments:
-            level.load_state_dict(earlier.state_dict())
-        self.second_level_ = level.to(self.device_, torch.get_default_dtype())
-        level.learn_columns(all_latents, given)
-        factors = self._factors(latents, self._tensors(columns, some))
-        features = drawing.class_feature_maps(self.guide_)
-        level.fit(images.transform(items), factors, steps, self.seed_, self.progress, features)
-
-    def _as_factors(self, read: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Those of the `given` columns that the second level reads, as it reads them."""
-        sizes = {name: read[name].shape[1] for name in ("y", "d") if name in read}
-        sizes |= {name: len(names) for name, names in self._extras.categories.items() if names}
-        wanted = {
-            name: values for name, values in given.items() if name in sizes or name in self._extras.forms
-        }
-        return drawing.as_factors(wanted, sizes)
-
-    def _factors(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """What the second level is to draw: what is `given`, and for the rest what the latents say."""
-        assert self.second_level_ is not None
-        with self._reading():
-            factors = drawing.factors_of(self.guide_, latents)
-            factors |= self.second_level_.read_columns(drawing.side_by_side(latents))
-        for name, values in self._as_factors(factors, given).items():
-            factors[name] = torch.where(values.isfinite(), values, factors[name])
-        return factors
+        self.second_level_ = drawing.train_second_level(
+            self.guide_,
+            self._extras,
+            images.transform(items),
+            self._tensors(self._latent_means(items)),
+            self._tensors(columns, some),
+            Settings(max_steps=steps, seed=self.seed_, progress=self.progress),
+            earlier,
+        )
 
     # Reading
 
@@ -400,7 +361,9 @@ class Estimator(TransformerMixin, BaseEstimator):
             arguments.by_id(column, X, ids, f"extra[{name!r}]")
         return self._extras.arrays(extra, len(ids), required)
 
-    def _tensors(self, columns: Mapping[str, np.ndarray], at: np.ndarray | slice) -> dict[str, Tensor]:
+    def _tensors(
+        self, columns: Mapping[str, np.ndarray], at: np.ndarray | slice = slice(None)
+    ) -> dict[str, Tensor]:
         return {name: to_device(column[at], self.device_) for name, column in columns.items()}
 
     def _map(
@@ -469,18 +432,15 @@ class Estimator(TransformerMixin, BaseEstimator):
         self._check_fitted()
         items = as_items(X)
         inputs = self._known_inputs()
-        kinds = []
         draws = arguments.whole("draws", draws)
-        log_weights_of = self._weigher()
+        weigh = self._weigher()
+        kinds = []
 
         def estimate(x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
-            def weigh(k: int) -> Tensor:
-                weights, observation = log_weights_of(k, x, **columns)
-                kinds.append(kind_of(observation))
-                return weights
-
             at_once = int(np.clip(DECODED // x.numel(), 1, 2**14 // len(x)))
-            return {"log_p": log_mean_weight(weigh, draws, at_once) + inputs.log_jacobian(x)}
+            log_p, observation = log_mean_weight(lambda k: weigh(k, x, **columns), draws, at_once)
+            kinds.append(kind_of(observation))
+            return {"log_p": log_p + inputs.log_jacobian(x)}
 
         columns = self._extra(extra, X, items.ids, required=False)
         found = self._map(estimate, self._rows(items), None, columns, random_state, DECODED)["log_p"]
@@ -506,18 +466,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         """
         self._check_fitted()
         items = as_items(X)
-        return self._with_detail(items, self._latent_means(items))
-
-    def _with_detail(self, items: Items, latents: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        level = self.second_level_
-        images = self._known_inputs().images
-        if level is None or images is None:
+        latents = self._latent_means(items)
+        if self.second_level_ is None:
             return latents
-
-        def detail(x: Tensor, **own: Tensor) -> dict[str, Tensor]:
-            return {drawing.DETAIL: level.detail(x, self._factors(own, {}))}
-
-        return latents | self._map(detail, images.transform(items), columns=latents)
+        return latents | self._map(self._drawer().detail, self._images().transform(items), columns=latents)
 
     def _latent_means(self, X: ItemsLike) -> dict[str, np.ndarray]:
         self._check_fitted()
@@ -601,22 +553,14 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _decode(self, latents: Mapping[str, ArrayLike], given: Mapping[str, Tensor]) -> Generated:
         """`decode`, for items whose class, domain or further columns are `given`."""
-        level = self.second_level_
         shapes = self._latent_shapes()
-        if level is not None:
-            shapes[drawing.DETAIL] = torch.Size([level.detail_size])
+        if self.second_level_ is not None:
+            shapes[drawing.DETAIL] = torch.Size([self.second_level_.detail_size])
         checked = drawing.checked_latents(latents, shapes, self.device_)
-        if level is None or drawing.DETAIL not in checked:
+        if drawing.DETAIL not in checked:
             return self._generate(checked, draws.mean)
         with self._reading():
-            return self._pictures(
-                level.redraw(checked[drawing.DETAIL], self._factors(checked, given), draws.mean)
-            )
-
-    def _pictures(self, x: Tensor) -> Generated:
-        images = self._known_inputs().images
-        assert images is not None
-        return images.inverse(x.numpy())
+            return self._images().inverse(self._drawer().redraw(checked, given).numpy())
 
     def _latent_shapes(self) -> dict[str, torch.Size]:
         blank = to_device(np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32), self.device_)
@@ -642,27 +586,20 @@ class Estimator(TransformerMixin, BaseEstimator):
             x = drawing.decoded(self.model_, latents, read)
         return self._known_inputs().inverse(x)
 
-    def _sample(
-        self,
-        prior: Callable[[], dict[str, Tensor]],
-        noise: bool,
-        random_state: RandomState,
-        given: Mapping[str, Tensor],
-    ) -> Generated:
-        seed = arguments.seed_from(random_state)
-        with self._reading(seed):
-            latents = {name: z.to(self.device_) for name, z in prior().items()}
-        read: Read = (lambda x: x.sample()) if noise else draws.mean
-        if self.second_level_ is None:
-            return self._generate(latents, read, seed + 1)
-        return self._new_pictures(latents, given, read, seed + 1)
-
     def _new_pictures(
         self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor], read: Read, seed: int
     ) -> Generated:
-        assert self.second_level_ is not None
         with self._reading(seed):
-            return self._pictures(self.second_level_.sample(self._factors(latents, given), read))
+            return self._images().inverse(self._drawer().sample(latents, given, read).numpy())
+
+    def _drawer(self) -> drawing.Drawer:
+        assert self.second_level_ is not None
+        return drawing.Drawer(self.second_level_, self.guide_, self._extras)
+
+    def _images(self) -> Preprocessor:
+        images = self._known_inputs().images
+        assert images is not None
+        return images
 
     # Saving
 
@@ -677,9 +614,10 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _own_parts(self) -> list[str]:
         """The parts that `load` must be handed: those of `parts`, and any that were assigned later."""
-        given = self._given_parts
-        assigned = replaced_parts(self._stock_parts, part_types(self.model_, self.guide_))
-        return given + [p for p in assigned if not any(f"{p}.".startswith(f"{g}.") for g in given)]
+        return [*self._built_with["parts"], *self._assigned_parts()]
+
+    def _assigned_parts(self) -> list[str]:
+        return assigned_parts(self._stock_parts, self._built_with["parts"], self.model_, self.guide_)
 
     def save(self, folder: Folder) -> None:
         """Write the fitted estimator as JSON and safetensors, for `load`.

@@ -1,7 +1,8 @@
 """From a user's `X` to the rows that a model reads, through a pretrained encoder if there is one."""
 
 import os
-from dataclasses import dataclass, field, replace
+import warnings
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -57,20 +58,23 @@ class Inputs:
         features = _features(pretrained, items, beside, device, progress)
         return cls(Preprocessor.fit(features), pretrained, beside=beside)
 
-    def raw(self, items: Items, with_units: bool) -> Self:
-        """These inputs without their standardisation, and with `Units` in its place if asked for."""
-        if self.pretrained or self.preprocessor.kind == "images" or self.preprocessor.category_sizes:
+    @classmethod
+    def raw(cls, items: Items, backbone: object, with_units: bool) -> Self:
+        """Learn from a table that is not to be standardised. `Units` take the place of that, if asked for."""
+        with warnings.catch_warnings(action="ignore"):  # of clipping, which is undone below
+            learned = Preprocessor.fit(items) if backbone is None else None
+        if learned is None or learned.kind == "images" or learned.category_sizes:
             raise InputError(
                 "A likelihood of counts or raw values needs a table of numbers alone, which "
                 f"{items.name} is not. Leave out any text columns and the backbone."
             )
-        saved = self.preprocessor.to_dict()
+        saved = learned.to_dict()
         # No cell is clipped. Only a code such as -999, in a column of no negative values, counts as missing.
         as_is = {"mean": 0.0, "scale": 1.0, "high": 1e30}
         columns = [c | as_is | {"low": 0.0 if c["low"] >= 0 else -1e30} for c in saved["columns"]]
         plain = Preprocessor.from_dict(saved | {"columns": columns})
         units = Units.of(torch.from_numpy(plain.transform(items)[:])) if with_units else None
-        return replace(self, preprocessor=plain, units=units)
+        return cls(plain, units=units)
 
     def rows(self, X: object, device: torch.device, counts: bool = False) -> Rows:
         """Anything that `as_items` takes, as the model reads it. With `counts`, other values are refused."""

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -67,10 +67,17 @@ def fingerprint(model: nn.Module, guide: nn.Module, *functions: object) -> str:
     return hashlib.sha256(repr(found).encode()).hexdigest()
 
 
-def replaced_parts(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """The outermost parts that differ between two results of `part_types`."""
-    changed = [path for path in after if before.get(path) != after[path]]
-    return [path for path in changed if not any(path.startswith(f"{outer}.") for outer in changed)]
+def assigned_parts(
+    stock: Mapping[str, str], given: Collection[str], model: nn.Module, guide: nn.Module
+) -> list[str]:
+    """The outermost parts that are no longer as `part_types` found them, apart from the `given` ones.
+
+    The guide's part `supplied` is the library's own.
+    """
+    changed = [path for path, kind in part_types(model, guide).items() if stock.get(path) != kind]
+    known = [*given, "supplied"]
+    owners = tuple(f"{path}." for path in (*changed, *known))
+    return [path for path in changed if path not in known and not path.startswith(owners)]
 
 
 def install(parts: Parts | None, model: nn.Module, guide: nn.Module) -> None:

@@ -1,7 +1,7 @@
 """The base class for a model of a user's own."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -271,6 +271,9 @@ class PyroEstimator(Estimator):
             with self._reading():  # an autoguide makes its parameters when it first runs
                 self.guide_(share=1.0, **self._blank_rows())
         super()._load_weights(tensors)
+
+    def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
+        return self._log_weights
 
     def _log_weights(self, draws: int, x: Tensor, **columns: Tensor) -> tuple[Tensor, TorchDistribution]:
         """Shared latents are drawn from their posterior and not weighted, as in a prediction."""

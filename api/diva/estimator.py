@@ -20,7 +20,6 @@ from unbraid.base.arguments import by_id
 from unbraid.base.estimator import DECODED, Estimator
 from unbraid.base.export import Collector, selection
 from unbraid.base.inputs import Inputs
-from unbraid.base.parts import part_types
 from unbraid.base.second_level import Read
 from unbraid.base.spec import Spec
 from unbraid.base.types import (
@@ -341,10 +340,6 @@ class DIVA(ClassifierMixin, Estimator):
         super()._assemble(spec, keep)
         if trial := self._trial():
             trial.complete(self.guide_, self.seed_)
-            parts = part_types(self.model_, self.guide_)
-            self._stock_parts = self._stock_parts | {
-                k: v for k, v in parts.items() if k.startswith("supplied")
-            }
 
     def _trial(self) -> Trial | None:
         """A trial run, if any code is the user's own."""

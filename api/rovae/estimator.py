@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Literal, Self, overload
 
 import numpy as np
@@ -18,7 +19,6 @@ from unbraid.analysis.metrics import agreement
 from unbraid.base import arguments
 from unbraid.base.estimator import Estimator
 from unbraid.base.extras import Extras
-from unbraid.base.parts import part_types
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -41,8 +41,8 @@ from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
 from unbraid.guides import ROVAEGuide
-from unbraid.inference import Settings, seeded
-from unbraid.inference.evidence import log_prior
+from unbraid.inference import Settings, draws, seeded
+from unbraid.inference.evidence import log_prior, log_weights
 from unbraid.inference.ranking import diagnostics, suggestions
 from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
 from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
@@ -405,7 +405,7 @@ class ROVAE(Estimator):
         self.weights_ = settings.loss_weights(chosen, spec)
         keep = False
         if self._continuing:
-            assigned = [path for path in self._own_parts() if path not in self._given_parts]
+            assigned = self._assigned_parts()
             keep = warm_start.keeps_programs(self.spec_, spec, bool(assigned))
             parts += assigned
         if keep:
@@ -450,9 +450,6 @@ class ROVAE(Estimator):
             del self.guide_.supplied
         if run is not None and any(sites):
             self.guide_.supplied = training.supplied_guide(run, *sites).to(self.device_)
-            parts = part_types(self.model_, self.guide_)
-            supplied = {path: kind for path, kind in parts.items() if path.startswith("supplied")}
-            self._stock_parts = self._stock_parts | supplied
 
     def _folds(self, data: FitData) -> Folds | None:
         """The encoders to cross-fit. In a warm start, none of them may know the votes of its own fold."""
@@ -1046,6 +1043,9 @@ class ROVAE(Estimator):
     def _posteriors(self, x: Tensor) -> dict:
         return item_sites(self.guide_, self.guide_.features(x))
 
+    def _weigher(self) -> Callable:
+        return partial(log_weights, self._posteriors, self._log_prior, self.model_.observation)
+
     def _log_prior(self, z: dict[str, Tensor], **columns: Tensor) -> Tensor:
         """The fitted domains are weighted equally."""
         domains = torch.arange(len(self.domains_) or 1, device=self.device_)[:, None].expand(
@@ -1112,7 +1112,13 @@ class ROVAE(Estimator):
                         return posterior.prior_latents({"u": chosen}, d)
                 return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
 
-        return self._sample(prior, noise, random_state, given)
+        seed = arguments.seed_from(random_state)
+        with self._reading(seed):
+            latents = {name: z.to(self.device_) for name, z in prior().items()}
+        read = (lambda x: x.sample()) if noise else draws.mean
+        if self.second_level_ is None:
+            return self._generate(latents, read, seed + 1)
+        return self._new_pictures(latents, given, read, seed + 1)
 
     def traverse(self, X: ItemsLike, steps: int = 9) -> np.ndarray:
         """Redraw images at a range of scores, with their other traits as they are.

@@ -76,5 +76,5 @@ def test_the_warning_names_the_line_of_a_file():
 
 def test_raw_values_keep_the_range_of_fit():
     items = as_items(np.arange(0, 990, 9)[:, None])
-    inputs = Inputs(Preprocessor.fit(items)).raw(items, with_units=False)
+    inputs = Inputs.raw(items, None, with_units=False)
     assert inputs.preprocessor.transform([[99], [2000]])[:].tolist() == [[99], [2000]]
