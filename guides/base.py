@@ -1,25 +1,14 @@
-"""What every guide shares: stock Pyro's optimizers can find its parameters."""
+"""What every guide shares."""
 
 from collections.abc import Callable
 
-import pyro
-from pyro.distributions import TorchDistribution, constraints
-from pyro.poutine.runtime import effectful
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
-from unbraid.networks.assembly import Assembly
+from unbraid.models.base import Trainable
 
 Posterior = Callable[[Tensor], TorchDistribution]
 
-_announce = effectful(lambda value, constraint: value, type="param")
 
-
-class Guide(Assembly):
+class Guide(Trainable):
     """A guide that owns its parameters; none lives in Pyro's global store."""
-
-    def __call__(self, *args: object, **kwargs: object) -> object:
-        result = super().__call__(*args, **kwargs)
-        if not pyro.settings.get("module_local_params"):
-            for name, alias in self.parameter_aliases():
-                _announce(alias, name=name, constraint=constraints.real)
-        return result

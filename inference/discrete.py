@@ -22,7 +22,7 @@ from pyro.distributions.util import scale_and_mask
 from torch import Tensor
 
 from unbraid.data.errors import InputError
-from unbraid.inference.programs import sample_sites
+from unbraid.inference.draws import steered
 from unbraid.inference.types import Site
 
 MOST_RUNS = 64  # of the program, for one value of its density
@@ -81,9 +81,8 @@ class DiscreteLatents:
         first = self.whole[0]
         for rows in self.by_row:
             first = first | rows.settings[0]
-        with _WithoutDensity(first), poutine.trace() as tracer, _Set(first):
-            program()
-        given = {name: site["value"] for name, site in sample_sites(tracer.trace)}
+        with _WithoutDensity(first):
+            given = {name: site["value"] for name, site in _at(program, first).items()}
         totals = [self._weigh(program, given | setting)[0] for setting in self.whole]
         pyro.factor("summed out", torch.stack(totals).logsumexp(0))
 
@@ -117,7 +116,7 @@ def is_discrete(site: Site) -> bool:
     return not site["is_observed"] and site["fn"].support.is_discrete
 
 
-def values_of(name: str, prior: dist.TorchDistribution) -> Tensor:
+def _values_of(name: str, prior: dist.TorchDistribution) -> Tensor:
     """`(values, *event)`: what one row of a discrete latent can be."""
     try:
         return prior.enumerate_support(expand=False).reshape(-1, *prior.event_shape)
@@ -136,7 +135,7 @@ def _plan(program: Callable[[], object]) -> tuple[list[Setting], list[_Rows]]:
     for name, site in sites.items():
         if not is_discrete(site):
             continue
-        values = values_of(name, site["fn"])
+        values = _values_of(name, site["fn"])
         shape = site["fn"].batch_shape
         if shape.numel() == 1 or shape.numel() * math.log2(len(values)) <= math.log2(_MOST_WHOLE):
             joint = itertools.product(values, repeat=shape.numel())
@@ -213,10 +212,18 @@ def _picked(settings: list[Setting], choice: Tensor) -> Setting:
 
 def _run(program: Callable[[], object], given: Setting) -> dict:
     """The sites with a density, of a run that no outer handler sees."""
-    with poutine.block(), poutine.trace() as tracer, _Set(given):
-        program()
-    sites = sample_sites(tracer.trace)
-    return {name: site for name, site in sites if not site["infer"].get("_deterministic")}
+    with poutine.block():
+        sites = _at(program, given)
+    return {name: site for name, site in sites.items() if not site["infer"].get("_deterministic")}
+
+
+def _at(program: Callable[[], object], given: Setting) -> dict:
+    """The sites of a run at these values, which are the same in every row where only one is given."""
+
+    def choose(site: Site) -> Tensor | None:
+        return given[site["name"]].expand(site["fn"].shape()) if site["name"] in given else None
+
+    return steered(program, choose)
 
 
 def _latents(sites: dict) -> dict:
@@ -225,18 +232,6 @@ def _latents(sites: dict) -> dict:
 
 def _log_prob(site: Site) -> Tensor:
     return scale_and_mask(site["fn"].log_prob(site["value"]), mask=site["mask"])
-
-
-class _Set(poutine.messenger.Messenger):
-    """A handler that gives latents their values, the same in every row where only one is given."""
-
-    def __init__(self, values: Setting) -> None:
-        super().__init__()
-        self.values = values
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["name"] in self.values and not msg["is_observed"]:
-            msg["value"] = self.values[msg["name"]].expand(msg["fn"].shape())
 
 
 class _WithoutDensity(poutine.messenger.Messenger):

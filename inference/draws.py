@@ -1,9 +1,8 @@
 """Reading a fitted model or guide: its sites, their means and draws from them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import torch
 from pyro import poutine
 from torch import Tensor, nn
@@ -28,20 +27,6 @@ def reading(*modules: nn.Module, device: torch.device, seed: int = 0) -> Iterato
         finally:
             for module, mode in zip(modules, modes, strict=True):
                 module.train(mode)
-
-
-def in_batches(
-    read: Callable[[np.ndarray], Mapping[str, Tensor]], positions: np.ndarray, size: int
-) -> dict[str, np.ndarray]:
-    """Call `read` on `size` positions at a time, and gather each of its results in one array."""
-    results: dict[str, np.ndarray] = {}
-    for start in range(0, len(positions), size):
-        for name, value in read(positions[start : start + size]).items():
-            part = value.cpu().numpy()
-            if name not in results:
-                results[name] = np.empty((len(positions), *part.shape[1:]), part.dtype)
-            results[name][start : start + size] = part
-    return results
 
 
 def sites(program: Program, *args: object, **kwargs: object) -> dict[str, Site]:

@@ -1,7 +1,7 @@
 """Running models and guides whose parameters live in modules, and not in Pyro's global store."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 
 import pyro
@@ -30,7 +30,10 @@ def own_parameters(*programs: Program) -> Iterator[None]:
     for module in modules.modules():
         if isinstance(module, PyroModule):  # Pyro adds this in the constructor only, and fails without it
             vars(vars(module)["_pyro_context"]).setdefault("param_state", {"params": {}, "constraints": {}})
-    with GLOBAL_STATE, pyro.settings.context(module_local_params=True), own_device(modules):
+    # A default device lets a part such as `dist.StudentT(3.0)` run on a GPU, but slows every operation down.
+    tensor = next(chain(modules.parameters(), modules.buffers()), None)
+    device = nullcontext() if tensor is None or tensor.is_cpu else tensor.device
+    with GLOBAL_STATE, pyro.settings.context(module_local_params=True), device:
         yield
 
 
@@ -41,14 +44,6 @@ def refuse_stored(names: list[str]) -> None:
             f"{name!r} lives in Pyro's global parameter store, so it would not be trained or saved. "
             "Make it an nn.Parameter of the model, the guide or one of their parts."
         )
-
-
-def own_device(module: nn.Module) -> AbstractContextManager:
-    """Make new tensors where `module` is, so that a part such as `dist.StudentT(3.0)` runs on a GPU."""
-    tensor = next(chain(module.parameters(), module.buffers()), None)
-    if tensor is None or tensor.is_cpu:  # a default device slows every operation down
-        return nullcontext()
-    return tensor.device
 
 
 @contextmanager
@@ -68,6 +63,11 @@ def sample_sites(trace: poutine.Trace) -> Iterator[tuple[str, Site]]:
     for name, site in trace.nodes.items():
         if site["type"] == "sample" and not poutine.util.site_is_subsample(site):
             yield name, site
+
+
+def is_latent(site: Site) -> bool:
+    """Whether a site is neither observed nor a guide's auxiliary variable."""
+    return not site["is_observed"] and not site["infer"].get("is_auxiliary")
 
 
 def traces(model: Program, guide: Program, batch: Batch) -> tuple[poutine.Trace, poutine.Trace]:

@@ -7,7 +7,7 @@ import pyro
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import effectful
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.networks.assembly import Assembly
 
@@ -17,7 +17,22 @@ Likelihood = Callable[[Tensor], TorchDistribution]
 _announce = effectful(lambda value, constraint: value, type="param")
 
 
-class Model(Assembly):
+class Trainable(Assembly):
+    """A model or guide whose parameters stock Pyro's optimizers can find, as in `pyro.infer.SVI`."""
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        result = super().__call__(*args, **kwargs)
+        if pyro.settings.get("module_local_params"):
+            return result
+        for name, parameter in self.named_parameters(prefix=type(self).__name__):
+            if parameter.requires_grad and not nn.parameter.is_lazy(parameter):
+                alias = parameter.view_as(parameter)  # so that the parameter itself stays unmarked
+                alias.unconstrained = lambda found=parameter: found  # type: ignore[attr-defined]
+                _announce(alias, name=name, constraint=constraints.real)
+        return result
+
+
+class Model(Trainable):
     """A generative story that owns its parameters; none lives in Pyro's global store."""
 
     decoder: Callable[[Tensor], Tensor]
@@ -33,10 +48,3 @@ class Model(Assembly):
         z = torch.cat([latents[name].reshape(math.prod(rows), -1) for name in sorted(latents)], -1)
         observed = self.likelihood(self.decoder(z).unflatten(0, rows))
         return self.units(observed) if hasattr(self, "units") else observed
-
-    def __call__(self, *args: object, **kwargs: object) -> object:
-        result = super().__call__(*args, **kwargs)
-        if not pyro.settings.get("module_local_params"):  # let `pyro.infer.SVI` find the parameters
-            for name, alias in self.parameter_aliases():
-                _announce(alias, name=name, constraint=constraints.real)
-        return result

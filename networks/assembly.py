@@ -1,10 +1,10 @@
 """The base of models and guides: a module whose parts can be swapped by assignment."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 Value = TypeVar("Value")
 
@@ -24,17 +24,3 @@ class Assembly(nn.Module):
         if name in self.__dict__.get("_modules", ()) and not isinstance(value, nn.Module):
             delattr(self, name)
         super().__setattr__(name, value)  # type: ignore[arg-type]
-
-    def parameter_aliases(self) -> Iterator[tuple[str, Tensor]]:
-        """Views of the trainable parameters, each leading back to its own through `unconstrained()`.
-
-        That is all an outside optimizer needs, and it leaves the parameters themselves unmarked.
-
-        Returns:
-            Each parameter's name and view, in turn.
-        """
-        for name, parameter in self.named_parameters(prefix=type(self).__name__):
-            if parameter.requires_grad and not nn.parameter.is_lazy(parameter):
-                alias = parameter.view_as(parameter)
-                alias.unconstrained = lambda found=parameter: found  # type: ignore[attr-defined]
-                yield name, alias

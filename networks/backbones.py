@@ -50,9 +50,7 @@ class Backbone(nn.Module):
             self.register_buffer("mean", torch.tensor(colours.mean).view(-1, 1, 1))
             self.register_buffer("std", torch.tensor(colours.std).view(-1, 1, 1))
             self.eval().requires_grad_(False).float()
-            self.network(
-                torch.zeros(1, len(self.order), size, size, dtype=torch.float32)
-            )  # fail here if ever
+            self.network(self.mean.new_zeros(1, len(self.order), size, size))  # fail here if ever
 
     def forward(self, x: Tensor) -> Tensor:
         """The features of a batch `x`, as `(n, width)`."""

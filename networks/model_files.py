@@ -42,7 +42,7 @@ def loading(name: str) -> Iterator[None]:
     """Turn whatever goes wrong with the encoder called `name` into a message that says what to do."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except ImportError as error:
         raise InputError(
@@ -50,29 +50,13 @@ def loading(name: str) -> Iterator[None]:
             f"needs {error.name or 'further packages'}. "
             'In a clone of unbraid, run: pip install ".[backbones]"',
         ) from error
-    except MemoryError:
-        raise
     except Exception as error:  # the libraries share no type of exception for a file that they cannot use
-        if _is_forbidden(error):
-            raise InputError(
-                Argument("backbone", name),
-                f"is gated, private or misspelt. If https://huggingface.co/{name} exists, accept its terms "
-                "there, and then log in with `hf auth login` or set HF_TOKEN.",
-            ) from error
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             Argument("backbone", name),
             f"could not be loaded ({reason}). Give the name of an image or text encoder "
             "on huggingface.co, or the folder of one that you have downloaded.",
         ) from error
-
-
-def _is_forbidden(error: BaseException | None) -> bool:
-    """Whether the hub's refusal to serve this user lies behind `error`."""
-    if error is None:
-        return False
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    return status in (401, 403) or _is_forbidden(error.__cause__)
 
 
 @dataclass(frozen=True)
@@ -97,6 +81,7 @@ class ModelFiles:
         if Path(name).is_absolute():
             raise FileNotFoundError("there is no such folder")
         from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import RepositoryNotFoundError
         from huggingface_hub.utils import tqdm
 
         class Patient(tqdm):  # files that are here already get no progress bar
@@ -109,9 +94,15 @@ class ModelFiles:
             name = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or name
         for weights in ("model*.safetensors", "pytorch_model.bin"):
             wanted = [*_SETTINGS, *(_STEPS if with_steps else ()), weights]
-            folder = Path(
-                snapshot_download(name, revision=revision, allow_patterns=wanted, tqdm_class=Patient)
-            )
+            try:
+                found = snapshot_download(name, revision=revision, allow_patterns=wanted, tqdm_class=Patient)
+            except RepositoryNotFoundError as error:  # which a gated one raises too
+                raise InputError(
+                    Argument("backbone", name),
+                    f"is gated, private or misspelt. If https://huggingface.co/{name} exists, accept its "
+                    "terms there, and then log in with `hf auth login` or set HF_TOKEN.",
+                ) from error
+            folder = Path(found)
             files = cls(folder, folder.name, with_steps)
             if any(folder.glob(weights)) or not files.is_timm:
                 break
@@ -132,22 +123,12 @@ class ModelFiles:
         path = self.folder / name
         return json.loads(path.read_bytes()) if path.is_file() else {}
 
-    def checksum(self) -> str:
-        """The SHA-256 of the weights, and of the settings that decide what the network is shown."""
-        return self._checksum_with(next(filter(self._files, _WEIGHTS), ()))
+    def checksum(self, weights: Sequence[str] = ()) -> str:
+        """The SHA-256 of the weights, and of the settings that decide what the network is shown.
 
-    def matches(self, checksum: str) -> bool:
-        """Whether these files had `checksum`, which may also count safetensors files that nothing reads."""
-        if checksum == self.checksum():
-            return True
-        return any(checksum == self._checksum_with([f"{start}*.safetensors"]) for start in ("model", ""))
-
-    def _files(self, patterns: Sequence[str]) -> set[Path]:
-        found = {path for pattern in patterns for path in self.folder.glob(pattern)}
-        return {path for path in found if path.is_file()}
-
-    def _checksum_with(self, weights: Sequence[str]) -> str:
-        patterns = [*_SETTINGS, *weights]
+        `weights` are patterns of file names. By default they match the files that are read.
+        """
+        patterns = [*_SETTINGS, *(weights or next(filter(self._files, _WEIGHTS), ()))]
         if self.with_steps and self.steps:
             patterns += [*_STEPS, *(f"{step['path']}/*" for step in self.steps if step["path"].strip("./"))]
         sums = sorted(
@@ -155,6 +136,9 @@ class ModelFiles:
             for path in self._files(patterns)
         )
         return hashlib.sha256("".join(sums).encode()).hexdigest()
+
+    def _files(self, patterns: Sequence[str]) -> set[Path]:
+        return {path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()}
 
     def transformers_model(self, kind: str = "AutoModel") -> nn.Module:
         """The network as transformers' class `kind`, in float32, without running any code from the folder."""

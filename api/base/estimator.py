@@ -23,6 +23,7 @@ from unbraid.base import arguments, drawing, training
 from unbraid.base.extras import Extras
 from unbraid.base.inputs import Inputs
 from unbraid.base.parts import Assembled, assigned_parts, fingerprint, install, part_types
+from unbraid.base.reading import map_rows
 from unbraid.base.second_level import MOST_IMAGES, Read, SecondLevel
 from unbraid.base.spec import Spec
 from unbraid.base.types import (
@@ -159,11 +160,6 @@ class Estimator(TransformerMixin, BaseEstimator):
         self._check_fitted()
         return self._extras.categories | self._vote_extras.categories
 
-    @property
-    def layout_(self) -> dict[str, object]:
-        """`spec_` as it is saved."""
-        return self.spec_.saved()
-
     def _columns_in(self, named: bool = False) -> list[str]:
         self._check_fitted()
         saved = {}
@@ -243,7 +239,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _assemble(self, spec: Spec, keep: bool = False) -> None:
         if keep:
-            old, new = self.layout_ | self._built_with, spec.saved() | self._code_arguments()
+            old, new = self.spec_.saved() | self._built_with, spec.saved() | self._code_arguments()
             carry_over(old, new, spec.counts, self.model_, self.guide_)
             self.spec_ = spec
         else:
@@ -376,15 +372,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         numbers: int = 2**19,
     ) -> dict[str, np.ndarray]:
         """Apply `read` to `rows`, or to those at `positions`, in batches with their `columns`."""
-
-        def read_at(at: np.ndarray) -> Mapping[str, Tensor]:
-            return read(to_device(rows[at], self.device_), **self._tensors(columns or {}, at))
-
-        if positions is None:
-            positions = np.arange(len(rows))
-        size = int(np.clip(numbers // np.prod(rows.shape[1:]), 1, 1024))
         with self._reading(random_state):
-            return draws.in_batches(read_at, positions, size)
+            return map_rows(read, rows, self.device_, positions, columns, numbers)
 
     # Answers
 
@@ -563,9 +552,11 @@ class Estimator(TransformerMixin, BaseEstimator):
             return self._images().inverse(self._drawer().redraw(checked, given).numpy())
 
     def _latent_shapes(self) -> dict[str, torch.Size]:
-        blank = to_device(np.zeros((1, *self._known_inputs().preprocessor.shape), np.float32), self.device_)
         with self._reading():
-            return {name: site["value"].shape[1:] for name, site in self._posteriors(blank).items()}
+            return {name: z.shape[1:] for name, z in self._centres(**self._blank_rows()).items()}
+
+    def _blank_rows(self) -> dict[str, Tensor]:
+        return {"x": torch.zeros(2, *self._known_inputs().preprocessor.shape, device=self.device_)}
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns of `transform`.
@@ -646,16 +637,14 @@ class Estimator(TransformerMixin, BaseEstimator):
             "settings": asdict(self.settings_),
             "weights": self.weights_,
             "history": list(self.history_.columns),
-            "layout": self.layout_,
+            "layout": self.spec_.saved(),
             "inputs": self.inputs_ and self.inputs_.to_dict(),
             "extra": [asdict(self._extras), asdict(self._vote_extras)],
             "second_level": self.second_level_ and self.second_level_.arguments,
             "state": values,
         }
-        tensors = contents.to_tensors(self.model_, self.guide_, self.history_, arrays)
-        if self.second_level_ is not None:
-            tensors |= {f"second_level.{name}": t for name, t in snapshot(self.second_level_).items()}
-        storage.write(Path(folder), header, tensors)
+        modules = {"model": self.model_, "guide": self.guide_, "second_level": self.second_level_}
+        storage.write(Path(folder), header, contents.to_tensors(modules, self.history_, arrays))
 
     @classmethod
     def load(
@@ -701,7 +690,7 @@ class Estimator(TransformerMixin, BaseEstimator):
                 header["second_level"], section(tensors, "second_level.")
             )
             self.second_level_.to(self.device_, torch.get_default_dtype())
-        self._set_state(header["state"], contents.state_of(tensors))
+        self._set_state(header["state"], {name: t.numpy() for name, t in section(tensors, "state.").items()})
         self.history_ = contents.history_from(tensors, header["history"])
         return self
 

@@ -3,14 +3,13 @@
 import os
 import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts, pretrained_from
+from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts, full_name, pretrained_from
 from unbraid.base.types import Generated
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.features.beside import ColumnType, columns_beside, joined
@@ -51,8 +50,7 @@ class Inputs:
                     naming("Give a {backbone} too, or leave them out."),
                 )
             return cls(Preprocessor.fit(items))
-        folder = Path(backbone).expanduser()
-        pretrained = _encoder(str(folder.resolve() if folder.is_dir() else backbone), items, size)
+        pretrained = _encoder(full_name(backbone), items, size)
         pretrained.identify()
         beside = columns_beside(items, getattr(pretrained, "column", None))
         features = _features(pretrained, items, beside, device, progress)

@@ -20,7 +20,6 @@ from unbraid.data.items import Items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.data.texts import texts_of
 from unbraid.inference import seeded
-from unbraid.inference.svi.distributed import rank_and_size
 from unbraid.networks.backbones import Backbone
 from unbraid.networks.model_files import ModelFiles, loading
 from unbraid.networks.text_backbones import TextBackbone, text_backbone
@@ -36,6 +35,9 @@ class Pretrained(ABC):
     name: str
     checksum: str | None = None
     revision: str | None = None
+    spare_weights: list[str] = field(default_factory=list)
+    """Patterns of weight files that the checksum may have counted, although nothing reads some of them."""
+    with_steps = False
     _found: tuple[ModelFiles, str] | None = field(default=None, init=False, repr=False)
     _network: nn.Module | None = field(default=None, init=False, repr=False)
 
@@ -49,8 +51,7 @@ class Pretrained(ABC):
 
     def move_to(self, name: str | os.PathLike[str]) -> None:
         """Read the encoder from another folder or name on the hub, which must hold the same files."""
-        folder = Path(name).expanduser()
-        self.name = str(folder.resolve() if folder.is_dir() else name)
+        self.name = full_name(name)
         self.revision = self._found = self._network = None
         self.revision = self._checked_files()[0].revision
 
@@ -60,7 +61,7 @@ class Pretrained(ABC):
             return
         for folder in _places(self.name, model_folder):
             with suppress(OSError, ValueError):  # a folder of something else
-                if folder.is_dir() and self._find(str(folder)).matches(self.checksum):
+                if folder.is_dir() and self._is_in(self._find(str(folder))):
                     self.name = str(folder)
                     return
 
@@ -69,11 +70,16 @@ class Pretrained(ABC):
         return bool(PureWindowsPath(self.name).root) and not Path(self.name).is_dir()
 
     def _find(self, name: str) -> ModelFiles:
-        return ModelFiles.find(name, self.revision)
+        return ModelFiles.find(name, self.revision, self.with_steps)
+
+    def _is_in(self, files: ModelFiles) -> bool:
+        if files.checksum() == self.checksum:
+            return True
+        return any(files.checksum([pattern]) == self.checksum for pattern in self.spare_weights)
 
     def to_dict(self) -> dict[str, object]:
         """What a saved model keeps of the encoder."""
-        return {"name": self.name, "checksum": self.checksum, "revision": self.revision}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @abstractmethod
     def features(self, items: Items, device: torch.device, progress: bool = False) -> np.ndarray:
@@ -94,7 +100,7 @@ class Pretrained(ABC):
         with loading(self.name):
             files = self._find(self.name)
             found = files.checksum()
-        if self.checksum and not files.matches(self.checksum):
+        if self.checksum and not self._is_in(files):
             raise InputError(
                 f"The backbone {self.name} has other weights or settings than when this model was fitted. "
                 "Put the earlier files back, or fit again."
@@ -147,20 +153,16 @@ class PretrainedImages(Pretrained):
     """Whether the channels are scaled and ordered as the model's own image processor does."""
 
     def to_dict(self) -> dict[str, object]:
-        own = {"size": self.size, "images": self.images.to_dict(), "own_colours": self.own_colours}
-        return super().to_dict() | own
+        return super().to_dict() | {"images": self.images.to_dict()}
 
     def features(self, items: Items, device: torch.device, progress: bool = False) -> np.ndarray:
         rows = self.images.transform(items)
         contents = [_sha256(rows[position].data) for position in range(len(rows))]
-        form = (self.size, rows.shape[1:], self.own_colours)
-        return self._cached(
-            form,
-            contents,
-            lambda network, at: network(torch.from_numpy(rows[at]).to(device)),
-            device,
-            progress,
-        )
+
+        def encode(network: nn.Module, positions: list[int]) -> Tensor:
+            return network(torch.from_numpy(rows[positions]).to(device))
+
+        return self._cached((self.size, rows.shape[1:], self.own_colours), contents, encode, device, progress)
 
     def _load(self, files: ModelFiles) -> nn.Module:
         return Backbone(self.name, self.size, files, self.own_colours)
@@ -174,14 +176,9 @@ class PretrainedTexts(Pretrained):
     with_steps: bool = True
     """Whether sentence-transformers runs the models that are its own, with their prompts and later layers."""
 
-    def to_dict(self) -> dict[str, object]:
-        return super().to_dict() | {"column": self.column, "with_steps": self.with_steps}
-
     def features(self, items: Items, device: torch.device, progress: bool = False) -> np.ndarray:
         given = texts_of(items, self.column)
-        order = np.argsort(
-            [len(text) for text in given], kind="stable"
-        )  # so that batches need little padding
+        order = np.argsort(list(map(len, given)), kind="stable")  # so that batches need little padding
         texts, cut = [given[at].encode(errors="replace") for at in order], []
 
         def encode(network: nn.Module, positions: list[int]) -> Tensor:
@@ -199,16 +196,17 @@ class PretrainedTexts(Pretrained):
     def _load(self, files: ModelFiles) -> nn.Module:
         return text_backbone(self.name, files)
 
-    def _find(self, name: str) -> ModelFiles:
-        return ModelFiles.find(name, self.revision, self.with_steps)
+
+def full_name(name: str | os.PathLike[str]) -> str:
+    """The absolute path of an encoder's folder, or else its name on the hub."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve() if folder.is_dir() else name)
 
 
 def pretrained_from(saved: dict) -> Pretrained:
     """The encoder whose `to_dict` gave `saved`."""
     if "images" in saved:
-        arguments = dict(saved)
-        arguments["images"] = Preprocessor.from_dict(saved["images"])
-        return PretrainedImages(**arguments)
+        return PretrainedImages(**saved | {"images": Preprocessor.from_dict(saved["images"])})
     return PretrainedTexts(**saved)
 
 
@@ -227,7 +225,7 @@ def _sha256(content: bytes | memoryview) -> str:
 
 def _keep(path: Path, features: np.ndarray) -> bool:
     """Write one entry of the cache, and say whether it did. Under `torchrun`, only the first process does."""
-    if rank_and_size()[0] != 0 or os.environ.get("RANK", "0") != "0":
+    if os.environ.get("RANK", "0") != "0":
         return False
     content = io.BytesIO()
     np.save(content, features)

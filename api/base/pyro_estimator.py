@@ -22,7 +22,7 @@ from unbraid.data.errors import InputError
 from unbraid.data.items import as_items
 from unbraid.inference import draws as reading
 from unbraid.inference.evidence import log_density
-from unbraid.inference.programs import sample_sites, traces
+from unbraid.inference.programs import is_latent, sample_sites, traces
 from unbraid.inference.types import Batch, Site
 
 
@@ -144,7 +144,7 @@ class PyroEstimator(Estimator):
         """
         self._check_fitted()
         items = as_items(X)
-        columns = self._tensors(self._extra(extra, X, items.ids), slice(None))
+        columns = self._tensors(self._extra(extra, X, items.ids))
         return {"x": to_device(self._rows(items)[:], self.device_), "share": 1.0} | columns
 
     def encode(self, X: ItemsLike, extra: Columns | None = None) -> dict[str, np.ndarray]:
@@ -159,23 +159,18 @@ class PyroEstimator(Estimator):
         """
         self._check_fitted()
         items = as_items(X)
-        return self._map(self._means, self._rows(items), columns=self._extra(extra, X, items.ids))
+        return self._map(self._centres, self._rows(items), columns=self._extra(extra, X, items.ids))
 
-    def _means(self, x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
+    def _centres(self, x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
         means = {}
         for name, site in reading.sites(self.guide_, x=x, share=1.0, **columns).items():
-            if _is_latent(site) and _in_rows(site):
+            if is_latent(site) and _in_rows(site):
                 q = site["fn"]
                 means[name] = q.probs if q.has_enumerate_support else reading.mean(q)
         return means
 
     def _blank_rows(self) -> dict[str, Tensor]:
-        x = torch.zeros(2, *self.spec_.shape, device=self.device_)
-        return {"x": x} | self._tensors(self._extras.blank(2), slice(None))
-
-    def _latent_shapes(self) -> dict[str, torch.Size]:
-        with self._reading():
-            return {name: mean.shape[1:] for name, mean in self._means(**self._blank_rows()).items()}
+        return super()._blank_rows() | self._tensors(self._extras.blank(2))
 
     def transform(self, X: ItemsLike, extra: Columns | None = None) -> np.ndarray:
         """The latents of `encode` side by side, in the order of their names.
@@ -288,10 +283,6 @@ class PyroEstimator(Estimator):
                 log_density(p[name] for name in p if name in q or name == "x") - log_density(proposed)
             )
         return torch.stack(weights), p["x"]["fn"]
-
-
-def _is_latent(site: Site) -> bool:
-    return not site["is_observed"] and not site["infer"].get("is_auxiliary")
 
 
 def _in_rows(site: Site) -> bool:

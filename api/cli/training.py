@@ -154,7 +154,7 @@ class Run:
 
 def takes_steps(estimator: Fitted) -> bool:
     """Whether SVI trained it. By default, votes without features need none."""
-    return estimator.inputs_ is not None or bool(estimator.layout_["by_svi"])
+    return estimator.inputs_ is not None or bool(estimator.spec_.saved()["by_svi"])
 
 
 def at_most(count: int, rows: np.ndarray) -> np.ndarray:

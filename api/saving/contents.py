@@ -29,13 +29,14 @@ def plain_arguments(arguments: Mapping[str, object], seed: int) -> dict[str, Jso
 
 
 def to_tensors(
-    model: nn.Module, guide: nn.Module, history: pd.DataFrame, state: Mapping[str, np.ndarray]
+    modules: Mapping[str, nn.Module | None], history: pd.DataFrame, state: Mapping[str, np.ndarray]
 ) -> dict[str, Tensor]:
     """All that is saved as tensors, by name."""
     tensors = {f"state.{name}": torch.from_numpy(np.array(array, order="C")) for name, array in state.items()}
     tensors["history"] = torch.from_numpy(np.array(history, dtype=float, order="C"))
-    for prefix, module in (("model", model), ("guide", guide)):
-        tensors |= {f"{prefix}.{name}": tensor for name, tensor in snapshot(module).items()}
+    for prefix, module in modules.items():
+        if module is not None:
+            tensors |= {f"{prefix}.{name}": tensor for name, tensor in snapshot(module).items()}
     return tensors
 
 
@@ -47,11 +48,6 @@ def load_weights(model: nn.Module, guide: nn.Module, tensors: dict[str, Tensor])
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:400]
             raise InputError(f"The saved {prefix} does not fit the parts it was given. {reason}") from None
-
-
-def state_of(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    """The `state` that `to_tensors` was given."""
-    return {name: tensor.numpy() for name, tensor in section(tensors, "state.").items()}
 
 
 def history_from(tensors: dict[str, Tensor], columns: Sequence[str]) -> pd.DataFrame:

@@ -161,6 +161,8 @@ def _to_4(header: Header, tensors: Tensors) -> None:
     pretrained = _pretrained(header)
     if pretrained:
         _fill(pretrained, {"checksum": None, "revision": None})
+        # Format 2 counted every safetensors file, and format 3 kept such a checksum when it saved again.
+        pretrained["spare_weights"] = ["model*.safetensors", "*.safetensors"]
     if "images" in pretrained:
         pretrained["own_colours"] = pretrained["checksum"] is not None
     if header["inputs"]:

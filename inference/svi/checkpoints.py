@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,14 +17,6 @@ from unbraid.data.files import write_atomically
 _ANEW = Argument("overwrite", text="a new checkpoint file")
 FORMAT = 2
 T = TypeVar("T")
-
-
-class Header(TypedDict):
-    """What a checkpoint holds beside its tensors."""
-
-    format: int
-    run: dict
-    progress: dict
 
 
 @dataclass
@@ -63,11 +55,11 @@ class Checkpoint:
     every: int = 100
     run: dict[str, object] = field(default_factory=dict)
 
-    def header(self) -> Header | None:
-        """The file's description, or None if there is no file yet."""
+    def header(self) -> dict | None:
+        """The file's `format`, `run` and `progress`, or None if there is no file yet."""
         return self._read()[0] if self.path.exists() else None
 
-    def _read(self) -> tuple[Header, dict[str, Tensor]]:
+    def _read(self) -> tuple[dict, dict[str, Tensor]]:
         """The tensors are copies: Windows refuses to replace a file that is still mapped into memory."""
         try:
             with safe_open(self.path, "pt") as file:
@@ -125,7 +117,7 @@ class Checkpoint:
                     for name, tensor in saved.items()
                 }
         optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
-        return replace(Progress(**header["progress"]), best_weights=section(tensors, "best."))
+        return Progress(**header["progress"] | {"best_weights": section(tensors, "best.")})
 
 
 def _checksum(header: str, tensors: dict[str, Tensor]) -> str:

@@ -10,7 +10,14 @@ from pyro import poutine
 from torch.distributions import Distribution
 
 from unbraid.data.errors import InputError
-from unbraid.inference.programs import modules_of, own_parameters, plate_nesting, refuse_stored, sample_sites
+from unbraid.inference.programs import (
+    is_latent,
+    modules_of,
+    own_parameters,
+    plate_nesting,
+    refuse_stored,
+    sample_sites,
+)
 from unbraid.inference.types import Batch, Program, Site
 
 _TO_EVENT = "Mark a vector with .to_event(1), and an image with .to_event(3)."
@@ -32,7 +39,7 @@ def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = 
         pyro.get_param_store().scope(),
     ):
         guide_trace = poutine.trace(guide).get_trace(**batch)
-        proposed = {name: site for name, site in sample_sites(guide_trace) if not _is_auxiliary(site)}
+        proposed = {name: site for name, site in sample_sites(guide_trace) if is_latent(site)}
         checked = poutine.replay(_SiteCheck(proposed, enumerates)(model), guide_trace)
         model_trace = poutine.trace(checked).get_trace(**batch)
         stored = list(pyro.get_param_store().keys())
@@ -56,10 +63,6 @@ def explained() -> Iterator[None]:
         if found := re.match(r"Shape mismatch inside plate.* at site (\S+)", str(cause)):
             raise InputError(f"Site {found[1]!r} does not fit its plate ({cause}). {_TO_EVENT}") from None
         raise
-
-
-def _is_auxiliary(site: Site) -> bool:
-    return site["is_observed"] or site["infer"].get("is_auxiliary", False)
 
 
 class _SiteCheck(poutine.messenger.Messenger):

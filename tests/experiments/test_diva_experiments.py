@@ -119,7 +119,7 @@ def test_single_latent_loss_is_equation_6():
     bound = bound - 0.5 * (q.log_prob(z) - torch.distributions.Normal(0.0, 1.0).log_prob(z).sum(1))
     bound = bound + 2 * guide.classifier_d(z).log_prob(d) + 3 * guide.classifier_y(z).log_prob(y)
     torch.testing.assert_close(loss, -bound.sum())
-    assert z.shape[1] == 3 * fitted("DIVA").layout_["latent_dim"]
+    assert z.shape[1] == 3 * fitted("DIVA").spec_.latent_dim
 
 
 @pytest.mark.parametrize("method", METHODS[1:])

@@ -16,7 +16,7 @@ random = np.random.default_rng(0)
 X, y, d = random.random((16, 8, 8)), np.arange(16) % 4 - 1, np.arange(16) % 2
 classifier = unbraid.DIVA(max_steps=0, random_state=0, progress=False, device="cpu").fit(X, y, d)
 objective = Objective(classifier.model_, classifier.guide_).eval()  # BatchNorm is frozen
-noise = torch.randn(16, classifier.layout_["latent_dim"], generator=torch.Generator().manual_seed(0))
+noise = torch.randn(16, classifier.spec_.latent_dim, generator=torch.Generator().manual_seed(0))
 
 rsample = torch.distributions.Normal.rsample
 

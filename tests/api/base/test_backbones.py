@@ -16,7 +16,6 @@ from unbraid import InputError, InputWarning
 from unbraid.base.inputs import Inputs
 from unbraid.data import as_items
 from unbraid.networks.backbones import Backbone
-from unbraid.networks.model_files import ModelFiles
 
 timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
 huggingface_hub = pytest.importorskip("huggingface_hub")
@@ -226,7 +225,12 @@ def test_a_safetensors_file_that_nothing_reads_is_no_change(toy, diva, folder, t
 
     sums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in copy.iterdir()]
     as_in_format_2 = hashlib.sha256("".join(sorted(sums)).encode()).hexdigest()
-    assert ModelFiles(copy).matches(as_in_format_2)
+    older = unbraid.load(tmp_path / "model")
+    older.inputs_.pretrained.checksum = as_in_format_2
+    with pytest.raises(InputError, match="other weights"):
+        older.predict_proba(toy.images)
+    older.inputs_.pretrained.spare_weights = ["*.safetensors"]
+    np.testing.assert_allclose(older.predict_proba(toy.images), found)
 
 
 class GatedHub(BaseHTTPRequestHandler):

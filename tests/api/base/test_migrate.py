@@ -79,6 +79,7 @@ def test_a_header_of_format_1_that_lacks_a_part_is_called_damaged(old, tmp_path)
 def test_what_cannot_be_migrated_is_a_named_setting(old, folder, is_recent):
     inputs = storage.read(old / folder / "texts-gaussian-backbone")[0]["inputs"]
     assert inputs["pretrained"]["with_steps"] is is_recent
+    assert "*.safetensors" in inputs["pretrained"]["spare_weights"]
     assert inputs["known_by_features"] is not is_recent
 
 
