@@ -132,7 +132,6 @@ def _write_results(
     within: pd.Series | None,
 ) -> None:
     from unbraid.analysis.report_rovae import Ranking, held_out_agreement, margins, rovae_report
-    from unbraid.rovae.selection import usable
 
     scores = score_table(ranker, within=within)
     if within is not None:
@@ -146,7 +145,7 @@ def _write_results(
     added = {"held_out": held_out, "line": votes.lines, "margin": margins(scores, trust)}
     added["held_out_margin"] = np.where(held_out, margins(tested_scores, trust), np.nan)
     trust = trust.rename(columns={name: f"{name}_given" for name in added}).assign(**added)
-    used = usable(ranker.votes_, ties=ranker.spec_.ties)
+    used = ranker.posterior_.trained | ranker.held_out_
     _say_counts(run, ranker, given, used, held_out)
     _say_agreement(run, held_out_agreement(tested_scores, trust))
 

@@ -1,5 +1,6 @@
 """Choosing between ROVAEs by how well they predict votes that they were not fitted on."""
 
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,8 +16,7 @@ from unbraid.data.items import as_items
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.covariates import Covariate
 from unbraid.rovae.estimator import ROVAE
-from unbraid.rovae.selection import columns_of
-from unbraid.rovae.study import Study, check_order, groups_of
+from unbraid.rovae.study import Study, groups_of
 
 
 def cross_validate_votes(
@@ -52,46 +52,36 @@ def cross_validate_votes(
     items = None if X is None else as_items(X)
     if arguments.one_of("by", by, ("votes", "items")) == "items" and items is None:
         raise InputError(naming("{by='items'} needs features to score new items from. Use {by='votes'}."))
-    study = Study.read(comparisons, None if items is None else items.ids, vote_extra is not None)
+    study = Study.read(comparisons, None if items is None else items.ids, vote_extra)
     votes = study.choices or replace(study.votes, lines=np.arange(len(study.votes)))
-    check_order(vote_extra, comparisons)
-    columns = columns_of(study.votes, vote_extra)
+    columns = study.columns(vote_extra)
     random = np.random.default_rng(arguments.seed_from(random_state))
     folds = arguments.whole("folds", folds, 2)
-    ends = (random.permutation(len(votes)) % folds)[:, None] if by == "votes" else None
-    if ends is None:
+    if by == "votes":
+        ends = (random.permutation(len(votes)) % folds)[:, None]
+    else:
         group = np.arange(len(votes.ids)) if groups is None else groups_of(groups, votes.ids, "groups")
-        ends = (random.permutation(group.max() + 1) % folds)[group][study.observations(False, False, 1).pairs]
+        ends = (random.permutation(group.max() + 1) % folds)[group][study.observations().pairs]
 
-    def own(ranker: ROVAE, rows: np.ndarray) -> dict:
-        if ranker.model is None and ranker.guide is None:
-            return {}
-        taken = (
-            None if columns is None else {name: np.asarray(column)[rows] for name, column in columns.items()}
-        )
-        return {"extra": extra, "vote_extra": taken}
+    def columns_at(rows: np.ndarray) -> Columns | None:
+        if columns is None:
+            return None
+        return {name: np.asarray(column)[rows] for name, column in columns.items()}
 
     scored = pd.DataFrame(np.nan, range(len(votes)), list(rankers))
-    for k in range(folds):
+    for k, name in itertools.product(range(folds), rankers):
         test = (ends == k).all(1)
         train = (ends != k).all(1)
-        for name, ranker in rankers.items() if test.any() else ():
-            with warnings.catch_warnings(action="ignore", category=InputWarning):  # they concern the folds
-                fitted = (
-                    clone(ranker)
-                    .set_params(flow_steps=0)
-                    .fit(
-                        items,
-                        votes.take(train),
-                        domains,
-                        covariates=covariates,
-                        groups=groups,
-                        **own(ranker, train),
-                    )
-                )
-            scored.loc[test, name] = fitted.log_likelihood(
-                items, votes.take(test), vote_extra=own(ranker, test).get("vote_extra")
-            )
+        if not test.any():
+            continue
+        ranker = clone(rankers[name]).set_params(flow_steps=0)
+        own: dict = {}
+        if ranker.model is not None or ranker.guide is not None:
+            own = {"extra": extra, "vote_extra": columns_at(train)}
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # they concern the folds
+            ranker.fit(items, votes.take(train), domains, covariates=covariates, groups=groups, **own)
+        asked = columns_at(test) if own else None
+        scored.loc[test, name] = ranker.log_likelihood(items, votes.take(test), vote_extra=asked)
     scored = scored.dropna()
     behind = scored.sub(scored[scored.mean().idxmax()], axis=0)
     table = {

@@ -1,8 +1,9 @@
 """What a ROVAE's guide and fold encoders make of rows, before there is a posterior of the scores."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,10 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.analysis.metrics import agreement
+from unbraid.base.inputs import Inputs
+from unbraid.base.pretrained import PretrainedImages, PretrainedTexts
+from unbraid.data.items import Items
 from unbraid.data.preprocessing import Rows
+from unbraid.data.texts import texts_of
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import draws
-from unbraid.inference.ranking.features import cross_fitting
 from unbraid.inference.ranking.features.score_features import Readings, projections
 from unbraid.inference.ranking.posterior.amortized import item_sites
 
@@ -40,11 +44,7 @@ class Encoders:
         """`guide` as it is now, and what it makes of the fitted `rows`."""
         return cls(copy.deepcopy(guide).eval(), encode(guide, map_rows, rows)["h"])
 
-    def suit(self, guide: ROVAEGuide) -> bool:
-        """Whether the fold encoders have the feature network of `guide`."""
-        return len(self.folds) > 0 and repr(self.folds[0].features) == repr(guide.features)
-
-    def readings(self, map_rows: MapRows, rows: Rows, signatures: np.ndarray) -> Readings:
+    def readings(self, map_rows: MapRows, inputs: Inputs, items: Items, rows: Rows) -> Readings:
         """Each row's score from the guide and from each fold encoder, and a table's columns."""
 
         def read(x: Tensor) -> dict[str, Tensor]:
@@ -53,44 +53,27 @@ class Encoders:
             return {"scores": scores, "table": x if x.dim() == 2 else x.new_zeros(len(x), 0)}
 
         found = map_rows(read, rows)
-        return Readings(found["scores"], found["table"], signatures)
+        return Readings(found["scores"], found["table"], signatures(inputs, items, rows))
 
 
-@dataclass(frozen=True)
-class Folds:
-    """The fold encoders before they train.
+def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
+    """Eight numbers by which each item is known again.
 
-    Attributes:
-        encoders: One for each fold.
-        of_items: Each item's fold.
-        families: A number for each item's group or twins, which share a fold.
-        steps_behind: For how many steps the guide has trained already, and they have not.
+    They come from its raw content, because a pretrained encoder rounds differently on each device.
     """
-
-    encoders: nn.ModuleList
-    of_items: np.ndarray
-    families: np.ndarray
-    steps_behind: int = 0
-
-    @classmethod
-    def new(cls, guide: ROVAEGuide, ids: Sequence[str], rows: Rows, groups: np.ndarray | None) -> Self:
-        """Copies of the guide's feature network."""
-        encoders = cross_fitting.fold_encoders(guide.features)
-        if groups is not None:
-            return cls(encoders, cross_fitting.folds_by_size(groups), groups)
-        twins = cross_fitting.twins_of(projections(rows))
-        return cls(encoders, cross_fitting.folds_by_name(ids, twins), twins)
-
-    def continuing(self, encoders: nn.ModuleList, earlier: np.ndarray, known: np.ndarray) -> Self:
-        """With the `encoders` of the last fit. An item that it had, at the place `known`, keeps its fold."""
-        of_items = np.where(known < 0, self.of_items, earlier[known])
-        return replace(self, encoders=copy.deepcopy(encoders), of_items=of_items)
-
-    def catching_up(self, steps: int) -> Self:
-        """After `steps` the guide has learned the votes, so its copies start again."""
-        if steps:
-            cross_fitting.forget(self.encoders)
-        return replace(self, steps_behind=steps)
+    encoder = inputs.pretrained
+    if encoder is None or inputs.known_by_features:
+        return projections(rows)
+    names = inputs.preprocessor.feature_names
+    last = sum(name in inputs.beside or name.partition("=")[0] in inputs.beside for name in names)
+    beside = projections(rows, last) if last else 0
+    if isinstance(encoder, PretrainedImages):
+        return projections(encoder.images.transform(items)) + beside
+    assert isinstance(encoder, PretrainedTexts)
+    digests = [
+        hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts_of(items, encoder.column)
+    ]
+    return np.array([list(digest) for digest in digests], float) + beside
 
 
 def encode(

@@ -32,7 +32,7 @@ from unbraid.base.types import (
     RandomState,
     Selection,
 )
-from unbraid.data.batches import to_device
+from unbraid.data.batches import PairBatches, to_device
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import encode_domains
@@ -45,8 +45,8 @@ from unbraid.inference import Settings, draws, seeded
 from unbraid.inference.evidence import log_prior, log_weights
 from unbraid.inference.ranking import diagnostics, suggestions
 from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
-from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
-from unbraid.inference.ranking.infer import infer
+from unbraid.inference.ranking.features.score_features import ScoreFeatures
+from unbraid.inference.ranking.infer import Story, infer
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
@@ -67,18 +67,16 @@ from unbraid.rovae import (
     planning,
     questions,
     saved,
-    selection,
     settings,
-    stories,
     tables,
     training,
     warm_start,
 )
-from unbraid.rovae.encoders import Encoders, Folds
-from unbraid.rovae.planning import FitData, Planned
-from unbraid.rovae.spec import ROVAESpec, build_rovae
-from unbraid.rovae.study import Study, by_item, check_order, groups_of, item_ids, texts_and_votes
-from unbraid.saving import storage
+from unbraid.rovae.encoders import Encoders
+from unbraid.rovae.holding_out import hold_out
+from unbraid.rovae.settings import Chosen
+from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
+from unbraid.rovae.study import Study, by_item, groups_of, item_ids, texts_and_votes
 from unbraid.saving.storage import Json
 
 
@@ -143,13 +141,8 @@ class ROVAE(Estimator):
     """Which engine gave the posterior, and why."""
     posterior_: Posterior
     """The story and the posterior that every table and prediction reads."""
-    votes_: Comparisons
-    held_out_: np.ndarray
-    """Which votes `validation_fraction` held out."""
     validation_score_: float | None
     """The agreement with the held-out votes."""
-    domains_: list[object]
-    covariates_: list[str]
     _study: Study
     _encoders: Encoders | None = None
 
@@ -235,6 +228,31 @@ class ROVAE(Estimator):
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__("trust_model" if name == "trust" else name, value)  # keep the method `trust`
 
+    @property
+    def votes_(self) -> Comparisons:
+        """The votes of `fit`, as they were read."""
+        return self._study.votes
+
+    @property
+    def held_out_(self) -> np.ndarray:
+        """Which votes `validation_fraction` held out."""
+        return self._study.held_out
+
+    @property
+    def domains_(self) -> list[object]:
+        """The names of the domains."""
+        return self._study.domains
+
+    @property
+    def covariates_(self) -> list[str]:
+        """The names of the covariates."""
+        return self._study.covariates
+
+    @property
+    def separation_(self) -> float:
+        """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
+        return self._posterior().separation
+
     def fit(
         self,
         X: ItemsLike | None,
@@ -283,138 +301,117 @@ class ROVAE(Estimator):
                 naming("{items} lists items without features."),
                 "Those of X are known by their ids, so leave it out.",
             )
-        check_order(vote_extra, comparisons)
         with self._fitting(checkpoint):
-            described = None
-            ids = None
-            if X is not None:
-                described = as_items(X)
-                ids = described.ids
-            elif items is not None:
-                ids = item_ids(items)
-            study = Study.read(comparisons, ids, vote_extra is not None)
+            # Read
+            described = None if X is None else as_items(X)
+            study = Study.read(
+                comparisons, item_ids(items) if described is None else described.ids, vote_extra
+            )
+            ids = study.votes.ids
             if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
                 del self.history_
+            per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
+            study = replace(study, per_item=per_item)
             if not len(study.votes):
-                self._fit_without_votes(study, X, extra)
-                return self
-
-            study, columns = self._read_columns(study, X, domains, covariates, extra, vote_extra)
-            families = None
-            if groups is not None:
-                families = groups_of(groups, study.votes.ids, "groups")
+                return self._fit_without_votes(study)
+            study = self._learn_columns(study, X, domains, vote_extra).with_covariates(covariates)
+            families = None if groups is None else groups_of(groups, ids, "groups")
             rows = None
             if described is None:
                 self.inputs_ = None
             else:
                 rows = self._learn_inputs(described, X, domains=domains)
-            earlier = (self.votes_, self.held_out_) if self._continuing else None
-            trained, held_out = planning.split(study, self.get_params(False), self.seed_, X is None, earlier)
-            data = FitData(
-                study, columns, trained, held_out, described, rows, families, self._vote_extras.of_items
+            study = self._split(study)
+
+            # Plan
+            chosen = self._build_programs(study)
+            story = self._story()
+            given = self.get_params(False)
+            self.inference_, self.spec_, run = planning.plan_fit(
+                story, self.spec_, study, self._own_parts(), given
             )
-            self._fit(data, checkpoint, checkpoint_every)
-            self._learn_to_draw(described, columns.per_item, self.spec_.objective)
+            settings.warn_of_unused_arguments(given, self.spec_, self.inference_.engine)
+            votes = planning.votes_of(self.model_, self.spec_, study)
+
+            # Train, and cross-fit
+            features = None
+            if self.spec_.trains_guide:
+                taught = training.for_networks(votes.take(study.trained), story, self.spec_)
+                batches = training.batches_of(
+                    taught, rows, self._vote_extras.of_items, chosen, self.seed_, self.device_
+                )
+                folds = self._folds(described, rows, families)  # before the encoder learns these votes
+                self._train_guide(batches, rows, run, chosen, checkpoint, checkpoint_every)
+                if folds is not None:
+                    features = self._cross_fit(folds, batches, taught, described, rows)
+            else:
+                self._train_nothing()
+
+            # Infer, and draw
+            self._infer(story, votes, features, chosen, sided=run is None or self.spec_.sided)
+            self._learn_to_draw(described, study.per_item, self.spec_.objective)
         if self.max_steps != 0:
-            checked = int((self.held_out_ & ~self.votes_.tie).sum())
-            right_won = self.votes_.right_won if selection.has_sides(self.votes_) else None
-            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, checked)
+            right_won = study.votes.right_won if study.has_sides else None
+            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, len(study.checked))
         return self
 
-    def _fit(self, data: FitData, checkpoint: Folder | None, every: int) -> None:
-        """The stages: plan, train the networks, cross-fit, infer. Each runs only if the data needs it."""
-        chosen, parts = self._build_programs(data)
-        planned = planning.plan_fit(
-            self.model_, self.spec_, self.weights_, data, parts, self.get_params(False), self.device_
-        )
-        self.spec_ = planned.spec
-        self.inference_ = planned.plan
-
-        features = None
-        if self.spec_.trains_guide:
-            batches = training.Batches.of(planned, data, chosen, self.seed_)
-            folds = self._folds(data)  # before the encoder learns these votes
-            self._train_guide(planned, data, batches, chosen, checkpoint, every)
-            if folds is not None:
-                features = self._cross_fit(data, batches, folds)
-        else:
-            self._train_nothing()
-
-        if self.spec_.by_svi:
-            self._keep_guide(planned.votes, data.trained, planned.sided)
-        else:
-            engine = settings.engine_for(planned.plan.engine, chosen, self.spec_, self.seed_)
-            posterior = infer(planned.story, planned.votes, data.trained, features, engine)
-            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=planned.sided)
-            stories.show_learned_priors(self.model_, posterior)
-
-        self._study = data.study
-        self.votes_ = data.study.votes
-        self.held_out_ = data.held_out
-        self.validation_score_ = None
-        if len(data.checked):
-            self.validation_score_ = agreement(self.posterior_.raw.mean, data.checked)
-
-    def _read_columns(
+    def _learn_columns(
         self,
         study: Study,
         X: ItemsLike | None,
         domains: LabelsLike | None,
-        covariates: Sequence[Covariate] | None,
-        extra: Columns | None,
         vote_extra: Columns | Sequence[str] | None,
-    ) -> tuple[Study, Observations]:
-        """Learn what the further columns are, and return them."""
+    ) -> Study:
+        """`study` with the votes' own columns, which something must read, and with the domains."""
         ids = study.votes.ids
-        per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
-        vote_columns = selection.columns_of(study.votes, vote_extra)
+        columns = study.columns(vote_extra)
         if not self._continuing:
-            self._vote_extras = Extras.learn("vote_extra", vote_columns, ids)
+            self._vote_extras = Extras.learn("vote_extra", columns, ids)
         self._vote_extras = self._vote_extras.on_items(ids)
-        per_vote = self._vote_extras.arrays(vote_columns, len(study.votes))
+        per_vote = self._vote_extras.arrays(columns, len(study.votes))
         trust = self.model_.trust if self._continuing else self._code_arguments()["parts"].get("trust")
         for_trust = {} if trust is None else columns_for(trust, per_vote)
-        self._check_columns(per_item, per_vote.keys() - (for_trust.keys() - per_item.keys()))
+        self._check_columns(study.per_item, per_vote.keys() - (for_trust.keys() - study.per_item.keys()))
         if per_vote and study.choices is not None:
             raise InputError(
                 naming("{vote_extra} needs votes on pairs, and these are choices among several.")
             )
-        self.covariates_ = []
-        if covariates is not None and len(covariates):
-            self.covariates_, per_vote["vote_covariates"] = study.covariates(covariates, fitted=False)
-        names: list[object] = []
+        study = replace(study, per_vote=per_vote)
         if domains is not None:
-            per_item["d"], names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
-        if self._continuing:
-            if names != self.domains_:
-                raise InputError(
-                    naming("{warm_start=True} needs the domains of the last fit. Set it to False.")
-                )
-            study = replace(study, votes=selection.with_annotators_of(study.votes, self.votes_))
-        self.domains_ = names
-        return study, Observations(per_vote, len(ids), per_item)
+            codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
+            study = replace(study, per_item=study.per_item | {"d": codes}, domains=names)
+        return warm_start.continued(study, self._study) if self._continuing else study
 
-    def _build_programs(self, data: FitData) -> tuple[settings.Chosen, list[str]]:
-        """Make `model_` and `guide_`. Returns the arguments with their defaults, and the user's own parts."""
-        given = self.get_params(False)
-        parts = list(self._code_arguments()["parts"])
-        x = None if self.inputs_ is None else self.inputs_.preprocessor
-        spec, defaults = planning.first_spec(data, given, len(self.domains_), x)
-        chosen = self._settings(defaults)
-        spec = settings.complete(spec, given, chosen, data.study, data.plain, parts)
+    def _split(self, study: Study) -> Study:
+        """Settle which votes the fit learns from, and which it holds out."""
+        featureless = self.inputs_ is None
+        study = study.without_unusable(settings.with_ties(self.get_params(False), study, featureless))
+        if self.validation_fraction:
+            earlier = self._study if self._continuing else None
+            study = hold_out(study, self.validation_fraction, self.seed_, featureless, earlier)
+        diagnostics.warn_of_design(study.plain, study.votes.ids, featureless)
+        return study
+
+    def _build_programs(self, study: Study) -> Chosen:
+        """Make `model_` and `guide_` for `study`, and keep it. Returns the arguments with their defaults."""
+        spec = ROVAESpec() if self.inputs_ is None else ROVAESpec().for_x(self.inputs_.preprocessor)
+        chosen = self._settings(rovae_defaults(spec, len(study.plain.as_pairs())))
+        spec = settings.spec_for(spec, study, self.get_params(False), chosen, self._code_arguments()["parts"])
         self.weights_ = settings.loss_weights(chosen, spec)
-        keep = False
-        if self._continuing:
-            assigned = self._assigned_parts()
-            keep = warm_start.keeps_programs(self.spec_, spec, bool(assigned))
-            parts += assigned
+        keep = self._continuing and warm_start.keeps_programs(self.spec_, spec, bool(self._assigned_parts()))
         if keep:
             spec = warm_start.as_built(self.spec_, spec)
             self.model_, self.guide_ = warm_start.carried_over(
-                self.model_, self.guide_, spec, data.study.votes, self.votes_
+                self.model_, self.guide_, spec, study.votes, self.votes_
             )
         self._assemble(spec, keep)
-        return chosen, parts
+        self.spec_ = replace(spec, learn_spread=planning.learns_spread(self.model_, spec, self._own_parts()))
+        self._study = study
+        return chosen
+
+    def _story(self) -> Story:
+        changed = bool(self._own_parts()) or self.model is not None or self.guide is not None
+        return planning.story_of(self.model_, self.spec_, self.weights_, self.device_, changed)
 
     def _train_nothing(self) -> None:
         self.settings_ = Settings(max_steps=0, seed=self.seed_)
@@ -423,92 +420,102 @@ class ROVAE(Estimator):
 
     def _train_guide(
         self,
-        planned: Planned,
-        data: FitData,
-        batches: training.Batches,
-        chosen: settings.Chosen,
+        batches: Callable[[int], Batch],
+        rows: Rows | None,
+        run: planning.FirstRun | None,
+        chosen: Chosen,
         checkpoint: Folder | None,
         every: int,
     ) -> None:
         """SVI on Eq. 6."""
+        study = self._study
         weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
-        sites = training.unguided(planned, self.guide_, batches, weights(0), self.guide is not None)
-        self._supply(sites, planned.run)
+        own = self._own_parts(), self.guide is not None
+        sites = training.unguided(run, self.guide_, lambda: batches(0) | weights(0), *own, self.device_)
+        training.supply(self.guide_, run, *sites, self.device_)
         validate = None
-        if len(data.checked):
-            validate = encoders.validator(self.guide_, self._map, data.rows, data.checked)
+        if len(study.checked):
+            validate = encoders.validator(self.guide_, self._map, rows, study.checked)
+        votes = study.votes
+        data = [
+            rows,
+            votes.pairs,
+            votes.tie,
+            votes.annotator,
+            votes.ids,
+            *(study.per_item | study.per_vote).values(),
+        ]
         with with_supplied(self.guide_):
-            self._train(chosen, batches, weights, validate, checkpoint, every, training.facts(data))
-        self._encoders = Encoders.of(self.guide_, self._map, data.rows)
+            self._train(chosen, batches, weights, validate, checkpoint, every, data)
+        self._encoders = Encoders.of(self.guide_, self._map, rows)
 
-    def _supply(self, sites: tuple[list[str], list[str]], run: stories.FirstRun | None) -> None:
-        """Give the guide what it lacks for the story. A warm start keeps what was supplied before."""
-        before = getattr(self.guide_, "supplied", None)
-        if before is not None and (list(before.sites), before.surplus) == sites:
-            return
-        if before is not None:
-            del self.guide_.supplied
-        if run is not None and any(sites):
-            self.guide_.supplied = training.supplied_guide(run, *sites).to(self.device_)
-
-    def _folds(self, data: FitData) -> Folds | None:
+    def _folds(
+        self, items: Items | None, rows: Rows | None, groups: np.ndarray | None
+    ) -> training.Folds | None:
         """The encoders to cross-fit. In a warm start, none of them may know the votes of its own fold."""
-        if data.items is None or data.rows is None or self.spec_.by_svi:
+        if items is None or rows is None or self.spec_.by_svi:
             return None
-        folds = Folds.new(self.guide_, data.items.ids, data.rows, data.groups)
+        folds = training.Folds.new(self.guide_, items.ids, rows, groups)
         if not self._continuing:
             return folds
         earlier = self.posterior_.features
-        if earlier and data.groups is None and self._encoders and self._encoders.suit(self.guide_):
-            known = earlier.equal_items(questions.signatures(self._known_inputs(), data.items, data.rows))
+        if earlier and groups is None and self._encoders and folds.suit(self._encoders.folds):
+            known = earlier.equal_items(encoders.signatures(self._known_inputs(), items, rows))
             return folds.continuing(self._encoders.folds, earlier.folds, known[:, 0])
         with seeded(self.device_, self.seed_):
             return folds.catching_up(len(self.history_))
 
-    def _cross_fit(self, data: FitData, batches: training.Batches, folds: Folds) -> ScoreFeatures:
+    def _cross_fit(
+        self,
+        folds: training.Folds,
+        batches: object,
+        votes: Observations,
+        items: Items | None,
+        rows: Rows | None,
+    ) -> ScoreFeatures:
         """Train the fold encoders, and turn what they read into regressors of the scores."""
-        assert self._encoders is not None and data.items is not None and data.rows is not None
-        training.cross_fit(batches, folds, self.model_, replace(self.settings_, max_steps=len(self.history_)))
+        assert self._encoders and isinstance(batches, PairBatches) and items is not None and rows is not None
+        folds.train(batches, votes, self.model_, replace(self.settings_, max_steps=len(self.history_)))
         self._encoders = replace(self._encoders, folds=folds.encoders)
-        winners = selection.for_networks(data.plain, ties=False).pairs
-        readings = self._readings(data.items, data.rows)
-        return ScoreFeatures.fit(readings, folds.of_items, folds.families, winners)
+        readings = self._encoders.readings(self._map, self._known_inputs(), items, rows)
+        return ScoreFeatures.fit(readings, folds.of_items, folds.families, votes.winner_first[~votes.tie])
 
-    def _fit_without_votes(self, study: Study, X: ItemsLike | None, extra: Columns | None) -> None:
-        """Build the story, as for items without features. The scores keep their prior."""
-        ids = study.votes.ids
-        per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
-        self.inputs_ = None
-        self.second_level_ = None
-        self.domains_ = []
-        self.covariates_ = []
-        given = self.get_params(False)
-        parts = list(self._code_arguments()["parts"])
-        data = no_votes.placeholder(ids)
-        spec, defaults = planning.first_spec(data, given, 0, None)
-        chosen = self._settings(defaults)
-        spec = settings.complete(replace(spec, by_svi=False), given, chosen, data.study, data.plain, parts)
-        self.weights_ = settings.loss_weights(chosen, spec)
-        self._assemble(spec)
-        self.spec_ = replace(spec, learn_spread=stories.learns_spread(self.model_, spec, parts))
-        self._train_nothing()
-        self._study = study
-        self.votes_ = study.votes
-        self.held_out_ = np.zeros(0, bool)
+    def _infer(
+        self, story: Story, votes: Observations, features: ScoreFeatures | None, chosen: Chosen, sided: bool
+    ) -> None:
+        study = self._study
+        if self.spec_.by_svi:
+            self._keep_guide(votes, sided)
+        else:
+            engine = settings.engine_for(self.inference_.engine, chosen, self.spec_, self.seed_)
+            posterior = infer(story, votes, study.trained, features, engine)
+            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)
+            planning.show_learned_priors(self.model_, posterior)
         self.validation_score_ = None
-        self.inference_ = Plan("none", "there are no votes yet")
-        self.posterior_ = no_votes.standard_scores(replace(study.pairs(), per_item=per_item), self.device_)
+        if len(study.checked):
+            self.validation_score_ = agreement(self.posterior_.raw.mean, study.checked)
 
-    # The posterior
-
-    def _keep_guide(self, votes: Observations, trained: np.ndarray, sided: bool) -> None:
+    def _keep_guide(self, votes: Observations, sided: bool) -> None:
         """Take the guide for the posterior."""
         assert self._encoders is not None
         guide = self._encoders.guide
         encoded = self._encoders.encoded
         self.posterior_ = GuidePosterior.of(
-            self.model_, guide, encoded, votes, trained, self.device_, self.spec_.ties, sided
+            self.model_, guide, encoded, votes, self._study.trained, self.device_, self.spec_.ties, sided
         )
+
+    def _fit_without_votes(self, study: Study) -> Self:
+        """Build the story, as for items without features. The scores keep their prior."""
+        self.inputs_ = None
+        self.second_level_ = None
+        self._build_programs(study)
+        self._train_nothing()
+        self.inference_ = Plan("none", "there are no votes yet")
+        self.posterior_ = no_votes.standard_scores(study.pairs(), self.device_)
+        self.validation_score_ = None
+        return self
+
+    # The posterior
 
     def use_guide(self, X: ItemsLike | None = None) -> Self:
         """Take `guide_` for the posterior, after you have trained it by hand.
@@ -533,7 +540,7 @@ class ROVAE(Estimator):
             raise InputError(
                 "This fit has no features, so it has no guide_.", naming("Give {inference='svi'}.")
             )
-        stories.refuse_what_svi_lacks(self._study, old.data)
+        planning.refuse_what_svi_lacks(self._study)
         rows = None
         if X is not None or self.inputs_ is not None:
             if X is None or len(as_items(X)) != old.data.n_items:
@@ -542,7 +549,7 @@ class ROVAE(Estimator):
                 )
             rows = self._rows(X)
         self._encoders = Encoders.of(self.guide_, self._map, rows)
-        self._keep_guide(old.data, old.trained, old.sided)
+        self._keep_guide(old.data, old.sided)
         self.spec_ = replace(self.spec_, by_svi=True)
         self.inference_ = Plan("svi", "use_guide asks for it")
         self.second_level_ = None  # it learned the scores of the earlier posterior
@@ -551,16 +558,6 @@ class ROVAE(Estimator):
     def _posterior(self) -> Posterior:
         self._check_fitted()
         return self.posterior_
-
-    @property
-    def separation_(self) -> float:
-        """An estimate of the r² between the fitted scores and the true ones, from 0 to 1."""
-        return self._posterior().separation
-
-    def _readings(self, items: Items, rows: Rows) -> Readings:
-        assert self._encoders is not None
-        signatures = questions.signatures(self._known_inputs(), items, rows)
-        return self._encoders.readings(self._map, rows, signatures)
 
     def _scores(self, X: ItemsLike | None, extra: Columns | None = None) -> tuple[Scores, list[str]]:
         """The joint posterior of the raw scores of `X` or of the fitted items, and their ids."""
@@ -572,11 +569,12 @@ class ROVAE(Estimator):
         if not len(self.votes_):
             return Scores.independent(np.zeros(len(ids)), np.ones(len(ids))), ids
         rows = self._rows(items)
-        if posterior.features is None:
+        if posterior.features is None or self._encoders is None:
             found = encoders.encode(self.guide_, self._map, rows)
             return Scores.independent(found["mean"], found["std"]), ids
         columns = self._extra(extra, X, ids, required=False)
-        return posterior.scores(self._readings(items, rows), ids, self.votes_.ids, columns), ids
+        readings = self._encoders.readings(self._map, self._known_inputs(), items, rows)
+        return posterior.scores(readings, ids, self.votes_.ids, columns), ids
 
     # Items
 
@@ -677,22 +675,6 @@ class ROVAE(Estimator):
             )
         return questions.paired(*sides)
 
-    def _asked(
-        self, votes: Observations, covariates: Columns | None, vote_extra: Columns | None
-    ) -> Observations:
-        """`votes`, with the columns that the user gave for them."""
-        if covariates is not None:
-            votes = votes.with_columns(
-                vote_covariates=questions.covariate_values(covariates, self.covariates_, len(votes))
-            )
-        if vote_extra is not None:
-            votes = votes.with_columns(
-                **self._vote_extras.arrays(
-                    questions.for_each(vote_extra, len(votes), "vote_extra"), len(votes), False
-                )
-            )
-        return votes
-
     def p_better(self, X_a: ItemsLike, X_b: ItemsLike) -> np.ndarray:
         """The probability that an item truly has a higher score than its partner.
 
@@ -740,13 +722,14 @@ class ROVAE(Estimator):
             >>> ranker.compare([0, 2], [2, 0]).round().tolist()
             [1.0, 0.0]
         """
-        scores, votes = self._pairs(X_a, X_b)
         posterior = self._posterior()
         if not posterior.can_predict:
             return self.p_better(X_a, X_b)
-        loss, win, _ = questions.without_grades(
-            posterior.chances(scores, self._asked(votes, covariates, vote_extra), careful=True)
+        scores, votes = self._pairs(X_a, X_b)
+        votes = questions.with_columns(
+            votes, posterior, self._study, self._vote_extras, covariates, vote_extra
         )
+        win, _, loss = questions.outcomes(posterior.chances(scores, votes, careful=True)).to_numpy().T
         return (win + 1e-30) / (win + loss + 2e-30)
 
     def outcomes(
@@ -775,15 +758,15 @@ class ROVAE(Estimator):
         """
         scores, votes = self._pairs(X_a, X_b)
         posterior = self.posterior_
+        votes = questions.with_columns(
+            votes, posterior, self._study, self._vote_extras, covariates, vote_extra
+        )
         if annotator is None:
             posterior, scores = for_unknown_voter(posterior, scores)
         else:
             who = arguments.positions_in("annotator", [str(annotator)], self.votes_.annotators or [])
             votes = votes.with_columns(annotator=who.repeat(len(votes)))
-        loss, win, tie = questions.without_grades(
-            posterior.chances(scores, self._asked(votes, covariates, vote_extra))
-        )
-        return pd.DataFrame({"win": win, "tie": tie, "loss": loss})
+        return questions.outcomes(posterior.chances(scores, votes))
 
     # Votes
 
@@ -809,8 +792,9 @@ class ROVAE(Estimator):
             0.5
         """
         scores, ids = self._scores(X)
-        votes = Study.read(comparisons, ids).votes
-        decided = selection.usable(votes, ties=False)
+        study = Study.read(comparisons, ids)
+        votes = study.votes
+        decided = study.usable(ties=False)
         weights = votes.weight if sample_weight is None else np.asarray(sample_weight)
         if weights is not None and weights.shape != (len(votes),):
             raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each vote.")
@@ -849,20 +833,17 @@ class ROVAE(Estimator):
             if X is not None:
                 raise InputError("X was given without comparisons. Give both, or neither.")
             return posterior.leave_one_out()
-        check_order(vote_extra, comparisons)
         scores, ids = self._scores(X)
-        study = Study.read(comparisons, ids, bool(self._vote_extras.categories))
-        columns = {}
-        if isinstance(posterior, SampledPosterior) and self._vote_extras.categories:
-            names = list(self._vote_extras.categories)
-            columns = self._vote_extras.arrays(
-                selection.columns_of(study.votes, names if vote_extra is None else vote_extra, False),
-                len(study.votes),
-                False,
+        names = list(self._vote_extras.categories)
+        wanted = names if names and vote_extra is None else vote_extra
+        study = Study.read(comparisons, ids, wanted)
+        if names and isinstance(posterior, SampledPosterior):
+            columns = study.columns(wanted, required=False)
+            study = replace(
+                study, per_vote=self._vote_extras.arrays(columns, len(study.votes), required=False)
             )
-        if self.covariates_:
-            columns["vote_covariates"] = study.covariates(self.covariates_, fitted=True)[1]
-        return questions.log_likelihood(posterior, scores, study, columns, self._study, self.spec_)
+        study = study.with_covariates(self.covariates_, fitted=True)
+        return questions.log_likelihood(posterior, scores, study, self._study, self.spec_)
 
     def trust(self) -> pd.DataFrame:
         """One row for each vote of `fit`, in input order.
@@ -882,7 +863,7 @@ class ROVAE(Estimator):
         """
         if self._posterior().engine == "svi" and type(self.model_).margin is not ROVAEModel.margin:
             warn("This table judges every vote by u alone, and not by your model's own margin.")
-        return tables.trust_table(self.posterior_, self._study, self.held_out_)
+        return tables.trust_table(self.posterior_, self._study)
 
     def annotators(self) -> pd.DataFrame:
         """One row for each annotator. Votes without annotators count as those of one, named "all".
@@ -900,7 +881,7 @@ class ROVAE(Estimator):
             >>> ranker.annotators()["votes"].to_dict()
             {'all': 18}
         """
-        return tables.annotator_table(self._posterior(), self._study, self.held_out_, self.spec_)
+        return tables.annotator_table(self._posterior(), self._study, self.spec_)
 
     def suggest(self, n: int = 100, *, within: object = None, random_state: RandomState = 0) -> pd.DataFrame:
         """The comparisons most worth asking for next, among the items of `fit`.
@@ -959,20 +940,11 @@ class ROVAE(Estimator):
             (1, 100, 3)
         """
         posterior = self._posterior()
-        about = export.About(
-            f"ROVAE(trust={self.spec_.trust!r})",
-            self.inference_,
-            self._study,
-            self.held_out_,
-            self.covariates_,
-            self._encoders,
-        )
-        seed = arguments.seed_from(random_state)
+        labels = f"ROVAE(trust={self.spec_.trust!r})", str(self.inference_)
+        asked = export.Request(draws, var_names, items, votes, arguments.seed_from(random_state), *labels)
         if not len(self.votes_):
-            story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_)
-            prior = no_votes.prior_of(story, self.votes_.ids, posterior.data.per_item)
-            return export.prior_to_arviz(prior, about, draws, var_names, items, votes, seed)
-        return export.to_arviz(posterior, self.model_, about, draws, var_names, items, votes, seed)
+            return export.prior_to_arviz(no_votes.prior_of(self._story(), self._study), self._study, asked)
+        return export.to_arviz(posterior, self._study, self.model_, self._encoders, asked)
 
     def batch(
         self,
@@ -1000,42 +972,29 @@ class ROVAE(Estimator):
             >>> ranker.batch(None, [[2, 0]])["pairs"]
             tensor([[2, 0]])
         """
-        self._check_fitted()
-        check_order(vote_extra, comparisons)
-        items = None if X is None else as_items(X)
-        if items is None and self.inputs_:
+        posterior = self._posterior()
+        if X is None and self.inputs_:
             raise InputError("This model was fitted on features. Give X.")
-        study = Study.read(
-            comparisons, self.votes_.ids if items is None else items.ids, vote_extra is not None
-        )
-        ids = study.votes.ids
-        extra = by_item(extra, ids) if X is None else extra
-        votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
-        votes = votes.with_columns(
-            **self._vote_extras.on_items(ids).arrays(
-                selection.columns_of(study.votes, vote_extra), len(votes)
-            )
-        )
-        votes = questions.with_fitted_annotators(
-            votes, study, self.votes_, "reliability" in self.posterior_.draws
-        )
-        votes = replace(
-            votes.take(selection.usable(study.votes, self.spec_.ties)), per_item=self._extra(extra, X, ids)
-        )
         if bool(self.domains_) != (domains is not None):
             raise InputError("Give domains if, and only if, the model was fitted with them.")
+        items = None if X is None else as_items(X)
+        study = Study.read(comparisons, self.votes_.ids if items is None else items.ids, vote_extra)
+        study = questions.with_fitted_annotators(study, self._study, "reliability" in posterior.draws)
+        ids = study.votes.ids
+        per_vote = self._vote_extras.on_items(ids).arrays(study.columns(vote_extra), len(study.votes))
+        per_item = self._extra(by_item(extra, ids) if X is None else extra, X, ids)
         if domains is not None:
             codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
-            votes.per_item["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
+            per_item["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
+        study = replace(study, per_vote=per_vote, per_item=per_item)
+        votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided).take(
+            study.usable(self.spec_.ties)
+        )
         batch = votes.tensors(self.device_) | self.weights_
         ones = torch.ones(len(ids), device=self.device_)
         if items is None:  # undo the means over items and votes
-            return batch | {
-                "x": None,
-                "share": ones,
-                "alpha": self.weights_["alpha"] * len(votes),
-                "beta_w": float(len(votes)),
-            }
+            n = float(len(votes))
+            return batch | {"x": None, "share": ones, "alpha": self.weights_["alpha"] * n, "beta_w": n}
         return batch | {"x": to_device(self._rows(items)[:], self.device_), "share": ones / len(ids)}
 
     # Between latents and items. These take `u` in the units of `predict`.
@@ -1146,16 +1105,14 @@ class ROVAE(Estimator):
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
         posterior = self._posterior()
         supplied = getattr(self.guide_, "supplied", None)
-        values, arrays = saved.of_study(self._study, posterior.data)
+        values, arrays = saved.of_study(self._study)
         values |= {
-            "domains": storage.labels_to_json(self.domains_),
             "validation_score": self.validation_score_,
-            "covariates": self.covariates_,
             "inference": asdict(self.inference_),
             "posterior": {"sided": posterior.sided},
             "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
         }
-        arrays |= {"held_out": self.held_out_} | posterior.arrays()
+        arrays |= posterior.arrays()
         if self._encoders is not None:
             arrays |= saved.of_encoders(self._encoders, self.guide_)
         return values, arrays
@@ -1167,18 +1124,17 @@ class ROVAE(Estimator):
         )
 
     def _set_state(self, values: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
-        self._study, columns = saved.study_from(values, arrays, self.spec_.choices)
-        self.votes_ = self._study.votes
-        self.held_out_ = arrays["held_out"]
-        self.domains_ = storage.from_json(values["domains"])
+        self._study = saved.study_from(values, arrays, self.spec_)
         self.validation_score_ = values["validation_score"]
-        self.covariates_ = values["covariates"]
         self.inference_ = Plan(**values["inference"])
-        story = stories.story_of(self.model_, self.spec_, self.weights_, self.device_)
-        votes = stories.votes_of(self.model_, self.spec_, self._study, columns)
-        trained = selection.usable(self.votes_, self.spec_.ties) & ~self.held_out_
-        if any(values["supplied"]):
-            self._supply(tuple(values["supplied"]), stories.run_once(story, votes, trained))
+        story = self._story()
+        votes = planning.votes_of(self.model_, self.spec_, self._study)
+        trained = self._study.trained
+        missing, surplus = values["supplied"]
+        if missing or surplus:
+            training.supply(
+                self.guide_, planning.run_once(story, votes, trained), missing, surplus, self.device_
+            )
             self.guide_.supplied.load_state_dict(self._of_supplied)
         del self._of_supplied
         if self.spec_.trains_guide:
@@ -1187,7 +1143,7 @@ class ROVAE(Estimator):
         if not len(self.votes_):
             self.posterior_ = no_votes.standard_scores(votes, self.device_)
         elif self.spec_.by_svi:
-            self._keep_guide(votes, trained, sided)
+            self._keep_guide(votes, sided)
         else:
             posterior = saved.posterior_from(arrays, self.inference_.engine, story, votes, trained)
             self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)

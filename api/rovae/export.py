@@ -12,7 +12,6 @@ from unbraid.base.export import Collector, selection
 from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.gaussian_draws import ChoiceDraws, GaussianDraws
@@ -23,7 +22,6 @@ from unbraid.inference.ranking.posterior.variables import Variable
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.vote_codes import opposite
 from unbraid.rovae.encoders import Encoders
-from unbraid.rovae.selection import usable
 from unbraid.rovae.study import Study
 
 _AXES = ("item", "comparison", "annotator", "covariate", "place", "chain", "draw")
@@ -35,40 +33,35 @@ class LOOWarning(UserWarning):
     """`arviz.loo` does not hold for the exported draws."""
 
 
-class About(NamedTuple):
-    """What an export says beside the draws."""
+class Request(NamedTuple):
+    """The arguments of `ROVAE.to_arviz`, and the `model` and `inference` that the export is labelled with."""
 
+    draws: int
+    var_names: Sequence[str] | None
+    items: Selection
+    votes: Selection
+    seed: int
     model: str
-    inference: Plan
-    study: Study
-    held_out: np.ndarray
-    covariates: list[str]
-    encoders: Encoders | None
+    inference: str
 
 
 def to_arviz(
-    posterior: Posterior,
-    vae: ROVAEModel,
-    about: About,
-    draws: int,
-    var_names: Sequence[str] | None,
-    items: Selection,
-    votes: Selection,
-    seed: int,
+    posterior: Posterior, study: Study, vae: ROVAEModel, encoders: Encoders | None, asked: Request
 ) -> Container:
     """See `ROVAE.to_arviz`."""
-    study = about.study
     fitted = study.votes
-    shown = selection("items", items, fitted.ids, len(fitted.ids))
-    rows = selection("votes", votes, None, len(fitted))
-    rows = rows[usable(fitted, ties=study.choices is None)[rows]]
+    shown = selection("items", asked.items, fitted.ids, len(fitted.ids))
+    rows = selection("votes", asked.votes, None, len(fitted))
+    rows = rows[study.usable(ties=study.choices is None)[rows]]
     if not len(rows):
         raise InputError("votes selects only self-comparisons, which every model leaves out.")
     sampled = posterior.joint.latents if isinstance(posterior, SampledPosterior) else ()
-    out = Collector(draws, var_names, [large for large in ("v", "z_d", "weights") if large not in sampled])
+    out = Collector(
+        asked.draws, asked.var_names, [large for large in ("v", "z_d", "weights") if large not in sampled]
+    )
     numbers = np.arange(out.draws)
     chains = 1
-    notes = {"inference": str(about.inference)}
+    notes = {"inference": asked.inference}
     if isinstance(posterior, SampledPosterior):
         chains, length = posterior.draws["u"].shape[:2]
         kept = np.linspace(0, length, min(max(out.draws // chains, 1), length), endpoint=False).astype(int)
@@ -80,14 +73,14 @@ def to_arviz(
     told = posterior.data.take(rows)
     public = study.observations(True, True, posterior.trust.n_grades).take(rows)
     turned = torch.from_numpy(told.pairs[:, 0] != public.pairs[:, 0])
-    with posterior.reading(seed):
+    with posterior.reading(asked.seed):
         if len(rows) > _MANY_VOTES:  # their latents take long to prepare, so one vote shows the size first
-            one = _variables(_draws_of(posterior, shown, rows[:1], seed), numbers[:1], out)
+            one = _variables(_draws_of(posterior, shown, rows[:1], asked.seed), numbers[:1], out)
             sizes = [(value.numel(), axis) for _, name, value, axis in one if out.wants(name)]
             out.check_size(sum(size * len(rows) if axis == "comparison" else size for size, axis in sizes))
-        source = _draws_of(posterior, shown, rows, seed)
+        source = _draws_of(posterior, shown, rows, asked.seed)
         for part in out.batches(20 * told.vote.size + 16 * min(len(shown) + told.pairs.size, told.n_items)):
-            traits = _traits(posterior, vae, about, shown, len(numbers[part]), out)
+            traits = _traits(posterior, vae, encoders, shown, len(numbers[part]), out)
             for group, variable, value, axis in (*_variables(source, numbers[part], out), *traits):
                 if group.endswith("predictive") and turned.any():
                     value = torch.where(turned, opposite(value.cpu()), value.cpu())
@@ -95,7 +88,7 @@ def to_arviz(
     if out.wants("vote"):
         _warn_of_loo(posterior, out.groups["log_likelihood"]["vote"])
 
-    facts = _facts(about, rows, public, out.offered)
+    facts = _facts(study, rows, public, out.offered)
     out.groups["observed_data"] = {"vote": public.vote.astype(np.int8)}
     out.groups["constant_data"] = facts
     for name, values in (facts | {"vote": public.vote}).items():
@@ -108,27 +101,19 @@ def to_arviz(
         "comparison": rows,
         "annotator": fitted.annotators or ["all"],
     }
-    if about.covariates:
-        coords["covariate"] = about.covariates
-    return out.container(coords, about.model, chains, notes)
+    if study.covariates:
+        coords["covariate"] = study.covariates
+    return out.container(coords, asked.model, chains, notes)
 
 
-def prior_to_arviz(
-    prior: SampledPosterior,
-    about: About,
-    draws: int,
-    var_names: Sequence[str] | None,
-    items: Selection,
-    votes: Selection,
-    seed: int,
-) -> Container:
+def prior_to_arviz(prior: SampledPosterior, study: Study, asked: Request) -> Container:
     """The same before any vote is cast: the story's prior, and the votes that it expects on its pairs."""
-    ids = np.array(about.study.votes.ids)
-    shown = selection("items", items, about.study.votes.ids, len(ids))
-    rows = selection("votes", votes, None, len(prior.data))
-    out = Collector(draws, var_names)
-    with prior.reading(seed):
-        source = SampledDraws(prior, shown, rows, seed)
+    ids = np.array(study.votes.ids)
+    shown = selection("items", asked.items, study.votes.ids, len(ids))
+    rows = selection("votes", asked.votes, None, len(prior.data))
+    out = Collector(asked.draws, asked.var_names)
+    with prior.reading(asked.seed):
+        source = SampledDraws(prior, shown, rows, asked.seed)
         for part in out.batches(20 * len(ids)):
             for group, name, value, axis in source.before_votes(part.stop - part.start, out.wants("vote")):
                 out.add(group, name, part, value, axis)
@@ -136,8 +121,8 @@ def prior_to_arviz(
     out.groups["constant_data"] = {"left": left, "right": right}
     out.dims |= {"left": ["comparison"], "right": ["comparison"]}
     coords: dict[str, object] = {"item": ids[shown], "comparison": rows, "annotator": ["all"]}
-    notes = {"inference": str(about.inference), "inference_method": "none", "note": "Draws from the prior."}
-    return out.container(coords, about.model, notes=notes)
+    notes = {"inference": asked.inference, "inference_method": "none", "note": "Draws from the prior."}
+    return out.container(coords, asked.model, notes=notes)
 
 
 def _variables(
@@ -148,14 +133,14 @@ def _variables(
 
 
 def _facts(
-    about: About, rows: np.ndarray, public: Observations, variables: Collection[str]
+    study: Study, rows: np.ndarray, public: Observations, variables: Collection[str]
 ) -> dict[str, np.ndarray]:
     """What is known of the votes `rows`. A user's column gets another name if its own is taken."""
-    votes = about.study.votes
+    votes = study.votes
     ids = np.array(votes.ids)
     winner, loser = ids[votes.pairs[rows].T]
-    facts = {"winner": winner, "loser": loser, "held_out": about.held_out[rows]}
-    if about.study.choices is None:
+    facts = {"winner": winner, "loser": loser, "held_out": study.held_out[rows]}
+    if study.choices is None:
         facts["left"], facts["right"] = ids[public.pairs.T]
     else:
         facts["shown"] = np.where(public.vote < 0, "", ids[public.pairs])
@@ -180,14 +165,19 @@ def _draws_of(
 
 
 def _traits(
-    posterior: Posterior, vae: ROVAEModel, about: About, items: np.ndarray, count: int, out: Collector
+    posterior: Posterior,
+    vae: ROVAEModel,
+    encoders: Encoders | None,
+    items: np.ndarray,
+    count: int,
+    out: Collector,
 ) -> Iterator[Variable]:
     """The items' other latents, such as `v`, which the encoder gives."""
-    if about.encoders is None:
+    if encoders is None:
         return
     sampled = posterior.joint.latents if isinstance(posterior, SampledPosterior) else ()
-    encoded = posterior.tensor(about.encoders.encoded[items])
-    for name, site in item_sites(about.encoders.guide, encoded).items():
+    encoded = posterior.tensor(encoders.encoded[items])
+    for name, site in item_sites(encoders.guide, encoded).items():
         if name == "u" or name in sampled or not out.wants(name):
             continue
         value = site["fn"].sample((count,))

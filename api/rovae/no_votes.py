@@ -1,11 +1,8 @@
 """A ROVAE before any vote is cast. It has nothing to fit, but its story can be asked what it expects."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
-from unbraid.data.votes.resolved import at_positions
 from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.nuts.fit_nuts import lifted
@@ -14,18 +11,8 @@ from unbraid.inference.ranking.parameters import present_values
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.models import FullTrust
-from unbraid.rovae import stories
-from unbraid.rovae.planning import FitData
+from unbraid.rovae import planning
 from unbraid.rovae.study import Study
-
-
-def placeholder(ids: list[str]) -> FitData:
-    """Votes from which a story takes its sizes, in the place of real ones: each item meets the next."""
-    pairs = np.column_stack([np.arange(len(ids)), np.roll(np.arange(len(ids)), -1)])
-    every = np.ones(len(ids), bool)
-    return FitData(
-        Study(at_positions(pairs, ids)), Observations({}, len(ids)), every, ~every, None, None, None
-    )
 
 
 def standard_scores(votes: Observations, device: torch.device) -> GaussianPosterior:
@@ -47,21 +34,23 @@ def standard_scores(votes: Observations, device: torch.device) -> GaussianPoster
     )
 
 
-def prior_of(story: Story, ids: list[str], per_item: dict[str, np.ndarray]) -> SampledPosterior:
-    """`story` on the placeholder's pairs, ready to be run. Its only draw holds its parameters as they are."""
-    data = placeholder(ids)
-    votes = replace(data.plain, per_item=per_item)
-    run = stories.first_run(story, votes, data.trained, by_svi=False)
+def prior_of(story: Story, study: Study) -> SampledPosterior:
+    """`story`, ready to be run on a vote between each item and the next. Its only draw has its parameters."""
+    n = len(study.votes.ids)
+    pairs = np.column_stack([np.arange(n), np.roll(np.arange(n), -1)])
+    votes = Observations({"pairs": pairs, "vote": np.ones(n, np.float32)}, n, study.per_item)
+    every = np.ones(n, bool)
+    run = planning.first_run(story, votes, every, by_svi=False)
     assert run is not None
     model = lifted(run.joint, run.outline)
     values = present_values(run.joint)
     return SampledPosterior(
         model=model,
         data=votes,
-        trained=data.trained,
+        trained=every,
         device=story.device,
         draws={site: values[path][None, None] for path, site in model.sites.items()},
-        h=np.zeros((len(ids), 0), np.float32),
+        h=np.zeros((n, 0), np.float32),
         eigenvalues=np.zeros(0),
-        sided=stories.reads_vote(run, votes, story.device),
+        sided=planning.reads_vote(run, votes, story.device),
     )

@@ -1,145 +1,177 @@
-"""What a ROVAE's fit settles before anything is trained: its votes, its spec and its engine."""
+"""Planning a ROVAE's fit: the story and votes that an engine gets, and which engine can fit them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
-from unbraid.data.errors import InputError, naming
-from unbraid.data.items import Items
-from unbraid.data.preprocessing import Preprocessor, Rows
-from unbraid.data.votes.comparisons import Comparisons
-from unbraid.inference.ranking import diagnostics
+from unbraid import models
+from unbraid.data.errors import InputError, naming, warn
+from unbraid.inference.programs import refuse_stored
+from unbraid.inference.ranking.ep.choice_factors import too_many_pairs
 from unbraid.inference.ranking.infer import Story
-from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.plan import Plan
-from unbraid.models import ROVAEModel
-from unbraid.rovae import selection, settings, stories
-from unbraid.rovae.settings import Chosen
-from unbraid.rovae.spec import ROVAESpec, rovae_defaults
+from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
+from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
+from unbraid.inference.ranking.story.joint import JointModel
+from unbraid.inference.ranking.story.outline import Outline, outline
+from unbraid.inference.ranking.story.unused import unused_parts
+from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.columns import probed
+from unbraid.models.rovae.trust_component import as_trust
+from unbraid.rovae.settings import Chosen, plan_for
+from unbraid.rovae.spec import ROVAESpec, trust_for_scores
 from unbraid.rovae.study import Study
 
 
-@dataclass(frozen=True)
-class FitData:
-    """The input of a fit, once it is read.
+class FirstRun(NamedTuple):
+    """A story as a joint density without features, and what a run of it on `n_votes` votes shows."""
 
-    Attributes:
-        study: The votes.
-        columns: The covariates, the domains and the user's own columns.
-        trained, held_out: Which votes the fit learns from, and which it is checked on.
-        items, rows: The items with features, as they were given and as the networks read them.
-        groups: A number for each item's group, if the user named any.
-        of_items: The columns of the votes that hold positions of items.
-    """
-
-    study: Study
-    columns: Observations
-    trained: np.ndarray
-    held_out: np.ndarray
-    items: Items | None
-    rows: Rows | None
-    groups: np.ndarray | None
-    of_items: Sequence[str] = ()
-
-    @property
-    def plain(self) -> Observations:
-        """The trained votes, without sides or grades."""
-        return self.study.observations(False, False, 1).take(self.trained)
-
-    @property
-    def checked(self) -> np.ndarray:
-        """The winner and the loser of each held-out vote that has them."""
-        votes = self.study.votes
-        return votes.pairs[self.held_out & ~votes.tie]
-
-
-@dataclass(frozen=True)
-class Planned:
-    """A story that is ready to be fitted.
-
-    Attributes:
-        story, votes: What the engine gets.
-        spec: The spec, with what the story has shown.
-        plan: The engine.
-        parts: The paths of the user's own parts.
-        run: A first run of the story, if it has code of the user's own.
-    """
-
-    story: Story
-    votes: Observations
-    spec: ROVAESpec
-    plan: Plan
-    parts: list[str]
-    run: stories.FirstRun | None
-
-    @property
-    def sided(self) -> bool:
-        """Whether the story reads `vote`, and so can be given left and right."""
-        return self.run is None or self.spec.sided
-
-
-def split(
-    study: Study, given: Chosen, seed: int, featureless: bool, earlier: tuple[Comparisons, np.ndarray] | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which votes a fit learns from, and which it holds out. A warm start keeps the `earlier` hold-out."""
-    votes = study.votes
-    used = selection.usable(votes, settings.with_ties(given, study, featureless))
-    selection.report_unused(votes, used, study.choices is not None)
-    held_out = selection.held_out(votes, used, given["validation_fraction"], seed, featureless, earlier)
-    trained = used & ~held_out
-    diagnostics.warn_of_design(study.observations(False, False, 1).take(trained), votes.ids, featureless)
-    return trained, held_out
-
-
-def first_spec(
-    data: FitData, given: Chosen, n_domains: int, x: Preprocessor | None
-) -> tuple[ROVAESpec, dict]:
-    """The spec that the data and the engine decide, and the default settings for it."""
-    spec = ROVAESpec(
-        side_advantage=not selection.favour_one_side(data.columns.per_vote.get("vote_covariates")),
-        n_domains=n_domains,
-        by_svi=settings.plan_for(given).engine == "svi",
-        sided="vote_covariates" in data.columns.per_vote,
-    )
-    if x is not None:
-        spec = spec.for_x(x)
-    return spec, rovae_defaults(spec, len(selection.for_networks(data.plain, ties=True)))
+    joint: JointModel
+    outline: Outline
+    n_votes: int
 
 
 def plan_fit(
-    model: ROVAEModel,
-    spec: ROVAESpec,
-    weights: dict[str, float],
-    data: FitData,
-    parts: list[str],
-    given: Chosen,
-    device: torch.device,
-) -> Planned:
-    """Choose the engine. A story with code of the user's own is run once, to see what it needs."""
-    spec = replace(spec, learn_spread=stories.learns_spread(model, spec, parts))
-    changed = bool(parts) or given["model"] is not None or given["guide"] is not None
-    story = stories.story_of(model, spec, weights, device, changed)
-    votes = stories.votes_of(model, spec, data.study, data.columns)
+    story: Story, spec: ROVAESpec, study: Study, parts: Collection[str], given: Chosen
+) -> tuple[Plan, ROVAESpec, FirstRun | None]:
+    """The engine. A story with code of the user's own is run once, and the spec gets what that shows."""
+    votes = votes_of(story.model, spec, study)
     if spec.by_svi:
-        stories.refuse_what_svi_lacks(data.study, data.columns)
+        refuse_what_svi_lacks(study)
+    run = first_run(story, votes, study.trained, spec.by_svi) if story.changed else None
+    beyond_ep = "" if run is None else run.outline.beyond_ep
+    if too_many_pairs(votes):
+        beyond_ep = "the answers pick from too many items at once"
+    plan = plan_for(given, beyond_ep)
+    if run is None:
+        return plan, spec, None
 
-    run = None
-    if changed:
-        run = stories.first_run(story, votes, data.trained, spec.by_svi)
-    plan = settings.plan_for(given, stories.beyond_ep(votes, run))
-    if run is not None:
-        if plan.engine == "nuts" and run.outline.beyond_nuts:
-            raise InputError(run.outline.beyond_nuts)
-        supplied_is_posterior = plan.engine == "svi" and given["guide"] is None and given["max_steps"] != 0
-        if supplied_is_posterior and run.outline.beyond_svi:
+    if plan.engine == "nuts" and run.outline.beyond_nuts:
+        raise InputError(run.outline.beyond_nuts)
+    supplied_is_posterior = spec.by_svi and given["guide"] is None and given["max_steps"] != 0
+    if supplied_is_posterior and run.outline.beyond_svi:
+        raise InputError(
+            f"SVI cannot report this posterior, because {run.outline.beyond_svi}.",
+            naming("Leave {inference} and {objective} out."),
+        )
+    if not spec.by_svi:
+        for sentence in unused_parts(story.model, run.joint, run.outline, parts, not story.has_features):
+            warn(sentence)
+    elif run.outline.trust_columns:
+        warn("Under SVI the trust component's columns only train the guide, so compare gives p_better.")
+    elif not probing.can_answer(story.trust(), *votes.probe(story.device)):
+        warn(UNANSWERABLE, "So compare gives p_better.")
+    return plan, replace(spec, sided=reads_vote(run, votes, story.device)), run
+
+
+def story_of(
+    model: models.ROVAEModel, spec: ROVAESpec, weights: dict[str, float], device: torch.device, changed: bool
+) -> Story:
+    """`model`, as the engines see it."""
+    other_trust = None
+    if not spec.by_svi and (spec.shape or spec.choices or spec.n_grades > 1):
+        other_trust = trust_for_scores(spec, model.trust)
+    constants = {name: value for name, value in weights.items() if name not in ("alpha", "beta", "beta_w")}
+    return Story(model, device, other_trust, spec.learn_spread, constants, bool(spec.shape), changed)
+
+
+def votes_of(model: models.ROVAEModel, spec: ROVAESpec, study: Study) -> Observations:
+    """All votes as `model` takes them."""
+    return study.observations(spec.sided, spec.side_habit or as_trust(model.trust).sided, spec.n_grades)
+
+
+def learns_spread(model: models.ROVAEModel, spec: ROVAESpec, parts: Collection[str]) -> bool:
+    """Whether the scores have the stock prior, and the votes no scale of their own.
+
+    In a warm start the prior may show the spread that the last fit learned, as `spec` says.
+    """
+    prior = getattr(model, "prior_u", None)
+    if "prior_u" in parts or type(prior) is not models.NormalPrior:
+        return False
+    standard = bool((prior.loc == 0).all() and (prior.scale == 1).all())
+    return (standard or spec.learn_spread) and not trust_for_scores(spec, model.trust).has_scale()
+
+
+def run_once(story: Story, votes: Observations, trained: np.ndarray) -> FirstRun:
+    """Run the story on the `trained` ones of `votes`."""
+    joint = story.joint(votes)
+    no_features = torch.zeros(votes.n_items, 0, device=story.device)
+    return FirstRun(joint, outline(joint, votes.take(trained), no_features), int(trained.sum()))
+
+
+def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bool) -> FirstRun | None:
+    """`run_once`, with an error that a user can act on. SVI also takes a story that does not run alone."""
+    try:
+        run = run_once(story, votes, trained)
+    except InputError:
+        raise
+    except (AttributeError, TypeError, ValueError) as error:
+        if "unexpected keyword" in str(error) or "required positional" in str(error):
+            names = [name for name in (*votes.per_item, *votes.per_vote) if name not in STOCK_COLUMNS]
             raise InputError(
-                f"SVI cannot report this posterior, because {run.outline.beyond_svi}.",
-                naming("Leave {inference} and {objective} out."),
+                f"The story does not fit the columns that it was given ({', '.join(names) or 'none'}):",
+                f"{error}.",
+                naming("Give each that it names in {extra} or {vote_extra}."),
+                "Each goes to forward, latents and margin. Name it there, or accept **context.",
+            ) from error
+        if by_svi:
+            return None
+        if story.has_features:
+            error.add_note(
+                "The posterior runs the story without x. If yours must read x, give inference='svi', "
+                "whose intervals are too narrow."
             )
-        spec = replace(spec, sided=stories.reads_vote(run, votes, device))
-        stories.warn_of_parts(story, run, votes, parts, spec.by_svi)
-        votes = stories.votes_of(model, spec, data.study, data.columns)
-    settings.warn_of_unused_arguments(given, spec, plan.engine)
-    return Planned(story, votes, spec, plan, parts, run)
+        raise
+    refuse_stored(run.outline.stored)
+    return run
+
+
+def reads_vote(run: FirstRun, votes: Observations, device: torch.device) -> bool:
+    """Whether the story looks at `vote`. If not, it takes the first item of each pair for the winner."""
+    joint, shape, _ = run
+    return "vote" in shape.sites or (
+        joint.integrate and probing.reads_vote(*probed(joint.trust, votes, device))
+    )
+
+
+def refuse_what_svi_lacks(study: Study) -> None:
+    """Eq. 6 knows plain votes on pairs alone."""
+    beyond = {
+        "choices among several": study.choices,
+        "covariates": study.per_vote.get("vote_covariates"),
+        "grades": study.votes.grade,
+        "fractional weights": study.votes.weight,
+        "probabilities": study.votes.probability,
+    }
+    for name, given in beyond.items():
+        if given is not None:
+            raise InputError(f"SVI cannot use {name}.", naming("Leave {inference} and {objective} out."))
+
+
+@torch.no_grad()
+def show_learned_priors(model: nn.Module, posterior: Posterior) -> None:
+    """Give `model` the priors that the engine learned, so that a user can read them there."""
+    if posterior.features is not None:
+        shown = getattr(model.trust, "prior_w", None)
+        used = getattr(posterior.trust, "prior_w", None)
+        if type(shown) is models.NormalPrior and isinstance(used, models.LearnedPrior):
+            shown.loc.copy_(used().loc)
+            shown.scale.copy_(used().scale)
+        return
+    if isinstance(posterior, SampledPosterior):
+        learned = dict(posterior.joint.story.named_parameters())
+        spread = learned.get("prior_u.log_spread")
+    else:
+        learned = {}
+        spread = posterior.model.get_parameter("prior.log_spread")
+    for path, parameter in model.named_parameters():
+        if path in learned and not nn.parameter.is_lazy(parameter) and learned[path].shape == parameter.shape:
+            parameter.copy_(learned[path])
+    if spread is not None and spread.requires_grad and isinstance(model.prior_u, models.NormalPrior):
+        model.prior_u.scale.copy_(spread.exp())

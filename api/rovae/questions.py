@@ -1,51 +1,24 @@
 """From what a user asks about, such as pairs of ids or new votes, to what a posterior takes."""
 
-import hashlib
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from unbraid.base import arguments
-from unbraid.base.inputs import Inputs
-from unbraid.base.pretrained import PretrainedImages, PretrainedTexts
+from unbraid.base.extras import Extras
 from unbraid.base.types import Columns
-from unbraid.data.errors import Argument, InputError
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.ids import match_ids
-from unbraid.data.items import Items
-from unbraid.data.preprocessing import Rows
-from unbraid.data.texts import texts_of
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import read_covariates
 from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
-from unbraid.inference.ranking.features.score_features import projections
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.models.rovae.vote_codes import N_OUTCOMES
-from unbraid.rovae.selection import has_sides, positions_among
+from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae.spec import ROVAESpec
-from unbraid.rovae.study import Study
-
-
-def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
-    """Eight numbers by which each item is known again.
-
-    They come from its raw content, because a pretrained encoder rounds differently on each device.
-    """
-    encoder = inputs.pretrained
-    if encoder is None or inputs.known_by_features:
-        return projections(rows)
-    names = inputs.preprocessor.feature_names
-    last = sum(name in inputs.beside or name.partition("=")[0] in inputs.beside for name in names)
-    beside = projections(rows, last) if last else 0
-    if isinstance(encoder, PretrainedImages):
-        return projections(encoder.images.transform(items)) + beside
-    assert isinstance(encoder, PretrainedTexts)
-    digests = [
-        hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts_of(items, encoder.column)
-    ]
-    return np.array([list(digest) for digest in digests], float) + beside
+from unbraid.rovae.study import Study, positions_among
 
 
 def fitted_positions(X: object, ids: list[str], required: bool) -> np.ndarray | None:
@@ -97,34 +70,49 @@ def covariate_values(columns: Columns, names: list[str], n: int) -> np.ndarray:
     return read_covariates(table, names, allow_constant=True)[1].astype(np.float32)
 
 
-def without_grades(chances: np.ndarray) -> np.ndarray:
-    """The probabilities of a loss, a win and a tie, as three rows."""
-    return chances.reshape(len(chances), -1, N_OUTCOMES).sum(1).T
-
-
-def with_fitted_annotators(
-    votes: Observations, study: Study, fitted: Comparisons, required: bool
+def with_columns(
+    votes: Observations,
+    posterior: Posterior,
+    fitted: Study,
+    extras: Extras,
+    covariates: Columns | None,
+    vote_extra: Columns | None,
 ) -> Observations:
-    """`votes`, with their annotators as positions among the fitted ones, which they must be."""
-    names = study.votes.annotators
-    if fitted.annotators is None:
-        return Observations({k: v for k, v in votes.per_vote.items() if k != "annotator"}, votes.n_items)
-    if names is not None:
-        return votes.with_columns(
-            annotator=arguments.positions_in("annotator", names, fitted.annotators)[votes.annotator]
+    """`votes`, with the columns that the user gave for them."""
+    n = len(votes)
+    columns = {}
+    if vote_extra is not None:
+        columns = extras.arrays(for_each(vote_extra, n, "vote_extra"), n, required=False)
+    if covariates is not None:
+        columns["vote_covariates"] = covariate_values(covariates, fitted.covariates, n)
+    if lacking := [name for name in columns_for(posterior.trust, extras.categories) if name not in columns]:
+        warn(
+            f"The trust component reads the columns {lacking}, so those of fitted votes stand in.",
+            naming("Give them in {vote_extra}."),
         )
-    if required:
+    return votes.with_columns(**columns)
+
+
+def outcomes(chances: np.ndarray) -> pd.DataFrame:
+    """The probabilities of a win, a tie and a loss, whatever their grades."""
+    loss, win, tie = chances.reshape(len(chances), -1, N_OUTCOMES).sum(1).T
+    return pd.DataFrame({"win": win, "tie": tie, "loss": loss})
+
+
+def with_fitted_annotators(study: Study, fitted: Study, required: bool) -> Study:
+    """`study`, with its annotators as positions among the fitted ones, which they must be."""
+    votes = study.votes
+    known = fitted.votes.annotators
+    if known is not None and votes.annotators is not None:
+        annotator = arguments.positions_in("annotator", votes.annotators, known)[votes.annotator]
+        return replace(study, votes=replace(votes, annotator=annotator, annotators=known))
+    if known is not None and required:
         raise InputError("This model was fitted with annotators. Give comparisons that name them.")
-    return votes
+    return replace(study, votes=replace(votes, annotator=None, annotators=None))
 
 
 def log_likelihood(
-    posterior: Posterior,
-    scores: Scores,
-    study: Study,
-    columns: Mapping[str, np.ndarray],
-    fitted: Study,
-    spec: ROVAESpec,
+    posterior: Posterior, scores: Scores, study: Study, fitted: Study, spec: ROVAESpec
 ) -> np.ndarray:
     """The log probability of each of the new votes `study`. NaN for a self-comparison."""
     votes = study.votes
@@ -132,11 +120,10 @@ def log_likelihood(
         raise InputError(
             f"These are {study.choices.kind!r} choices, and the model was fitted on other answers."
         )
-    tells_sides = (spec.sided or posterior.trust.sided) and fitted.votes.right_won is not None
-    if posterior.trust.sided and not has_sides(fitted.votes):
-        tells_sides = False
-    sided = tells_sides or "vote_covariates" in columns
-    asked = study.observations(sided, False, spec.n_grades).with_columns(**columns)
+    tells_sides = spec.sided and fitted.votes.right_won is not None
+    if posterior.trust.sided:
+        tells_sides = fitted.has_sides
+    asked = study.observations(tells_sides or bool(study.covariates), n_grades=spec.n_grades)
     asked.per_vote.pop("annotator", None)
     if votes.annotators and fitted.votes.annotators:
         known = positions_among(votes.annotators, fitted.votes.annotators)
@@ -146,7 +133,9 @@ def log_likelihood(
     graded = votes.grade is not None
     found = np.full(len(votes), np.nan)
     found[rows] = _by_voter(posterior, scores, asked, graded)
-    if tells_sides and votes.right_won is None and not columns:  # the winner may have stood on either side
+    if (
+        tells_sides and votes.right_won is None and not study.per_vote
+    ):  # the winner may have stood on either side
         turned = _by_voter(posterior, scores, asked.turned(), graded)
         found[rows] = np.logaddexp(found[rows], turned) - np.log(2)
     return found

@@ -18,7 +18,7 @@ from unbraid.guides import ROVAEGuide
 from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.features.cross_fitting import fold_encoders
 from unbraid.inference.ranking.infer import Story
-from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
+from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.choices import ChoicePosterior
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Posterior, common_fields
@@ -27,7 +27,9 @@ from unbraid.inference.ranking.story.joint import RAW_U
 from unbraid.inference.ranking.story.outline import outline
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.rovae.encoders import Encoders
+from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
+from unbraid.saving import storage
 from unbraid.saving.storage import Json
 
 Arrays = dict[str, np.ndarray]
@@ -46,58 +48,52 @@ def load_module(module: nn.Module, arrays: Arrays, prefix: str) -> None:
     module.eval().load_state_dict(state)
 
 
-def of_study(study: Study, data: Observations) -> tuple[dict[str, Json], Arrays]:
+def of_study(study: Study) -> tuple[dict[str, Json], Arrays]:
     """The votes, and the columns that the story reads."""
     votes = study.votes
-    values: dict[str, Json] = {"item_ids": votes.ids, "annotators": votes.annotators}
-    values |= {"extra": [], "decimal": None}
+    extra = pd.DataFrame() if votes.extra is None else votes.extra
+    coded = {name: pd.factorize(column) for name, column in extra.items()}
+    values = {
+        "item_ids": votes.ids,
+        "annotators": votes.annotators,
+        "extra": [[name, texts.tolist()] for name, (_, texts) in coded.items()],
+        "decimal": extra.attrs.get(MARK),
+        "covariates": study.covariates,
+        "domains": storage.labels_to_json(study.domains),
+    }
     arrays = {name: getattr(votes, name) for name in _OF_VOTES if getattr(votes, name) is not None}
-    if votes.extra is not None:
-        coded = [pd.factorize(votes.extra[name]) for name in votes.extra]
-        values["extra"] = [
-            [name, texts.tolist()] for name, (_, texts) in zip(votes.extra, coded, strict=True)
-        ]
-        values["decimal"] = votes.extra.attrs.get(MARK)
-        arrays["extra"] = np.array([codes for codes, _ in coded], np.int32)
+    arrays["held_out"] = study.held_out
+    if coded:
+        arrays["extra"] = np.array([codes for codes, _ in coded.values()], np.int32)
     if study.choices is not None:
         arrays |= {"shown": study.choices.shown, "rank": study.choices.rank}
-    own = {
-        name: column
-        for name, column in data.per_vote.items()
-        if name == "vote_covariates" or name not in STOCK_COLUMNS
-    }
-    return values, arrays | prefixed("per_vote", own) | prefixed("per_item", data.per_item)
+    return values, arrays | prefixed("per_vote", study.per_vote) | prefixed("per_item", study.per_item)
 
 
-def study_from(values: dict[str, Json], arrays: Arrays, kind: Json) -> tuple[Study, Observations]:
-    """The inverse of `of_study`. `kind` is that of the choices, if any."""
+def study_from(values: dict[str, Json], arrays: Arrays, spec: ROVAESpec) -> Study:
+    """The inverse of `of_study`."""
     coded = zip(values["extra"], arrays.get("extra", ()), strict=True)
     cells = {name: np.array([*texts, None], dtype=object)[codes] for (name, texts), codes in coded}
     extra = pd.DataFrame(cells, dtype=object)
     extra.attrs[MARK] = values["decimal"]
-    ids = values["item_ids"]
-    lines = np.arange(len(arrays["pairs"]))
-    votes = Comparisons(
-        **{name: arrays.get(name) for name in _OF_VOTES},  # type: ignore[arg-type]
-        ids=ids,
-        lines=lines,
-        annotators=values["annotators"],
-        extra=extra if cells else None,
-    )
+    stored: dict = {name: arrays.get(name) for name in _OF_VOTES}
+    rows: dict = {"lines": np.arange(len(arrays["pairs"])), "annotators": values["annotators"]}
+    votes = Comparisons(values["item_ids"], **stored, **rows, extra=extra if cells else None)
     choices = None
-    if kind:
-        choices = Choices(
-            ids,
-            arrays["shown"],
-            arrays["rank"],
-            kind,
-            lines=lines,
-            annotator=votes.annotator,
-            annotators=votes.annotators,
-            weight=votes.weight,
-        )
-    columns = Observations(section(arrays, "per_vote."), len(ids), section(arrays, "per_item."))
-    return Study(votes, choices), columns
+    if spec.choices:
+        rows |= {"annotator": votes.annotator, "weight": votes.weight}
+        choices = Choices(votes.ids, arrays["shown"], arrays["rank"], spec.choices, **rows)  # type: ignore[arg-type]
+    study = Study(
+        votes,
+        choices,
+        trained=~arrays["held_out"],
+        held_out=arrays["held_out"],
+        per_vote=section(arrays, "per_vote."),
+        per_item=section(arrays, "per_item."),
+        covariates=values["covariates"],
+        domains=storage.from_json(values["domains"]),
+    )
+    return replace(study, trained=study.trained & study.usable(spec.ties))
 
 
 def of_encoders(encoders: Encoders, guide: nn.Module) -> Arrays:

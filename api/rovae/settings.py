@@ -10,9 +10,7 @@ from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.inference.ranking.ep.loyalty import has_loyal_annotators
 from unbraid.inference.ranking.infer import Engine
-from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan, plan
-from unbraid.rovae.selection import for_networks, has_fixed_side, has_sides, usable
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
 from unbraid.saving.storage import Json
@@ -24,12 +22,15 @@ PRICE = 1.5  # of ignoring a vote, in nats of its likelihood
 ANNEALING = (0.8, 0.97)  # the part of training over which the price falls to that of Eq. 6
 
 
+def _parts(given: Chosen) -> Mapping:
+    return given["parts"] if isinstance(given["parts"], Mapping) else {}
+
+
 def trust_name(given: Chosen, featureless: bool) -> str:
     """The argument `trust`. None is "crowd", unless other arguments suit the paper's `w` alone."""
     if given["trust"] is not None:
         return arguments.one_of("trust", given["trust"], TRUST)
-    parts = given["parts"] if isinstance(given["parts"], Mapping) else {}
-    own_part = not {"trust", "trust.prior_w", "trust_posterior"}.isdisjoint(parts)
+    own_part = not {"trust", "trust.prior_w", "trust_posterior"}.isdisjoint(_parts(given))
     if own_part or given["objective"] == "paper" or (given["mu_w"], given["sigma_w"]) != (None, None):
         return "gaussian"
     runs_svi = not featureless or given["inference"] == "svi"
@@ -46,7 +47,7 @@ def uses_ties(trust: str) -> bool:
 
 def with_ties(given: Chosen, study: Study, featureless: bool) -> bool:
     """Whether the posterior can use the ties among these votes."""
-    own = given["parts"].get("trust") if isinstance(given["parts"], Mapping) else None
+    own = _parts(given).get("trust")
     stock = uses_ties(trust_name(given, featureless))
     graded = own is None and study.votes.grade is not None and study.votes.grade.max() > 1
     return study.choices is None and (stock or graded or getattr(own, "ties", False))
@@ -85,74 +86,85 @@ def loss_weights(chosen: Chosen, spec: ROVAESpec) -> dict[str, float]:
     return weights
 
 
-def complete(
-    spec: ROVAESpec,
-    given: Chosen,
-    chosen: Chosen,
-    study: Study,
-    trained: Observations,
-    own_parts: Collection[str],
+def spec_for(
+    spec: ROVAESpec, study: Study, given: Chosen, chosen: Chosen, own_parts: Collection[str]
 ) -> ROVAESpec:
-    """`spec`, as `first_spec` made it, with the rest of its fields.
-
-    `trained` has the votes that the fit learns from.
-    """
+    """`spec`, which has the form of `x` alone, with what the votes and the arguments decide."""
     votes = study.votes
+    by_svi = plan_for(given).engine == "svi" and len(votes) > 0
     trust = trust_name(given, not spec.shape)
-    training = for_networks(trained, ties=True)
-    prior = chosen.get("reliability_prior", RELIABILITY_PRIOR)
-    if np.shape(prior) != (2,):
-        raise InputError(
-            Argument("reliability_prior", prior),
-            "cannot be used. Give (a, b) of a Beta prior, such as (4, 1).",
-        )
-    a, b = (arguments.positive("reliability_prior", count) for count in prior)
-    if trust in ("crowd", "mixture") and a <= b:
-        raise InputError(
-            Argument("reliability_prior", prior),
-            "does not expect more right votes than wrong ones, so the direction of the score would be "
-            "arbitrary. Give (a, b) with a above b.",
-        )
-    who = np.zeros(len(training), int) if training.annotator is None else training.annotator
-    counts = np.bincount(who, minlength=len(votes.annotators or "1"))
-    items = np.bincount(training.pairs.ravel(), minlength=len(votes.ids))
     own_trust = "trust" in own_parts
     if own_trust and study.choices is not None:
         raise InputError(
             "A trust component of your own takes pairs, and no choices among several. Leave it out."
         )
-    n_grades = 1 if own_trust or votes.grade is None else max(int(votes.grade.max()), 1)
     if own_trust and votes.grade is not None:
         warn("A trust component of your own is told who won, and not by what grade.")
-    ties = bool(votes.tie[usable(votes, with_ties(given, study, not spec.shape))].any())
 
-    stock = not spec.by_svi and not {"trust", "trust.order", "trust.prior_w"} & set(own_parts)
+    plain = study.plain
+    pairs = plain.as_pairs()
+    who = np.zeros(len(pairs), int) if pairs.annotator is None else pairs.annotator
+    per_annotator = np.bincount(who, minlength=len(votes.annotators or ["all"]))
+    per_item = np.bincount(pairs.pairs.ravel(), minlength=len(votes.ids))
+    several = len(per_annotator) > 1
+    ties = bool(votes.tie[study.trained | study.held_out].any())
+    sides = study.has_sides and not _has_fixed_side(study)
+
+    stock = not by_svi and {"trust", "trust.order", "trust.prior_w"}.isdisjoint(own_parts)
     default = trust == "crowd" and not own_trust and study.choices is None
-    habits = default or (stock and trust == "mixture" and len(counts) > 1)
-    sides = has_sides(votes) and not has_fixed_side(votes)
+    habits = default or (stock and trust == "mixture" and several)
     own_prior = given["reliability_prior"] is not None or "trust.prior_reliability" in own_parts
     return replace(
         spec,
         decoder="convolutional" if spec.images and chosen["objective"] == "default" else "dense",
         trust=trust,
         objective=chosen["objective"],
+        by_svi=by_svi,
         latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
+        n_domains=len(study.domains),
         mu_w=arguments.positive("mu_w", chosen["mu_w"], or_zero=True),
         sigma_w=arguments.positive("sigma_w", chosen["sigma_w"]),
         adapt=stock and given["mu_w"] is None and given["sigma_w"] is None,
-        reliability_prior=(a, b),
-        crowd=not spec.by_svi and len(counts) > 1 and not (own_prior or own_trust),
-        n_grades=n_grades,
+        reliability_prior=_reliability_prior(chosen.get("reliability_prior", RELIABILITY_PRIOR), trust),
+        crowd=not by_svi and several and not (own_prior or own_trust),
+        sided=bool(study.covariates),
+        n_grades=1 if own_trust or votes.grade is None else max(int(votes.grade.max()), 1),
         choices="" if study.choices is None else study.choices.kind,
         partial=study.partial,
-        tastes=has_loyal_annotators(trained),
+        tastes=has_loyal_annotators(plain),
         ties=ties,
         tie_habit=habits and ties,
         side_habit=habits and sides,
-        side_advantage=default and sides and spec.side_advantage,
-        votes_per_annotator=tuple(counts.tolist()),
-        votes_per_item=() if spec.shape else tuple(items.tolist()),
+        side_advantage=default and sides and not _covariate_is_side(study),
+        votes_per_annotator=tuple(per_annotator.tolist()),
+        votes_per_item=() if spec.shape else tuple(per_item.tolist()),
     )
+
+
+def _reliability_prior(prior: Json, trust: str) -> tuple[float, float]:
+    argument = Argument("reliability_prior", prior)
+    if np.shape(prior) != (2,):
+        raise InputError(argument, "cannot be used. Give (a, b) of a Beta prior, such as (4, 1).")
+    a, b = (arguments.positive("reliability_prior", count) for count in prior)
+    if trust in ("crowd", "mixture") and a <= b:
+        raise InputError(
+            argument,
+            "does not expect more right votes than wrong ones, so the direction of the score would be "
+            "arbitrary. Give (a, b) with a above b.",
+        )
+    return a, b
+
+
+def _has_fixed_side(study: Study) -> bool:
+    """Whether one item, such as a baseline, holds the same side in every vote. Then that side is the item."""
+    left_and_right = study.pairs(sides=True).pairs
+    return bool((left_and_right == left_and_right[:1]).all(0).any())
+
+
+def _covariate_is_side(study: Study) -> bool:
+    """Whether a covariate, such as playing at home, mostly stands for the left side itself."""
+    values = study.per_vote.get("vote_covariates")
+    return values is not None and bool((np.abs(values.mean(0)) > values.std(0)).any())
 
 
 def warn_of_unused_arguments(given: Chosen, spec: ROVAESpec, engine: str) -> None:

@@ -1,54 +1,131 @@
-"""A user's votes or choices, with their columns, and how they become the arguments of a story."""
+"""What a ROVAE reads: votes or choices with their columns, and how they become the arguments of a story."""
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from unbraid.base import arguments
 from unbraid.base.types import Columns, ComparisonsLike
-from unbraid.data.errors import Argument, InputError, naming
+from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
 from unbraid.data.texts import Texts, texts_in
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
-from unbraid.data.votes.covariates import Covariate, read_covariates
+from unbraid.data.votes.covariates import Covariate, read_columns, read_covariates
 from unbraid.data.votes.resolved import as_votes, at_positions, resolve_votes, swapped
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
+
+T = TypeVar("T")
 
 _PARTIAL = 0.9  # of the ties
 
 
 @dataclass(frozen=True)
 class Study:
-    """One row for each vote or answer. A choice among several stands in `votes` as its best and its worst."""
+    """All that is known of the items and their votes, but for the features.
+
+    Attributes:
+        votes, choices: One row for each vote or answer. A choice stands in `votes` as its best and its worst.
+        trained, held_out: Which votes a fit learns from, and which it is checked on.
+        per_vote, per_item: The covariates, the domains and the user's own columns, as numbers.
+        covariates, domains: Their names.
+    """
 
     votes: Comparisons
-    choices: Choices | None = None
+    choices: Choices | None
+    trained: np.ndarray
+    held_out: np.ndarray
+    per_vote: dict[str, np.ndarray] = field(default_factory=dict)
+    per_item: dict[str, np.ndarray] = field(default_factory=dict)
+    covariates: list[str] = field(default_factory=list)
+    domains: list[object] = field(default_factory=list)
 
     @classmethod
     def read(
-        cls, given: ComparisonsLike | Choices | None, ids: Sequence[str] | None, told_apart: bool = False
+        cls, given: ComparisonsLike | Choices | None, ids: Sequence[str] | None, vote_extra: object = None
     ) -> Self:
-        """Read votes on the items `ids`. If a story tells them apart, nothing warns that they are pooled."""
+        """Read votes on the items `ids`. If `vote_extra` tells them apart, nothing warns of pooling them."""
+        _check_order(vote_extra, given)
+        if given is None and ids is None:
+            raise InputError("There are neither votes nor items. Give votes, X, or items=[...].")
         if given is None:
-            if ids is None:
-                raise InputError("There are neither votes nor items. Give votes, X, or items=[...].")
-            return cls(at_positions(np.zeros((0, 2), np.int64), list(ids)))
-        with warnings.catch_warnings():
-            if told_apart:
-                warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
-            votes = resolve_votes(given, ids)
+            votes: Comparisons | Choices = at_positions(np.zeros((0, 2), np.int64), list(ids or ()))
+        else:
+            with warnings.catch_warnings():
+                if vote_extra is not None:
+                    warnings.filterwarnings("ignore", ".*Votes on every .* are pooled")
+                votes = resolve_votes(given, ids)
+        every = np.ones(len(votes), bool)
         if isinstance(votes, Choices):
-            return cls(_best_and_worst(votes), votes)
-        return cls(votes)
+            return cls(_best_and_worst(votes), votes, every, ~every)
+        return cls(votes, None, every, ~every)
+
+    def columns(self, vote_extra: Columns | Sequence[str] | None, required: bool = True) -> Columns | None:
+        """`vote_extra` as columns, where it names some of the votes' own."""
+        if not isinstance(vote_extra, str | list | tuple):
+            return vote_extra  # type: ignore[return-value]
+        names = [vote_extra] if isinstance(vote_extra, str) else list(vote_extra)
+        table = self.votes.extra
+        if not required and (table is None or set(names) - set(table)):
+            warn(
+                f"These votes lack the columns {names}, so those of fitted votes stand in.",
+                naming("Give {vote_extra}."),
+            )
+            return None
+        if table is None:
+            raise InputError(
+                "vote_extra names columns, but the votes have no others. Give a dict of columns."
+            )
+        return read_columns(self.votes, [arguments.one_of("vote_extra", name, list(table)) for name in names])
+
+    def with_covariates(self, wanted: str | Sequence[Covariate] | None, fitted: bool = False) -> Self:
+        """This study with the covariates `wanted`. Those of a `fitted` model may be constant."""
+        if wanted is None or not len(wanted):
+            return self
+        if self.choices is not None:
+            raise InputError(
+                Argument("covariates"), "favour the left of two items, and so need votes on pairs."
+            )
+        names, values = read_covariates(self.votes, wanted, allow_constant=fitted)
+        per_vote = self.per_vote | {"vote_covariates": values.astype(np.float32)}
+        return replace(self, per_vote=per_vote, covariates=names)
+
+    def usable(self, ties: bool) -> np.ndarray:
+        """Which votes a model can use: no self-comparison, and a tie only where its likelihood has ties."""
+        votes = self.votes
+        distinct = votes.pairs[:, 0] != votes.pairs[:, 1]
+        if len(votes) and not (distinct & ~votes.tie).any():
+            raise InputError(
+                Argument("comparisons"),
+                "holds only ties and self-comparisons. Give votes that have a winner.",
+            )
+        return distinct if ties else distinct & ~votes.tie
+
+    def without_unusable(self, ties: bool) -> Self:
+        """This study with only the `usable` votes as trained. It warns of the others."""
+        used = self.usable(ties)
+        same = self.votes.pairs[:, 0] == self.votes.pairs[:, 1]
+        unused_ties = (~used & ~same).sum()
+        counts = []
+        hint: object = ""
+        if same.any():
+            counts.append(f"{same.sum():,} that compare an item with itself")
+        if unused_ties:
+            counts.append(f"{unused_ties:,} ties")
+        if unused_ties and self.choices is None:
+            hint = naming("To use the ties, leave {trust} out, or give a Trust of your own with ties = True.")
+        if counts:
+            warn(f"Of {len(used):,} votes, left out {' and '.join(counts)}.", hint)
+        return replace(self, trained=used)
 
     def pairs(self, sides: bool = False, neutral: bool = False) -> Observations:
-        """`pairs`, `vote` and `annotator` alone, with the winner first.
+        """`pairs` with the winner first, `vote`, `annotator` and the columns.
 
         With `sides`, votes that have sides come as left and right. With `neutral` they do too, and those
         without sides get the order of their items, which owes nothing to the outcome.
@@ -65,9 +142,9 @@ class Study:
         columns = {"pairs": swapped(votes.pairs, second_won), "vote": vote}
         if votes.annotator is not None:
             columns["annotator"] = votes.annotator
-        return Observations(columns, len(votes.ids))
+        return Observations(columns | self.per_vote, len(votes.ids), self.per_item)
 
-    def observations(self, sides: bool, neutral: bool, n_grades: int) -> Observations:
+    def observations(self, sides: bool = False, neutral: bool = False, n_grades: int = 1) -> Observations:
         """`pairs`, with all else that the votes say: grades, weights, probabilities, or the whole choice."""
         votes = self.votes
         found = self.pairs(sides, neutral)
@@ -95,14 +172,21 @@ class Study:
         ties = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).sum()
         return bool(ties_in_last_place > _PARTIAL * ties)
 
-    def covariates(self, wanted: str | Sequence[Covariate], fitted: bool) -> tuple[list[str], np.ndarray]:
-        """The names and the values of these covariates. Those of a `fitted` model may be constant."""
-        if self.choices is not None:
-            raise InputError(
-                Argument("covariates"), "favour the left of two items, and so need votes on pairs."
-            )
-        names, values = read_covariates(self.votes, wanted, allow_constant=fitted)
-        return names, values.astype(np.float32)
+    @property
+    def plain(self) -> Observations:
+        """The trained votes, without sides, grades or a user's own columns."""
+        return self.observations().stock().take(self.trained)
+
+    @property
+    def checked(self) -> np.ndarray:
+        """The winner and the loser of each held-out vote that has them."""
+        return self.votes.pairs[self.held_out & ~self.votes.tie]
+
+    @property
+    def has_sides(self) -> bool:
+        """Whether the votes have a left and a right. Where one side nearly always wins, they were sorted."""
+        votes = self.votes
+        return votes.right_won is not None and 0.1 < float(votes.right_won[~votes.tie].mean()) < 0.9
 
 
 def _best_and_worst(choices: Choices) -> Comparisons:
@@ -135,8 +219,10 @@ def texts_and_votes(given: ComparisonsLike | Choices) -> tuple[Texts, Comparison
     return texts_in(votes), votes
 
 
-def item_ids(items: Sequence[object]) -> list[str]:
-    """The ids that the argument `items` lists."""
+def item_ids(items: Sequence[object] | None) -> list[str] | None:
+    """The ids that the argument `items` lists, if it is given."""
+    if items is None:
+        return None
     if np.ndim(items) != 1 or len(items) < 2:  # type: ignore[arg-type]
         raise InputError(Argument("items"), "must be a list of at least two ids.")
     ids = [str(name) for name in items]
@@ -144,24 +230,7 @@ def item_ids(items: Sequence[object]) -> list[str]:
     return ids
 
 
-def by_item(columns: Columns | None, ids: list[str]) -> Columns | None:
-    """Columns for items without features, in the order of `ids`. A Series goes by its index."""
-    if not isinstance(columns, Mapping | pd.DataFrame):
-        return columns
-    ordered = {}
-    for name, column in columns.items():
-        if isinstance(column, pd.Series):
-            found = match_ids(ids, [str(label) for label in column.index], skip_unknown=True)
-            if (found >= 0).all():
-                column = column.iloc[found]
-            elif not isinstance(column.index, pd.RangeIndex):
-                raise InputError(f"extra[{name!r}] has no entry for the item {ids[int(found.argmin())]!r}.")
-            column = np.asarray(column)
-        ordered[name] = column
-    return ordered
-
-
-def check_order(columns: object, votes: object) -> None:
+def _check_order(columns: object, votes: object) -> None:
     """Refuse a Series of `vote_extra` that has the rows of the table `votes` in another order."""
     if not isinstance(columns, Mapping | pd.DataFrame) or not isinstance(votes, pd.DataFrame):
         return
@@ -174,20 +243,39 @@ def check_order(columns: object, votes: object) -> None:
             )
 
 
+def by_item(columns: Columns | None, ids: list[str]) -> Columns | None:
+    """`extra` for items without features, in the order of `ids`."""
+    if not isinstance(columns, Mapping | pd.DataFrame):
+        return columns
+    return {name: _by_id(column, ids, f"extra[{name!r}] has no entry") for name, column in columns.items()}
+
+
 def groups_of(groups: object, ids: list[str], name: str) -> np.ndarray:
     """A number for each item's group, from a Series or a dict by id, or from a list in the items' order."""
     if isinstance(groups, Mapping):
         groups = pd.Series(groups)
-    if isinstance(groups, pd.Series):
-        found = match_ids(ids, [str(label) for label in groups.index], skip_unknown=True)
-        by_position = isinstance(groups.index, pd.RangeIndex) and len(groups) == len(ids)
-        if (found < 0).any() and not by_position:
-            raise InputError(Argument(name), f"has no group for the item {ids[int(found.argmin())]!r}.")
-        if (found >= 0).all():
-            groups = groups.iloc[found]
-    if np.shape(groups) != (len(ids),):  # type: ignore[call-overload]
+    groups = np.asarray(_by_id(groups, ids, Argument(name), "has no group"), dtype=object)
+    if groups.shape != (len(ids),):
         raise InputError(Argument(name), f"must give one group for each of the {len(ids):,} items.")
-    codes = pd.factorize(np.asarray(groups, dtype=object))[0]
+    codes = pd.factorize(groups)[0]
     if (codes < 0).any():
         raise InputError(Argument(name), f"has no group for the item {ids[int(codes.argmin())]!r}.")
     return codes
+
+
+def _by_id(column: T, ids: list[str], *complaint: object) -> T | np.ndarray:
+    """A Series in the order of `ids`, by its index. If that only counts the rows, they go by position."""
+    if not isinstance(column, pd.Series):
+        return column
+    found = match_ids(ids, [str(label) for label in column.index], skip_unknown=True)
+    if (found >= 0).all():
+        return np.asarray(column.iloc[found])
+    if isinstance(column.index, pd.RangeIndex) and len(column) == len(ids):
+        return np.asarray(column)
+    raise InputError(*complaint, f"for the item {ids[int(found.argmin())]!r}.")
+
+
+def positions_among(names: list[str], known: list[str]) -> np.ndarray:
+    """Where each of `names` stands in `known`, and -1 for a new one."""
+    position = {name: index for index, name in enumerate(known)}
+    return np.array([position.get(name, -1) for name in names], dtype=np.int64)

@@ -1,5 +1,7 @@
 """What a posterior says about votes, annotators and ranks, as tables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -11,23 +13,22 @@ from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.trust.probing import has_spike
 from unbraid.inference.ranking.trust.summaries import INTERVAL
 from unbraid.models.rovae.trust_component import Latents, Trust
-from unbraid.rovae.selection import has_sides, usable
 from unbraid.rovae.spec import ROVAESpec, plain_mixture
 from unbraid.rovae.study import Study
 
 
-def trust_table(posterior: Posterior, study: Study, held_out: np.ndarray) -> pd.DataFrame:
+def trust_table(posterior: Posterior, study: Study) -> pd.DataFrame:
     """See `ROVAE.trust`."""
     votes = study.votes
-    judged = np.flatnonzero(usable(votes, ties=posterior.ties and has_spike(posterior.trust)))
+    judged = np.flatnonzero(study.usable(ties=posterior.ties and has_spike(posterior.trust)))
     winner, loser = np.array(votes.ids, dtype=object)[votes.pairs.T]
     table = pd.DataFrame({"winner": winner, "loser": loser, "tie": votes.tie})
     if votes.annotators is not None:
         table.insert(0, "annotator", np.array(votes.annotators, dtype=object)[votes.annotator])
     table = table.join(posterior.trust_columns(judged))
     table["p_wrong"] = table["p_wrong"].mask(votes.tie)
-    if held_out.any():
-        table["held_out"] = held_out
+    if study.held_out.any():
+        table["held_out"] = study.held_out
     if votes.right_won is not None:
         table["side"] = pd.Series(np.where(votes.right_won, "right", "left")).mask(votes.tie)
     if votes.extra is not None:
@@ -36,14 +37,12 @@ def trust_table(posterior: Posterior, study: Study, held_out: np.ndarray) -> pd.
     return table
 
 
-def annotator_table(
-    posterior: Posterior, study: Study, held_out: np.ndarray, spec: ROVAESpec
-) -> pd.DataFrame:
+def annotator_table(posterior: Posterior, study: Study, spec: ROVAESpec) -> pd.DataFrame:
     """See `ROVAE.annotators`."""
     votes = study.votes
     names = votes.annotators or ["all"]
     who = np.zeros(len(votes), int) if votes.annotator is None else votes.annotator
-    trust, shared = _annotator_latents(posterior, study, held_out, spec)
+    trust, shared = _annotator_latents(posterior, study, spec)
     columns = {"votes": np.bincount(who, minlength=len(names))}
     if shared:
         draws = shared["reliability"].cpu().numpy().astype(float).reshape(-1, len(names))
@@ -54,7 +53,7 @@ def annotator_table(
         for name, values in variables.items():
             columns[name] = values.mean(0).detach().cpu().numpy().astype(float)
     else:  # the scores are taken as true, so a faithful vote is a right one
-        rows = np.flatnonzero(usable(votes, ties=False))
+        rows = np.flatnonzero(study.usable(ties=False))
         wrong = posterior.trust_columns(rows)["p_wrong"].to_numpy()
         ties = np.bincount(who, votes.tie, len(names))
         a = spec.reliability_prior[0] + np.bincount(who[rows], 1 - wrong, len(names)) + ties / 2
@@ -64,9 +63,7 @@ def annotator_table(
     return pd.DataFrame(columns, pd.Index(names, name="annotator"))
 
 
-def _annotator_latents(
-    posterior: Posterior, study: Study, held_out: np.ndarray, spec: ROVAESpec
-) -> tuple[Trust, Latents]:
+def _annotator_latents(posterior: Posterior, study: Study, spec: ROVAESpec) -> tuple[Trust, Latents]:
     """Draws of each annotator's reliability and habits, if any can be had, and whose latents they are.
 
     A story without reliabilities gets those of the mixture, fitted to its scores.
@@ -80,9 +77,10 @@ def _annotator_latents(
         return posterior.trust, {name: posterior.tensor(posterior.flat(name)) for name in names}
     if posterior.engine == "svi" or study.choices is not None or not len(votes):
         return posterior.trust, {}
-    rows = np.flatnonzero(usable(votes, ties=True) & ~held_out)
-    mixture = plain_mixture(spec, len(rows), bool(votes.tie[rows].any()), has_sides(votes))
-    return mixture, fit_reliabilities(posterior, mixture, study.pairs(neutral=mixture.sided).take(rows), rows)
+    rows = np.flatnonzero(study.usable(ties=True) & ~study.held_out)
+    mixture = plain_mixture(spec, len(rows), bool(votes.tie[rows].any()), study.has_sides)
+    told = replace(study, per_vote={}, per_item={}).pairs(neutral=mixture.sided)
+    return mixture, fit_reliabilities(posterior, mixture, told.take(rows), rows)
 
 
 def effect_table(posterior: Posterior, names: list[str]) -> pd.DataFrame:

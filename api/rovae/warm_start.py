@@ -12,8 +12,20 @@ from unbraid.data.votes.comparisons import Comparisons
 from unbraid.guides.heads import ItemTable
 from unbraid.guides.trust import ReliabilityPosterior
 from unbraid.models import NormalPrior
-from unbraid.rovae.selection import positions_among
 from unbraid.rovae.spec import ROVAESpec
+from unbraid.rovae.study import Study, positions_among
+
+
+def continued(study: Study, earlier: Study) -> Study:
+    """`study`, with the earlier annotators in their earlier places and any new ones after them."""
+    if study.domains != earlier.domains:
+        raise InputError(naming("{warm_start=True} needs the domains of the last fit. Set it to False."))
+    votes = study.votes
+    if votes.annotators is None:
+        return study
+    names = list(dict.fromkeys([*(earlier.votes.annotators or ()), *votes.annotators]))
+    annotator = positions_among(votes.annotators, names)[votes.annotator]
+    return replace(study, votes=replace(votes, annotators=names, annotator=annotator))
 
 
 def keeps_programs(old: ROVAESpec, new: ROVAESpec, assigned_parts: bool) -> bool:
