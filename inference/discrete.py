@@ -57,8 +57,8 @@ class DiscreteLatents:
     """How to sum out the discrete latents of a program.
 
     Attributes:
-        whole: Every setting of the latents that are listed whole.
-        by_row: The others.
+        whole: Every setting of the latents that are listed whole, with the others at their first values.
+        by_row: Those others.
         refusal: Why they cannot be summed out, and what to write in their place. It is "" if they can.
     """
 
@@ -79,8 +79,6 @@ class DiscreteLatents:
         if self.refusal:
             raise InputError(self.refusal)
         first = self.whole[0]
-        for rows in self.by_row:
-            first = first | rows.settings[0]
         with _WithoutDensity(first):
             given = {name: site["value"] for name, site in _at(program, first).items()}
         totals = [self._weigh(program, given | setting)[0] for setting in self.whole]
@@ -97,8 +95,6 @@ class DiscreteLatents:
 
     def _weigh(self, program: Callable[[], object], given: Setting) -> tuple[Tensor, list[Tensor]]:
         """The log density at `given`, with the rows summed out, and the log weights of those."""
-        for rows in self.by_row:
-            given = given | rows.settings[0]
         first = _run(program, given)
         of_rows = {name for rows in self.by_row for name in rows.terms}
         terms = [(site["scale"] * _log_prob(site)).sum() for k, site in first.items() if k not in of_rows]
@@ -155,7 +151,8 @@ def _plan(program: Callable[[], object]) -> tuple[list[Setting], list[_Rows]]:
     for context in contexts:
         _check_bounds(whole, sites, _run(program, context))
     by_row = [_rows(program, contexts, _settings(group), shape) for shape, group in by_shape.items()]
-    return _settings(whole), by_row
+    first = {name: value for rows in by_row for name, value in rows.settings[0].items()}
+    return [setting | first for setting in _settings(whole)], by_row
 
 
 def _rows(
