@@ -1,30 +1,17 @@
 """Rotated handwritten digits: MNIST (LeCun, Cortes and Burges) and the small set inside scikit-learn."""
 
 import gzip
-import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from unbraid.data.benchmarks.decoding import Arrays, cached
 from unbraid.data.benchmarks.sets import DomainSet, FactorSet
-from unbraid.data.benchmarks.sources import Source, locate
+from unbraid.data.benchmarks.sources import locate
 from unbraid.data.errors import InputError
+from unbraid.data.files import DAMAGED
 
 ANGLES = (0, 15, 30, 45, 60, 75)
-
-
-def _mnist_source(name: str, md5: str) -> Source:
-    """One of MNIST's files, at torchvision's mirror and with torchvision's checksum."""
-    others = tuple(f"{folder}{name}{end}" for folder in ("mnist/", "MNIST/raw/", "") for end in (".gz", ""))
-    url = f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}.gz"
-    return Source("MNIST", f"mnist/{name}.gz", others, url, f"md5:{md5}")
-
-
-MNIST_IMAGES = _mnist_source("train-images-idx3-ubyte", "f68b3c2dcbeaaa9fbdd348bbdeb94873")
-MNIST_LABELS = _mnist_source("train-labels-idx1-ubyte", "d53e105ee54ea40749a09fcbcd1e9432")
 
 
 def rotated_mnist(
@@ -35,8 +22,8 @@ def rotated_mnist(
     Rotation is counter-clockwise and nearest-neighbour. For one seed and one `per_class`, parts
     0, 1, 2, ... share no digit: take another part for unseen or unlabelled digits.
     """
-    images = cached(_mnist, locate(MNIST_IMAGES), 28)["x"]
-    labels = _read_idx(locate(MNIST_LABELS)).astype(np.int64)
+    images = _mnist("train-images-idx3-ubyte", "f68b3c2dcbeaaa9fbdd348bbdeb94873")
+    labels = _mnist("train-labels-idx1-ubyte", "d53e105ee54ea40749a09fcbcd1e9432").astype(np.int64)
     rows = _choose(labels, per_class, random_state, part)
     return _domains(images[rows], labels[rows], angles, _rotate_nearest)
 
@@ -117,14 +104,14 @@ def _embedded_digits() -> tuple[np.ndarray, np.ndarray]:
     return np.array(enlarged), digits.target.astype(np.int64)
 
 
-def _mnist(path: Path, size: int) -> Arrays:
-    return {"x": _read_idx(path).reshape(-1, size, size)}
-
-
-def _read_idx(path: Path) -> np.ndarray:
+def _mnist(name: str, md5: str) -> np.ndarray:
+    """The array in one of MNIST's files, from torchvision's mirror and with torchvision's checksum."""
+    names = [f"{folder}{name}{end}" for folder in ("mnist/", "MNIST/raw/", "") for end in (".gz", "")]
+    url = f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}.gz"
+    path = locate(*names, url=url, checksum=f"md5:{md5}")
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
+    except (*DAMAGED, ValueError, IndexError) as error:
         raise InputError(f"{path} is not a whole MNIST file. Replace it with a fresh copy.") from error

@@ -1,9 +1,10 @@
 """What the loaders return."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
@@ -53,3 +54,43 @@ class DomainSet(_Rows):
 
     y: np.ndarray
     d: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class AgePairs:
+    """Faces `x`, their file names `ids` and true ages `t`, and `(m, 2)` older and younger positions."""
+
+    x: np.ndarray
+    ids: np.ndarray
+    t: np.ndarray
+    votes: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """Which of the training `votes` contradict the true ages."""
+        return self.t[self.votes[:, 0]] < self.t[self.votes[:, 1]]
+
+
+class GradedVotes(NamedTuple):
+    """`votes` with the columns annotator, winner and loser, and each item's true grade by its id."""
+
+    votes: pd.DataFrame
+    grades: pd.Series
+
+
+class ClinicalTable(NamedTuple):
+    """One row per patient: `features`, the ordinal `stage`, and `outcomes`, which are never features."""
+
+    features: pd.DataFrame
+    stage: pd.Series
+    outcomes: pd.DataFrame
+
+
+class Reviews(NamedTuple):
+    """`texts` and their writers' own `stars` by id, and `votes` on which of two is more positive."""
+
+    texts: pd.Series
+    votes: pd.DataFrame
+    stars: pd.Series

@@ -1,66 +1,19 @@
-"""Sets that come with their own comparisons or grades: FG-NET, readability and the PBC trial."""
+"""Sets that come with their own votes or choices."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from unbraid.data.benchmarks.decoding import Arrays, cached, decode_files, square
-from unbraid.data.benchmarks.sources import Source, locate
+from unbraid.data.benchmarks.sets import AgePairs, GradedVotes, Reviews
+from unbraid.data.benchmarks.sources import locate, named_images
 from unbraid.data.errors import InputError
-from unbraid.data.files import Files
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-FGNET = Source(
-    "FG-NET",
-    "fgnet.zip",
-    ("fgnet",),
-    origin="FG-NET (the images) and Xu et al. 2019 (train_unvoted_age.txt, val_age.txt, test_age.txt)",
-)
-READABILITY = Source(
-    "The readability set",
-    "readability",
-    ("readability.zip",),
-    origin="the data of Chen et al. 2013 (a folder with all_pair.txt and doc_info.txt)",
-)
-PBC = Source("The PBC trial", "pbc.csv", origin="the table `pbc` of R's survival package, saved as CSV,")
-
-
-@dataclass(frozen=True, eq=False)
-class AgePairs:
-    """Faces `x`, their file names `ids` and true ages `t`, and `(m, 2)` older and younger positions."""
-
-    x: np.ndarray
-    ids: np.ndarray
-    t: np.ndarray
-    votes: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-    @property
-    def wrong(self) -> np.ndarray:
-        """Which of the training `votes` contradict the true ages."""
-        return self.t[self.votes[:, 0]] < self.t[self.votes[:, 1]]
-
-
-class GradedVotes(NamedTuple):
-    """`votes` with the columns annotator, winner and loser, and each item's true grade by its id."""
-
-    votes: pd.DataFrame
-    grades: pd.Series
-
-
-class ClinicalTable(NamedTuple):
-    """One row per patient: `features`, the ordinal `stage`, and `outcomes`, which are never features."""
-
-    features: pd.DataFrame
-    stage: pd.Series
-    outcomes: pd.DataFrame
+from unbraid.data.files import Files, read_bytes
+from unbraid.data.votes.choice_reader import read_choices
+from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.reader import read_comparisons
 
 
 def fgnet(size: int = 64) -> AgePairs:
@@ -68,67 +21,78 @@ def fgnet(size: int = 64) -> AgePairs:
 
     The training `votes`, one row each, are simulated and partly flipped. The other pairs are clean.
     """
-    return AgePairs(**cached(_fgnet, locate(FGNET), size))
+    lists = ("train_unvoted_age.txt", "val_age.txt", "test_age.txt")
+    path = locate("fgnet.zip", "fgnet", origin=f"FG-NET (the images) and Xu et al. 2019 ({', '.join(lists)})")
+    faces = named_images(path, r"(?P<id>\d{3}A(?P<age>\d+)[a-z]?\.jpg)", size)
+    columns: dict = {"left": 0, "right": 1, "outcome": 2, "count": 4, "left_wins": -1, "right_wins": 1}
+    votes = [read_comparisons(_find(path, name), header=False, match_case=False, **columns) for name in lists]
+    ids = list(np.char.upper(faces["id"]))
+    pairs = [replace(part, ids=list(np.char.upper(part.ids))).on_items(ids).pairs for part in votes]
+    return AgePairs(faces["x"], faces["id"], faces["age"].astype(float), *pairs)
 
 
 def readability() -> GradedVotes:
     """Crowd workers' votes on which of two passages is harder to read (Chen et al. 2013). Ids are strings."""
-    import pandas as pd
-
-    path = locate(READABILITY)
-    votes = _votes(path, "all_pair.txt", annotator=0, winner=1, loser=2)
+    origin = "the data of Chen et al. 2013 (a folder with all_pair.txt and doc_info.txt)"
+    path = locate("readability", "readability.zip", origin=origin)
+    votes = read_comparisons(_find(path, "all_pair.txt"), header=False, annotator=0, winner=1, loser=2)
     file = _find(path, "doc_info.txt")
     try:
-        with Files(file) as files:
-            ids, grades = np.loadtxt(files.read(file.name).splitlines(), dtype=int, ndmin=2).T
+        ids, grades = np.loadtxt(read_bytes(file).splitlines(), dtype=int, ndmin=2).T
     except ValueError as error:
         raise InputError(f"{file} must hold a passage and its grade on each line. Replace it.") from error
-    return GradedVotes(votes, pd.Series(grades, pd.Index(ids.astype(str), name="id"), name="grade"))
+    by_id = pd.Series(grades, pd.Index(ids.astype(str), name="id"), name="grade")
+    return GradedVotes(votes.to_frame().drop(columns="tie"), by_id)
 
 
-def pbc() -> ClinicalTable:
-    """The Mayo Clinic's primary biliary cholangitis patients (Therneau and Grambsch 2000).
+def reviews() -> Reviews:
+    """Film reviews with crowd workers' votes (Carlson and Montgomery 2017). The stars are never a feature."""
+    origin = "the data of Carlson and Montgomery 2017 (a folder with texts.csv, votes.csv and stars.csv)"
+    folder = locate("reviews", origin=origin)
+    texts = pd.read_csv(folder / "texts.csv", index_col=0).iloc[:, 0]
+    stars = pd.read_csv(folder / "stars.csv", index_col=0).iloc[:, 0]
+    return Reviews(texts, pd.read_csv(folder / "votes.csv"), stars)
 
-    Patients without a stage are left out. Other missing cells stay NaN, and `sex` stays text.
+
+def llmfao() -> Comparisons:
+    """Crowd workers' votes between language models, with ties and sides (Ustalov 2023)."""
+    path = locate("llmfao.csv", origin="the crowd comparisons of Ustalov 2023")
+    return read_comparisons(path, left="left", right="right", outcome="winner", annotator="worker")
+
+
+def football(first: int, last: int) -> Comparisons:
+    """International football matches. A draw is a tie.
+
+    Args:
+        first, last: The first and the last year.
+
+    Returns:
+        The matches, with the home team on the left, except where the column `neutral` is true.
     """
-    import pandas as pd
-
-    path = locate(PBC)
-    try:
-        table = pd.read_csv(path, index_col="id").dropna(subset="stage")
-        table = table.loc[:, ~table.columns.str.match("Unnamed|rownames")]  # R's row numbers
-        features = table.drop(columns=["stage", "time", "status"])
-        return ClinicalTable(features, table["stage"].astype(int), table[["time", "status"]])
-    except (ValueError, KeyError) as error:
-        raise InputError(f"{path} needs the columns id, time, status and stage. Replace it.") from error
+    origin = "the repository martj42/international_results (results.csv)"
+    path = locate("football.csv", "football.csv.gz", origin=origin)
+    years = {"date": f"{first}..{last}"}
+    return read_comparisons(path, left_score="home_score", right_score="away_score", select=years)
 
 
-def _fgnet(path: Path, size: int) -> Arrays:
-    files = decode_files(path, r"\d{3}A(?P<age>\d+)[a-z]?\.jpg", lambda content: square(content, size))
-    positions = {name[0].upper(): row for row, (name, _) in enumerate(files)}
+def wmt13() -> dict[str, Choices]:
+    """Judges' rankings of five of 13 systems that translate French into English (Sakaguchi et al. 2014).
 
-    def pairs(name: str) -> np.ndarray:
-        votes = _votes(path, name, left=0, right=1, outcome=2, count=4, left_wins=-1, right_wins=1)
-        try:
-            return np.array([[positions[item.upper()] for item in pair] for pair in votes.to_numpy()])
-        except KeyError as error:
-            raise InputError(f"{name} names {error}, which is not in {path}. Add the image.") from None
-
-    return {
-        "x": np.stack([image for _, image in files]),
-        "ids": np.array([name[0] for name, _ in files]),
-        "t": np.array([float(name["age"]) for name, _ in files]),
-        "votes": pairs("train_unvoted_age.txt"),
-        "validation": pairs("val_age.txt"),
-        "test": pairs("test_age.txt"),
-    }
+    Returns:
+        The rankings of "train" and of "test", with ties.
+    """
+    origin = "Sakaguchi et al. 2014 (a folder with sample-fr-en-train.csv and sample-fr-en-test.csv)"
+    folder = locate("wmt13", origin=origin)
+    return {part: read_choices(folder / f"sample-fr-en-{part}.csv") for part in ("train", "test")}
 
 
-def _votes(path: Path, name: str, **columns: int) -> pd.DataFrame:
-    from unbraid.data.votes.reader import read_comparisons
+def ruddit() -> Choices:
+    """Crowd workers' picks of the most and the least offensive of four comments (Hada et al. 2021).
 
-    votes = read_comparisons(_find(path, name), header=False, **columns)  # type: ignore[arg-type]
-    return votes.to_frame().drop(columns="tie")
+    Returns:
+        The answers, without texts or annotators.
+    """
+    return read_choices(locate("ruddit.csv", "ruddit.csv.gz", origin="the answers of Hada et al. 2021"))
 
 
 def _find(path: Path, name: str) -> Path:

@@ -15,8 +15,8 @@ from PIL import Image
 from scipy.io import savemat
 
 from unbraid.data import InputError, benchmarks
-from unbraid.data.benchmarks import factors
-from unbraid.data.benchmarks.sources import Source, locate
+from unbraid.data.benchmarks import sources
+from unbraid.data.benchmarks.sources import locate
 
 REAL_DATA = os.environ.get("UNBRAID_DATA")
 
@@ -227,7 +227,7 @@ def test_the_cache_is_used_until_it_is_damaged_or_the_files_change(root, monkeyp
     pack(root / "CroppedYale", {"yaleB01_P00A+025E+00.pgm": picture(1)})
     benchmarks.yale()
     with monkeypatch.context() as patch:
-        patch.delattr(factors, "decode_files")
+        patch.delattr(sources, "decode_files")
         assert len(benchmarks.yale()) == 1
     next((root.parent / "cache").rglob("*.npz")).write_bytes(b"PK\x03\x04 cut short")
     assert len(benchmarks.yale()) == 1
@@ -268,17 +268,21 @@ def test_a_download_is_checked_and_kept(tmp_path):
     pack(tmp_path / "site", {"set.zip": b"content"})
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site"))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    source = partial(Source, "A set", "inner/set.zip", (), f"http://127.0.0.1:{server.server_port}/set.zip")
-    good = source(f"sha256:{hashlib.sha256(b'content').hexdigest()}")
+    source = partial(locate, "inner/set.zip", url=f"http://127.0.0.1:{server.server_port}/set.zip")
+    good = f"sha256:{hashlib.sha256(b'content').hexdigest()}"
     try:
         with pytest.raises(InputError, match="wrong checksum"):
-            locate(source("sha256:" + "0" * 64))
+            source(checksum="sha256:" + "0" * 64)
         assert not list((tmp_path / "cache").rglob("*.zip"))
-        path = locate(good)
+        path = source(checksum=good)
     finally:
         server.shutdown()
         server.server_close()
-    assert locate(good) == path and path.read_bytes() == b"content" and tmp_path / "cache" in path.parents
+    assert (
+        source(checksum=good) == path
+        and path.read_bytes() == b"content"
+        and tmp_path / "cache" in path.parents
+    )
 
 
 @pytest.mark.skipif(not REAL_DATA, reason="UNBRAID_DATA is not set")
