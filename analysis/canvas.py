@@ -5,26 +5,15 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from unbraid.data.errors import InputError
 
-# Okabe and Ito's eight colours for colour-blind readers, then three of Paul Tol's for further classes.
-PALETTE: tuple[str, ...] = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#CC79A7",
-    "#000000",
-    "#F0E442",
-)
-PALETTE += ("#882255", "#999933", "#332288")
-BLUE, ORANGE, _, RED = PALETTE[:4]
-GREY = "#777777"
+BLUE, ORANGE, RED, GREY = "#0072B2", "#E69F00", "#D55E00", "#777777"
+_OKABE_ITO = (BLUE, ORANGE, "#009E73", RED, "#56B4E9", "#CC79A7", "#000000", "#F0E442")
+PALETTE = (*_OKABE_ITO, "#882255", "#999933", "#332288")
+"""For colour-blind readers: Okabe and Ito's eight colours, then three of Paul Tol's for further classes."""
 GUIDE_LINE: dict = {"color": GREY, "linestyle": "--", "linewidth": 1}
 
 Panels: TypeAlias = Axes | Sequence | np.ndarray | None
@@ -61,14 +50,6 @@ def shorten(label: object, width: int = 28) -> str:
 def name_ticks(axis: Axis, positions: Iterable[float], labels: Iterable[object], **style: object) -> None:
     look: dict = {"parse_math": False, **style}
     axis.set_ticks(list(positions), [shorten(label) for label in labels], **look)
-
-
-def add_legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: object) -> None:
-    # The text is set afterwards, because matplotlib may drop labels that start with an underscore.
-    look: dict = {"frameon": False, **style}
-    legend = ax.legend(handles, [" "] * len(handles), **look)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=shorten(label), parse_math=False)
 
 
 def say_empty(ax: Axes, message: str) -> Axes:

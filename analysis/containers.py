@@ -47,11 +47,14 @@ def to_container(
         The container.
     """
     notes = _VARIATIONAL | {key: _storable(value) for key, value in (attrs or {}).items()}
-    datasets = {
-        group: _dataset(group, arrays, dims or {}, coords or {}, chains).assign_attrs(notes)
-        for group, arrays in groups.items()
-        if arrays
-    }
+    datasets = {}
+    for group in filter(groups.get, groups):
+        try:
+            datasets[group] = _dataset(group, groups[group], dims or {}, coords or {}, chains).assign_attrs(
+                notes
+            )
+        except ValueError as error:
+            raise InputError(f"The arrays and coords of {group} do not fit together: {error}") from error
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)  # both versions work here
         import arviz
@@ -74,41 +77,26 @@ def write_netcdf(container: Container, path: str | os.PathLike[str]) -> Path:
     """
     tree = container if isinstance(container, xr.DataTree) else container.to_datatree()
     tree.attrs = container.attrs
-    packed = {
-        node.path: {
-            name: {"zlib": True} for name, values in node.data_vars.items() if values.dtype.kind in "biuf"
-        }
-        for node in tree.subtree
-    }
+    packed = {}
+    for node in tree.subtree:
+        numbers = [name for name, values in node.data_vars.items() if values.dtype.kind in "biuf"]
+        packed[node.path] = {name: {"zlib": True} for name in numbers}
     content = io.BytesIO()  # HDF5 crashes the interpreter if its own write fails, as on a full disk
     tree.to_netcdf(content, engine="h5netcdf", encoding=packed)
     write_atomically(Path(path), content.getvalue())
     return Path(path)
 
 
-def _dataset(
-    group: str,
-    arrays: Mapping[str, ArrayLike],
-    dims: Mapping[str, Sequence[str]],
-    coords: Mapping[str, object],
-    chains: int,
-) -> xr.Dataset:
+def _dataset(group: str, arrays: Mapping, dims: Mapping, coords: Mapping, chains: int) -> xr.Dataset:
     leading = [] if group in _UNSAMPLED else ["chain", "draw"]
     variables = {}
     for name, array in arrays.items():
         values = _plain(array).reshape(chains, -1, *np.shape(array)[1:]) if leading else _plain(array)
         unnamed = [f"{name}_dim_{axis}" for axis in range(values.ndim - len(leading))]
-        axes = [*leading, *dims.get(name, unnamed)]
-        if len(axes) != values.ndim:
-            given = axes[1:] if leading else axes
-            raise InputError(f"{group}[{name!r}] has the shape {np.shape(array)}, but its axes are {given}.")
-        variables[name] = (axes, values)
-    try:
-        dataset = xr.Dataset(variables)
-        labels = {axis: _plain(coords.get(str(axis), range(size))) for axis, size in dataset.sizes.items()}
-        return dataset.assign_coords(labels)
-    except ValueError as error:
-        raise InputError(f"The arrays and coords of {group} do not fit together: {error}") from error
+        variables[name] = [*leading, *dims.get(name, unnamed)], values
+    dataset = xr.Dataset(variables)
+    labels = {axis: _plain(coords.get(axis, range(size))) for axis, size in dataset.sizes.items()}
+    return dataset.assign_coords(labels)
 
 
 def _plain(values: object) -> np.ndarray:

@@ -1,21 +1,17 @@
-"""Plots made of images: grids, and the two sides of doubtful votes."""
+"""Images in any layout, side by side."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from unbraid.analysis.canvas import name_ticks, one_axes, require_columns, say_empty, shorten
+from unbraid.analysis.canvas import name_ticks, one_axes
 from unbraid.data.errors import InputError
 
 _CHANNELS = (1, 3, 4)
 _ROW_LENGTH = 10
-
-Pictures: TypeAlias = Mapping | Callable[..., ArrayLike] | np.ndarray
 
 
 def plot_image_grid(
@@ -72,67 +68,6 @@ def plot_image_grid(
     ax.spines[:].set_visible(False)
     ax.grid(False)
     return ax
-
-
-def plot_doubtful(
-    trust: pd.DataFrame,
-    images: Pictures,
-    n: int = 6,
-    ax: Axes | None = None,
-) -> Axes:
-    """The votes most likely to be wrong, with the recorded winner beside the recorded loser.
-
-    Args:
-        trust: The table of `ROVAE.trust`.
-        images: An array, mapping or function that gives an item's image from its id in `trust`.
-        n: How many votes to show. A repeated vote is shown once.
-        ax: Where to draw. By default a new figure is made.
-
-    Returns:
-        The axes.
-    """
-    require_columns(trust, "trust", "winner", "loser", "p_wrong")
-    if n < 1:
-        raise InputError(f"n must be at least 1; got {n}.")
-    votes = trust.dropna(subset="p_wrong").sort_values("p_wrong", ascending=False, kind="stable")
-    votes = votes.drop_duplicates(["winner", "loser"]).head(n)
-    if votes.empty:
-        return say_empty(one_axes(ax, 6, 1), "No votes to show")
-    columns = min(len(votes), 3)
-    rows = math.ceil(len(votes) / columns)
-    cell_width, cell_height = 2.4, 1.65  # in units of one image's side
-    ax = one_axes(ax, 1.25 * cell_width * columns, 1.25 * cell_height * rows)
-    style: dict = {"ha": "center", "parse_math": False}
-    for index, vote in enumerate(votes.to_dict("records")):
-        left, top = index % columns * cell_width, index // columns * cell_height
-        by = f", by {shorten(vote['annotator'], 14)}" if pd.notna(vote.get("annotator")) else ""
-        chance = ">99%" if vote["p_wrong"] > 0.99 else f"{vote['p_wrong']:.0%}"
-        heading = f"{chance} likely wrong{by}"
-        ax.text(left + 1.025, top - 0.07, heading, fontsize="small", fontweight="bold", **style)
-        for centre, role in ((left + 0.5, "winner"), (left + 1.55, "loser")):
-            picture = as_rgb(_look_up(images, vote[role]))
-            half_height, half_width = np.array(picture.shape[:2]) / max(picture.shape[:2]) / 2
-            extent = (
-                centre - half_width,
-                centre + half_width,
-                top + 0.5 + half_height,
-                top + 0.5 - half_height,
-            )
-            ax.imshow(picture, extent=extent, origin="upper")
-            caption = f"Voted {role}\n{shorten(vote[role], 18)}"
-            ax.text(centre, top + 1.04, caption, va="top", fontsize="x-small", **style)
-    ax.set(xlim=(-0.15, columns * cell_width - 0.15), ylim=(rows * cell_height - 0.3, -0.3))
-    ax.set_axis_off()
-    return ax
-
-
-def _look_up(images: Pictures, item: object) -> ArrayLike:
-    if isinstance(images, np.ndarray) and str(item).isdecimal():  # the ids of an array are its positions
-        item = int(str(item))
-    try:
-        return images(item) if callable(images) else images[item]  # type: ignore[call-overload]
-    except LookupError as error:
-        raise InputError(f"images has no picture for the item {item!r}. Use the ids of trust.") from error
 
 
 def as_rgb(image: ArrayLike) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
@@ -114,9 +115,8 @@ def calibration_curve(
         raise InputError("p must hold at least one probability, and all must lie between 0 and 1.")
     if not np.isin(happened, (0, 1)).all():
         raise InputError("happened must hold only True and False, or 1 and 0.")
-    _, index, counts = np.unique(
-        np.minimum((p * bins).astype(int), bins - 1), return_inverse=True, return_counts=True
-    )
+    places = np.minimum((p * bins).astype(int), bins - 1)
+    _, index, counts = np.unique(places, return_inverse=True, return_counts=True)
     return np.bincount(index, p) / counts, np.bincount(index, happened) / counts, counts
 
 
@@ -175,9 +175,8 @@ def pair_error(mean: ArrayLike, std: ArrayLike, truth: ArrayLike, pairs: int = 1
     _check_lengths(mean=mean, std=std, truth=truth)
     drawn = np.random.default_rng(0).integers(len(truth), size=(2, pairs))
     i, j = drawn[:, truth[drawn[0]] != truth[drawn[1]]]
-    return calibration_error(
-        special.ndtr((mean[i] - mean[j]) / np.hypot(std[i], std[j])), truth[i] > truth[j]
-    )
+    p_above = special.ndtr((mean[i] - mean[j]) / np.hypot(std[i], std[j]))
+    return calibration_error(p_above, truth[i] > truth[j])
 
 
 def more_votes_needed(separation: float, votes: int, target: float) -> int:
@@ -264,21 +263,16 @@ def _columns(z: ArrayLike) -> np.ndarray:
     return z[:, None] if z.ndim == 1 else z
 
 
-def _encode(*label_sets: ArrayLike) -> list[np.ndarray]:
+def _encode(train: ArrayLike, test: ArrayLike) -> list[np.ndarray]:
     """Number labels in one vocabulary, because scikit-learn refuses classes such as 7.5 degrees."""
-    codes: dict[object, int] = {}
-    return [
-        np.array([codes.setdefault(label, len(codes)) for label in np.asarray(labels).tolist()])
-        for labels in label_sets
-    ]
+    both = [np.asarray(labels).astype(object) for labels in (train, test)]
+    return np.split(pd.factorize(np.concatenate(both))[0], [len(both[0])])
 
 
 def _discretize(values: np.ndarray, bins: int) -> np.ndarray:
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if len(counts) <= bins:
-        return index
-    mid_ranks = np.cumsum(counts) - counts / 2  # equal values always share a bin
-    return (mid_ranks * bins / len(values)).astype(int)[index]
+    if len(np.unique(values)) <= bins:
+        return stats.rankdata(values, "dense")
+    return ((stats.rankdata(values) - 0.5) * bins / len(values)).astype(int)  # equal values share a bin
 
 
 def _check_lengths(**arrays: np.ndarray) -> None:

@@ -4,16 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from scipy import stats
 
-from unbraid.analysis.canvas import (
-    BLUE,
-    RED,
-    name_ticks,
-    one_axes,
-    require_columns,
-    say_empty,
-    shorten,
-)
+from unbraid.analysis.canvas import BLUE, RED, name_ticks, one_axes, require_columns, say_empty, shorten
 from unbraid.data.errors import InputError
 
 MOST_NAMES = 40  # more rows than this cannot each carry a readable name
@@ -85,11 +78,9 @@ def plot_factor(u: ArrayLike, t: ArrayLike, ax: Axes | None = None, name: str = 
     opacity = float(np.clip(300 / max(len(u), 1), 0.15, 0.8))
     ax.scatter(t, u, s=12, color=BLUE, alpha=opacity, linewidths=0, rasterized=True)
     if len(u) and np.ptp(u) > 0 and np.ptp(t) > 0:
-        ends = np.array([t.min(), t.max()])
-        label = f"Linear fit, r = {np.corrcoef(t, u)[0, 1]:.2f}"
-        ax.plot(
-            ends, np.polyval(np.polyfit(t, u, 1), ends), color=RED, linestyle="--", linewidth=1, label=label
-        )
+        ends, line = np.array([t.min(), t.max()]), stats.linregress(t, u)
+        label = f"Linear fit, r = {line.rvalue:.2f}"
+        ax.plot(ends, line.intercept + line.slope * ends, "--", color=RED, linewidth=1, label=label)
         ax.legend(frameon=False)
     ax.set_xlabel(name, parse_math=False)
     ax.set_ylabel("Learned score u")

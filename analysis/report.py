@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -16,10 +16,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from unbraid.analysis.canvas import shorten
 from unbraid.analysis.image_plots import as_rgb
 from unbraid.analysis.training_plots import plot_history
-
-_THUMBNAIL_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class About:
     """What was understood of each input."""
     warnings: Sequence[str] = ()
     settings: Mapping[str, object] = field(default_factory=dict)
+    history: pd.DataFrame = field(default_factory=pd.DataFrame)
     stopped_on_held_out: bool = False
     """Whether the held-out data also chose when training stopped."""
     refitted: bool = False
@@ -39,11 +39,21 @@ class About:
     """The result of `kl_by_coordinate`, if the model has networks."""
 
 
-def render(template: str, about: About, history: pd.DataFrame, **content: object) -> str:
+def render(template: str, about: About, **content: object) -> str:
     """The page from a template. Every value is escaped."""
-    loss = chart(lambda ax: plot_history(history[["loss"]], ax), height=2.6) if len(history) else None
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    pages = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    pages.filters |= {"percent": percent, "precise": "{:.1%}".format, "number": "{:,}".format}
+    pages.filters |= {"decimals": "{:z.{}f}".format, "shorten": shorten, "thumbnail": thumbnail}
+    loss = (
+        chart(lambda ax: plot_history(about.history[["loss"]], ax), height=2.6)
+        if len(about.history)
+        else None
+    )
     kl = None if about.kl is None else chart(partial(_plot_kl, about.kl), height=2.6)
-    return _templates().get_template(template).render(about=about, loss=loss, kl=kl, **content)
+    return pages.get_template(template).render(content, about=about, loss=loss, kl=kl)
 
 
 def _plot_kl(kl: pd.Series, ax: Axes) -> None:
@@ -69,7 +79,7 @@ def chart(draw: Callable[[Axes], object], width: float = 5.2, height: float = 3.
     return _address(content)
 
 
-def thumbnail(image: ArrayLike, side: int = _THUMBNAIL_SIDE) -> str:
+def thumbnail(image: ArrayLike, side: int = 128) -> str:
     """One image, in any layout that the plots take, as the address of a small picture."""
     picture, content = Image.fromarray(np.rint(255 * as_rgb(image)).astype(np.uint8)), io.BytesIO()
     picture.thumbnail((side, side))
@@ -86,21 +96,3 @@ def percent(share: float) -> str:
 
 def _address(png: io.BytesIO) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": percent,
-        "precise": "{:.1%}".format,
-        "number": "{:,}".format,
-        "decimals": "{:z.{}f}".format,
-    }
-    return environment

@@ -6,20 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 
-from unbraid.analysis.canvas import (
-    BLUE,
-    PALETTE,
-    RED,
-    Panels,
-    add_legend,
-    grid_axes,
-    require_columns,
-    shorten,
-)
+from unbraid.analysis.canvas import BLUE, PALETTE, RED, Panels, grid_axes, require_columns, shorten
 from unbraid.data.errors import InputError
 
 _MARKERS = "o^sDv"  # coprime in number with the colours, so each label gets its own look
@@ -52,15 +42,13 @@ def plot_history(history: pd.DataFrame, axes: Panels = None) -> np.ndarray:
     for ax, name in zip(axes, names, strict=True):
         values = history[name].dropna()
         if len(values) > 100 and name != "validation":
-            ax.plot(values.index, values, color=BLUE, alpha=0.25, linewidth=0.6)
+            ax.plot(values, color=BLUE, alpha=0.25, linewidth=0.6)
             values = values.rolling(len(values) // 50, center=True, min_periods=1).mean()
         marker = "o" if name == "validation" or len(values) < 20 else ""
-        ax.plot(
-            values.index, values, color=RED if name == "validation" else BLUE, marker=marker, markersize=3
-        )
+        ax.plot(values, color=RED if name == "validation" else BLUE, marker=marker, markersize=3)
         ax.set_title(shorten(name), parse_math=False, fontsize="medium")
         ax.set_xlabel("Step")
-        ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        ax.locator_params(axis="x", nbins=4, integer=True)
     return axes
 
 
@@ -126,9 +114,7 @@ def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: b
     if missing.any():
         handles, names = [ax.scatter(*points[missing].T, color=_UNLABELLED, **style)], ["unlabelled"]
     if numeric and labels.nunique() > _MOST_NUMBERS:
-        dots = ax.scatter(
-            points[~missing, 0], points[~missing, 1], c=labels[~missing], cmap="viridis", **style
-        )
+        dots = ax.scatter(*points[~missing].T, **style | {"c": labels[~missing], "cmap": "viridis"})
         if with_key:
             ax.figure.colorbar(dots, ax=ax)
         return
@@ -138,5 +124,8 @@ def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: b
         handles.append(ax.scatter(x, y, **look, **style))
         names.append(f"{value:.10g}" if isinstance(value, float) else str(value))
     if with_key and len(names) <= _MOST_NAMES:
-        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": math.ceil(len(names) / 12)}
-        add_legend(ax, handles, names, fontsize="small", markerscale=(36 / size) ** 0.5, **place)
+        key: dict = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": math.ceil(len(names) / 12)}
+        key |= {"frameon": False, "fontsize": "small", "markerscale": (36 / size) ** 0.5}
+        legend = ax.legend(handles, [" "] * len(names), **key)  # it may drop names that start with "_"
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set(text=shorten(name), parse_math=False)

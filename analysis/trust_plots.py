@@ -2,8 +2,8 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
+from scipy.stats import beta
 
 from unbraid.analysis.canvas import BLUE, GUIDE_LINE, ORANGE, RED, one_axes, say_empty
 from unbraid.analysis.metrics import calibration_curve, calibration_error
@@ -87,8 +87,6 @@ def plot_calibration(p: ArrayLike, happened: ArrayLike, ax: Axes | None = None, 
     Returns:
         The axes.
     """
-    from scipy.stats import beta
-
     predicted, observed, counts = calibration_curve(p, happened, bins)
     low, high = beta.ppf([[0.05], [0.95]], observed * counts + 0.5, (1 - observed) * counts + 0.5)
     ax = one_axes(ax, 4.4, 4.2)
@@ -142,6 +140,6 @@ def plot_predictive_check(
     ax.plot(centres, shares(observed), "o", color="black", markersize=5, label="Observed")
     ax.axhline(0.5, label="Chance", **GUIDE_LINE)
     ax.set(xlabel="Gap between the two scores", ylabel="Votes for the higher score")
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.yaxis.set_major_formatter("{x:.0%}")
     ax.legend(frameon=False)
     return ax

@@ -1,8 +1,7 @@
 """The commands and their arguments. Each imports its work on first use, so that `--help` is quick."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,7 +10,6 @@ import unbraid
 from unbraid.cli import options
 from unbraid.cli.binding import command
 from unbraid.cli.terminal import Terminal
-from unbraid.data.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -25,27 +23,17 @@ app.add_typer(fit, name="fit")
 _ITEMS = "A folder or zip of images, an .npy or .npz file, or a table of features or texts."
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:1.")]
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder for the results.")]
+OutputFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")]
+Kind = Literal["comparisons", "labels", "items"]
 
 
-class Kind(StrEnum):
-    comparisons = "comparisons"
-    labels = "labels"
-    items = "items"
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False) -> None:
+    """Scores from noisy comparisons (ROVAE) and classifiers for unseen domains (DIVA)."""
+    if version:
         print(f"unbraid {unbraid.__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Scores from noisy comparisons (ROVAE) and classifiers for unseen domains (DIVA)."""
 
 
 @command(app, "demo")
@@ -68,15 +56,16 @@ def inspect(
     table: Annotated[Path, Argument(metavar="TABLE", help="Comparisons, labels or items, as for fit.")],
     *,
     kind: Annotated[Kind | None, Option("--as", help="What it holds. Recognised by default.")] = None,
-    votes: options.VoteOptions,
-    labels: options.LabelOptions,
-    item_options: options.ItemOptions,
+    votes: options.Votes,
+    labels: options.Labels,
+    of_items: options.Items,
     dialect: options.Dialect,
 ) -> None:
     """Show what is understood of a table or a folder, before any training."""
     from unbraid.cli.inspection import show
+    from unbraid.cli.reading import Reader
 
-    show(terminal, table, kind and kind.value, votes, labels, item_options, dialect)
+    show(Reader(terminal, of_items, dialect), table, kind, votes, labels)
 
 
 @command(fit, "rovae")
@@ -90,31 +79,26 @@ def fit_rovae(
         ),
     ],
     *,
-    run: options.RunOptions,
-    votes: options.VoteOptions,
-    study: options.StudyOptions,
+    run: options.Run,
+    votes: options.Votes,
+    study: options.Study,
     dialect: options.Dialect,
-    item_options: options.ItemOptions,
-    items_table: options.ItemsTable,
-    domains: options.DomainOptions,
-    model: options.RovaeOptions,
-    training: options.TrainingOptions,
+    of_items: options.Items,
+    items_dialect: options.ItemsDialect,
+    domains: options.Domains,
+    model: options.Rovae,
 ) -> None:
     """Learn a score from noisy comparisons, and how far to trust each of them."""
-    from unbraid.cli.fit_rovae import fit_rovae
+    from unbraid.cli.outputs import claimed
     from unbraid.cli.reading import Reader
-    from unbraid.cli.training import started
+    from unbraid.cli.study import read_study
 
-    if len(paths) > 2:
-        raise InputError(
-            f"Give ITEMS and COMPARISONS, not {len(paths)} paths. For images, give their folder."
-        )
-    reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
-    items = paths[0] if len(paths) == 2 else None
-    with started(terminal, run, [*paths, *filter(None, [domains.domains, study.items])]) as fitting:
-        fit_rovae(
-            fitting, reader, items, paths[-1], votes, study, domains, options.arguments(model, training)
-        )
+    reader = Reader(terminal, of_items, dialect, items_dialect, "skip_unknown" in run)
+    with claimed(terminal, run, [*paths, domains.get("domains"), study.get("items")]) as folder:
+        found = read_study(reader, paths, votes, study, domains, model)
+        from unbraid.cli.fit_rovae import fit_rovae  # only now, so that bad input does not wait for torch
+
+        fit_rovae(terminal, folder, found, model)
 
 
 @command(fit, "diva")
@@ -125,7 +109,7 @@ def fit_diva(
         Path, Argument(metavar="LABELS", help="A table, which may be ITEMS, or domain/class/image folders.")
     ],
     *,
-    run: options.RunOptions,
+    run: options.Run,
     hold_out_domain: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Train without this domain, and test on it. May be repeated."),
@@ -133,22 +117,23 @@ def fit_diva(
     leave_domains_out: Annotated[
         bool, Option("--leave-domains-out", help="Also test on each domain after training without it.")
     ] = False,
-    columns: options.LabelOptions,
+    columns: options.Labels,
     dialect: options.Dialect,
-    item_options: options.ItemOptions,
-    items_table: options.ItemsTable,
-    model: options.DivaOptions,
-    training: options.TrainingOptions,
+    of_items: options.Items,
+    items_dialect: options.ItemsDialect,
+    model: options.Diva,
 ) -> None:
     """Learn a classifier for unseen domains, from labelled and unlabelled rows."""
-    from unbraid.cli.fit_diva import fit_diva
+    from unbraid.cli.outputs import claimed
     from unbraid.cli.reading import Reader
-    from unbraid.cli.training import started
 
-    reader = Reader(terminal, item_options, dialect, items_table, run.skip_unknown)
-    with started(terminal, run, [items, labels]) as fitting:
-        arguments = options.arguments(model, training)
-        fit_diva(fitting, reader, items, labels, columns, hold_out_domain or [], leave_domains_out, arguments)
+    reader = Reader(terminal, of_items, dialect, items_dialect, "skip_unknown" in run)
+    with claimed(terminal, run, [items, labels]) as folder:
+        found = reader.labelled_items(items, labels, columns)
+        from unbraid.cli.fit_diva import fit_diva  # only now, so that bad input does not wait for torch
+
+        model["unlabelled"] = columns.get("unlabelled")
+        fit_diva(terminal, folder, *found, hold_out_domain or [], leave_domains_out, model)
 
 
 @command(app, "predict")
@@ -157,8 +142,8 @@ def predict(
     run: Annotated[Path, Argument(metavar="RUN", help="The folder of a fit, or of a saved model.")],
     items: Annotated[Path, Argument(metavar="ITEMS", help=f"{_ITEMS} Or one image.")],
     *,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    output: OutputFile,
+    overwrite: Overwrite = False,
     device: Device = "auto",
     backbone: Annotated[
         str | None, Option(metavar="FOLDER", help="Where the model's pretrained encoder has moved to.")
@@ -166,14 +151,16 @@ def predict(
     adapt: Annotated[
         bool, Option("--adapt", help="For DIVA: first infer the items' site, or each one that they name.")
     ] = False,
-    domains: options.DomainOptions,
-    item_options: options.NewItemOptions,
+    domains: options.Domains,
+    of_items: options.NewItems,
     dialect: options.Dialect,
 ) -> None:
     """Score or classify new items with a fitted model."""
     from unbraid.cli.prediction import predict
+    from unbraid.cli.reading import Reader
 
-    predict(terminal, run, items, output, overwrite, device, backbone, adapt, domains, item_options, dialect)
+    reader = Reader(terminal, of_items, dialect)
+    predict(reader, run, items, output.expanduser(), overwrite, device, backbone, adapt, domains)
 
 
 @command(app, "suggest")
@@ -184,19 +171,19 @@ def suggest(
         Argument(metavar="SOURCE", help="The folder of a fit. Before any votes: images or a table of ids."),
     ],
     *,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    output: OutputFile,
+    overwrite: Overwrite = False,
     pairs: Annotated[
         int | None, Option("--pairs", "-n", min=1, help="How many: 100, or enough to connect new items.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="The seed of the pairs and of their sides.")] = 0,
-    study: options.SuggestOptions,
+    study: options.Design,
     dialect: options.Dialect,
 ) -> None:
     """Write the pairs to ask about first, or next."""
     from unbraid.cli.suggestion import suggest
 
-    suggest(terminal, source, output, overwrite, pairs, seed, study, dialect)
+    suggest(terminal, source.expanduser(), output.expanduser(), overwrite, pairs, seed, study, dialect)
 
 
 @command(app, "reproduce")
@@ -222,14 +209,5 @@ def reproduce(
         width = max(map(len, summaries))
         terminal.say("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))
         return
-    reproduce(
-        experiment,
-        budget=budget,
-        output=output,
-        seeds=seeds,
-        jobs=jobs,
-        backend=backend,
-        device=device,
-        only=only or None,
-        dry_run=dry_run,
-    )
+    where: dict = {"output": output, "jobs": jobs, "backend": backend, "device": device}
+    reproduce(experiment, budget=budget, seeds=seeds, only=only or None, dry_run=dry_run, **where)

@@ -5,9 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from unbraid.cli import options
 from unbraid.cli.reading import Reader, is_table
-from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, read_labels
 from unbraid.data.item_base import listed
 from unbraid.data.tables.table import Table, read_table
@@ -17,25 +15,17 @@ from unbraid.data.votes.columns import names_sides
 _SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
 
 
-def show(
-    terminal: Terminal,
-    path: Path,
-    kind: str | None,
-    votes: options.VoteOptions,
-    labels: options.LabelOptions,
-    item_options: options.ItemOptions,
-    dialect: options.Dialect,
-) -> None:
-    reader = Reader(terminal, item_options, dialect)
-    table = _raw_table(path, dialect) if is_table(path) else None
-    if table is not None:
+def show(reader: Reader, path: Path, kind: str | None, votes: dict, labels: dict) -> None:
+    terminal, table = reader.terminal, None
+    if is_table(path):
+        with warnings.catch_warnings(action="ignore"):  # the reader that follows reports corrupt lines
+            table = read_table(path, **reader.dialect | {"header": False, "skip_bad": True})
         terminal.say(_preview(table))
     guessed = kind is None
-    if kind is None:
-        kind = _guess(table, votes, labels, item_options)
+    kind = kind or _guess(table, votes, labels, reader.of_items)
     terminal.say(f"Read as {kind}{' (--as chooses comparisons, labels or items)' if guessed else ''}:")
     if kind == "comparisons":
-        reader.comparisons(path, votes)
+        reader.votes(path, votes)
     elif kind == "labels":
         terminal.understood(reader.labels(path, labels).describe())
     else:
@@ -48,13 +38,6 @@ def show(
                 terminal.understood(tree.describe())
 
 
-def _raw_table(path: Path, dialect: options.Dialect) -> Table:
-    keywords = options.arguments(dialect)
-    keywords.update(header=False, skip_bad=True)
-    with warnings.catch_warnings(action="ignore"):  # the reader that follows reports corrupt lines
-        return read_table(path, **keywords)
-
-
 def _preview(table: Table) -> str:
     """The first rows, under the positions that options can name."""
     frame = table.frame.iloc[:_SHOWN_ROWS, :_SHOWN_COLUMNS]
@@ -65,17 +48,12 @@ def _preview(table: Table) -> str:
     return f"The start of {table.name}{rest}:\n{text}\n{nested}"
 
 
-def _guess(
-    table: Table | None,
-    votes: options.VoteOptions,
-    labels: options.LabelOptions,
-    item_options: options.ItemOptions,
-) -> str:
-    if options.arguments(votes).keys() - {"match_case"}:
+def _guess(table: Table | None, votes: dict, labels: dict, of_items: dict) -> str:
+    if votes.keys() - {"match_case"}:
         return "comparisons"
-    if options.arguments(labels).keys() - {"match_case"}:
+    if labels.keys() - {"match_case"}:
         return "labels"
-    if table is None or options.arguments(item_options).keys() - {"id"}:
+    if table is None or of_items.keys() - {"id"}:
         return "items"
     headers = list(table.frame.columns if table.has_header else table.frame.iloc[0])
     is_matrix = len(headers) > 2 and set(headers[1:]) <= set(table.frame.iloc[:, 0])

@@ -1,6 +1,5 @@
 """`unbraid predict`, and the table of classes that it shares with `fit diva`."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,23 +8,18 @@ import numpy as np
 import pandas as pd
 
 import unbraid
-from unbraid.cli import options
-from unbraid.cli.reading import Reader, is_table, same_file
-from unbraid.cli.run_folder import check_writable
+from unbraid.cli.outputs import check_output, refuse_inputs
+from unbraid.cli.reading import Reader, id_column, is_table, same_file
 from unbraid.cli.terminal import Terminal
-from unbraid.data import InputError, Items, Preprocessor, read_labels, write_csv
-from unbraid.data.labels.reader import Choice
+from unbraid.data import InputError, Items, read_labels, write_csv
 from unbraid.data.tables.table import TableSource, read_table
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
-    from unbraid.diva.adapted import AdaptedDIVA
-    from unbraid.diva.estimator import DIVA
-    from unbraid.rovae.estimator import ROVAE
 
 
 def predict(
-    terminal: Terminal,
+    reader: Reader,
     run: Path,
     source: Path,
     output: Path,
@@ -33,33 +27,26 @@ def predict(
     device: str,
     backbone: str | None,
     adapt: bool,
-    domains: options.DomainOptions,
-    item_options: options.NewItemOptions,
-    dialect: options.Dialect,
+    domains: dict,
 ) -> None:
-    run, output = run.expanduser(), output.expanduser()
-    refuse_inputs(output, [source, *(path for path in source.parents if path.is_file()), *model_files(run)])
-    refuse_inputs(output, filter(None, [domains.domains]))
-    check_output(output, overwrite)
-
-    estimator = unbraid.load(run, device=device, backbone=backbone)
+    check_output(output, overwrite, run, source, domains.get("domains"))
+    estimator = unbraid.load(run.expanduser(), device=device, backbone=backbone)
     if adapt and not isinstance(estimator, unbraid.DIVA):
         raise InputError(f"--adapt needs a DIVA that is not adapted yet, which {run} is not. Leave it out.")
-    if not adapt and (domains.domains or domains.domain):
+    if domains and not adapt:
         raise InputError("Domains matter only to --adapt. Add it, or leave out --domain and --domains.")
-    inputs = estimator.diva.inputs_ if isinstance(estimator, unbraid.AdaptedDIVA) else estimator.inputs_
+    inputs = getattr(estimator, "diva", estimator).inputs_
     if inputs is None:
         raise InputError(
             f"{run} was fitted without ITEMS, so it cannot score new ones. Its own scores are in scores.csv."
         )
-    reader = Reader(terminal, item_options, dialect)
     items = reader.items(source, **_as_fitted(inputs, source))
     if output.exists():
         refuse_inputs(output, map(Path, items.paths or ()))
     if isinstance(estimator, unbraid.ROVAE):
-        table = score_table(estimator, items)
+        table = estimator.scores(items).join(estimator.ranks(items))
     elif adapt and isinstance(estimator, unbraid.DIVA):
-        table = _adapted_table(terminal, estimator, items, _domains_of(reader, items, source, domains))
+        table = _adapted_table(reader.terminal, estimator, items, _domains_of(reader, items, source, domains))
     else:
         table = class_table(estimator, items)
         if "familiarity" in table and isinstance(estimator, unbraid.DIVA):
@@ -67,15 +54,11 @@ def predict(
 
             warn_if_unfamiliar(table["familiarity"].to_numpy())
     write_csv(table, output)
-    terminal.say(f"Wrote {len(table):,} {'score' if 'score' in table else 'prediction'}(s) to {output}.")
+    things = "score(s)" if "score" in table else "prediction(s)"
+    reader.terminal.say(f"Wrote {len(table):,} {things} to {output}.")
 
 
-def score_table(ranker: "ROVAE", items: Items | None = None, within: pd.Series | None = None) -> pd.DataFrame:
-    """By item: its score and its rank among `items` or those of the fit, with intervals, and P(best)."""
-    return ranker.scores(items).join(ranker.ranks(items, within=within))
-
-
-def class_table(classifier: "DIVA | AdaptedDIVA", items: Items) -> pd.DataFrame:
+def class_table(classifier: "unbraid.DIVA | unbraid.AdaptedDIVA", items: Items) -> pd.DataFrame:
     """By item: the likeliest class, its probability, that of each class, and how familiar the item is."""
     chances = classifier.predict_proba(items)
     columns = {"predicted": classifier.classes_[chances.argmax(axis=1)], "confidence": chances.max(axis=1)}
@@ -87,7 +70,7 @@ def class_table(classifier: "DIVA | AdaptedDIVA", items: Items) -> pd.DataFrame:
 
 
 def _adapted_table(
-    terminal: Terminal, diva: "DIVA", items: Items, domains: np.ndarray | None
+    terminal: Terminal, diva: "unbraid.DIVA", items: Items, domains: np.ndarray | None
 ) -> pd.DataFrame:
     """`class_table`, after adapting to each domain on its own."""
     names = np.full(len(items), "one site") if domains is None else domains
@@ -109,65 +92,34 @@ def _adapted_table(
     return table
 
 
-def _domains_of(
-    reader: Reader, items: Items, source: Path, given: options.DomainOptions
-) -> np.ndarray | None:
+def _domains_of(reader: Reader, items: Items, source: Path, given: dict) -> np.ndarray | None:
     """Each item's domain, from `--domains` or from a column of a table of items, if either has one."""
-    path = given.domains or source
-    named = bool(given.domain or given.domains)
-    by_id: Choice = reader.item_options.id
+    path, column, by_id = given.get("domains", source), given.get("domain"), reader.of_items.get("id")
     table: TableSource = path
     if is_table(path):
-        dialect: dict = options.arguments(reader.dialect)
-        table = read_table(path, fields=[given.domain], **dialect)
+        table = read_table(path, fields=[column], **reader.dialect)
         if same_file(path, source):
-            by_id = getattr(items, "id_column", None) or False
-            features = [] if given.domain else getattr(items, "columns", [])
+            by_id = id_column(items)
+            features = [] if column else getattr(items, "columns", [])
             table = replace(table, frame=table.frame.drop(columns=features, errors="ignore"))
-    elif not named and path.suffix.lower() != ".h5ad":
+    elif not given and path.suffix.lower() != ".h5ad":
         return None
     elif path.suffix.lower() not in (".h5ad", ".npz"):
         raise InputError(f"{path} is no table. Give --domains a table of each item's id and domain.")
-    labels = read_labels(table, id=by_id, label=False, domain=given.domain)
-    if labels.domains is None:
-        if given.domains:
-            raise InputError(f"{path.name}: it is unclear which column is the domain. Give --domain.")
-        return None
-    return labels.align(items.ids, skip_unknown=True)[1]
+    labels = read_labels(table, id=by_id, label=False, domain=column)
+    if labels.domains is not None:
+        return labels.align(items.ids, skip_unknown=True)[1]
+    if "domains" in given:
+        raise InputError(f"{path.name}: it is unclear which column is the domain. Give --domain.")
+    return None
 
 
-def own_format(inputs: "Inputs") -> Preprocessor:
-    """The preprocessing of the user's images or features, before any pretrained encoder."""
-    return getattr(inputs.pretrained, "images", inputs.preprocessor)
-
-
-def model_files(run: Path) -> list[Path]:
-    """The files of a saved model, in its own folder or in that of a fit."""
-    return [*run.glob("model.json"), *run.glob("*.safetensors"), *run.glob("model/*")]
-
-
-def check_output(output: Path, overwrite: bool) -> None:
-    """Refuse a path that cannot become a new CSV file."""
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. Give -o a file, such as {output / 'new.csv'}.")
-    if output.exists() and not overwrite:
-        raise InputError(f"{output} exists. Choose another -o, or replace it with --overwrite.")
-    if output.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".jsonl", ".parquet"):
-        raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
-    check_writable(output.parent)
-
-
-def refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:
-    if any(same_file(output, path) for path in inputs):
-        raise InputError(f"{output} is an input of this command, and is never replaced. Choose another -o.")
-
-
-def _as_fitted(inputs: "Inputs", source: Path) -> dict[str, object]:
+def _as_fitted(inputs: "Inputs", source: Path) -> dict:
     """Keywords for `read_items`, so that images are decoded once and no feature is taken for the id."""
     if is_table(source) and (column := getattr(inputs.pretrained, "column", None)):
         texts = [name for name, kind in inputs.beside.items() if kind == "text"]
         return {"features": [column, *inputs.beside], "categorical": [column, *texts]}
-    fitted = own_format(inputs).to_dict()
+    fitted = (inputs.images or inputs.preprocessor).to_dict()
     if is_table(source):
         columns = fitted["columns"] if fitted.get("named") else []
         text = [column["name"] for column in columns if column["type"] == "text"]

@@ -1,35 +1,21 @@
 """From paths and options to items, votes and labels that fit together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from unbraid.cli import options
-from unbraid.cli.item_table import ItemTable
 from unbraid.cli.terminal import Terminal
-from unbraid.data import (
-    Choices,
-    Comparisons,
-    InputError,
-    Items,
-    Labels,
-    read_items,
-    read_labels,
-    read_votes,
-    texts_in,
-)
+from unbraid.data import Choices, Comparisons, InputError, Items, Labels, read_items, read_labels, read_votes
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
 
 _CHOICE_FLAGS = {"items": "--shown", "choices": "--shown with --best, --worst or --ranks"}
-AnyVotes = TypeVar("AnyVotes", bound=Comparisons | Choices)
 
 
 def is_table(path: Path) -> bool:
@@ -44,95 +30,102 @@ def same_file(first: Path, second: Path) -> bool:
     return first.samefile(second) if both_exist else first.resolve() == second.resolve()
 
 
-@dataclass
-class Reader:
-    """Reads a command's inputs, and says what it understood of each.
+def id_column(items: Items) -> str | Literal[False]:
+    """The `id` with which another reader finds the same ids in the items' own table."""
+    return getattr(items, "id_column", None) or False
 
-    Without `items_table`, as in commands that read one source, `dialect` describes the items too.
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a command's inputs by its flags, and says what it understood of each.
+
+    `fit` may read two tables. Then `dialect` describes the second, and `items_dialect` that of the items.
     """
 
     terminal: Terminal
-    item_options: options.NewItemOptions
-    dialect: options.Dialect
-    items_table: options.ItemsTable | None = None
+    of_items: dict
+    dialect: dict
+    items_dialect: dict | None = None
     skip_unknown: bool = False
 
-    def items(self, path: Path, **keywords: object) -> Items:
-        return self._announced(self._read_items(path, (), False, **keywords))
+    @property
+    def by_id(self) -> dict:
+        """What `--id` says."""
+        return {"id": self.of_items.get("id")}
 
-    def item_table(self, path: Path) -> ItemTable:
-        """The table `--items`, which the flags for the format of ITEMS describe."""
-        return ItemTable.read(path, **self._id() | self.own_format())
+    @property
+    def items_format(self) -> dict:
+        """What the flags that start with `--items-` say."""
+        return {name.removeprefix("items_"): value for name, value in (self.items_dialect or {}).items()}
 
-    def texts(self, votes: Comparisons | Choices) -> Items:
-        """The items of votes that hold the texts themselves."""
-        items = texts_in(votes)
-        self.terminal.understood(f"No ITEMS: the {len(items):,} texts in {votes.name} are the items.")
-        return items
+    def excluding(self, columns: Sequence[str]) -> Self:
+        """A reader for which these columns are no features, unless `--features` lists the features."""
+        if "features" in self.of_items:
+            return self
+        return replace(
+            self, of_items=self.of_items | {"exclude": [*self.of_items.get("exclude", ()), *columns]}
+        )
 
-    def comparisons(self, path: Path, votes: options.VoteOptions) -> Comparisons | Choices:
+    def items(self, path: Path, **defaults: object) -> Items:
+        return self._announced(self._read_items(path, defaults | self.of_items))
+
+    def votes(self, path: Path, of_votes: dict) -> Comparisons | Choices:
         """Pairs, or choices among several if the flags or the headers are those of choices."""
-        given = options.arguments(votes, self.dialect)
+        given = of_votes | self.dialect
         given["items"] = given.pop("shown", None)
         with self.terminal.renaming(_CHOICE_FLAGS):
-            found = read_votes(path, **given)
-        self.terminal.understood(found.describe())
-        return found
+            votes = read_votes(path, **given)
+        self.terminal.understood(votes.describe())
+        return votes
 
-    def votes_on(self, ids: Sequence[str], votes: AnyVotes) -> AnyVotes:
-        """The votes under the items' own ids, without those that `skip_unknown` leaves out."""
-        return cast(AnyVotes, votes.on_items(ids, skip_unknown=self.skip_unknown))
-
-    def labels(self, path: Path, columns: options.LabelOptions, **keywords: object) -> Labels:
-        given: dict = options.arguments(columns, self.dialect) | self._id() | keywords
-        return read_labels(path, **given)
+    def labels(self, path: Path, columns: dict) -> Labels:
+        return read_labels(path, **columns | self.dialect | self.by_id)
 
     def labelled_items(
-        self, items_path: Path, path: Path, columns: options.LabelOptions
+        self, items_path: Path, path: Path, columns: dict
     ) -> tuple[Items, np.ndarray, np.ndarray | None]:
         """Items, with each one's class or None, and its domain if there are domains."""
-        one_table = is_table(items_path) and same_file(items_path, path) and not self.own_format()
-        reader = replace(self, items_table=None) if one_table else self
-        items, labels = reader._described(items_path, partial(self.labels, path, columns), one_table)
+        one_table = is_table(items_path) and same_file(items_path, path) and not self.items_dialect
+        reader = replace(self, items_dialect=None) if one_table else self
+        items, labels = reader._described(items_path, path, columns | self.dialect | self.by_id, one_table)
         self.terminal.understood(labels.describe())
+        if labels.domains is None and "domain" not in columns:
+            self.terminal.note(
+                "LABELS names no domains, so all items count as one. If it has them, give --domain."
+            )
         return items, *labels.align(items.ids, self.skip_unknown)
 
     def items_with_domains(
         self, items_path: Path, path: Path, column: str | None
     ) -> tuple[Items, np.ndarray]:
         """Items, and each one's domain from the table at `path`."""
-        dialect = self.own_format() if same_file(items_path, path) else {}
-        given: dict = {"skip_bad": bool(self.dialect.skip_bad), "label": False, "domain": column}
-        given |= dialect | self._id()
-
-        def read(**ids: Any) -> Labels:
-            labels = read_labels(path, **given | ids)
-            if labels.domains is None:
-                table = labels.table
-                raise InputError(
-                    f"{table.name}: it is unclear which of {table.listing()} is the domain. Give --domain."
-                )
-            return labels
-
-        items, labels = self._described(items_path, read, same_file(items_path, path))
-        domains = labels.align(items.ids, self.skip_unknown)[1]
-        assert domains is not None
+        one_table = same_file(items_path, path)
+        given = {"skip_bad": "skip_bad" in self.dialect, "label": False, "domain": column} | self.by_id
+        if one_table:
+            given |= self.items_format
+        items, labels = self._described(items_path, path, given, one_table)
+        name = labels.table.name
+        if labels.domains is None:
+            raise InputError(
+                f"{name}: it is unclear which of {labels.table.listing()} is the domain. Give --domain."
+            )
+        domains = np.asarray(labels.align(items.ids, self.skip_unknown)[1])
         for position in np.flatnonzero(pd.isna(domains))[:1]:
-            raise InputError(f"{labels.table.name}: {items.ids[position]!r} has no domain. Fill it in.")
+            raise InputError(f"{name}: {items.ids[position]!r} has no domain. Fill it in.")
         names = list(dict.fromkeys(domains))
-        self.terminal.understood(f"{labels.table.name}: {len(names):,} domain(s): {listed(names)}")
+        self.terminal.understood(f"{name}: {len(names):,} domain(s): {listed(names)}")
         return items, domains
 
-    def _described(
-        self, items_path: Path, read: Callable[..., Labels], one_table: bool
-    ) -> tuple[Items, Labels]:
-        """Items and the table that describes them, whose columns never become features."""
+    def _described(self, items_path: Path, path: Path, given: dict, one_table: bool) -> tuple[Items, Labels]:
+        """Items, and `read_labels` of the table that describes them, whose columns never become features."""
         if one_table:
-            items = self._read_items(items_path, reserved=read(id=False).columns)
-            labels = read(id=getattr(items, "id_column", None) or False)
+            reserved = read_labels(path, **given | {"id": False}).columns
+            items = self._read_items(items_path, self.excluding(reserved).of_items)
+            labels = read_labels(path, **given | {"id": id_column(items)})
         else:
-            labels = read()
-            items = self._read_items(items_path, id_is_shared=True)
+            labels = read_labels(path, **given)
+            no_id = {} if self._has_table(items_path) else {"id": None}  # --id was meant for the labels alone
+            items = self._read_items(items_path, self.of_items | no_id)
         if isinstance(items, FeatureItems) and items.named:
             self._keep_out(items, [*labels.columns, items.id_column or ""])
         if isinstance(items.beside, FeatureItems):
@@ -148,43 +141,28 @@ class Reader:
     def _keep_out(self, items: FeatureItems, columns: Sequence[str]) -> None:
         keys = {header_key(column) for column in columns}
         found = [column for column in items.columns if header_key(column) in keys]
-        if found and getattr(self.item_options, "features", None):
+        if found and self.of_items.get("features"):
             raise InputError(f"{found[0]!r} holds ids, classes or domains. Take it out of --features.")
         items.columns = [column for column in items.columns if column not in found]
         if not items.columns:
             raise InputError(f"{items.name} has no features beside {listed(found)}. Add some columns.")
 
-    def _id(self) -> dict:
-        return {name: value for name, value in options.arguments(self.item_options).items() if name == "id"}
+    def _has_table(self, path: Path) -> bool:
+        return is_table(path) or "columns" in self.of_items
 
-    def own_format(self) -> dict:
-        """What the flags that start with `--items-` say."""
-        given = options.arguments(self.items_table) if self.items_table else {}
-        return {name.removeprefix("items_"): value for name, value in given.items()}
-
-    def _read_items(
-        self, path: Path, reserved: Sequence[str] = (), id_is_shared: bool = False, **keywords: object
-    ) -> Items:
-        given, dialect = options.arguments(self.item_options), options.arguments(self.dialect)
+    def _read_items(self, path: Path, of_items: dict) -> Items:
         flags = {"layout": "--axes"}
-        if "axes" in given:
-            given["layout"] = given.pop("axes")
-        has_table = is_table(path) or "columns" in given
-        if dialect.pop("skip_bad", False) and is_table(path):
-            given["skip_unreadable"] = True
-        if id_is_shared and not has_table:
-            given.pop("id", None)
-        if self.items_table is None:
-            given |= dialect
+        if self.items_dialect is None:
+            given = of_items | self.dialect
+            given.pop("skip_bad", None)
         else:
-            given |= self.own_format() | {"decimal": dialect.get("decimal") if has_table else None}
-            flags |= {
-                name: flag
-                for name in self.terminal.flags
-                if (flag := self.terminal.flags.get(f"items_{name}"))
-            }
-        if reserved and "features" not in given:
-            given["exclude"] = [*given.get("exclude", ()), *reserved]
-        chosen: dict = {**keywords, **given}
+            given = of_items | self.items_format
+            given["decimal"] = self.dialect.get("decimal") if self._has_table(path) else None
+            for name, flag in self.terminal.flags.items():
+                if name.startswith("items_"):
+                    flags[name.removeprefix("items_")] = flag
+        given["layout"] = given.pop("axes", None)
+        if "skip_bad" in self.dialect and is_table(path):
+            given["skip_unreadable"] = True
         with self.terminal.renaming(flags):
-            return read_items(path, **chosen)
+            return read_items(path, **given)

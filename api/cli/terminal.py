@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -10,8 +11,7 @@ from contextlib import contextmanager
 
 import typer
 
-from unbraid.cli.wording import in_flags
-from unbraid.data.errors import InputError, InputWarning
+from unbraid.data.errors import Argument, InputError, InputWarning, Message
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -26,6 +26,7 @@ _REMEDIES = {
 }
 _NO_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|bad_alloc", re.IGNORECASE)
 _SIZES = ("batch_size", "size", "latent_dim")
+_POSITIONAL = {"y": "LABELS", "comparisons": "COMPARISONS"}
 
 
 class Terminal:
@@ -33,6 +34,7 @@ class Terminal:
 
     def __init__(self, flags: Mapping[str, str]) -> None:
         self.flags = dict(flags)
+        """The flag of each keyword that a message may name."""
         self.is_first = os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
         self.inputs: list[str] = []
         """What was understood of each input, for the report."""
@@ -73,9 +75,13 @@ class Terminal:
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Turn warnings into notes, and the failures that a user can mend into a line and an exit status."""
+
+        def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+            self.note(message, keep=category.__module__.startswith("unbraid"))
+
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
-            warnings.showwarning = self._show_warning
+            warnings.showwarning = show
             try:
                 yield
             except InputError as error:
@@ -104,15 +110,29 @@ class Terminal:
             return ""
         return "Add --overwrite too, to start again with the new settings."
 
-    def _show_warning(
-        self, message: Warning | str, category: type[Warning], *_: object, **__: object
-    ) -> None:
-        self.note(message, keep=category.__module__.startswith("unbraid"))
-
     def _stop(self, status: int, *lines: str) -> None:
         for line in filter(None, lines):
             print(_printable(" ".join(line.splitlines())), file=sys.stderr, flush=True)
         raise typer.Exit(status)
+
+
+def in_flags(message: object, flags: Mapping[str, str]) -> str:
+    """`message` with `--left-wins 1` for `left_wins=1`, for each argument in `flags`. Plain text is kept."""
+
+    def spell(argument: Argument) -> str:
+        flag, value = flags.get(argument.name), argument.value
+        if flag is None:
+            return _POSITIONAL.get(argument.name, str(argument))
+        if value is ... or value is True:
+            return flag
+        if value is False:
+            return f"{flag} none" if argument.name in ("id", "domain", "augment") else f"--no-{flag[2:]}"
+        if isinstance(value, dict):
+            return " ".join(f"{flag} {shlex.quote(f'{column}={cell}')}" for column, cell in value.items())
+        words = [",".join(map(str, value))] if isinstance(value, list) else value
+        return f"{flag} {shlex.join(map(str, words if isinstance(words, list | tuple) else [words]))}"
+
+    return message.worded(spell) if isinstance(message, Message) else str(message)
 
 
 def explained(error: OSError, path: object = None) -> str:

@@ -16,15 +16,7 @@ BAD_MATH = r"_$\oops{$"  # fails to draw if it is parsed
 RNG = np.random.default_rng(0)
 P, Z = RNG.random(60), RNG.normal(size=(60, 4))
 PICTURES = RNG.integers(256, size=(6, 3, 8, 10), dtype=np.uint8)
-TRUST = pd.DataFrame(
-    {
-        "annotator": BAD_MATH,
-        "winner": [BAD_MATH, "b", "b", "c"],
-        "loser": ["b", "c", "c", "b"],
-        "p_wrong": [0.5, 0.9, 0.9, np.nan],
-    }
-)
-IMAGES = {BAD_MATH: PICTURES[0], "b": PICTURES[1], "c": PICTURES[2]}
+TRUST = pd.DataFrame({"p_wrong": [0.5, 0.9, 0.9, np.nan]})
 
 
 def intervals(column, n=3):
@@ -54,7 +46,6 @@ PLOTS = {
     "plot_ranking": (intervals("score"),),
     "plot_annotators": (intervals("reliability", 624),),
     "plot_factor": (P, Z[:, 0]),
-    "plot_doubtful": (TRUST, IMAGES.get),
     "plot_image_grid": (PICTURES[:2], [BAD_MATH], [BAD_MATH, 2]),
     "plot_latents": ({BAD_MATH: Z}, {BAD_MATH: [BAD_MATH, None, 3] * 20}),
     "plot_history": (pd.DataFrame({"loss": P, BAD_MATH: P}),),
@@ -126,13 +117,6 @@ def test_annotators_are_named_with_their_votes_least_reliable_first(ax):
     assert texts(ax.get_yticklabels()) == [f"{BAD_MATH}{k} (7)" for k in range(3)]
 
 
-def test_doubtful_votes_come_first_once_each_with_the_winner_on_the_left(ax):
-    analysis.plot_doubtful(TRUST, IMAGES, ax=ax)
-    shown = [np.rint(image.get_array() * 255).transpose(2, 0, 1) for image in ax.images]
-    np.testing.assert_array_equal(shown, PICTURES[[1, 2, 0, 1]])
-    assert ax.images[0].get_extent()[0] < ax.images[1].get_extent()[0]
-
-
 @pytest.mark.parametrize("channels", [1, 3])
 def test_every_image_layout_gives_the_same_grid(channels):
     x = PICTURES[:, :channels]
@@ -163,7 +147,6 @@ def test_history_joins_sparse_validation_values_and_skips_empty_terms():
         ("plot_trust", ([],)),
         ("plot_p_wrong", ([np.nan],)),
         ("plot_predictive_check", ([2], [[2]], [1])),
-        ("plot_doubtful", (TRUST[3:], IMAGES)),
         ("plot_annotators", (intervals("reliability", 0),)),
     ],
 )
@@ -175,7 +158,6 @@ def test_a_plot_of_nothing_says_so(name, arguments, ax):
     ("call", "message"),
     [
         (lambda ax: analysis.plot_ranking(TRUST, ax=ax), "lacks score"),
-        (lambda ax: analysis.plot_doubtful(TRUST, {}, ax=ax), "no picture for the item 'b'"),
         (lambda ax: analysis.plot_image_grid(PICTURES[None], ["a", "b"], ax=ax), "1 x 6"),
         (lambda ax: analysis.plot_latents({"z": Z}, {"y": [1]}, ax), "equally many rows"),
         (lambda ax: analysis.plot_history(pd.DataFrame({"loss": P, "kl": P}), ax), "1 x 2 axes"),

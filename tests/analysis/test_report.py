@@ -16,12 +16,13 @@ from cli_support import skip_drawing
 from PIL import Image
 
 from unbraid.analysis.report import About, percent
-from unbraid.analysis.report_diva import Classification, Swap, accuracy, diva_report
-from unbraid.analysis.report_rovae import Ranking, rovae_report
+from unbraid.analysis.report_diva import Classification, accuracy, diva_report
+from unbraid.analysis.report_rovae import Check, Ranking, rovae_report
 
 MARKUP = '"><script>$\\oops{$ {{ 7 * 7 }} 猫</script>'
-ABOUT = About(MARKUP, [MARKUP], [f"Beware of {MARKUP}"], {"backbone": MARKUP})
-HISTORY = pd.DataFrame({"loss": [3.0, 2.0, 1.0]})
+ABOUT = About(
+    MARKUP, [MARKUP], [f"Beware of {MARKUP}"], {"backbone": MARKUP}, pd.DataFrame({"loss": [3.0, 2.0, 1.0]})
+)
 RNG = np.random.default_rng(0)
 
 
@@ -55,15 +56,15 @@ def ranking():
         ("ann", "last", "middle", False, 0.6, False),
     ]
     annotators = {"votes": [4, 1], "reliability": [0.9, 0.2], "low": [0.7, 0.1], "high": [0.95, 0.4]}
+    trust = pd.DataFrame(votes, columns=["annotator", "winner", "loser", "tie", "p_wrong", "held_out"])
+    margin = trust["winner"].map(score) - trust["loser"].map(score)
     return Ranking(
         pd.DataFrame({"score": score, "low": score - 0.5, "high": score + 0.5}),
-        pd.DataFrame(votes, columns=["annotator", "winner", "loser", "tie", "p_wrong", "held_out"]),
+        trust.assign(margin=margin, held_out_margin=margin.where(trust["held_out"])),
         np.ones(5, bool),
         pd.DataFrame(annotators, ["ann", MARKUP]),
         pd.DataFrame({"left": [MARKUP], "right": ["middle"]}),
-        HISTORY,
-        np.arange(4),
-        RNG.integers(2, size=(20, 4)),
+        Check(np.array([1, 1, 1, 2]), RNG.integers(2, size=(20, 4)), margin[:4].to_numpy(), True),
         s_draws=RNG.random(50) * 100,
         image=lambda item: np.full((1, 5, 7), (score[item] + 1) / 3),
     )
@@ -80,12 +81,12 @@ def classification():
     columns = {"domain": domain, "label": label, "held_out": np.arange(60) < 30, "predicted": predicted}
     images = RNG.random((2, 5, 7))
     return Classification(
-        pd.DataFrame(columns).assign(confidence=np.where(np.arange(60) < 30, 0.8, 1.0)),
-        ["north"],
-        HISTORY,
+        pd.DataFrame(columns).assign(
+            confidence=np.where(np.arange(60) < 30, 0.8, 1.0), unseen=domain == "north"
+        ),
         np.arange(60),
         {"z_y": z_y, "z_d": z_d, "z_x": np.ones((60, 2))},
-        {"class": Swap([MARKUP, "plain"], [images, images])},
+        {"class": {MARKUP: images, "plain": images}},
         images,
     )
 
@@ -238,7 +239,7 @@ def test_the_classifier_page_tests_on_held_out_rows_only(pages):
 def test_swapped_features_are_listed_by_how_much_they_change(monkeypatch):
     skip_drawing(monkeypatch)
     rows = pd.DataFrame({"big": [0.0, 1000.0], "telling": [0.0, 1.0], "sex": ["f", "f"]})
-    swap = Swap(["ill", "well"], [rows, rows.assign(big=[10.0, 1010.0], telling=[2.0, 3.0], sex="m")])
+    swap = {"ill": rows, "well": rows.assign(big=[10.0, 1010.0], telling=[2.0, 3.0], sex="m")}
     page = Page(diva_report(replace(classification(), swaps={"class": swap}, originals=rows), About("run")))
     assert "ill well telling 0.5 2.5 big 500 510 sex f m" in page.text and "Warnings" not in page.text
 

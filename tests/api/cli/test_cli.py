@@ -4,9 +4,9 @@ import inspect
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
+from typing import get_args
 from unittest.mock import Mock
 
 import pytest
@@ -15,7 +15,7 @@ from cli_support import command, contents, refused, succeeds, write_inputs
 
 import unbraid
 from unbraid.cli import app, options
-from unbraid.cli.wording import flags_for, in_flags
+from unbraid.cli.terminal import in_flags
 from unbraid.data.errors import Argument, InputError, naming
 
 ROOT = Path(__file__).parents[3]
@@ -45,9 +45,9 @@ def test_every_flag_has_help_for_the_reference():
     assert [flag.name for flag in flags(typer.main.get_command(app)) if not flag.help] == []
 
 
-@pytest.mark.parametrize(("name", "group"), [("ROVAE", options.RovaeOptions), ("DIVA", options.DivaOptions)])
+@pytest.mark.parametrize(("name", "group"), [("ROVAE", options.Rovae), ("DIVA", options.Diva)])
 def test_every_model_flag_sets_an_argument_of_the_estimator(name, group):
-    names = {field.name for field in (*fields(group), *fields(options.TrainingOptions))}
+    names = set(get_args(group)[1])
     assert names <= inspect.signature(getattr(unbraid, name)).parameters.keys()
 
 
@@ -138,7 +138,8 @@ def test_ids_cannot_steer_the_terminal():
     ],
 )
 def test_messages_name_flags_and_leave_users_text_alone(message, worded):
-    assert in_flags(message, flags_for(["header", "id", "select", "max_steps"])) == worded
+    flags = {"header": "--header", "id": "--id", "select": "--select", "max_steps": "--steps"}
+    assert in_flags(message, flags) == worded
 
 
 def test_demo_passes_its_options_on(monkeypatch):

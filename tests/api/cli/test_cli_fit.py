@@ -201,7 +201,7 @@ def test_a_backbone_is_reported_at_its_own_size_and_adapts_like_a_table(toy):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     transformers.ViTModel(transformers.ViTConfig(image_size=32, **sizes)).save_pretrained("encoder")
     succeeds(f"fit diva images labels.csv --backbone encoder --backbone-size 32 --no-refit {QUICK} 2")
-    assert "60 images from images, which the backbone sees at 32x32." in report()
+    assert "The backbone sees the images at 32x32." in report()
     assert "Adapted to south" in succeeds("predict run images --adapt --domains labels.csv -o new.csv").out
     diva = unbraid.load("run")
     images = unbraid.data.read_items("images")

@@ -16,8 +16,7 @@ import torch
 from cli_support import refused, skip_drawing, succeeds, write_inputs
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from unbraid.analysis import containers
-from unbraid.cli import main
+from unbraid.cli import fit_rovae, main
 from unbraid.saving import storage
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and gloo on loopback")
@@ -58,13 +57,13 @@ def fit_on_a_small_disk(line):
     """Run a command whose files cannot grow past 20 kB once it turns to posterior.nc."""
     import resource
 
-    write = containers.write_netcdf
+    write = fit_rovae.write_netcdf
 
     def limited(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         write(*arguments)
 
-    containers.write_netcdf = limited
+    fit_rovae.write_netcdf = limited
     logged(line)
 
 

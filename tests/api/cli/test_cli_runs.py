@@ -89,16 +89,17 @@ def test_a_fit_that_draws_few_of_the_votes_says_so():
     assert unbraid.load("run").objective == "paper" and "too narrow" in Path("run/report.html").read_text()
 
 
-def test_votes_keep_their_own_columns_and_are_simulated_from_the_winners_side(toy, monkeypatch):
+def test_votes_keep_their_own_columns_and_are_simulated_on_their_own_sides(toy, monkeypatch):
     right_won = np.arange(600) % 2 == 0
     left, right = np.where(right_won[:, None], toy.pairs[:, ::-1], toy.pairs).T
     votes = {"left": left, "right": right, "outcome": np.where(right_won, "right", "left"), "line": "red"}
     pd.DataFrame(votes).to_csv("sided.csv", index=False)
     report = Mock(return_value="")
-    monkeypatch.setattr("unbraid.analysis.report_rovae.rovae_report", report)
+    monkeypatch.setattr("unbraid.cli.fit_rovae.rovae_report", report)
     succeeds("fit rovae sided.csv --trust none --seed 0 -o run")
-    replicated = report.call_args.args[0].replicated
-    assert replicated[:, right_won].mean() > 0.8 and replicated[:, ~right_won].mean() > 0.8
+    check = report.call_args.args[0].check
+    for alike in (check.replicated == check.observed, (check.margin > 0) == check.observed):
+        assert alike[..., right_won].mean() > 0.8 and alike[..., ~right_won].mean() > 0.8
     assert pd.read_csv("run/trust.csv").loc[0, ["line_given", "line"]].tolist() == ["red", 2]
 
 
