@@ -49,11 +49,11 @@ from unbraid.inference.ranking.features.score_features import ScoreFeatures
 from unbraid.inference.ranking.infer import Story, infer
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.plan import Plan
-from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
-from unbraid.inference.ranking.posterior.new_items import prior_latents
+from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites, prior_latents
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.ranking.story.outline import Outline
 from unbraid.inference.ranking.story.training import with_supplied
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
@@ -422,7 +422,7 @@ class ROVAE(Estimator):
         self,
         batches: Callable[[int], Batch],
         rows: Rows | None,
-        run: planning.FirstRun | None,
+        run: Outline | None,
         chosen: Chosen,
         checkpoint: Folder | None,
         every: int,

@@ -13,12 +13,9 @@ from unbraid.base.types import Selection
 from unbraid.data.errors import InputError
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.amortized import item_sites, prior_sites
-from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
-from unbraid.inference.ranking.posterior.gaussian_draws import ChoiceDraws, GaussianDraws
+from unbraid.inference.ranking.posterior.draws import Draws, Variable, draws_for
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.inference.ranking.posterior.sampled_draws import SampledDraws
-from unbraid.inference.ranking.posterior.variables import Variable
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.vote_codes import opposite
 from unbraid.rovae.encoders import Encoders
@@ -75,10 +72,10 @@ def to_arviz(
     turned = torch.from_numpy(told.pairs[:, 0] != public.pairs[:, 0])
     with posterior.reading(asked.seed):
         if len(rows) > _MANY_VOTES:  # their latents take long to prepare, so one vote shows the size first
-            one = _variables(_draws_of(posterior, shown, rows[:1], asked.seed), numbers[:1], out)
+            one = _variables(draws_for(posterior, shown, rows[:1], asked.seed), numbers[:1], out)
             sizes = [(value.numel(), axis) for _, name, value, axis in one if out.wants(name)]
             out.check_size(sum(size * len(rows) if axis == "comparison" else size for size, axis in sizes))
-        source = _draws_of(posterior, shown, rows, asked.seed)
+        source = draws_for(posterior, shown, rows, asked.seed)
         for part in out.batches(20 * told.vote.size + 16 * min(len(shown) + told.pairs.size, told.n_items)):
             traits = _traits(posterior, vae, encoders, shown, len(numbers[part]), out)
             for group, variable, value, axis in (*_variables(source, numbers[part], out), *traits):
@@ -113,7 +110,7 @@ def prior_to_arviz(prior: SampledPosterior, study: Study, asked: Request) -> Con
     rows = selection("votes", asked.votes, None, len(prior.data))
     out = Collector(asked.draws, asked.var_names)
     with prior.reading(asked.seed):
-        source = SampledDraws(prior, shown, rows, asked.seed)
+        source = draws_for(prior, shown, rows, asked.seed)
         for part in out.batches(20 * len(ids)):
             for group, name, value, axis in source.before_votes(part.stop - part.start, out.wants("vote")):
                 out.add(group, name, part, value, axis)
@@ -125,9 +122,7 @@ def prior_to_arviz(prior: SampledPosterior, study: Study, asked: Request) -> Con
     return out.container(coords, asked.model, notes=notes)
 
 
-def _variables(
-    source: GaussianDraws | SampledDraws, numbers: np.ndarray, out: Collector
-) -> Iterator[Variable]:
+def _variables(source: Draws, numbers: np.ndarray, out: Collector) -> Iterator[Variable]:
     yield from source.after_votes(numbers, out.wants("vote"))
     yield from source.before_votes(len(numbers), out.wants("vote"))
 
@@ -151,17 +146,6 @@ def _facts(
             name = f"{header}_given" if header in (*facts, *variables, *_AXES) else str(header)
             facts[name.replace("/", "_")] = column.to_numpy()[rows]
     return facts
-
-
-def _draws_of(
-    posterior: Posterior, items: np.ndarray, rows: np.ndarray, seed: int
-) -> GaussianDraws | SampledDraws:
-    if isinstance(posterior, SampledPosterior):
-        return SampledDraws(posterior, items, rows, seed)
-    assert isinstance(posterior, GaussianPosterior)
-    if posterior.data.choices:
-        return ChoiceDraws(posterior, items, rows, seed)
-    return GaussianDraws(posterior, items, rows, seed)
 
 
 def _traits(

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,56 +17,47 @@ from unbraid.inference.ranking.plan import Plan
 from unbraid.inference.ranking.posterior.gaussian import UNANSWERABLE
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.inference.ranking.story.joint import JointModel
 from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.inference.ranking.story.unused import unused_parts
-from unbraid.inference.ranking.trust import probing
-from unbraid.inference.ranking.trust.columns import probed
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.trust_component import as_trust
+from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae.settings import Chosen, plan_for
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores
 from unbraid.rovae.study import Study
 
 
-class FirstRun(NamedTuple):
-    """A story as a joint density without features, and what a run of it on `n_votes` votes shows."""
-
-    joint: JointModel
-    outline: Outline
-    n_votes: int
-
-
 def plan_fit(
     story: Story, spec: ROVAESpec, study: Study, parts: Collection[str], given: Chosen
-) -> tuple[Plan, ROVAESpec, FirstRun | None]:
+) -> tuple[Plan, ROVAESpec, Outline | None]:
     """The engine. A story with code of the user's own is run once, and the spec gets what that shows."""
     votes = votes_of(story.model, spec, study)
     if spec.by_svi:
         refuse_what_svi_lacks(study)
     run = first_run(story, votes, study.trained, spec.by_svi) if story.changed else None
-    beyond_ep = "" if run is None else run.outline.beyond_ep
+    beyond_ep = "" if run is None else run.beyond_ep
     if too_many_pairs(votes):
         beyond_ep = "the answers pick from too many items at once"
     plan = plan_for(given, beyond_ep)
     if run is None:
         return plan, spec, None
 
-    if plan.engine == "nuts" and run.outline.beyond_nuts:
-        raise InputError(run.outline.beyond_nuts)
+    if plan.engine == "nuts" and run.beyond_nuts:
+        raise InputError(run.beyond_nuts)
     supplied_is_posterior = spec.by_svi and given["guide"] is None and given["max_steps"] != 0
-    if supplied_is_posterior and run.outline.beyond_svi:
+    if supplied_is_posterior and run.beyond_svi:
         raise InputError(
-            f"SVI cannot report this posterior, because {run.outline.beyond_svi}.",
+            f"SVI cannot report this posterior, because {run.beyond_svi}.",
             naming("Leave {inference} and {objective} out."),
         )
     if not spec.by_svi:
-        for sentence in unused_parts(story.model, run.joint, run.outline, parts, not story.has_features):
+        for sentence in unused_parts(run, parts, not story.has_features):
             warn(sentence)
-    elif run.outline.trust_columns:
+    elif columns_for(story.trust(), votes.per_vote):
         warn("Under SVI the trust component's columns only train the guide, so compare gives p_better.")
-    elif not probing.can_answer(story.trust(), *votes.probe(story.device)):
+    elif not BoundTrust.of(story.trust(), votes, story.device).can_answer():
         warn(UNANSWERABLE, "So compare gives p_better.")
-    return plan, replace(spec, sided=reads_vote(run, votes, story.device)), run
+    return plan, replace(spec, sided=run.reads_vote()), run
 
 
 def story_of(
@@ -98,14 +88,13 @@ def learns_spread(model: models.ROVAEModel, spec: ROVAESpec, parts: Collection[s
     return (standard or spec.learn_spread) and not trust_for_scores(spec, model.trust).has_scale()
 
 
-def run_once(story: Story, votes: Observations, trained: np.ndarray) -> FirstRun:
+def run_once(story: Story, votes: Observations, trained: np.ndarray) -> Outline:
     """Run the story on the `trained` ones of `votes`."""
-    joint = story.joint(votes)
     no_features = torch.zeros(votes.n_items, 0, device=story.device)
-    return FirstRun(joint, outline(joint, votes.take(trained), no_features), int(trained.sum()))
+    return outline(story.joint(votes), votes.take(trained), no_features)
 
 
-def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bool) -> FirstRun | None:
+def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bool) -> Outline | None:
     """`run_once`, with an error that a user can act on. SVI also takes a story that does not run alone."""
     try:
         run = run_once(story, votes, trained)
@@ -128,16 +117,8 @@ def first_run(story: Story, votes: Observations, trained: np.ndarray, by_svi: bo
                 "whose intervals are too narrow."
             )
         raise
-    refuse_stored(run.outline.stored)
+    refuse_stored(run.stored)
     return run
-
-
-def reads_vote(run: FirstRun, votes: Observations, device: torch.device) -> bool:
-    """Whether the story looks at `vote`. If not, it takes the first item of each pair for the winner."""
-    joint, shape, _ = run
-    return "vote" in shape.sites or (
-        joint.integrate and probing.reads_vote(*probed(joint.trust, votes, device))
-    )
 
 
 def refuse_what_svi_lacks(study: Study) -> None:

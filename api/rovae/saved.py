@@ -9,22 +9,15 @@ import torch
 from torch import nn
 from torch.distributions import biject_to
 
-from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.data.tables.table import MARK
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.guides import ROVAEGuide
-from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.features.cross_fitting import fold_encoders
-from unbraid.inference.ranking.infer import Story
+from unbraid.inference.ranking.infer import Story, restore
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.choices import ChoicePosterior
-from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
-from unbraid.inference.ranking.posterior.posterior import Posterior, common_fields
-from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.inference.ranking.story.joint import RAW_U
-from unbraid.inference.ranking.story.outline import outline
+from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.spec import ROVAESpec
@@ -123,21 +116,7 @@ def posterior_from(
     arrays: Arrays, engine: str, story: Story, votes: Observations, trained: np.ndarray
 ) -> Posterior:
     """The inverse of `Posterior.arrays`."""
-    fields = common_fields(arrays)
-    features = fields.get("features")
-    eigenvalues = fields["eigenvalues"]
-    if engine == "ep":
-        model = score_model(story.trust(), features, eigenvalues, votes, story.learn_spread)
-        kind = ChoicePosterior if votes.choices else GaussianPosterior
-        posterior = kind.from_arrays(arrays, model, votes, trained, story.device)
-        return _with_free_draws(posterior, section(arrays, "free_draws."))
-    joint = story.joint(votes, features, eigenvalues)
-    seen = votes.take(trained)
-    h = to_device(fields["h"], story.device)
-    outline(joint, seen, h)
-    if RAW_U in joint.latents and f"draws.{RAW_U}" not in arrays:  # these chains rank by the site itself
-        outline(joint, seen, h, by_site=True)
-    return SampledPosterior.from_arrays(arrays, joint, votes, trained, story.device)
+    return _with_free_draws(restore(arrays, engine, story, votes, trained), section(arrays, "free_draws."))
 
 
 def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:

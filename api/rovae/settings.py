@@ -9,8 +9,7 @@ from pyro.infer import TraceEnum_ELBO, TraceTMC_ELBO
 from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.inference.ranking.ep.loyalty import has_loyal_annotators
-from unbraid.inference.ranking.infer import Engine
-from unbraid.inference.ranking.plan import Plan, plan
+from unbraid.inference.ranking.plan import Engine, Plan, plan
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
 from unbraid.saving.storage import Json

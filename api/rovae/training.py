@@ -22,11 +22,11 @@ from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.rough_trust import rough_trust
 from unbraid.inference.ranking.story import training
+from unbraid.inference.ranking.story.outline import Outline
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
 from unbraid.models.rovae.trust_component import as_trust
 from unbraid.models.rovae.vote_codes import outcome
-from unbraid.rovae.planning import FirstRun
 from unbraid.rovae.settings import Chosen, uses_ties
 from unbraid.rovae.spec import ROVAESpec
 
@@ -64,7 +64,7 @@ def batches_of(
 
 
 def unguided(
-    run: FirstRun | None,
+    run: Outline | None,
     guide: nn.Module,
     batch: Callable[[], Batch],
     parts: Collection[str],
@@ -76,9 +76,9 @@ def unguided(
         return [], []
     with draws.reading(guide, device=device):
         guided = draws.sites(copy.deepcopy(guide).forward, **batch())
-    sites = run.outline.told
+    sites = run.sites
     if "trust" not in parts:  # Eq. 6 has the stock component, whatever the posterior makes of it
-        sites = {name: site for name, site in sites.items() if name not in run.outline.of_trust}
+        sites = {name: site for name, site in sites.items() if name not in run.of_trust}
         guided = {name: site for name, site in guided.items() if name in sites or _of_items(site)}
     return training.unguided(sites, guided, parts, own_guide)
 
@@ -88,7 +88,7 @@ def _of_items(site: dict) -> bool:
 
 
 def supply(
-    guide: nn.Module, run: FirstRun | None, missing: list[str], surplus: list[str], device: torch.device
+    guide: nn.Module, run: Outline | None, missing: list[str], surplus: list[str], device: torch.device
 ) -> None:
     """Give `guide` what it lacks for the story. A warm start keeps what was supplied before."""
     before = getattr(guide, "supplied", None)
@@ -97,9 +97,7 @@ def supply(
             return
         del guide.supplied
     if run is not None and (missing or surplus):
-        guide.supplied = training.supplied_guide(
-            run.joint, run.outline.told, missing, surplus, run.n_votes
-        ).to(device)
+        guide.supplied = training.supplied_guide(run, missing, surplus).to(device)
 
 
 @dataclass(frozen=True)

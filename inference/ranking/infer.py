@@ -7,17 +7,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from unbraid.data.batches import to_device
 from unbraid.data.errors import naming
 from unbraid.inference.ranking.diagnostics import ConvergenceWarning
-from unbraid.inference.ranking.ep.fit_ep import fit_ep
+from unbraid.inference.ranking.ep.fit_ep import effect_scales, fit_ep, score_model
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
-from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts, joint_model
+from unbraid.inference.ranking.nuts.fit_nuts import fit_nuts
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.parameters import present_values
-from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.parameters import Lifted, present_values
+from unbraid.inference.ranking.plan import Engine
+from unbraid.inference.ranking.posterior.choices import ChoicePosterior
+from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
+from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
+from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.rough_trust import rough_trust
-from unbraid.inference.ranking.story.joint import JointModel
+from unbraid.inference.ranking.story.joint import RAW_U, JointModel
+from unbraid.inference.ranking.story.outline import outline
+from unbraid.inference.svi.checkpoints import section
 from unbraid.models import ROVAEModel, Trust
+from unbraid.models.priors import SpreadPrior
 from unbraid.models.rovae.trust_component import as_trust
 
 
@@ -33,6 +41,7 @@ class Story:
         constants: Loss weights that the model needs in order to run.
         has_features: Whether the items have any.
         changed: Whether any of its code is the user's.
+        ties, sided: As a `Posterior` has them.
     """
 
     model: ROVAEModel
@@ -42,6 +51,8 @@ class Story:
     constants: dict[str, float] = field(default_factory=dict)
     has_features: bool = False
     changed: bool = False
+    ties: bool = False
+    sided: bool = False
 
     def trust(self) -> Trust:
         """The component that an engine fits: the model's own, or a new copy of the other one."""
@@ -57,27 +68,15 @@ class Story:
     ) -> JointModel:
         """The story as one density of all scores and votes. `eigenvalues` are those of any regressors."""
         prior = score_prior(features, np.zeros(0) if eigenvalues is None else eigenvalues, learn_spread=False)
-        joint = joint_model(self.model, copy.deepcopy(self.other_trust), self.learn_spread, prior, votes)
+        decoder = getattr(self.model, "decoder", None)
+        model = copy.deepcopy(self.model, {id(decoder): decoder})  # no answer runs the decoder
+        if self.other_trust is not None:
+            model.trust = self.trust()
+        if self.learn_spread:
+            model.prior_u = SpreadPrior()
+        joint = JointModel(model, prior, effect_scales(votes)).eval()
         joint.constants = self.constants
         return joint.to(self.device)
-
-
-@dataclass(frozen=True)
-class Engine:
-    """An engine, and how long it runs.
-
-    Attributes:
-        name: "ep" or "nuts".
-        most_rounds: Of expectation propagation.
-        chains, draws, seed, progress: For NUTS.
-    """
-
-    name: str
-    most_rounds: int = 1000
-    chains: int = 2
-    draws: int = 300
-    seed: int = 0
-    progress: bool = False
 
 
 def infer(
@@ -92,9 +91,8 @@ def infer(
         features: What the scores are regressed on, if the items have features.
         engine: What finds the posterior.
     """
-    if engine.name == "ep":
-        return _by_ep(story, votes, trained, features, engine)
-    return _by_nuts(story, votes, trained, features, engine)
+    fit = _by_ep if engine.name == "ep" else _by_nuts
+    return replace(fit(story, votes, trained, features, engine), ties=story.ties, sided=story.sided)
 
 
 def _by_ep(
@@ -121,4 +119,45 @@ def _by_nuts(
     if features is None and story.changed:  # the choice of pairs is evidence in the stock story alone
         rough = replace(rough, h=rough.h[:, :0], eigenvalues=np.zeros(0))
     joint = story.joint(votes, rough.features, rough.eigenvalues)
-    return fit_nuts(joint, rough, votes, trained, (engine.chains, engine.draws), engine.seed, engine.progress)
+    return fit_nuts(joint, rough, votes, trained, engine)
+
+
+def restore(arrays: Arrays, engine: str, story: Story, votes: Observations, trained: np.ndarray) -> Posterior:
+    """The posterior that gave `arrays`, when `infer` had these arguments."""
+    numbers = section(arrays, "numbers.")
+    centres = section(numbers, "centre.")
+    state = {name: torch.from_numpy(value) for name, value in section(arrays, "story.").items()}
+    features = None
+    if "score_features.h" in arrays:
+        features = ScoreFeatures(**section(arrays, "score_features."))
+    h = numbers["h"] if features is None else features.h
+
+    kind: type[Posterior]
+    model: torch.nn.Module
+    if engine == "ep":
+        kind = ChoicePosterior if votes.choices else GaussianPosterior
+        model = score_model(story.trust(), features, numbers["eigenvalues"], votes, story.learn_spread)
+        model.to(story.device).load_state_dict(state)
+    else:
+        kind = SampledPosterior
+        joint = story.joint(votes, features, numbers["eigenvalues"])
+        outline(joint, votes.take(trained), to_device(h, story.device))
+        if RAW_U in joint.latents and f"draws.{RAW_U}" not in arrays:  # these chains rank by the site itself
+            outline(joint, votes.take(trained), to_device(h, story.device), by_site=True)
+        joint.load_state_dict(state, strict=False)  # the decoder is not among them
+        model = Lifted(joint, centres)
+    own: dict = {name: numbers[name] for name in kind.saved if name in numbers}
+    return kind(
+        model=model,
+        data=votes,
+        trained=trained,
+        device=story.device,
+        draws=section(arrays, "draws."),
+        h=h,
+        eigenvalues=numbers["eigenvalues"],
+        features=features,
+        centres=centres,
+        ties=story.ties,
+        sided=story.sided,
+        **own,
+    )

@@ -105,11 +105,6 @@ class Observations:
         """All columns, by name."""
         return {name: to_device(column, device) for name, column in (self.per_vote | self.per_item).items()}
 
-    def probe(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
-        """One vote and its annotator, on which to find out what sites a trust component has."""
-        who = None if self.annotator is None else torch.zeros(1, dtype=torch.long, device=device)
-        return torch.ones(1, device=device), who
-
     def as_pairs(self) -> Self:
         """Choices as the votes on pairs that they imply, the winner first. Plain votes stay as they are."""
         if not self.choices:

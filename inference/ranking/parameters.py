@@ -10,34 +10,27 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from unbraid.inference.devices import GLOBAL_STATE
 
-def parameter_priors(
-    module: nn.Module, centres: Mapping[str, np.ndarray] | None = None
-) -> dict[str, dist.TorchDistribution]:
-    """The prior of each trainable parameter of `module`.
 
-    Args:
-        module: A story, or a part of one.
-        centres: By path, the centres of the priors that are not declared. Such a prior is a Gaussian with
-            a standard deviation of 1, by default around the parameter's present value.
+def parameter_priors(module: nn.Module) -> dict[str, dist.TorchDistribution]:
+    """The prior of each trainable parameter of `module`, by its dotted path."""
+    values = present_values(module)
+    trainable = [path for path in values if module.get_parameter(path).requires_grad]
+    return {path: _prior(module, path, values[path]) for path in trainable}
 
-    Returns:
-        A distribution over each whole parameter, by its dotted path.
-    """
-    priors = {}
-    for path, parameter in module.named_parameters():
-        if not parameter.requires_grad or nn.parameter.is_lazy(parameter):
-            continue
-        owner, _, name = path.rpartition(".")
-        declared = getattr(module.get_submodule(owner), f"prior_{name}", None)
-        if declared is None:
-            centre = torch.as_tensor((centres or {}).get(path, parameter), device=parameter.device)
-            prior = dist.Normal(centre.detach().clone(), 1.0)
-        else:
-            prior = declared()
-        batch_shape = parameter.shape[: parameter.dim() - prior.event_dim]
-        priors[path] = prior.expand(batch_shape).to_event(len(batch_shape))
-    return priors
+
+def _prior(module: nn.Module, path: str, centre: np.ndarray) -> dist.TorchDistribution:
+    """The prior of a whole parameter. If none is declared, it is a Gaussian of width 1 around `centre`."""
+    parameter = module.get_parameter(path)
+    owner, _, name = path.rpartition(".")
+    declared = getattr(module.get_submodule(owner), f"prior_{name}", None)
+    if declared is None:
+        prior = dist.Normal(torch.tensor(centre, device=parameter.device), 1.0)
+    else:
+        prior = declared()
+    batch_shape = parameter.shape[: parameter.dim() - prior.event_dim]
+    return prior.expand(batch_shape).to_event(len(batch_shape))
 
 
 def present_values(module: nn.Module) -> dict[str, np.ndarray]:
@@ -54,13 +47,19 @@ def site_names(paths: Sequence[str]) -> dict[str, str]:
 
 
 class Lifted(nn.Module):
-    """A story whose parameters are latents: it samples them from `priors`, and then tells the story."""
+    """A story whose parameters are latents: it samples them from their priors, and then tells the story.
 
-    def __init__(self, story: nn.Module, priors: Mapping[str, dist.TorchDistribution]) -> None:
+    Args:
+        story: A model, or a part of one.
+        centres: The paths of those parameters, with their values before the fit.
+    """
+
+    def __init__(self, story: nn.Module, centres: Mapping[str, np.ndarray]) -> None:
         super().__init__()
         self.story = story
-        self.priors = dict(priors)
-        self.sites = site_names(list(priors))
+        with GLOBAL_STATE, pyro.validation_enabled(False):  # a value that underflows is a divergence
+            self.priors = {path: _prior(story, path, centre) for path, centre in centres.items()}
+        self.sites = site_names(list(centres))
 
     def forward(self, **batch: Tensor | None) -> None:
         """Run the story on the keywords `batch`."""

@@ -28,6 +28,24 @@ class Plan:
         return f"{self.engine}: {_ENGINES[self.engine]}, because {self.reason}."
 
 
+@dataclass(frozen=True)
+class Engine:
+    """An engine, and how long it runs.
+
+    Attributes:
+        name: "ep" or "nuts".
+        most_rounds: Of expectation propagation.
+        chains, draws, seed, progress: For NUTS.
+    """
+
+    name: str
+    most_rounds: int = 1000
+    chains: int = 2
+    draws: int = 300
+    seed: int = 0
+    progress: bool = False
+
+
 def plan(asked: str, *, paper: bool, untrained: bool, beyond_ep: str = "") -> Plan:
     """The engine for a fit. SVI's intervals are too narrow, so it runs only where the user asks for it.
 

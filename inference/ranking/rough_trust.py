@@ -8,7 +8,7 @@ import torch
 from unbraid import models
 from unbraid.inference.ranking.ep.vote_factors import has_crowd
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.vote_codes import outcome
 from unbraid.models.rovae.vote_columns import further_parameters
 
@@ -20,11 +20,10 @@ def rough_trust(
 
     Also returns `votes` as that component takes them.
     """
-    probe = votes.probe(device)
     trust = copy.deepcopy(trust).to(device)
     usual = not votes.choices and not further_parameters(trust)
-    simple = usual and probing.can_answer(trust, *probe) and not probing.reweighs(trust, *probe)
-    if simple and (has_crowd(trust) or not probing.latent_sites(trust, *probe).shared):
+    bound = BoundTrust.of(trust, votes, device)
+    if usual and bound.integrates() and (has_crowd(trust) or not bound.latents().shared):
         return trust, votes
     votes = votes.as_pairs()
     columns = {name: votes.per_vote[name] for name in ("pairs", "annotator") if name in votes.per_vote}

@@ -146,22 +146,9 @@ def test_a_correlation_matrix_is_drawn_from_its_prior():
     )  # 1 / (2 eta + d - 1)
 
 
-def test_a_discrete_latent_is_summed_out():
-    def story():
-        switch = pyro.sample("switch", dist.Bernoulli(0.25))
-        pyro.sample("z", dist.Normal(2 * switch, 1.0))
-
-    wanted = np.log(0.75 * stats.norm.pdf(1.5) + 0.25 * stats.norm.pdf(1.5, 2))
-    assert potential_of(story).replayed(np.array([1.5]))[0] == pytest.approx(wanted, abs=1e-5)
-
-
 def sometimes():
     if pyro.sample("z", dist.Normal(0.0, 1.0)) > 0:
         pyro.sample("other", dist.Normal(0.0, 1.0))
-
-
-def switched_bounds():
-    pyro.sample("other", dist.Uniform(0.0, 1 + pyro.sample("switch", dist.Bernoulli(0.5))))
 
 
 @pytest.mark.parametrize(
@@ -169,7 +156,6 @@ def switched_bounds():
     [
         (sometimes, -1.0, "'other' on some of its branches"),
         (sometimes, 1.0, "'other' on some of its branches"),
-        (switched_bounds, 0.0, "bounds of the latent 'other'"),
         (lambda: pyro.sample("count", dist.Poisson(3.0)), 0.0, "the latent 'count'"),
         (with_term(lambda z: (z - 100).log().sum()), [0.0] * 3, r"sites \['term'\] is not finite"),
         (with_term(lambda z: (0 * z).sqrt().sum()), [0.0] * 3, "gradient is not finite"),

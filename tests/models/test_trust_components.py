@@ -10,7 +10,8 @@ from scipy import special, stats
 from unbraid import InputError, InputWarning, models
 from unbraid.inference.ranking.ep.fit_ep import score_model
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.trust import integration, probing
+from unbraid.inference.ranking.trust import integration
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.vote_codes import possible_codes
 from unbraid.rovae.spec import TRUST
 
@@ -110,7 +111,7 @@ def test_the_defaults_closed_form_is_its_story(ties, n_grades):
     margin, vote, annotator = torch.randn(5, 30), codes[torch.arange(30) % len(codes)], torch.arange(30) % 4
     shared = {name: torch.rand(1, 4) for name in trust.annotator_priors()}
     slab = {"w_raw": torch.tensor(1 + 0.1 * NODES[2::5]).float()}
-    expected = integration.given_particles(trust, margin, vote, annotator, shared, slab).mean(0)
+    expected = integration.given_particles(BoundTrust(trust, vote, annotator, shared), margin, slab).mean(0)
     found = trust.closed_form(margin, vote, annotator, shared)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
@@ -121,11 +122,11 @@ def test_the_mixtures_closed_forms_are_their_stories(ties, habits):
     torch.manual_seed(0)
     trust = models.MixtureTrust(30, 4, ties=ties).for_scores(2.0, habits, habits)
     margin, vote, annotator = torch.randn(5, 30), torch.randint(2 + ties, (30,)).float(), torch.arange(30) % 4
-    shared = {name: torch.rand(1, 4) for name in probing.latent_sites(trust, vote, annotator).shared}
+    shared = {name: torch.rand(1, 4) for name in BoundTrust(trust, vote, annotator).latents().shared}
     assert len(shared) == 1 + habits + (habits and ties)
-    found = integration.chance(trust, margin, vote, annotator, shared)
+    bound = BoundTrust(trust, vote, annotator, shared)
     torch.testing.assert_close(
-        found, integration.likelihood(trust, margin, vote, annotator, shared), atol=1e-5, rtol=1e-4
+        integration.chance(bound, margin), bound.likelihood(margin), atol=1e-5, rtol=1e-4
     )
 
 
@@ -217,7 +218,7 @@ class LapsesBySubclass(models.MixtureTrust):
 @pytest.mark.parametrize("trust", [LapsesByMixin(), LapsesBySubclass(9)])
 def test_a_new_forward_inherits_no_formula(trust):
     margin = torch.linspace(-2, 2, 9)[None]
-    found = integration.chance(trust, margin, torch.ones(9), None, {})
+    found = integration.chance(BoundTrust(trust, torch.ones(9)), margin)
     torch.testing.assert_close(found, 0.1 + 0.8 * torch.sigmoid(3 * margin))
     assert not trust.has_scale()
     assert trust.for_scores(2.0, True, True) is trust

@@ -20,6 +20,7 @@ from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
 from unbraid.inference.ranking.trust import integration
 from unbraid.inference.ranking.trust.collapsed import JudgedScoreModel
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models import ChoiceTrust, GaussianTrust, MixtureTrust, NoisyOrder, ScoreModel, Trust
 from unbraid.models.rovae.vote_codes import opposite
 
@@ -307,7 +308,9 @@ def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     z, weight = gaussian_points(mean, std)
 
     def chance(vote: torch.Tensor) -> torch.Tensor:
-        at_points = integration.chance(factors.trust, mean + std * z, vote, factors.annotator, shared)
+        at_points = integration.chance(
+            BoundTrust(factors.trust, vote, factors.annotator, shared), mean + std * z
+        )
         return (weight * at_points).sum(0) + 1e-30
 
     won = chance(factors.vote)

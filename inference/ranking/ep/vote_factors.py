@@ -16,7 +16,7 @@ from unbraid.inference.ranking.ep.loyalty import evidence_shares
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
 from unbraid.inference.ranking.trust import integration
-from unbraid.inference.ranking.trust.probing import has_story
+from unbraid.inference.ranking.trust.probing import BoundTrust, has_story
 from unbraid.models import PairTrust, Trust
 from unbraid.models.rovae.vote_codes import opposite
 
@@ -100,7 +100,7 @@ class VoteFactors:
                 seen.append(torch.stack([(weight * way.detach()).sum(1) for way in both_ways]))
             else:
                 who = None if self.annotator is None else self.annotator[rows]
-                chance = integration.chance(self.trust, margin, self.vote[rows], who, {})
+                chance = integration.chance(BoundTrust(self.trust, self.vote[rows], who), margin)
             count = self.tensors["vote_weight"][rows]
             chance = chance + 1e-30
             if fractional:

@@ -23,7 +23,8 @@ from unbraid.inference import Settings, train
 from unbraid.inference.devices import seeded
 from unbraid.inference.draws import reading
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.trust import integration, probing
+from unbraid.inference.ranking.trust import integration
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.inference.sites.effects import fit_population
 from unbraid.models import Trust
 from unbraid.models.diva.population import DomainPopulation
@@ -106,11 +107,10 @@ class _FoldLikelihood(nn.Module):
         self.encoders = encoders
         self.trust = trust
         self.n_votes = len(votes)
-        self.probe = votes.probe(device)
         self.transforms = {}
         self.unconstrained = nn.ParameterList()
         with seeded(device, 0):
-            for name, site in probing.latent_sites(trust, *self.probe).shared.items():
+            for name, site in BoundTrust.of(trust, votes, device).latents().shared.items():
                 self.transforms[name] = biject_to(site["fn"].support)
                 draws = site["fn"].sample((max(2**16 // site["value"].numel(), 9),))
                 middle = self.transforms[name].inv(draws).median(0).values
@@ -124,10 +124,9 @@ class _FoldLikelihood(nn.Module):
             shared[name] = transform(value)
             prior = prior + transform.log_abs_det_jacobian(value, shared[name]).sum()
         with poutine.block():
-            log_chance = integration.log_chance(
-                self.trust, (u[0::2] - u[1::2])[None], vote, annotator, shared
-            )
-            for term in probing.log_prior(self.trust, *self.probe, shared).values() if shared else ():
+            bound = BoundTrust(self.trust, vote, annotator, shared)
+            log_chance = integration.log_chance(bound, (u[0::2] - u[1::2])[None])
+            for term in bound.log_prior().values() if shared else ():
                 prior = prior + term.sum()
         pyro.factor("vote", log_chance.mean() + prior / self.n_votes - 0.002 * u.square().mean())
 

@@ -1,72 +1,29 @@
 """Any story's posterior, by NUTS."""
 
-import copy
 from contextlib import suppress
 
 import numpy as np
-import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
 
 from unbraid.inference.draws import reading
-from unbraid.inference.ranking.ep.fit_ep import effect_scales
 from unbraid.inference.ranking.nuts import sampler
 from unbraid.inference.ranking.nuts.potential import FAILED_FACTORISATION, Potential
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.parameters import Lifted, parameter_priors
+from unbraid.inference.ranking.parameters import Lifted
+from unbraid.inference.ranking.plan import Engine
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.story.derived import derived
 from unbraid.inference.ranking.story.joint import JointModel, standardised
 from unbraid.inference.ranking.story.outline import Outline, outline
-from unbraid.models import ROVAEModel, Trust
-from unbraid.models.priors import SpreadPrior
-from unbraid.models.rovae.scores import ScorePrior
 
 _PRIOR_RUNS = 9  # of the story, which show the level and scale of its scores
 
 
-def joint_model(
-    story: ROVAEModel,
-    trust: Trust | None,
-    learn_spread: bool,
-    prior: ScorePrior,
-    data: Observations,
-) -> JointModel:
-    """A copy of `story` as a joint density. It shares the decoder, which it does not need.
-
-    Args:
-        story: The user's model.
-        trust: A component to use in the place of the story's.
-        learn_spread: Give the scores a Gaussian prior with a learned spread.
-        prior: How the scores follow the features.
-        data: The votes.
-    """
-    decoder = getattr(story, "decoder", None)
-    story = copy.deepcopy(story, {id(decoder): decoder})
-    if trust is not None:
-        story.trust = trust
-    if learn_spread:
-        story.prior_u = SpreadPrior()
-    return JointModel(story, prior, effect_scales(data)).eval()
-
-
-def lifted(joint: JointModel, shape: Outline) -> Lifted:
-    """The story, with the parameters that its votes depend on as latents."""
-    with pyro.validation_enabled(False):  # a value that underflows is a divergence, and no error
-        priors = parameter_priors(joint)
-    return Lifted(joint, {path: priors[path] for path in shape.parameters})
-
-
 def fit_nuts(
-    joint: JointModel,
-    rough: GaussianPosterior,
-    data: Observations,
-    trained: np.ndarray,
-    size: tuple[int, int],
-    seed: int,
-    progress: bool,
+    joint: JointModel, rough: GaussianPosterior, data: Observations, trained: np.ndarray, engine: Engine
 ) -> SampledPosterior:
     """Sample the story `joint`, given the `trained` votes of `data`.
 
@@ -74,8 +31,7 @@ def fit_nuts(
         joint: The story.
         rough: The posterior of a stock story, which gives the features and where the chains start.
         data, trained: The votes, and which of them to use.
-        size: The number of chains, and of draws in each.
-        seed, progress: For the sampler.
+        engine: How many chains to run, and for how long.
     """
     device = rough.device
     if rough.memorised:  # these features have seen the votes, and so cannot show their own error
@@ -87,15 +43,14 @@ def fit_nuts(
     votes = data.take(trained)
     h = rough.tensor(rough.h)
     shape = outline(joint, votes, h)
-    model = lifted(joint, shape)
-    centres = {path: joint.get_parameter(path).detach().cpu().numpy().copy() for path in model.priors}
+    model = Lifted(joint, shape.parameters)
     if data.choices and joint.integrate:
         votes = votes.distinct()[0]
-    batch: dict = {"score_features": h, "collapsed": True} | votes.tensors(device)
+    batch: dict = {"score_features": h} | votes.tensors(device)
 
-    with reading(model, device=device, seed=seed):
-        potential = Potential(model, batch, _start(model, shape, rough, batch))
-        draws = sampler.run_chains(potential, *size, seed, progress)
+    with reading(model, device=device, seed=engine.seed):
+        potential = Potential(model, batch | {"collapsed": True}, _start(model, shape, rough, batch))
+        draws = sampler.run_chains(potential, engine.chains, engine.draws, engine.seed, engine.progress)
         model.assign({site: rough.tensor(draws[site].mean((0, 1))) for site in model.sites.values()})
         draws |= derived(model, draws, batch)
     return SampledPosterior(
@@ -107,15 +62,14 @@ def fit_nuts(
         h=rough.h,
         eigenvalues=rough.eigenvalues,
         features=rough.features,
-        centres=centres,
+        centres=shape.parameters,
         blended=rough.memorised,
     )
 
 
 def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict) -> dict[str, Tensor]:
     """The rough scores at the level and scale of the story's own prior, and their parameters."""
-    joint = model.story
-    assert isinstance(joint, JointModel)
+    joint = shape.joint
     start = {site: joint.get_parameter(path).detach().clone() for path, site in model.sites.items()}
     learned = dict(rough.model.named_parameters())
     for path, site in model.sites.items():
@@ -131,7 +85,7 @@ def _start(model: Lifted, shape: Outline, rough: GaussianPosterior, batch: dict)
     runs = []
     for _ in range(_PRIOR_RUNS):
         with suppress(*FAILED_FACTORISATION):
-            runs.append(told.get_trace(**batch | {"collapsed": False}).nodes)
+            runs.append(told.get_trace(**batch).nodes)
     if not runs:
         return start
     scores = rough.tensor(rough.raw.draws(np.zeros(1, int), np.random.default_rng(0))[0])

@@ -12,9 +12,7 @@ import numpy as np
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer import config_enumerate
 from pyro.infer.autoguide import init_to_median
-from pyro.infer.mcmc.util import TraceEinsumEvaluator
 from torch import Tensor
 from torch.distributions import Transform, biject_to
 
@@ -28,11 +26,11 @@ _STARTS = 20  # attempts to find a point with a finite density
 
 
 class Potential:
-    """The log density of `model(**batch)` in unconstrained space, with discrete latents summed out.
+    """The log density of `model(**batch)` in unconstrained space. Its latents must be continuous.
 
     Attributes:
         start: The position of the values `start`. Other latents stand near their priors' medians.
-        shapes: The unconstrained shape of each continuous latent, in the order of a position.
+        shapes: The unconstrained shape of each latent, in the order of a position.
     """
 
     def __init__(self, model: Program, batch: Batch, start: Mapping[str, Tensor]) -> None:
@@ -95,7 +93,7 @@ class Potential:
         }
 
     def _find_start(self, start: Mapping[str, Tensor]) -> None:
-        """Learn the story's latents and plates from a run, and keep a position whose density is finite."""
+        """Learn the story's latents from a run, and keep a position whose density is finite."""
         for _ in range(_STARTS):
             try:
                 with torch.no_grad(), pyro.validation_enabled(False), _AtStart(start) as first:
@@ -103,16 +101,13 @@ class Potential:
             except FAILED_FACTORISATION as error:
                 failure = error
                 continue
-            sites = dict(sample_sites(trace))
-            plates = [plate for site in sites.values() for plate in site["cond_indep_stack"]]
-            self._nesting = max((-plate.dim for plate in plates if plate.vectorized), default=0)
             self.shapes = {name: part.shape for name, part in first.parts.items()}
             self._like = torch.cat([part.flatten() for part in first.parts.values()])
             self.start = self._like.cpu().double().numpy()
             log_density, gradient = self.told(self.start)
             if np.isfinite(log_density) and np.isfinite(gradient).all():
                 return
-            failure = _not_finite(sites)
+            failure = _not_finite(dict(sample_sites(trace)))
         raise failure
 
     def _replay(self, position: np.ndarray) -> list[np.ndarray] | None:
@@ -125,27 +120,24 @@ class Potential:
             return None
 
     def _run_story(self, position: Tensor) -> tuple[Tensor, ...]:
-        """The log density, its gradient, and the value of each continuous latent."""
+        """The log density, its gradient, and the value of each latent."""
         with torch.enable_grad(), pyro.validation_enabled(False):
             position = position.detach().requires_grad_()
             pieces = position.split([shape.numel() for shape in self.shapes.values()])
             parts = {
                 name: piece.view(self.shapes[name]) for name, piece in zip(self.shapes, pieces, strict=True)
             }
-            model = poutine.enum(config_enumerate(self._model), first_available_dim=-1 - self._nesting)
             with _AtPosition(parts) as placed:
-                trace = poutine.trace(model).get_trace(**self._batch)
+                trace = poutine.trace(self._model).get_trace(**self._batch)
             for name in parts.keys() - placed.values.keys():
                 raise _on_some_branches(name)
-            enumerates = any("_enumerate_dim" in site["infer"] for _, site in sample_sites(trace))
-            log_joint = TraceEinsumEvaluator(trace, enumerates, self._nesting).log_prob(trace)
-            log_density = log_joint + placed.log_jacobian
+            log_density = trace.log_prob_sum() + placed.log_jacobian
             gradient = torch.autograd.grad(log_density, position)[0]
         return log_density.detach(), gradient, *(placed.values[name].detach() for name in parts)
 
 
 class _AtStart(poutine.messenger.Messenger):
-    """A handler that puts each continuous latent at its `start` where possible, or else near its median."""
+    """A handler that puts each latent at its `start` where possible, or else near its median."""
 
     def __init__(self, start: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -153,7 +145,7 @@ class _AtStart(poutine.messenger.Messenger):
         self.parts: dict[str, Tensor] = {}
 
     def _pyro_sample(self, msg: Site) -> None:
-        if not _is_continuous_latent(msg):
+        if not _is_latent(msg):
             return
         transform = _onto_support(msg)
         value = init_to_median(msg)
@@ -175,7 +167,7 @@ class _AtPosition(poutine.messenger.Messenger):
         self.log_jacobian: Tensor | float = 0.0
 
     def _pyro_sample(self, msg: Site) -> None:
-        if not _is_continuous_latent(msg):
+        if not _is_latent(msg):
             return
         name = msg["name"]
         if name not in self.parts:
@@ -183,20 +175,13 @@ class _AtPosition(poutine.messenger.Messenger):
         part = self.parts[name]
         transform = _onto_support(msg)
         value = transform(part)
-        if value.dim() - transform.codomain.event_dim != part.dim() - transform.domain.event_dim:
-            raise InputError(
-                f"The bounds of the latent {name!r} depend on a discrete latent, which is summed out.",
-                "Sample it between fixed bounds, and stretch it afterwards.",
-            )
         self.log_jacobian = self.log_jacobian + transform.log_abs_det_jacobian(part, value).sum()
         msg["value"] = self.values[name] = value
         msg["is_observed"] = True
 
 
-def _is_continuous_latent(msg: Site) -> bool:
-    if msg["value"] is not None or poutine.util.site_is_subsample(msg):
-        return False
-    return not msg["fn"].has_enumerate_support
+def _is_latent(msg: Site) -> bool:
+    return msg["value"] is None and not poutine.util.site_is_subsample(msg)
 
 
 def _onto_support(msg: Site) -> Transform:

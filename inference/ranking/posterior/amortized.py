@@ -1,7 +1,8 @@
 """ROVAE's own amortized guide as the posterior, as in the paper and with `inference="svi"`."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,24 +11,24 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Normal
 
 from unbraid.data.batches import to_device
 from unbraid.data.errors import InputError
 from unbraid.guides import ROVAEGuide
 from unbraid.guides.rovae import FeaturelessGuide
 from unbraid.guides.trust import infer_trust
-from unbraid.inference.draws import mean_and_std, reading, sites
+from unbraid.inference.draws import mean_and_std, reading, sites, steered
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.trust import summaries
 from unbraid.inference.ranking.trust.integration import even_levels, quantiles
-from unbraid.inference.ranking.trust.probing import has_spike
-from unbraid.inference.ranking.trust.summaries import VoteLatents
-from unbraid.inference.types import Batch
-from unbraid.models.rovae.trust_component import Latents
+from unbraid.inference.ranking.trust.probing import has_spike, has_story
+from unbraid.inference.types import Batch, Site
+from unbraid.models import NoisyOrder, PairTrust
+from unbraid.models.rovae.trust_component import Latents, per_vote
 from unbraid.models.rovae.vote_columns import columns_for
 
 _ITEMS_AT_ONCE = 1024
@@ -70,25 +71,15 @@ class GuidePosterior(GaussianPosterior):
             for h in np.array_split(encoded, -(-len(encoded) // _ITEMS_AT_ONCE)):
                 moments.append(torch.stack(mean_and_std(item_sites(guide, to_device(h, device))["u"]["fn"])))
         mean, std = torch.cat(moments, 1).cpu().numpy()
-        no_columns = np.zeros((len(mean), 0), np.float32)
-        posterior = cls(
-            model=model,
-            data=data,
-            trained=trained,
-            device=device,
-            draws={},
-            h=no_columns,
-            eigenvalues=np.zeros(0),
-            ties=ties,
-            sided=sided,
-            weights_mean=np.zeros(0, np.float32),
-            weights_root=np.zeros((0, 0), np.float32),
-            mean=mean,
-            slope=no_columns,
-            own_root=std,
-            encoder=guide,
-            encoded=encoded,
-        )
+        fields = {
+            "model": model,
+            "data": data,
+            "trained": trained,
+            "device": device,
+            "ties": ties,
+            "sided": sided,
+        }
+        posterior = cls.independent(mean, std, encoder=guide, encoded=encoded, **fields)
         return replace(posterior, draws=posterior._draw_shared_latents())
 
     def _draw_shared_latents(self) -> Arrays:
@@ -132,26 +123,40 @@ class GuidePosterior(GaussianPosterior):
         """The scores as they are: independent ones share no doubt about their level."""
         return scores
 
-    def vote_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
-        pairs = self.data.take(rows).winner_first
-        annotator = self.annotators_of(rows)
-        lead, std = (torch.from_numpy(values).to(self.device) for values in self.raw.margins(pairs))
-        if self.memorised:  # u is a network's guess at the true score
-            wrong = summaries.p_wrong_after(self.trust, lead, std, self.tensor(pairs), annotator, self.shared)
-        else:
-            wrong = torch.special.ndtr(-lead / std)
-        if not (self.can_answer and self.vote_sites):
-            return {"p_wrong": wrong}
-        if has_spike(self.trust):  # the guide sums the spike out, and so holds no belief about it
-            return super().vote_columns(rows) | {"p_wrong": wrong}
+    def p_wrong(self, rows: np.ndarray) -> Tensor:
+        """The probability that each vote contradicts the true order.
+
+        An encoder's score is only a guess at the true one. So with reliabilities, it gives a pair's order
+        with some probability, and all votes on the pair update that.
+        """
+        winner_first = self.data.take(rows).winner_first
+        lead, std = (torch.from_numpy(values).to(self.device) for values in self.raw.margins(winner_first))
+        trust = self.trust
+        noisy = has_story(trust, PairTrust) and isinstance(trust.order, NoisyOrder)
+        if not (self.memorised and noisy and "reliability" in self.shared):
+            return torch.special.ndtr(-lead / std)
+        pairs = self.tensor(winner_first)
+        pair = (pairs.amin(1) * (pairs.max() + 1) + pairs.amax(1)).unique(return_inverse=True)[1]
+        direction = (pairs[:, 1] - pairs[:, 0]).sign()
+        weight = direction * per_vote(self.bound(rows).annotator, self.shared["reliability"])[0].logit().to(
+            lead
+        )
+        evidence = direction * torch.zeros_like(lead).index_add(0, pair, weight)[pair]
+        # The log odds of E[logistic(sharpness * m)] for a Gaussian m, by MacKay's approximation.
+        sharpness = float(trust.sharpness())  # type: ignore[operator]
+        log_odds = sharpness * lead / (1 + math.pi / 8 * (sharpness * std) ** 2).sqrt()
+        return torch.sigmoid(-log_odds - evidence)
+
+    def own_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
+        if not self.vote_sites or has_spike(self.trust):  # the guide holds no belief about a spike
+            return super().own_columns(rows)
         beliefs = self._beliefs(rows)
-
-        def even_draws(n: int) -> Latents:
-            levels = even_levels(n, torch.zeros((), device=self.device))
-            return {name: quantiles(q, levels, order) for order, (name, q) in enumerate(beliefs.items())}
-
-        own = summaries.columns(self.trust, VoteLatents(even_draws, beliefs), annotator, self.shared)
-        return {"p_wrong": wrong} | own
+        stock = has_story(self.trust, PairTrust) and type(self.trust).variables is PairTrust.variables
+        if stock and isinstance(beliefs.get("w"), Normal):
+            return summaries.columns_of_square(beliefs["w"])
+        levels = even_levels(summaries.DRAWS, torch.zeros((), device=self.device))
+        own = {name: quantiles(q, levels, order) for order, (name, q) in enumerate(beliefs.items())}
+        return summaries.columns(self.bound(rows).at(self.shared), own)
 
     def vote_latents(self, rows: np.ndarray) -> Callable[[int], Latents]:
         if has_spike(self.trust):
@@ -166,7 +171,9 @@ class GuidePosterior(GaussianPosterior):
 
     def _guide_sites(self, rows: np.ndarray) -> dict:
         winner, loser = self.tensor(self.encoded[self.data.take(rows).winner_first.T])
-        found = sites(infer_trust, self.encoder.trust_posterior, winner, loser, 1.0, self.annotators_of(rows))
+        found = sites(
+            infer_trust, self.encoder.trust_posterior, winner, loser, 1.0, self.bound(rows).annotator
+        )
         if supplied := getattr(self.encoder, "supplied", None):
             found |= sites(supplied.of_votes, self.tensor(self.encoded[self.data.pairs[rows]]))
         return found
@@ -187,3 +194,40 @@ def prior_sites(model: nn.Module, posterior: Posterior, items: np.ndarray) -> di
     columns |= {name: column[items] for name, column in posterior.data.per_item.items()}
     tensors = {name: posterior.tensor(column) for name, column in columns.items()}
     return sites(model.latents, **tensors)  # type: ignore[arg-type]
+
+
+def prior_latents(
+    model: nn.Module, posterior: GuidePosterior, names: Collection[str], u: Tensor, d: Tensor
+) -> dict[str, Tensor]:
+    """Run the story's `forward` on new items, each with the columns of a random fitted one.
+
+    Args:
+        model, posterior: The story, and the posterior from which its shared latents take one draw.
+        names: The latents that the decoder sees.
+        u, d: The new items' scores and domains.
+
+    Returns:
+        Those latents by name.
+    """
+    data = posterior.data
+    columns = {name: posterior.tensor(column) for name, column in data.per_item.items() if name != "d"}
+    if columns:
+        donors = torch.randint(data.n_items, d.shape, device=d.device)
+        columns = {name: column[donors] for name, column in columns.items()}
+    if "d" in data.per_item:
+        columns["d"] = d
+    one_vote = {name: posterior.tensor(column[:1]) for name, column in data.per_vote.items()}
+    one_vote["pairs"] = posterior.tensor(np.zeros((1, 2), int))
+    shared = {name: posterior.tensor(draws[0, :1])[0] for name, draws in posterior.draws.items()}
+    supplied = getattr(posterior.encoder, "supplied", None)
+    returned = {name: name for name in names} | (supplied.returned if supplied else {})
+
+    def run(n: int, until: str) -> dict[str, Site]:
+        batch = {"x": None, "share": u.new_ones(n)} | one_vote | {k: v[:n] for k, v in columns.items()}
+        known = shared | {"u": u[:n]}
+        return steered(lambda: model(**batch), lambda site: known.get(site["name"]), until)
+
+    with torch.random.fork_rng([u.device] if u.is_cuda else []):
+        last = [name for name in run(1, "x") if name in returned][-1]
+    sites = run(len(u), last)  # which ends before the decoder
+    return {returned[name]: site["value"] for name, site in sites.items() if name in returned}

@@ -1,35 +1,21 @@
 """A Gaussian posterior of the scores from choices among several. Its answers average over joint draws."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.choice_particles import choice_particles, share_wrong
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.particles import Particles
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.trust import summaries
-from unbraid.inference.ranking.trust.summaries import VoteLatents
-from unbraid.models import ChoiceTrust
-from unbraid.models.rovae.trust_component import Latents
+from unbraid.inference.ranking.trust import integration, summaries
+from unbraid.inference.ranking.trust.probing import BoundTrust
 
 _NUMBERS_AT_ONCE = 2**21
 _DRAWS = 32  # for the columns of a fitted answer, which has already narrowed its items' scores
-
-
-class _Drawn(NamedTuple):
-    """Some answers at some draws, as `ChoiceTrust` takes them."""
-
-    margin: Tensor
-    vote: Tensor
-    annotator: Tensor | None
-    shared: Latents
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,17 +31,13 @@ class ChoicePosterior(GaussianPosterior):
 
     left_out: np.ndarray
 
-    @property
-    def trust(self) -> ChoiceTrust:
-        return self.model.trust  # type: ignore[return-value]
-
     def log_likelihood(self, scores: Scores, votes: Observations, graded: bool) -> np.ndarray:
         if not votes.choices:
             return super().log_likelihood(scores, votes, graded)
         count = 2 * int(np.clip(2e7 / votes.vote.size / votes.vote.shape[1], 32, 500))
         with self.reading():
             found = [
-                self.trust.log_chance(*drawn).logsumexp(0) for drawn in self._drawn(scores, votes, count)
+                integration.log_chance(*drawn).logsumexp(0) for drawn in self._drawn(scores, votes, count)
             ]
         return torch.cat(found).cpu().numpy().astype(float) - np.log(count)
 
@@ -67,21 +49,9 @@ class ChoicePosterior(GaussianPosterior):
             found[held_out] = self.log_likelihood(self.raw, self.data.take(held_out), False)
         return found
 
-    def vote_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
-        columns = {"p_wrong": self._wrong(self.data.take(rows))}
-        if self.vote_sites:
-            own = VoteLatents(self._particles(rows, jitter=False).draw, {})
-            shared = self.shared_draws(np.arange(summaries.DRAWS))
-            return columns | summaries.columns(self.trust, own, self.annotators_of(rows), shared)
-        if self.shared:
-            guessed = []
-            for drawn, weight in self._weighted(rows):
-                log_share = self.trust.log_guessed(*drawn[1:]) - self.trust.log_chance(*drawn)
-                guessed.append((weight * log_share.exp()).sum(0))
-            columns["p_ignored"] = torch.cat(guessed)
-        return columns
-
-    def _wrong(self, answers: Observations) -> Tensor:
+    def p_wrong(self, rows: np.ndarray) -> Tensor:
+        """The share of each answer's pairs that contradict the true order."""
+        answers = self.data.take(rows)
         n, k = answers.pairs.shape
         first, second = np.triu_indices(k, 1)
         pairs = np.column_stack([answers.pairs[:, first].ravel(), answers.pairs[:, second].ravel()])
@@ -89,37 +59,43 @@ class ChoicePosterior(GaussianPosterior):
         mean, std = self.raw.margins(np.column_stack(np.divmod(distinct, answers.n_items)))
         lead = np.zeros((n, k, k), np.float32)
         lead[:, first, second] = (mean / std)[inverse].reshape(n, -1)
-        return share_wrong(
-            self.tensor(answers.vote), torch.special.ndtr(self.tensor(lead.swapaxes(1, 2) - lead))
-        )
+        worse = torch.special.ndtr(self.tensor(lead.swapaxes(1, 2) - lead))
+        return summaries.share_wrong(self.tensor(answers.vote), worse)
 
-    def _particles(self, rows: np.ndarray, jitter: bool) -> Particles:
-        each = [choice_particles(self.trust, *drawn, weight) for drawn, weight in self._weighted(rows)]
+    def own_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
+        if self.vote_sites or not self.shared:
+            return super().own_columns(rows)
+        each = [
+            weight * summaries.chance_of_guess(bound, margin)
+            for bound, margin, weight in self._weighted(rows)
+        ]
+        return {"p_ignored": torch.cat(each, 1).sum(0)}
+
+    def particles(self, rows: np.ndarray, jitter: bool) -> Particles:
+        each = [Particles.of(*drawn) for drawn in self._weighted(rows)]
         values = {name: torch.cat([part.values[name] for part in each], 1) for name in each[0].values}
         probabilities = torch.cat([part.probabilities for part in each], 1)
         return Particles(values, probabilities, torch.zeros_like(probabilities))
 
-    def _own_guide(self) -> Callable[[], None]:
-        with self.reading():
-            both = self._particles(np.flatnonzero(self.trained), jitter=False)
-        either_way = (both.probabilities + both.probabilities.roll(len(both.probabilities) // 2, 0)) / 2
-        slab = replace(both, values={"w_raw": both.values["w_raw"]}, probabilities=either_way)
-        assert self.trust.prior_w is not None
-        return partial(slab.sample, {"w_raw": {"fn": self.trust.prior_w()}})
-
-    def _weighted(self, rows: np.ndarray) -> Iterator[tuple[_Drawn, Tensor | float]]:
-        """Fitted answers at some draws. One that the posterior has not seen in full reweights those."""
+    def _weighted(self, rows: np.ndarray) -> Iterator[tuple[BoundTrust, Tensor, Tensor | float]]:
+        """Fitted answers at weighted draws. One that the posterior has not seen in full reweights those."""
         answers = self.data.take(rows)
         unseen = 1 - self.trained[rows] * np.minimum(answers.per_vote.get("vote_weight", 1), 1)
-        for drawn in self._drawn(self.raw, answers, _DRAWS):
-            power, unseen = np.split(unseen, [len(drawn.vote)])
+        for bound, margin in self._drawn(self.raw, answers, _DRAWS):
+            power, unseen = np.split(unseen, [len(bound.vote)])
             if power.any():
-                yield drawn, (drawn.vote.new_tensor(power) * self.trust.log_chance(*drawn)).softmax(0)
+                yield (
+                    bound,
+                    margin,
+                    (margin.new_tensor(power) * integration.log_chance(bound, margin)).softmax(0),
+                )
             else:
-                yield drawn, 1 / _DRAWS
+                yield bound, margin, 1 / _DRAWS
 
-    def _drawn(self, scores: Scores, answers: Observations, count: int) -> Iterator[_Drawn]:
-        """`answers` at `count` draws, some at a time. The panel takes turns for an unknown annotator."""
+    def _drawn(
+        self, scores: Scores, answers: Observations, count: int
+    ) -> Iterator[tuple[BoundTrust, Tensor]]:
+        """Some `answers` at a time, with margins at `count` draws. The panel stands in for unknown voters."""
         numbers = np.arange(count)
         needed, places = np.unique(answers.pairs, return_inverse=True)
         shown = self.tensor(places.reshape(answers.pairs.shape))
@@ -133,4 +109,4 @@ class ChoicePosterior(GaussianPosterior):
             rows = slice(start, start + size)
             judges = self.tensor(np.where(who[rows] < 0, panel[numbers % len(panel), None], who[rows]))
             of_answers = {name: values.gather(1, judges) for name, values in shared.items()}
-            yield _Drawn(u[:, shown[rows]], self.tensor(answers.vote[rows]), None, of_answers)
+            yield BoundTrust(self.trust, self.tensor(answers.vote[rows]), None, of_answers), u[:, shown[rows]]

@@ -1,37 +1,31 @@
 """A Gaussian posterior of the scores. Its answers integrate the trust component's curve over each margin."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import torch
 from scipy import special
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributions import Distribution, biject_to
 
 from unbraid.data.errors import InputError
 from unbraid.guides.scores import ScoreGuide
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.particles import Particles, particles_of
-from unbraid.inference.ranking.posterior.posterior import (
-    Arrays,
-    Posterior,
-    common_arrays,
-    common_fields,
-    story_state,
-)
+from unbraid.inference.ranking.posterior.particles import Particles
+from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.quadrature import gaussian_points
-from unbraid.inference.ranking.trust import integration, probing, summaries
-from unbraid.inference.ranking.trust.summaries import VoteLatents
+from unbraid.inference.ranking.trust import integration, summaries
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.inference.types import Batch
-from unbraid.models import ScoreModel, Trust
-from unbraid.models.rovae.trust_component import Latents, as_trust
-from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, opposite, outcome
+from unbraid.models import ScoreModel
+from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, opposite, outcome
 
 UNANSWERABLE = (
     "The trust component cannot be asked for a vote's probability. It must observe the votes in a plate of "
@@ -65,25 +59,23 @@ class GaussianPosterior(Posterior):
     cavity: np.ndarray | None = None
     out_of_fold: np.ndarray | None = None
 
-    def arrays(self) -> Arrays:
-        numbers = {name: getattr(self, name) for name in self.saved if getattr(self, name) is not None}
-        return common_arrays(self, self.model, numbers)
-
     @classmethod
-    def from_arrays(
-        cls, arrays: Arrays, model: nn.Module, data: Observations, trained: np.ndarray, device: torch.device
-    ) -> Self:
-        """The posterior that gave `arrays`. The unfitted `model` gets its parameters."""
-        model.to(device).eval().load_state_dict(story_state(arrays))
-        numbers = {name: arrays[f"numbers.{name}"] for name in cls.saved if f"numbers.{name}" in arrays}
-        fields: dict = common_fields(arrays) | numbers
-        return cls(model=model, data=data, trained=trained, device=device, **fields)
+    def independent(cls, mean: np.ndarray, std: np.ndarray, **fields: Any) -> Self:
+        """Scores that each stand alone, with no features and no draws. `fields` are the other attributes."""
+        no_columns = np.zeros((len(mean), 0), np.float32)
+        return cls(
+            draws={},
+            h=no_columns,
+            eigenvalues=np.zeros(0),
+            weights_mean=np.zeros(0, np.float32),
+            weights_root=np.zeros((0, 0), np.float32),
+            mean=mean,
+            slope=no_columns,
+            own_root=std,
+            **fields,
+        )
 
     # The story
-
-    @property
-    def trust(self) -> Trust:
-        return as_trust(self.model.trust)  # type: ignore[arg-type]
 
     @property
     def memorised(self) -> bool:
@@ -109,10 +101,10 @@ class GaussianPosterior(Posterior):
     def _own_guide(self) -> Callable[[], None]:
         rows = np.flatnonzero(self.trained)
         with self.reading():
-            particles = Particles.given(self.trust, *self._points(rows, 3), self.shared, jitter=True)
-            margin, _, vote, annotator = self._points(rows, 1)
-            priors = probing.sites(self.trust, margin[:1], vote, annotator, self.shared)
-        return partial(particles.sample, priors)
+            particles = self.particles(rows, jitter=True)
+            wins = replace(self.bound(rows), vote=self.tensor(np.ones(len(rows))), given=self.shared)
+            sites = wins.sites(wins.vote[None])
+            return partial(particles.sample, {name: sites[name] for name in wins.latents().own})
 
     def prior(self, name: str, items: np.ndarray, drawn: Latents) -> Distribution:
         """The prior of "weights", of "effect", or of "u" for these `items`, given the weights in `drawn`."""
@@ -158,9 +150,7 @@ class GaussianPosterior(Posterior):
         shared = self.trust.careful(self.shared) if careful else self.shared
         return self._integrated_chances(*self.margins(scores, votes), votes.annotator, shared)
 
-    def code_chances(
-        self, margin: Tensor, annotator: Tensor | None, shared: Latents, tie_rate: Tensor | float
-    ) -> Tensor:
+    def code_chances(self, bound: BoundTrust, margin: Tensor, tie_rate: Tensor | float) -> Tensor:
         """`(codes, rows, votes)` probabilities of each value of `vote`, at known margins."""
         if not self.can_answer:
             raise InputError(UNANSWERABLE)
@@ -168,7 +158,7 @@ class GaussianPosterior(Posterior):
         for code in self.codes:
             turn = not self.sided and outcome(code) == SECOND_WON  # such a story is told the winner first
             vote = torch.full_like(margin[0], opposite(code) if turn else code)
-            found[code] = integration.chance(self.trust, -margin if turn else margin, vote, annotator, shared)
+            found[code] = integration.chance(replace(bound, vote=vote), -margin if turn else margin)
         if not self.ties:
             found *= 1 - tie_rate
             found[TIE] = tie_rate
@@ -193,7 +183,8 @@ class GaussianPosterior(Posterior):
                 each = []
                 for member in members:
                     judges = None if fitted is None else self.tensor(np.where(unknown, member, who[rows]))
-                    at_points = self.code_chances(centre + width * z, judges, shared, self.tie_rate)
+                    bound = BoundTrust(self.trust, torch.ones_like(centre), judges, shared)
+                    at_points = self.code_chances(bound, centre + width * z, self.tie_rate)
                     each.append((weight * at_points).sum(1).T.cpu().numpy())
                 found[rows] = np.average(each, axis=0, weights=counts)
         return found / found.sum(1, keepdims=True)
@@ -239,32 +230,43 @@ class GaussianPosterior(Posterior):
         tables = []
         with self.reading():
             for part in chunks(rows):
-                columns = {name: value.cpu().numpy() for name, value in self.vote_columns(part).items()}
-                tables.append(pd.DataFrame(columns, part, dtype=float))
+                columns = {"p_wrong": self.p_wrong(part)}
+                if self.can_answer:
+                    columns |= self.own_columns(part)
+                tables.append(
+                    pd.DataFrame({k: v.cpu().numpy() for k, v in columns.items()}, part, dtype=float)
+                )
         return pd.concat(tables)
 
-    def vote_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """`trust_columns` for as many votes as fit in memory at once. Use it while `reading`."""
-        margin, weight, vote, annotator = self._points(rows, 6)
-        columns = {"p_wrong": summaries.p_wrong(self.trust, margin, weight, vote, annotator, self.shared)}
-        if self.can_answer and self.vote_sites:
-            particles = self._particles(rows, jitter=False)
-            own = VoteLatents(particles.draw, {}, (particles.values, particles.wrong))
-            shared = dict(self.shared)
-            if "w_factor" in shared:  # the doubt about an annotator's mean belongs in the interval of s
-                shared["w_factor"] = self.shared_draws(np.arange(summaries.DRAWS))["w_factor"]
-            columns |= summaries.columns(self.trust, own, annotator, shared)
-        return columns
+    # As many fitted votes as fit in memory at once. Use these while `reading`.
+
+    def p_wrong(self, rows: np.ndarray) -> Tensor:
+        """The probability that each vote contradicts the true order, by Bayes's rule."""
+        bound = self.bound(rows).at(self.shared)
+        margin, weight = self._points(rows, 6)
+        joint = weight * integration.chance(bound, margin).clamp(min=1e-30)
+        return (joint * contradicts(bound.vote, margin)).sum(0) / joint.sum(0)
+
+    def own_columns(self, rows: np.ndarray) -> dict[str, Tensor]:
+        """The trust component's own columns."""
+        if not self.vote_sites:
+            return {}
+        particles = self.particles(rows, jitter=False)
+        bound = self.bound(rows).at(self.shared)
+        if "w_factor" in self.shared:  # the doubt about an annotator's mean belongs in the interval of s
+            bound = bound.at({"w_factor": self.shared_draws(np.arange(summaries.DRAWS))["w_factor"]})
+        return summaries.columns(bound, particles.draw(summaries.DRAWS), (particles.values, particles.wrong))
 
     def vote_latents(self, rows: np.ndarray) -> Callable[[int], Latents]:
-        """What gives any number of random draws of these votes' own latents. Use it while `reading`."""
-        return partial(self._particles(rows, jitter=True).draw, jitter=True)
+        """What gives any number of random draws of the votes' own latents."""
+        return partial(self.particles(rows, jitter=True).draw, jitter=True)
 
-    def _particles(self, rows: np.ndarray, jitter: bool) -> Particles:
-        return particles_of(self.trust, *self._points(rows, 3), self.shared, jitter)
+    def particles(self, rows: np.ndarray, jitter: bool) -> Particles:
+        """The posterior of the votes' own latents."""
+        return Particles.of(self.bound(rows).at(self.shared), *self._points(rows, 3), jitter)
 
-    def _points(self, rows: np.ndarray, per_side: int) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        """Weighted points for each vote's margin given the other votes, and the votes and annotators."""
+    def _points(self, rows: np.ndarray, per_side: int) -> tuple[Tensor, Tensor]:
+        """Points for each vote's margin given the other votes, and their weights."""
         votes = self.data.take(rows)
         if self.cavity is None:  # the margins given all votes must do
             mean, std = self.tensor(np.array(self.margins(self.raw, votes), np.float32))
@@ -272,7 +274,7 @@ class GaussianPosterior(Posterior):
             lead, std = self.tensor(self.cavity[:, rows])
             mean = lead * self.tensor(votes.sign)
         z, weight = gaussian_points(mean, std, per_side)
-        return mean + std * z, weight, self.tensor(votes.vote), self.annotators_of(rows)
+        return mean + std * z, weight
 
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -17,12 +17,11 @@ from unbraid.inference.draws import reading
 from unbraid.inference.ranking.features.score_features import Readings, ScoreFeatures
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.trust import probing
-from unbraid.inference.ranking.trust.columns import probed
-from unbraid.inference.svi.checkpoints import section, snapshot
+from unbraid.inference.ranking.trust.probing import BoundTrust, LatentSites, has_spike
+from unbraid.inference.svi.checkpoints import snapshot
 from unbraid.inference.types import Batch
 from unbraid.models import Trust
-from unbraid.models.rovae.trust_component import Latents
+from unbraid.models.rovae.trust_component import Latents, as_trust
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, opposite, possible_codes
 
 Arrays = dict[str, np.ndarray]
@@ -50,6 +49,8 @@ class Posterior(ABC):
     """
 
     engine: ClassVar[str]
+    saved: ClassVar[tuple[str, ...]]
+    """The fields of a subclass that `arrays` holds."""
 
     model: nn.Module
     data: Observations
@@ -76,11 +77,6 @@ class Posterior(ABC):
     @abstractmethod
     def guide(self) -> Callable[..., object]:
         """The posterior as a Pyro guide, with each vote's own latents."""
-
-    @property
-    @abstractmethod
-    def trust(self) -> Trust:
-        """The trust component, with the parameters and the prior that were used."""
 
     @property
     @abstractmethod
@@ -121,11 +117,36 @@ class Posterior(ABC):
     def trust_columns(self, rows: np.ndarray) -> pd.DataFrame:
         """`p_wrong` and the trust component's own columns, for the decided votes `rows`."""
 
-    @abstractmethod
-    def arrays(self) -> Arrays:
-        """Everything that the engine found, by name, as `from_arrays` of the same class takes it."""
+    # The story
 
-    # Running the story
+    @property
+    def story(self) -> nn.Module:
+        """The module that holds the trust component and the other learned parameters."""
+        return self.model
+
+    @property
+    def trust(self) -> Trust:
+        """The trust component, with the parameters and the prior that were used."""
+        return as_trust(self.story.trust)  # type: ignore[arg-type]
+
+    def arrays(self) -> Arrays:
+        """Everything that the engine found, by name, as `restore` takes it."""
+        sections: dict[str, dict] = {
+            "story": {name: value for name, value in snapshot(self.story).items() if ".decoder." not in name},
+            "numbers": {name: getattr(self, name) for name in (*self.saved, "eigenvalues")},
+            "numbers.centre": self.centres,
+            "draws": self.draws,
+        }
+        if self.features is None:
+            sections["numbers"]["h"] = self.h
+        else:
+            sections["score_features"] = vars(self.features)
+        return {
+            f"{prefix}.{name}": np.asarray(value)
+            for prefix, values in sections.items()
+            for name, value in values.items()
+            if value is not None
+        }
 
     def reading(self, seed: int = 0) -> AbstractContextManager[None]:
         """A block in which the story runs repeatably and without gradients."""
@@ -135,16 +156,14 @@ class Posterior(ABC):
         """`array` on the story's device."""
         return to_device(array, self.device)
 
-    def annotators_of(self, rows: np.ndarray) -> Tensor | None:
-        """Who cast the fitted votes `rows`, if the votes have annotators."""
-        if self.data.annotator is None:
-            return None
-        return self.tensor(self.data.annotator[rows])
+    def bound(self, rows: np.ndarray | slice) -> BoundTrust:
+        """The trust component on the fitted votes `rows`."""
+        return BoundTrust.of(self.trust, self.data.take(rows), self.device)
 
     @cached_property
     def can_answer(self) -> bool:
         """Whether the trust component can be asked about votes on its own."""
-        return probing.can_answer(*probed(self.trust, self.data, self.device))
+        return self.bound(slice(1)).can_answer()
 
     @property
     def can_predict(self) -> bool:
@@ -152,9 +171,9 @@ class Posterior(ABC):
         return self.can_answer
 
     @cached_property
-    def _trust_sites(self) -> probing.LatentSites:
+    def _trust_sites(self) -> LatentSites:
         with self.reading():
-            return probing.latent_sites(*probed(self.trust, self.data, self.device))
+            return self.bound(slice(1)).latents()
 
     @property
     def shared_sites(self) -> dict:
@@ -164,7 +183,7 @@ class Posterior(ABC):
     @property
     def vote_sites(self) -> dict:
         """The trust component's latents of which each vote has its own, such as `w`, and its spike."""
-        if "w_raw" in self._trust_sites.own and (probing.has_spike(self.trust) or self.data.choices):
+        if "w_raw" in self._trust_sites.own and (has_spike(self.trust) or self.data.choices):
             return self._trust_sites.own | {"looks": {}}
         return self._trust_sites.own
 
@@ -181,13 +200,20 @@ class Posterior(ABC):
         """A site's draws, one chain after the other."""
         return self.draws[name].reshape(self.n_draws, *self.draws[name].shape[2:])
 
-    def shared_draws(self, numbers: np.ndarray) -> Latents:
-        """These draws of the trust component's shared latents, in the shapes that its methods take."""
+    def shared_among(self, latents: Latents) -> Latents:
+        """The trust component's shared ones among `latents`, in the shapes that its methods take."""
         return {
-            name: self.tensor(self.flat(name)[numbers % self.n_draws]).reshape(-1, *site["value"].shape[1:])
+            name: latents[name].reshape(-1, *site["value"].shape[1:])
             for name, site in self.shared_sites.items()
-            if name in self.draws
+            if name in latents
         }
+
+    def shared_draws(self, numbers: np.ndarray) -> Latents:
+        """These draws of the shared latents."""
+        names = self.shared_sites.keys() & self.draws.keys()
+        return self.shared_among(
+            {name: self.tensor(self.flat(name)[numbers % self.n_draws]) for name in names}
+        )
 
     @cached_property
     def shared(self) -> Latents:
@@ -283,37 +309,3 @@ class Posterior(ABC):
             return 0.0
         ties, others = self.tie_counts
         return max(ties, 0.5) / max(ties + others, 1)
-
-
-def common_arrays(posterior: Posterior, story: nn.Module, numbers: Arrays) -> Arrays:
-    """The fields that all posteriors save, with the parameters of `story` and an engine's own `numbers`."""
-    sections: dict[str, dict] = {
-        "story": {name: value for name, value in snapshot(story).items() if ".decoder." not in name},
-        "numbers": numbers | {"eigenvalues": posterior.eigenvalues},
-        "numbers.centre": posterior.centres,
-        "draws": posterior.draws,
-    }
-    if posterior.features is None:
-        sections["numbers"]["h"] = posterior.h
-    else:
-        sections["score_features"] = vars(posterior.features)
-    return {
-        f"{prefix}.{name}": np.asarray(value)
-        for prefix, values in sections.items()
-        for name, value in values.items()
-    }
-
-
-def common_fields(arrays: Arrays) -> dict:
-    """The fields that `common_arrays` saved, as keywords of a posterior."""
-    fields = {"draws": section(arrays, "draws."), "eigenvalues": arrays["numbers.eigenvalues"]}
-    fields["centres"] = section(arrays, "numbers.centre.")
-    if "score_features.h" not in arrays:
-        return fields | {"h": arrays["numbers.h"]}
-    features = ScoreFeatures(**section(arrays, "score_features."))
-    return fields | {"h": features.h, "features": features}
-
-
-def story_state(arrays: Arrays) -> dict[str, Tensor]:
-    """The story's parameters that `common_arrays` saved."""
-    return {name: torch.from_numpy(value) for name, value in section(arrays, "story.").items()}

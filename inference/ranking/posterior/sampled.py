@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,22 +15,13 @@ from scipy import special
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
-from unbraid.inference.ranking.parameters import Lifted, parameter_priors
-from unbraid.inference.ranking.posterior.posterior import (
-    Arrays,
-    Posterior,
-    common_arrays,
-    common_fields,
-    story_state,
-)
+from unbraid.inference.ranking.parameters import Lifted
+from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
 from unbraid.inference.ranking.posterior.story_run import REPEATS, StoryRun
-from unbraid.inference.ranking.story.joint import JointModel
+from unbraid.inference.ranking.story.joint import JointModel, skip
 from unbraid.inference.ranking.trust import summaries
-from unbraid.inference.ranking.trust.summaries import INTERVAL, VoteLatents
-from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
-from unbraid.models import Trust
 from unbraid.models.rovae.trust_component import Latents
 from unbraid.models.rovae.vote_codes import FIRST_WON
 
@@ -48,29 +38,10 @@ class SampledPosterior(Posterior):
     """
 
     engine = "nuts"
+    saved = ("blended",)
 
     model: Lifted
     blended: bool = False
-
-    def arrays(self) -> Arrays:
-        return common_arrays(self, self.joint, {"blended": np.array(self.blended)})
-
-    @classmethod
-    def from_arrays(
-        cls, arrays: Arrays, joint: JointModel, data: Observations, trained: np.ndarray, device: torch.device
-    ) -> Self:
-        """The posterior that gave `arrays`. The unfitted story `joint` gets its parameters."""
-        joint.eval().load_state_dict(story_state(arrays), strict=False)  # the decoder is not among them
-        centres = section(arrays, "numbers.centre.")
-        priors = parameter_priors(joint, centres)
-        return cls(
-            model=Lifted(joint, {path: priors[path] for path in centres}),
-            data=data,
-            trained=trained,
-            device=device,
-            blended=bool(arrays["numbers.blended"]),
-            **common_fields(arrays),
-        )
 
     # The story
 
@@ -80,8 +51,8 @@ class SampledPosterior(Posterior):
         return self.model.story  # type: ignore[return-value]
 
     @property
-    def trust(self) -> Trust:
-        return self.joint.trust
+    def story(self) -> JointModel:
+        return self.joint
 
     @property
     def can_predict(self) -> bool:
@@ -89,7 +60,7 @@ class SampledPosterior(Posterior):
 
     @property
     def memorised(self) -> bool:
-        return self.blended
+        return bool(self.blended)
 
     def batch(self) -> Batch:
         votes = self.data.take(self.trained)
@@ -237,7 +208,7 @@ class SampledPosterior(Posterior):
                 width = (self.joint.prior.shares()[2] + self.tensor(further)).sqrt().clamp(max=1)
                 t = self.tensor(h) @ draw["weights"] + width * z
                 u = draw["u"].mean() + draw["u"].std(correction=0) * t
-                sites = [run.item_sites()["u"] for _ in range(repeats)]
+                sites = [run.sites(trust=skip)["u"] for _ in range(repeats)]
                 if repeats > 1 and columns.keys() == self.data.per_item.keys():
                     told = torch.stack([site["value"] for site in sites])
                     u = torch.where((told == told[0]).all(0), told[0], u)  # the story knows these scores
@@ -253,8 +224,12 @@ class SampledPosterior(Posterior):
         donors = torch.randint(self.data.n_items, d.shape, device="cpu").numpy()
         columns = {"d": d.cpu().numpy()} if "d" in self.data.per_item else {}
         draw = self._random_draw()
+        found: dict[str, Tensor] = {}
         with self.model.at(draw):
-            return self._run_on_new_items(draw, donors, columns).item_latents() | given
+            self._run_on_new_items(draw, donors, columns).sites(
+                trust=skip, observe=lambda z, x: found.update(z)
+            )
+        return found | given
 
     # New votes
 
@@ -325,14 +300,11 @@ class SampledPosterior(Posterior):
     def _own_columns(self, latents: Latents, wrong: Tensor, run: StoryRun) -> dict[str, Tensor]:
         """Summaries of the draws of each vote's `latents`: the trust component's, if they are all its own."""
         if latents and self.can_answer and latents.keys() == self.vote_sites.keys():
-            own = VoteLatents(lambda n: latents, {}, (latents, wrong))
-            trust, annotator = run.judge
-            return summaries.columns(trust, own, annotator, self.shared)
+            return summaries.columns(run.bound.at(self.shared), latents, (latents, wrong))
         columns: dict[str, Tensor] = {}
         for name, values in latents.items():
             if values.dim() == 2:
-                low, high = values.sort(0).values[[int(q * len(values)) for q in INTERVAL]]
-                columns |= {f"{name}_mean": values.mean(0), f"{name}_low": low, f"{name}_high": high}
+                columns |= summaries.interval(name, values)
         return columns
 
 

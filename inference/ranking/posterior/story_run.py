@@ -12,15 +12,15 @@ from pyro import poutine
 from torch import Tensor
 
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.posterior.choice_particles import choice_particles, share_wrong
-from unbraid.inference.ranking.posterior.particles import particles_of
+from unbraid.inference.ranking.posterior.particles import Particles
 from unbraid.inference.ranking.posterior.posterior import Posterior
-from unbraid.inference.ranking.story.joint import JointModel, skip
+from unbraid.inference.ranking.story.joint import JointModel, batch_of
 from unbraid.inference.ranking.trust import integration, summaries
-from unbraid.inference.ranking.trust.columns import with_columns
-from unbraid.models import ChoiceTrust, Trust
-from unbraid.models.rovae.trust_component import Latents
+from unbraid.inference.ranking.trust.probing import BoundTrust
+from unbraid.models import ChoiceTrust
+from unbraid.models.rovae.trust_component import FunctionTrust, Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
+from unbraid.models.rovae.vote_columns import columns_for
 
 REPEATS = 8  # runs over which the latents of a new vote or item are averaged, where there is no formula
 
@@ -40,46 +40,40 @@ class StoryRun:
 
     @cached_property
     def batch(self) -> dict[str, Tensor]:
-        """The votes as keywords of `JointModel.tell`."""
-        tensors = self.votes.tensors(self.posterior.device)
-        tensors.pop("vote_weight", None)
-        tensors.pop("vote_probability", None)
-        return tensors
+        """The votes as keywords of the story."""
+        return batch_of(self.votes, self.posterior.device)
 
-    def sites(self, trust: Callable[..., None] | None = None) -> dict:
-        """The sites of a run, by default with the story's own trust component."""
+    def sites(self, **parts: Callable[..., None]) -> dict:
+        """The sites of a run, with any `parts` in the place of the story's own."""
         with _Given(self), pyro.validation_enabled(False):
-            return self.joint.tell(trust or self.joint.story.trust, self.votes.n_items, **self.batch)
-
-    def item_sites(self) -> dict:
-        """The sites of a run that stops short of the votes."""
-        return self.sites(skip)
-
-    def item_latents(self) -> dict[str, Tensor]:
-        """The latents from which the story would make the items."""
-        with _Given(self), pyro.validation_enabled(False):
-            return self.joint.item_latents(self.votes.n_items, **self.batch)
+            return self.joint.run(self.batch, **parts).sites
 
     @cached_property
     def call(self) -> tuple[Tensor, Tensor | None]:
         """The margins and annotators that the story hands to its trust component."""
-        heard: list[tuple] = []
-        u = self.sites(lambda *arguments, **more: heard.append(arguments))["u"]["value"]
-        if len(heard) == 1 and len(heard[0]) > 2 and len(heard[0][0]) == len(self.votes):
-            return heard[0][0], heard[0][2]
+        heard = []
+
+        def listen(
+            margin: Tensor,
+            vote: object = None,
+            annotator: Tensor | None = None,
+            *rest: object,
+            **more: object,
+        ) -> None:
+            heard.append((margin, annotator))
+
+        u = self.sites(trust=listen)["u"]["value"]
+        if len(heard) == 1 and len(heard[0][0]) == len(self.votes):
+            return heard[0]
         pairs = self.batch["pairs"]
         return u[pairs[:, 0]] - u[pairs[:, 1]], self.batch.get("annotator")
 
     @cached_property
-    def judge(self) -> tuple[Trust, Tensor | None]:
-        """The trust component and its annotators, with any columns that it names."""
-        return with_columns(self.joint.trust, self.call[1], self.batch)
-
-    @cached_property
-    def shared(self) -> Latents:
-        """The trust component's shared latents, in the shapes that its methods take."""
-        sites = self.posterior.shared_sites
-        return {name: self.draw[name].reshape(site["value"].shape) for name, site in sites.items()}
+    def bound(self) -> BoundTrust:
+        """The trust component as the story calls it, with its shared latents at the draw."""
+        trust = self.joint.trust
+        shared = self.posterior.shared_among(self.draw)
+        return BoundTrust(trust, self.batch["vote"], self.call[1], shared, columns_for(trust, self.batch))
 
     @property
     def _sampled_for_each_vote(self) -> list[str]:
@@ -88,9 +82,10 @@ class StoryRun:
     def log_chance(self, careful: bool = False) -> Tensor:
         """The log probability of each vote, with its own latents integrated out."""
         if self.joint.integrate:
-            trust, annotator = self.judge
-            shared = self.joint.trust.careful(self.shared) if careful else self.shared
-            return integration.log_chance(trust, self.call[0][None], self.batch["vote"], annotator, shared)[0]
+            bound = self.bound
+            if careful:
+                bound = replace(bound, given=bound.trust.careful(bound.given))
+            return integration.log_chance(bound, self.call[0][None])[0]
         fresh = replace(self, positions=None)
         repeats = REPEATS if self._sampled_for_each_vote else 1
         each = torch.stack([fresh._log_chance_of_sites() for _ in range(repeats)])
@@ -132,21 +127,16 @@ class StoryRun:
         return votes.turned()
 
     def columns(self) -> dict[str, Tensor]:
-        """What this draw says about each vote: `p_wrong`, and what the trust component adds."""
-        margin, annotator = self.call
-        found = {"p_wrong": self._wrong()}
-        if self.posterior.can_answer and self.posterior.shared_sites.keys() <= self.draw.keys():
-            vote = self.batch["vote"]
-            found |= summaries.columns_at_draw(self.joint.trust, margin, vote, annotator, self.shared)
-        return found
-
-    def _wrong(self) -> Tensor:
-        """Whether each vote contradicts the true order. For a choice, the share of its pairs that do."""
+        """What this draw says about each vote: whether it is wrong, and whether a choice was a guess."""
         margin = self.call[0]
         vote = self.batch["vote"]
-        if vote.dim() == 1:
-            return contradicts(vote, margin).to(margin)
-        return share_wrong(vote, margin[:, :, None] < margin[:, None, :])
+        if not self.votes.choices:
+            return {"p_wrong": contradicts(vote, margin).to(margin)}
+        found = {"p_wrong": summaries.share_wrong(vote, margin[:, :, None] < margin[:, None, :])}
+        trust = self.joint.trust
+        if isinstance(trust, ChoiceTrust) and trust.prior_w is None and self.bound.given:
+            found["p_ignored"] = summaries.chance_of_guess(self.bound, margin[None])[0]
+        return found
 
     def own_latents(self) -> Latents:
         """One draw of each vote's own latents, such as `w`."""
@@ -156,22 +146,14 @@ class StoryRun:
             return {name: sites[name]["value"] for name in own}
         if not self.posterior.vote_sites:
             return {}
-        margin = self.call[0]
-        trust, annotator = self.judge
-        sure = torch.ones_like(margin)[None]
-        vote = self.batch["vote"]
-        if isinstance(trust, ChoiceTrust):
-            particles = choice_particles(trust, margin[None], vote, annotator, self.shared)
-        else:
-            particles = particles_of(trust, margin[None], sure, vote, annotator, self.shared, True)
+        particles = Particles.of(self.bound, self.call[0][None], jitter=True)
         return {name: value[0] for name, value in particles.draw(1, jitter=True).items()}
 
     def explained_trust(self) -> Latents:
-        """Each vote's trust score, where the component makes it from its columns and has no latent for it."""
-        if not self.joint.integrate or self.judge[0] is self.joint.trust:
-            return {}
-        trust, rows = self.judge
-        return {"s": summaries.trust_score(trust, self.call[0][None], rows, self.shared)[0]}
+        """Each vote's `s`, where the component is a function or reads columns, and has no latent for it."""
+        if self.joint.integrate and (self.bound.columns or isinstance(self.bound.trust, FunctionTrust)):
+            return {"s": summaries.trust_score(self.bound, 1)[0]}
+        return {}
 
 
 def _unmasked(distribution: dist.TorchDistribution) -> dist.TorchDistribution:

@@ -56,3 +56,8 @@ def is_deterministic(site: dict) -> bool:
 def is_evidence(site: dict) -> bool:
     """Whether a site is an observation or a factor."""
     return site["is_observed"] and not is_deterministic(site)
+
+
+def plates(site: dict) -> list[str]:
+    """The names of the plates in which a site stands."""
+    return [plate.name for plate in site["cond_indep_stack"]]

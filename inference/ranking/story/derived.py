@@ -9,7 +9,7 @@ from pyro import poutine
 from torch import Tensor
 
 from unbraid.inference.ranking.parameters import Lifted
-from unbraid.inference.ranking.story.joint import JointModel, for_story, skip, standardised
+from unbraid.inference.ranking.story.joint import JointModel, skip, standardised
 
 
 def derived(model: Lifted, draws: dict[str, np.ndarray], batch: dict) -> dict[str, np.ndarray]:
@@ -18,7 +18,7 @@ def derived(model: Lifted, draws: dict[str, np.ndarray], batch: dict) -> dict[st
     Args:
         model: The story, with its parameters as latents.
         draws: `(chains, draws, ...)` arrays by site.
-        batch: The keywords on which the sampler ran it.
+        batch: The keywords of the story.
     """
     joint = model.story
     assert isinstance(joint, JointModel)
@@ -36,15 +36,14 @@ def derived(model: Lifted, draws: dict[str, np.ndarray], batch: dict) -> dict[st
 
 
 def _of_one(joint: JointModel, draw: dict[str, Tensor], batch: dict) -> dict[str, Tensor]:
-    batch = {name: value for name, value in batch.items() if name != "collapsed"}
     h = batch["score_features"]
     found = {}
     if joint.discrete is not None:
-        discrete = joint.discrete.draw(partial(joint.density, joint.integrate, **batch), draw)
+        discrete = joint.discrete.draw(partial(joint.density, batch, joint.integrate), draw)
         found = {name: value for name, value in discrete.items() if name in joint.latents}
     if "u" not in draw | found:
         with poutine.condition(data=draw | found):
-            found["u"] = joint.tell(skip, len(h), **for_story(batch))["u"]["value"]
+            found["u"] = joint.run(batch, trust=skip).sites["u"]["value"]
     if h.shape[1]:
         found["weights"] = joint.prior.weights_given(standardised((draw | found)["u"]), h)
     return found

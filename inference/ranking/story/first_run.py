@@ -11,14 +11,15 @@ from unbraid.inference.ranking.story.joint import JointModel
 _TO_EVENT = "Give each item a vector with .to_event(1), as in dist.Normal(torch.zeros(3), 1.0).to_event(1)."
 
 
-def computes_scores(joint: JointModel, n_items: int, batch: dict) -> bool:
+def computes_scores(joint: JointModel, batch: dict) -> bool:
     """Whether `latents` returns other scores than a draw of the site "u". This is the story's first run."""
+    n_items = len(batch["score_features"])
 
     def observe(z: dict[str, Tensor], x: None) -> None:
         _check_scores(z.get("u"), n_items)  # before the margin trips over them
 
     try:
-        sites, latents = joint.run(n_items, {"trust": joint.story.trust, "observe": observe}, **batch)
+        sites, latents = joint.run(batch, observe=observe)
     except RuntimeError as error:
         twice = re.match(r"Multiple sample sites named '(.*)'", str(error))
         if twice is None:

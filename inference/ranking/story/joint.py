@@ -18,17 +18,22 @@ from torch import Tensor, nn
 
 from unbraid.inference.discrete import DiscreteLatents
 from unbraid.inference.obs_mask import ProperObsMask
-from unbraid.inference.ranking.trust.collapsed import observe_votes
-from unbraid.inference.ranking.trust.columns import with_columns
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.trust.collapsed import observe_collapsed
+from unbraid.inference.ranking.trust.integration import COARSE, FINE
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models import ParameterPrior
 from unbraid.models.rovae.model import no_observation
 from unbraid.models.rovae.scores import ScorePrior
 from unbraid.models.rovae.trust_component import Trust, as_trust
-from unbraid.models.rovae.votes import CountOnce
+from unbraid.models.rovae.vote_columns import columns_for
+from unbraid.models.rovae.votes import CountOnce, weighted
 
 #: What a story's site "u" is called where it does not hold the scores.
 RAW_U = "u_raw"
 _SCORES = "the scores"
+#: The keywords of the joint density that the story itself does not get.
+_OF_JOINT = ("score_features", "vote_covariates", "vote_weight", "vote_probability")
 
 
 class Run(NamedTuple):
@@ -65,7 +70,7 @@ class JointModel(nn.Module):
         self.prior_effect = ParameterPrior([0.0] * len(effect_scales), list(effect_scales))
         self.computes_scores = False
         self.idle: Collection[str] = ()
-        self.shared: Collection[str] = ()
+        self.shared: Sequence[str] = ()
         self.integrate = False
         self.discrete: DiscreteLatents | None = None
         self.latents: Collection[str] = ()
@@ -80,65 +85,44 @@ class JointModel(nn.Module):
 
     def forward(self, collapsed: bool = False, **batch: Any) -> None:
         """The joint density. `collapsed` leaves only the latents that a sampler must draw."""
-        density = partial(self.density, collapsed and self.integrate, **batch)
+        density = partial(self.density, batch, collapsed and self.integrate)
         if collapsed and self.discrete is not None:
             self.discrete.sum_out(density)
         else:
             density()
 
-    def density(
-        self,
-        integrate: bool,
-        /,
-        score_features: Tensor,
-        vote_weight: Tensor | None = None,
-        vote_probability: Tensor | None = None,
-        **batch: Any,
-    ) -> None:
+    def density(self, batch: dict, integrate: bool) -> None:
         """Tell the story, and observe the features. `integrate` integrates each vote's own latents out."""
+        weight = batch.get("vote_weight")
+        probability = batch.get("vote_probability")
 
-        def observe(margin: Tensor, vote: Tensor | None, *rest: Tensor, **more: Tensor) -> None:
-            columns = {name: column for name, column in more.items() if column is batch.get(name)}
-            if len(columns) < len(more) or len(rest) != 2:  # a story may call its component in its own way
-                self.story.trust(margin, vote, *rest, **more)
-                return
-            trust, annotator = with_columns(self.trust, rest[0], columns)
-            observe_votes(trust, margin, vote, annotator, vote_weight, vote_probability, integrate, rest[1])
+        def as_written(*arguments: Tensor, **columns: Tensor) -> None:
+            with weighted(weight):
+                self.story.trust(*arguments, **columns)
 
-        sites = self.tell(observe, len(score_features), **batch)
-        if score_features.shape[1]:
-            scores = standardised(sites["u"]["value"])
-            pyro.factor("features", self.prior.log_marginal(scores, score_features))
+        def collapsed(
+            margin: Tensor, vote: Tensor, annotator: Tensor | None, alpha: float, **more: Tensor
+        ) -> None:
+            bound = BoundTrust(self.trust, vote, annotator, columns=columns_for(self.trust, more))
+            observe_collapsed(bound, margin, weight, probability, COARSE if integrate else FINE, alpha)
 
-    def tell(self, trust: Callable[..., None], n_items: int, /, **batch: Any) -> dict:
-        """Run the story with `trust` in the place of its trust component, and return its sites by name."""
-        return self.run(n_items, {"trust": trust}, **batch).sites
+        collapses = batch.get("vote") is not None and (integrate or probability is not None)
+        sites = self.run(batch, trust=collapsed if collapses else as_written).sites
+        h = batch["score_features"]
+        if h.shape[1]:
+            pyro.factor("features", self.prior.log_marginal(standardised(sites["u"]["value"]), h))
 
-    def item_latents(self, n_items: int, /, **batch: Any) -> dict[str, Tensor]:
-        """Run the story, and return the latents from which it would make the items."""
-        found: dict[str, Tensor] = {}
-        self.run(n_items, {"trust": skip, "observe": lambda z, x: found.update(z)}, **batch)
-        return found
-
-    def run(
-        self,
-        n_items: int,
-        parts: dict[str, Callable],
-        /,
-        pairs: Tensor,
-        vote: Tensor | None = None,
-        annotator: Tensor | None = None,
-        vote_covariates: Tensor | None = None,
-        **columns: Tensor,
-    ) -> Run:
-        """Run a shallow copy of the story that has `parts`, "trust" among them, in the place of its own."""
+    def run(self, batch: dict, /, **parts: Callable) -> Run:
+        """Run a shallow copy of the story on the keywords `batch`, with `parts` in the place of its own."""
         story = copy.copy(self.story)
         own_latents = story.latents
+        own_trust = parts.get("trust", story.trust)
         returned: dict[str, Tensor] = {}
-        shown = pairs.shape
-        choices = vote is not None and vote.dim() == 2
+        told: dict = {"vote": None} | {k: v for k, v in batch.items() if k not in _OF_JOINT and v is not None}
+        pairs = shown = batch["pairs"]
+        choices = told["vote"] is not None and batch["vote"].dim() == 2
         if choices:  # each item shown meets the first
-            pairs = torch.stack([pairs.T, pairs[:, 0].expand_as(pairs.T)], -1).flatten(0, 1)
+            pairs = told["pairs"] = torch.stack([shown.T, shown[:, 0].expand_as(shown.T)], -1).flatten(0, 1)
 
         def latents(*arguments: Tensor, **context: Tensor) -> dict[str, Tensor]:
             returned.update(own_latents(*arguments, **context))
@@ -147,17 +131,15 @@ class JointModel(nn.Module):
             return dict(returned)
 
         def trust(margin: Tensor, *rest: Tensor, **more: Tensor) -> None:
-            if vote_covariates is not None:
-                margin = margin + vote_covariates @ pyro.sample("effect", self.prior_effect().to_event(1))
+            if (covariates := batch.get("vote_covariates")) is not None:
+                margin = margin + covariates @ pyro.sample("effect", self.prior_effect().to_event(1))
             if choices:
-                margin = margin.view(shown[::-1]).T
-            parts["trust"](margin, *rest, **more)
+                margin = margin.view(shown.T.shape).T
+            own_trust(margin, *rest, **more)
 
         stand_ins = {"latents": latents, "trust": StandIn(trust, story.trust), "observation": no_observation}
         vars(story).update(parts | stand_ins)
-        batch = {"x": None, "share": torch.ones(n_items, device=pairs.device), "pairs": pairs, "vote": vote}
-        if annotator is not None:
-            batch["annotator"] = annotator
+        share = torch.ones(len(batch["score_features"]), device=pairs.device)
         weights = {"alpha": float(len(pairs)), "beta": 1.0, "beta_w": float(len(pairs))}
         with (
             CountOnce(self.shared),
@@ -166,14 +148,13 @@ class JointModel(nn.Module):
             ProperObsMask(),
             _NameScores(self.computes_scores),
         ):
-            story.forward(**batch, **weights, **self.constants, **columns)
+            story.forward(x=None, share=share, **told, **weights, **self.constants)
         return Run(tracer.trace.nodes, returned)
 
 
-def for_story(batch: dict) -> dict:
-    """Those of a joint density's keywords that `tell` takes."""
-    others = ("score_features", "vote_weight", "vote_probability")
-    return {name: value for name, value in batch.items() if name not in others}
+def batch_of(votes: Observations, device: torch.device) -> dict[str, Tensor]:
+    """`votes` as the keywords of a `JointModel` without features."""
+    return {"score_features": torch.zeros(votes.n_items, 0, device=device)} | votes.tensors(device)
 
 
 def standardised(u: Tensor) -> Tensor:

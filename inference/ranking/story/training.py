@@ -14,7 +14,8 @@ from unbraid.guides.rovae import ENCODED_SCORE, SuppliedROVAEGuide
 from unbraid.guides.supplied import MatchScales, MissingSite, base_support
 from unbraid.inference.discrete import is_discrete
 from unbraid.inference.obs_mask import ProperObsMask
-from unbraid.inference.ranking.story.joint import JointModel
+from unbraid.inference.ranking.story.dependence import plates
+from unbraid.inference.ranking.story.outline import Outline
 
 
 def unguided(
@@ -32,29 +33,28 @@ def unguided(
         surplus = [name for name, site in guided.items() if _is_surplus(site, story, own_parts)]
     missing = []
     for name, site in _latents_as_written(story).items():
-        if site["infer"].get("enumerate") and (own_guide or "votes" in _plates(site)):
+        if site["infer"].get("enumerate") and (own_guide or "votes" in plates(site)):
             continue  # the objective sums it out
         if name not in guided or name in surplus:
             missing.append(name)
     return missing, surplus
 
 
-def supplied_guide(
-    joint: JointModel, sites: dict, missing: list[str], surplus: list[str], n_votes: int
-) -> SuppliedROVAEGuide:
-    """A guide for the sites `missing`, from the `sites` of a run of `joint`."""
-    latents = _latents_as_written(sites)
+def supplied_guide(shape: Outline, missing: list[str], surplus: list[str]) -> SuppliedROVAEGuide:
+    """A guide for the sites `missing` of the story that has this `shape`."""
+    joint = shape.joint
+    latents = _latents_as_written(shape.sites)
     found = {}
     returned = {}
     for name in missing:
         site = latents[name]
-        if is_discrete(site) and joint.discrete is not None and joint.discrete.refusal:
-            raise InputError(joint.discrete.refusal)
+        if is_discrete(site) and shape.beyond_nuts:
+            raise InputError(shape.beyond_nuts)
         found[name] = MissingSite.of(site, joint.levels[site["name"]])
         if site["name"] in joint.returned:
             returned[name] = joint.returned[site["name"]]
-    follows_scores = "u" in surplus and sites["u"]["is_observed"]
-    return SuppliedROVAEGuide(found, surplus, n_votes, returned, follows_scores)
+    follows_scores = "u" in surplus and shape.sites["u"]["is_observed"]
+    return SuppliedROVAEGuide(found, surplus, len(shape.votes), returned, follows_scores)
 
 
 @contextmanager
@@ -85,7 +85,7 @@ class _FollowScores(poutine.messenger.Messenger):
 def _is_surplus(site: dict, story: dict, own_parts: Collection[str]) -> bool:
     """Whether a site of the guide comes from a stock part that does not suit the story."""
     name = site["name"]
-    of_items = "items" in _plates(site)
+    of_items = "items" in plates(site)
     part = f"encoder_{name}" if of_items else "trust_posterior"
     if site["is_observed"] or part in own_parts:
         return False
@@ -95,14 +95,10 @@ def _is_surplus(site: dict, story: dict, own_parts: Collection[str]) -> bool:
         prior = story[name]["fn"]
         return base_support(prior) is not constraints.real or prior.event_shape != site["fn"].event_shape
     if "trust" in own_parts:
-        return name != "w" or _plates(story[name]) != _plates(site)
+        return name != "w" or plates(story[name]) != plates(site)
     return False
 
 
 def _latents_as_written(sites: Mapping[str, dict]) -> dict[str, dict]:
     """The latents under the names that the story itself gives them."""
     return {site.get("written", name): site for name, site in sites.items() if not site["is_observed"]}
-
-
-def _plates(site: dict) -> list[str]:
-    return [plate.name for plate in site["cond_indep_stack"]]

@@ -1,8 +1,9 @@
-"""What kind of story a trust component tells, found by running it on a vote or two."""
+"""Running a trust component on votes, and finding out from a vote or two what kind of story it tells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, TypeGuard, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self, TypeGuard, TypeVar
 
 import pyro
 import torch
@@ -10,8 +11,12 @@ from pyro import poutine
 from pyro.distributions import MaskedDistribution
 from torch import Tensor
 
+from unbraid.data.batches import to_device
+from unbraid.inference.draws import density, sites
+from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.trust import PairTrust
 from unbraid.models.rovae.trust_component import Latents, Trust
+from unbraid.models.rovae.vote_columns import columns_for
 
 Stock = TypeVar("Stock", bound=Trust)
 
@@ -21,6 +26,128 @@ class LatentSites(NamedTuple):
 
     shared: dict
     own: dict
+
+
+@dataclass(frozen=True)
+class BoundTrust:
+    """A trust component with all that it takes about some votes, but for their margins.
+
+    Attributes:
+        given: The latents that are held at these values. Any other is drawn from its prior.
+        columns: Those of the votes' columns that the component names.
+    """
+
+    trust: Trust
+    vote: Tensor
+    annotator: Tensor | None = None
+    given: Latents = field(default_factory=dict)
+    columns: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, trust: Trust, votes: Observations, device: torch.device) -> Self:
+        """`trust` on `votes`."""
+        annotator = None if votes.annotator is None else to_device(votes.annotator, device)
+        named = columns_for(trust, votes.per_vote)
+        columns = {name: to_device(column, device) for name, column in named.items()}
+        return cls(trust, to_device(votes.vote, device), annotator, columns=columns)
+
+    def at(self, latents: Latents) -> Self:
+        """The same, with these latents given too."""
+        return replace(self, given={**self.given, **latents})
+
+    def take(self, rows: Tensor) -> Self:
+        """The same on some of the votes."""
+        annotator = None if self.annotator is None else self.annotator[rows]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, vote=self.vote[rows], annotator=annotator, columns=columns)
+
+    def wins(self, n: int = 1) -> Self:
+        """The component on `n` plain wins, which every story can score, and with no latent given."""
+        annotator = None if self.annotator is None else self.annotator.new_zeros(n)
+        columns = {name: column[:1].repeat_interleave(n, 0) for name, column in self.columns.items()}
+        return type(self)(self.trust, self.vote.new_ones(n), annotator, columns=columns)
+
+    # Runs
+
+    def run(self, margin: Tensor) -> None:
+        """Observe the votes."""
+        with poutine.condition(data=dict(self.given)):
+            self.trust(margin, self.vote, self.annotator, 1.0, **self.columns)
+
+    def sites(self, margin: Tensor) -> dict:
+        """The sample sites of one run."""
+        with pyro.validation_enabled(False), pyro.plate("draws", len(margin), dim=-2, device=margin.device):
+            return sites(self.run, margin)
+
+    def likelihood(self, margin: Tensor) -> Tensor:
+        """p(vote | margin, given), with any enumerated latent summed out."""
+        with poutine.enum(first_available_dim=-3):
+            found = self.sites(margin)
+        enumerated = [site for site in found.values() if "_enumerate_dim" in site["infer"]]
+        joint = sum(map(density, enumerated + vote_sites(found)))
+        return (joint + torch.zeros_like(margin)).reshape(-1, *margin.shape).exp().sum(0)
+
+    def log_prior(self) -> dict[str, Tensor]:
+        """The log density of each of the given latents, which are shared ones at one value."""
+        found = self.wins().at(self.given).sites(self.vote.new_ones(1, 1))
+        return {name: density(found[name]) for name in self.given}
+
+    # Probes
+
+    def latents(self) -> LatentSites:
+        """The component's latents, as a single vote shows them."""
+        found = self._probe()
+        vote_plates = set().union(*map(_plates, vote_sites(found)))
+        latents = LatentSites({}, {})
+        for name, site in found.items():
+            if site["is_observed"]:
+                continue
+            if not _plates(site) & vote_plates:
+                latents.shared[name] = site
+            elif not site["infer"].get("enumerate"):
+                latents.own[name] = site
+        return latents
+
+    def can_answer(self) -> bool:
+        """Whether the story scores each vote apart, on rows of margins, and has latents that integrate out.
+
+        That rules out a discrete shared latent, and a continuous one whose prior reads the margin.
+        """
+        margin = self.vote.new_ones(2, 3)
+        try:
+            shared, own = self.latents()
+            with fixed_seed(margin), torch.no_grad():
+                near = self.wins(3).sites(margin)
+                drawn = {name: near[name]["value"] for name in (*shared, *own)}
+                far = self.wins(3).at(drawn).sites(-2 * margin)
+                shapes = {density(site).shape for site in vote_sites(near)}
+                blind = all(density(near[name]).equal(density(far[name])) for name in drawn)
+        except (RuntimeError, ValueError, IndexError) as error:
+            if "device" in str(error):  # no fault of the story's shape
+                raise
+            return False
+        discrete = any(site["fn"].support.is_discrete for site in shared.values())
+        return shapes == {margin.shape} and blind and not discrete
+
+    def integrates(self) -> bool:
+        """Whether the votes' chances are the story's whole likelihood, with no scale, mask or other term."""
+        if not self.can_answer():
+            return False
+        terms = [site for site in self._probe().values() if site["is_observed"]]
+        terms = [site for site in terms if not site["infer"].get("_deterministic")]
+        return len(terms) <= 1 and not any(map(_is_weighted, terms))
+
+    def reads_vote(self) -> bool:
+        """Whether the story looks at `vote`. One that does not takes the first item for the winner."""
+        won = self._probe()
+        drawn = {name: site["value"] for name, site in won.items() if not site["is_observed"]}
+        lost = replace(self.wins(), vote=self.vote.new_zeros(1), given=drawn).sites(self.vote.new_ones(1, 1))
+        return "vote" in won or any(not density(won[name]).equal(density(lost[name])) for name in lost)
+
+    def _probe(self) -> dict:
+        """The sites of one win at a margin of 1."""
+        with fixed_seed(self.vote):
+            return self.wins().sites(self.vote.new_ones(1, 1))
 
 
 def has_story(trust: Trust, stock: type[Stock]) -> TypeGuard[Stock]:
@@ -33,91 +160,11 @@ def has_spike(trust: Trust) -> TypeGuard[PairTrust]:
     return has_story(trust, PairTrust) and trust.prior_reliability is not None and trust.prior_w is not None
 
 
-def sites(
-    trust: Trust, margin: Tensor, vote: Tensor | None, annotator: Tensor | None, given: Latents
-) -> dict:
-    """One run's sample sites, with the latents in `given` held at those values."""
-    conditioned = poutine.condition(trust, data=dict(given))
-    with pyro.validation_enabled(False), pyro.plate("draws", len(margin), dim=-2, device=margin.device):
-        trace = poutine.trace(conditioned).get_trace(margin, vote, annotator, 1.0)
-    nodes = poutine.util.prune_subsample_sites(trace).nodes
-    return {name: site for name, site in nodes.items() if site["type"] == "sample"}
-
-
-def vote_sites(found: dict) -> list[str]:
-    """Among the sites `found`, the name "vote", or else whatever is observed in its place."""
+def vote_sites(found: dict) -> list[dict]:
+    """Among the sites `found`, the site "vote", or else whatever is observed in its place."""
     if "vote" in found:
-        return ["vote"]
-    return [name for name, site in found.items() if site["is_observed"]]
-
-
-def latent_sites(trust: Trust, vote: Tensor, annotator: Tensor | None) -> LatentSites:
-    """The component's latents, for the first of these votes."""
-    with fixed_seed(vote):
-        found = _of_first_vote(trust, vote, annotator, {})
-    vote_plates = set().union(*(_plates(found[name]) for name in vote_sites(found)))
-    latents = LatentSites({}, {})
-    for name, site in found.items():
-        if site["is_observed"]:
-            continue
-        if not _plates(site) & vote_plates:
-            latents.shared[name] = site
-        elif not site["infer"].get("enumerate"):
-            latents.own[name] = site
-    return latents
-
-
-def can_answer(trust: Trust, vote: Tensor, annotator: Tensor | None) -> bool:
-    """Whether the story scores each vote apart, on rows of margins, and its latents can be integrated out.
-
-    That rules out a discrete shared latent, and a continuous one whose prior reads the margin.
-    """
-    margin = vote.new_ones(2, 3)
-    wins = vote.new_ones(3)
-    who = None if annotator is None else annotator[:1].repeat(3)
-    try:
-        shared, own = latent_sites(trust, vote, annotator)
-        with fixed_seed(vote), torch.no_grad():
-            near = sites(trust, margin, wins, who, {})
-            drawn = {name: near[name]["value"] for name in (*shared, *own)}
-            far = sites(trust, -2 * margin, wins, who, drawn)
-            shapes = {_log_prob(near[name]).shape for name in vote_sites(near)}
-            blind = all(_log_prob(near[name]).equal(_log_prob(far[name])) for name in drawn)
-    except (RuntimeError, ValueError, IndexError) as error:
-        if "device" in str(error):  # no fault of the story's shape
-            raise
-        return False
-    discrete = any(site["fn"].support.is_discrete for site in shared.values())
-    return shapes == {margin.shape} and blind and not discrete
-
-
-def reweighs(trust: Trust, vote: Tensor, annotator: Tensor | None) -> bool:
-    """Whether the story scales or masks its votes, or has a further term. A vote's chance knows of none."""
-    with fixed_seed(vote), torch.no_grad():
-        found = _of_first_vote(trust, vote, annotator, {})
-    terms = [site for site in found.values() if site["is_observed"]]
-    terms = [site for site in terms if not site["infer"].get("_deterministic")]
-    return len(terms) > 1 or any(_is_weighted(site) for site in terms)
-
-
-def reads_vote(trust: Trust, vote: Tensor, annotator: Tensor | None) -> bool:
-    """Whether the story looks at `vote`. One that does not takes the first item for the winner."""
-    with fixed_seed(vote), torch.no_grad():
-        won = _of_first_vote(trust, vote.new_ones(1), annotator, {})
-        drawn = {name: site["value"] for name, site in won.items() if not site["is_observed"]}
-        lost = _of_first_vote(trust, vote.new_zeros(1), annotator, drawn)
-    return "vote" in won or any(not _log_prob(won[name]).equal(_log_prob(lost[name])) for name in lost)
-
-
-def log_prior(trust: Trust, vote: Tensor, annotator: Tensor | None, shared: Latents) -> dict[str, Tensor]:
-    """The log density of each of the `shared` latents."""
-    found = _of_first_vote(trust, vote, annotator, shared)
-    return {name: found[name]["fn"].log_prob(value) for name, value in shared.items()}
-
-
-def annotators_at(annotator: Tensor | None, rows: Tensor | slice) -> Tensor | None:
-    """The annotators of some of the votes, if votes have any."""
-    return None if annotator is None else annotator[rows]
+        return [found["vote"]]
+    return [site for site in found.values() if site["is_observed"]]
 
 
 @contextmanager
@@ -131,18 +178,8 @@ def fixed_seed(like: Tensor, seed: int = 0) -> Iterator[None]:
         yield
 
 
-def _of_first_vote(trust: Trust, vote: Tensor, annotator: Tensor | None, given: Latents) -> dict:
-    """The sites of the first vote at a margin of 1, with a row for each draw in `given`."""
-    rows = max((len(value) for value in given.values()), default=1)
-    return sites(trust, vote.new_ones(rows, 1), vote[:1], annotators_at(annotator, slice(1)), given)
-
-
 def _plates(site: dict) -> set[str]:
     return {frame.name for frame in site["cond_indep_stack"]} - {"draws"}
-
-
-def _log_prob(site: dict) -> Tensor:
-    return site["fn"].log_prob(site["value"])
 
 
 def _is_weighted(site: dict) -> bool:

@@ -14,7 +14,7 @@ from unbraid import InputError, InputWarning
 from unbraid.analysis import interval_coverage, pair_error
 from unbraid.data import benchmarks, noise
 from unbraid.experiments.rovae.posterior import simulate
-from unbraid.inference.ranking.trust import probing
+from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.trust_component import as_trust
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
@@ -349,8 +349,8 @@ def test_a_latent_whose_prior_reads_the_margin_cannot_be_integrated_out():
             seen = pyro.sample("seen", pyro.distributions.Normal(margin, 1.0))
             pyro.sample("vote", pyro.distributions.Bernoulli(logits=seen), obs=vote)
 
-    assert not probing.can_answer(as_trust(story), torch.ones(1), None)
-    assert probing.can_answer(unbraid.models.GaussianTrust(), torch.ones(1), None)
+    assert not BoundTrust(as_trust(story), torch.ones(1)).can_answer()
+    assert BoundTrust(unbraid.models.GaussianTrust(), torch.ones(1)).can_answer()
 
 
 @pytest.mark.parametrize("first", ["ep", "svi"])

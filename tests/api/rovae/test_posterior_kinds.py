@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import unbraid
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
@@ -72,12 +73,9 @@ def test_training_the_guide_further_does_not_move_a_posterior_taken_before(rovae
 
 
 @pytest.mark.parametrize("kind", [GaussianPosterior, SampledPosterior])
-def test_a_posterior_takes_its_own_arrays_back(fits, kind):
+def test_a_posterior_takes_its_own_arrays_back(fits, kind, tmp_path):
     posterior = fits[kind].posterior_
-    story = copy.deepcopy(posterior.joint if kind is SampledPosterior else posterior.model)
-    with torch.no_grad():
-        for parameter in story.parameters():
-            parameter.zero_()
-    again = kind.from_arrays(posterior.arrays(), story, posterior.data, posterior.trained, posterior.device)
+    fits[kind].save(tmp_path)
+    again = unbraid.load(tmp_path, device="cpu").posterior_
     np.testing.assert_equal(again.arrays(), posterior.arrays())
     np.testing.assert_equal(answers(again), answers(posterior))
