@@ -1,8 +1,7 @@
-"""What a ROVAE's guide and fold encoders make of rows, before there is a posterior of the scores."""
+"""What a ROVAE's guide and fold encoders make of items, before there is a posterior of the scores."""
 
 import copy
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,19 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unbraid.analysis.metrics import agreement
 from unbraid.base.inputs import Inputs
 from unbraid.base.pretrained import PretrainedImages, PretrainedTexts
+from unbraid.base.reading import map_rows
 from unbraid.data.items import Items
 from unbraid.data.preprocessing import Rows
 from unbraid.data.texts import texts_of
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import draws
 from unbraid.inference.ranking.features.score_features import Readings, projections
-from unbraid.inference.ranking.posterior.amortized import item_sites
-
-#: `map_rows(read, rows, at)` applies `read` to the rows, or to those `at` some positions, a batch at a time.
-MapRows = Callable[..., dict[str, np.ndarray]]
+from unbraid.inference.ranking.infer import Story
+from unbraid.inference.ranking.observations import Observations
+from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,17 @@ class Encoders:
     folds: nn.ModuleList = field(default_factory=nn.ModuleList)
 
     @classmethod
-    def of(cls, guide: ROVAEGuide, map_rows: MapRows, rows: Rows | None) -> Self:
+    def of(cls, guide: ROVAEGuide, rows: Rows | None, device: torch.device) -> Self:
         """`guide` as it is now, and what it makes of the fitted `rows`."""
-        return cls(copy.deepcopy(guide).eval(), encode(guide, map_rows, rows)["h"])
+        return cls(copy.deepcopy(guide).eval(), encode(guide, rows, device)["h"])
 
-    def readings(self, map_rows: MapRows, inputs: Inputs, items: Items, rows: Rows) -> Readings:
+    def posterior(self, story: Story, votes: Observations, trained: np.ndarray) -> GuidePosterior:
+        """The guide, taken for the posterior of `story`."""
+        return GuidePosterior.of(
+            story.model, self.guide, self.encoded, votes, trained, story.device, story.ties, story.sided
+        )
+
+    def readings(self, rows: Rows, signatures: np.ndarray, device: torch.device) -> Readings:
         """Each row's score from the guide and from each fold encoder, and a table's columns."""
 
         def read(x: Tensor) -> dict[str, Tensor]:
@@ -52,8 +56,9 @@ class Encoders:
             scores = torch.stack([own, *(encoder(x) for encoder in self.folds)], 1)
             return {"scores": scores, "table": x if x.dim() == 2 else x.new_zeros(len(x), 0)}
 
-        found = map_rows(read, rows)
-        return Readings(found["scores"], found["table"], signatures(inputs, items, rows))
+        with draws.reading(self.guide, self.folds, device=device):
+            found = map_rows(read, rows, device)
+        return Readings(found["scores"], found["table"], signatures)
 
 
 def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
@@ -77,7 +82,7 @@ def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
 
 
 def encode(
-    guide: ROVAEGuide, map_rows: MapRows, rows: Rows | None, at: np.ndarray | None = None
+    guide: ROVAEGuide, rows: Rows | None, device: torch.device, at: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
     """The encoder's features `h` of these rows, and the `mean` and `std` of its q(u)."""
 
@@ -86,22 +91,10 @@ def encode(
         mean, std = _mean_and_std(guide, h)
         return {"h": h, "mean": mean, "std": std}
 
-    if rows is None:  # the guide keeps a row for each item
-        return map_rows(read, guide.features(None).detach().cpu().numpy(), at)
-    return map_rows(read, rows, at)
-
-
-def validator(
-    guide: ROVAEGuide, map_rows: MapRows, rows: Rows | None, pairs: np.ndarray
-) -> Callable[[], float]:
-    """The guide's agreement with enough of the held-out votes to follow progress."""
-    checked = np.random.default_rng(0).permutation(pairs)[:2000]
-    involved, local = np.unique(checked.ravel(), return_inverse=True)
-
-    def validate() -> float:
-        return agreement(encode(guide, map_rows, rows, involved)["mean"], local.reshape(-1, 2))
-
-    return validate
+    with draws.reading(guide, device=device):
+        if rows is None:  # the guide keeps a row for each item
+            return map_rows(read, guide.features(None).detach().cpu().numpy(), device, at)
+        return map_rows(read, rows, device, at)
 
 
 def _mean_and_std(guide: ROVAEGuide, h: Tensor) -> tuple[Tensor, Tensor]:

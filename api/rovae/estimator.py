@@ -35,7 +35,6 @@ from unbraid.base.types import (
 from unbraid.data.batches import PairBatches, to_device
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import Items, as_items
-from unbraid.data.labels.codes import encode_domains
 from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
@@ -53,8 +52,7 @@ from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_s
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.story.outline import Outline
-from unbraid.inference.ranking.story.training import with_supplied
+from unbraid.inference.ranking.story.training import supplied_guide, with_supplied
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
@@ -73,6 +71,7 @@ from unbraid.rovae import (
     warm_start,
 )
 from unbraid.rovae.encoders import Encoders
+from unbraid.rovae.folds import Folds
 from unbraid.rovae.holding_out import hold_out
 from unbraid.rovae.settings import Chosen
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
@@ -307,80 +306,66 @@ class ROVAE(Estimator):
             study = Study.read(
                 comparisons, item_ids(items) if described is None else described.ids, vote_extra
             )
-            ids = study.votes.ids
             if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
                 del self.history_
-            per_item = self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
-            study = replace(study, per_item=per_item)
+            ids = study.votes.ids
+            study = replace(
+                study, per_item=self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
+            )
             if not len(study.votes):
                 return self._fit_without_votes(study)
-            study = self._learn_columns(study, X, domains, vote_extra).with_covariates(covariates)
+            study = (
+                self._learn_vote_extra(study, vote_extra).with_covariates(covariates).with_domains(domains, X)
+            )
+            if self._continuing:
+                study = warm_start.continued(study, self._study)
             families = None if groups is None else groups_of(groups, ids, "groups")
             rows = None
             if described is None:
                 self.inputs_ = None
             else:
                 rows = self._learn_inputs(described, X, domains=domains)
-            study = self._split(study)
 
             # Plan
-            chosen = self._build_programs(study)
-            story = self._story()
-            given = self.get_params(False)
-            self.inference_, self.spec_, run = planning.plan_fit(
-                story, self.spec_, study, self._own_parts(), given
-            )
-            settings.warn_of_unused_arguments(given, self.spec_, self.inference_.engine)
-            votes = planning.votes_of(self.model_, self.spec_, study)
+            chosen = self._build_programs(self._split(study))
+            planned = self._plan()
 
             # Train, and cross-fit
             features = None
             if self.spec_.trains_guide:
-                taught = training.for_networks(votes.take(study.trained), story, self.spec_)
-                batches = training.batches_of(
-                    taught, rows, self._vote_extras.of_items, chosen, self.seed_, self.device_
-                )
                 folds = self._folds(described, rows, families)  # before the encoder learns these votes
-                self._train_guide(batches, rows, run, chosen, checkpoint, checkpoint_every)
-                if folds is not None:
-                    features = self._cross_fit(folds, batches, taught, described, rows)
+                features = self._train_networks(planned, rows, folds, chosen, checkpoint, checkpoint_every)
             else:
                 self._train_nothing()
 
             # Infer, and draw
-            self._infer(story, votes, features, chosen, sided=run is None or self.spec_.sided)
+            self._infer(planned, features, chosen)
             self._learn_to_draw(described, study.per_item, self.spec_.objective)
         if self.max_steps != 0:
             right_won = study.votes.right_won if study.has_sides else None
-            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, len(study.checked))
+            diagnostics.warn_of_doubts(
+                self.posterior_, right_won, self.validation_score_, len(self._study.checked)
+            )
         return self
 
-    def _learn_columns(
-        self,
-        study: Study,
-        X: ItemsLike | None,
-        domains: LabelsLike | None,
-        vote_extra: Columns | Sequence[str] | None,
-    ) -> Study:
-        """`study` with the votes' own columns, which something must read, and with the domains."""
+    def _learn_vote_extra(self, study: Study, vote_extra: Columns | Sequence[str] | None) -> Study:
+        """`study` with the user's own columns of the votes, which some code of theirs must read."""
         ids = study.votes.ids
         columns = study.columns(vote_extra)
         if not self._continuing:
             self._vote_extras = Extras.learn("vote_extra", columns, ids)
         self._vote_extras = self._vote_extras.on_items(ids)
-        per_vote = self._vote_extras.arrays(columns, len(study.votes))
+        study = study.with_vote_extra(self._vote_extras, columns)
         trust = self.model_.trust if self._continuing else self._code_arguments()["parts"].get("trust")
-        for_trust = {} if trust is None else columns_for(trust, per_vote)
-        self._check_columns(study.per_item, per_vote.keys() - (for_trust.keys() - study.per_item.keys()))
-        if per_vote and study.choices is not None:
+        for_trust = {} if trust is None else columns_for(trust, study.per_vote)
+        self._check_columns(
+            study.per_item, study.per_vote.keys() - (for_trust.keys() - study.per_item.keys())
+        )
+        if study.per_vote and study.choices is not None:
             raise InputError(
                 naming("{vote_extra} needs votes on pairs, and these are choices among several.")
             )
-        study = replace(study, per_vote=per_vote)
-        if domains is not None:
-            codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
-            study = replace(study, per_item=study.per_item | {"d": codes}, domains=names)
-        return warm_start.continued(study, self._study) if self._continuing else study
+        return study
 
     def _split(self, study: Study) -> Study:
         """Settle which votes the fit learns from, and which it holds out."""
@@ -413,96 +398,61 @@ class ROVAE(Estimator):
         changed = bool(self._own_parts()) or self.model is not None or self.guide is not None
         return planning.story_of(self.model_, self.spec_, self.weights_, self.device_, changed)
 
+    def _plan(self) -> planning.Planned:
+        given = self.get_params(False)
+        planned = planning.plan_fit(self._story(), self.spec_, self._study, self._own_parts(), given)
+        settings.warn_of_unused_arguments(given, planned.spec, planned.plan.engine)
+        self.spec_ = planned.spec
+        self.inference_ = planned.plan
+        return planned
+
+    def _folds(self, items: Items | None, rows: Rows | None, groups: np.ndarray | None) -> Folds | None:
+        if items is None or rows is None or self.spec_.by_svi:
+            return None
+        folds = Folds(self.guide_, self._known_inputs(), items, rows, groups)
+        if self._continuing and self._encoders is not None:
+            with seeded(self.device_, self.seed_):
+                folds.go_on_from(self._encoders.folds, self.posterior_.features, len(self.history_))
+        return folds
+
     def _train_nothing(self) -> None:
         self.settings_ = Settings(max_steps=0, seed=self.seed_)
         self.history_ = pd.DataFrame(index=pd.RangeIndex(1, 1, name="step"))
         self._encoders = None
 
-    def _train_guide(
+    def _train_networks(
         self,
-        batches: Callable[[int], Batch],
+        planned: planning.Planned,
         rows: Rows | None,
-        run: Outline | None,
+        folds: Folds | None,
         chosen: Chosen,
         checkpoint: Folder | None,
         every: int,
-    ) -> None:
-        """SVI on Eq. 6."""
-        study = self._study
+    ) -> ScoreFeatures | None:
+        """SVI on Eq. 6, and then any `folds`, which give the regressors of the scores."""
+        batches = training.batches_of(planned, rows, self._vote_extras.of_items, chosen, self.seed_)
         weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
-        own = self._own_parts(), self.guide is not None
-        sites = training.unguided(run, self.guide_, lambda: batches(0) | weights(0), *own, self.device_)
-        training.supply(self.guide_, run, *sites, self.device_)
-        validate = None
-        if len(study.checked):
-            validate = encoders.validator(self.guide_, self._map, rows, study.checked)
-        votes = study.votes
-        data = [
-            rows,
-            votes.pairs,
-            votes.tie,
-            votes.annotator,
-            votes.ids,
-            *(study.per_item | study.per_vote).values(),
-        ]
+        validate = training.validator(self.guide_, rows, self._study.checked, self.device_)
+        training.complete_guide(self.guide_, planned, lambda: batches(0) | weights(0), self.guide is not None)
         with with_supplied(self.guide_):
-            self._train(chosen, batches, weights, validate, checkpoint, every, data)
-        self._encoders = Encoders.of(self.guide_, self._map, rows)
-
-    def _folds(
-        self, items: Items | None, rows: Rows | None, groups: np.ndarray | None
-    ) -> training.Folds | None:
-        """The encoders to cross-fit. In a warm start, none of them may know the votes of its own fold."""
-        if items is None or rows is None or self.spec_.by_svi:
+            self._train(chosen, batches, weights, validate, checkpoint, every, [rows, *self._study.facts()])
+        self._encoders = Encoders.of(self.guide_, rows, self.device_)
+        if folds is None:
             return None
-        folds = training.Folds.new(self.guide_, items.ids, rows, groups)
-        if not self._continuing:
-            return folds
-        earlier = self.posterior_.features
-        if earlier and groups is None and self._encoders and folds.suit(self._encoders.folds):
-            known = earlier.equal_items(encoders.signatures(self._known_inputs(), items, rows))
-            return folds.continuing(self._encoders.folds, earlier.folds, known[:, 0])
-        with seeded(self.device_, self.seed_):
-            return folds.catching_up(len(self.history_))
+        assert isinstance(batches, PairBatches)
+        as_trained = replace(self.settings_, max_steps=len(self.history_))
+        self._encoders, features = folds.cross_fit(planned, batches, self._encoders, as_trained)
+        return features
 
-    def _cross_fit(
-        self,
-        folds: training.Folds,
-        batches: object,
-        votes: Observations,
-        items: Items | None,
-        rows: Rows | None,
-    ) -> ScoreFeatures:
-        """Train the fold encoders, and turn what they read into regressors of the scores."""
-        assert self._encoders and isinstance(batches, PairBatches) and items is not None and rows is not None
-        folds.train(batches, votes, self.model_, replace(self.settings_, max_steps=len(self.history_)))
-        self._encoders = replace(self._encoders, folds=folds.encoders)
-        readings = self._encoders.readings(self._map, self._known_inputs(), items, rows)
-        return ScoreFeatures.fit(readings, folds.of_items, folds.families, votes.winner_first[~votes.tie])
-
-    def _infer(
-        self, story: Story, votes: Observations, features: ScoreFeatures | None, chosen: Chosen, sided: bool
-    ) -> None:
-        study = self._study
-        if self.spec_.by_svi:
-            self._keep_guide(votes, sided)
+    def _infer(self, planned: planning.Planned, features: ScoreFeatures | None, chosen: Chosen) -> None:
+        if self.spec_.by_svi and self._encoders is not None:
+            self.posterior_ = self._encoders.posterior(planned.story, planned.votes, planned.trained)
         else:
-            engine = settings.engine_for(self.inference_.engine, chosen, self.spec_, self.seed_)
-            posterior = infer(story, votes, study.trained, features, engine)
-            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)
-            planning.show_learned_priors(self.model_, posterior)
-        self.validation_score_ = None
-        if len(study.checked):
-            self.validation_score_ = agreement(self.posterior_.raw.mean, study.checked)
-
-    def _keep_guide(self, votes: Observations, sided: bool) -> None:
-        """Take the guide for the posterior."""
-        assert self._encoders is not None
-        guide = self._encoders.guide
-        encoded = self._encoders.encoded
-        self.posterior_ = GuidePosterior.of(
-            self.model_, guide, encoded, votes, self._study.trained, self.device_, self.spec_.ties, sided
-        )
+            engine = settings.engine_for(planned.plan.engine, chosen, self.spec_, self.seed_)
+            self.posterior_ = infer(planned.story, planned.votes, planned.trained, features, engine)
+            planning.show_learned_priors(self.model_, self.posterior_)
+        checked = self._study.checked
+        self.validation_score_ = agreement(self.posterior_.raw.mean, checked) if len(checked) else None
 
     def _fit_without_votes(self, study: Study) -> Self:
         """Build the story, as for items without features. The scores keep their prior."""
@@ -548,8 +498,10 @@ class ROVAE(Estimator):
                     f"The guide must read the {old.data.n_items:,} items of fit again. Give them as X."
                 )
             rows = self._rows(X)
-        self._encoders = Encoders.of(self.guide_, self._map, rows)
-        self._keep_guide(old.data, old.sided)
+        self._encoders = Encoders.of(self.guide_, rows, self.device_)
+        self.posterior_ = self._encoders.posterior(
+            replace(self._story(), sided=old.sided), old.data, old.trained
+        )
         self.spec_ = replace(self.spec_, by_svi=True)
         self.inference_ = Plan("svi", "use_guide asks for it")
         self.second_level_ = None  # it learned the scores of the earlier posterior
@@ -570,10 +522,12 @@ class ROVAE(Estimator):
             return Scores.independent(np.zeros(len(ids)), np.ones(len(ids))), ids
         rows = self._rows(items)
         if posterior.features is None or self._encoders is None:
-            found = encoders.encode(self.guide_, self._map, rows)
+            found = encoders.encode(self.guide_, rows, self.device_)
             return Scores.independent(found["mean"], found["std"]), ids
         columns = self._extra(extra, X, ids, required=False)
-        readings = self._encoders.readings(self._map, self._known_inputs(), items, rows)
+        readings = self._encoders.readings(
+            rows, encoders.signatures(self._known_inputs(), items, rows), self.device_
+        )
         return posterior.scores(readings, ids, self.votes_.ids, columns), ids
 
     # Items
@@ -792,14 +746,7 @@ class ROVAE(Estimator):
             0.5
         """
         scores, ids = self._scores(X)
-        study = Study.read(comparisons, ids)
-        votes = study.votes
-        decided = study.usable(ties=False)
-        weights = votes.weight if sample_weight is None else np.asarray(sample_weight)
-        if weights is not None and weights.shape != (len(votes),):
-            raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each vote.")
-        right = (1 - np.sign(np.diff(scores.mean[votes.pairs[decided]])[:, 0])) / 2
-        return float(np.average(right, weights=None if weights is None else weights[decided]))
+        return questions.share_right(scores.mean, Study.read(comparisons, ids), sample_weight)
 
     def log_likelihood(
         self,
@@ -838,10 +785,7 @@ class ROVAE(Estimator):
         wanted = names if names and vote_extra is None else vote_extra
         study = Study.read(comparisons, ids, wanted)
         if names and isinstance(posterior, SampledPosterior):
-            columns = study.columns(wanted, required=False)
-            study = replace(
-                study, per_vote=self._vote_extras.arrays(columns, len(study.votes), required=False)
-            )
+            study = study.with_vote_extra(self._vote_extras, wanted, required=False)
         study = study.with_covariates(self.covariates_, fitted=True)
         return questions.log_likelihood(posterior, scores, study, self._study, self.spec_)
 
@@ -981,21 +925,12 @@ class ROVAE(Estimator):
         study = Study.read(comparisons, self.votes_.ids if items is None else items.ids, vote_extra)
         study = questions.with_fitted_annotators(study, self._study, "reliability" in posterior.draws)
         ids = study.votes.ids
-        per_vote = self._vote_extras.on_items(ids).arrays(study.columns(vote_extra), len(study.votes))
-        per_item = self._extra(by_item(extra, ids) if X is None else extra, X, ids)
-        if domains is not None:
-            codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
-            per_item["d"] = arguments.positions_in("domains", names, self.domains_)[codes]
-        study = replace(study, per_vote=per_vote, per_item=per_item)
-        votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided).take(
-            study.usable(self.spec_.ties)
-        )
-        batch = votes.tensors(self.device_) | self.weights_
-        ones = torch.ones(len(ids), device=self.device_)
-        if items is None:  # undo the means over items and votes
-            n = float(len(votes))
-            return batch | {"x": None, "share": ones, "alpha": self.weights_["alpha"] * n, "beta_w": n}
-        return batch | {"x": to_device(self._rows(items)[:], self.device_), "share": ones / len(ids)}
+        study = replace(study, per_item=self._extra(by_item(extra, ids) if X is None else extra, X, ids))
+        study = study.with_vote_extra(self._vote_extras.on_items(ids), vote_extra)
+        study = study.with_domains(domains, X, self.domains_)
+        votes = study.pairs(self.spec_.sided, as_trust(self.model_.trust).sided)
+        rows = None if items is None else self._rows(items)
+        return questions.batch(votes.take(study.usable(self.spec_.ties)), rows, self.weights_, self.device_)
 
     # Between latents and items. These take `u` in the units of `predict`.
 
@@ -1012,6 +947,15 @@ class ROVAE(Estimator):
         )
         by_domain = [log_prior(self.model_.latents, z, d=d, **columns) for d in domains]
         return torch.stack(by_domain).logsumexp(0) - np.log(len(domains))
+
+    def _prior_latents(self, u: Tensor, d: Tensor) -> dict[str, Tensor]:
+        posterior = self.posterior_
+        if isinstance(posterior, SampledPosterior):
+            return posterior.prior_latents({"u": u}, d)
+        if isinstance(posterior, GuidePosterior) and self.model is not None:
+            return prior_latents(self.model_, posterior, self._latent_shapes(), u, d)
+        with pyro.plate("draws", len(u), device=self.device_):
+            return pyro.condition(self.model_.latents, {"u": u})(d=d)
 
     def _latent_means(self, X: ItemsLike) -> dict[str, np.ndarray]:
         latents = super()._latent_means(X)
@@ -1052,28 +996,18 @@ class ROVAE(Estimator):
             raise InputError(f"u has shape {np.shape(u)}. Give one score, or {n}.")
         if domain is not None and not self.domains_:
             raise InputError("This model was fitted without domains. Leave domain out.")
-        posterior = self._posterior()
-        scores = to_device(posterior.fitted.mean if u is None else np.full(n, u, float), self.device_)
         given = {}
         if domain is not None:
-            given["d"] = to_device(
-                arguments.positions_in("domain", [domain] * n, self.domains_), self.device_
-            )
-
-        def prior() -> dict[str, Tensor]:
-            chosen = scores[torch.randint(len(scores), (n,), device=self.device_)] if u is None else scores
-            d = given.get("d", torch.randint(len(self.domains_) or 1, (n,), device=self.device_))
-            if isinstance(posterior, GuidePosterior) and self.model is not None:
-                return prior_latents(self.model_, posterior, self._latent_shapes(), chosen, d)
-            with pyro.plate("draws", n, device=self.device_):
-                if isinstance(posterior, SampledPosterior):
-                    with pyro.poutine.block():  # the story has its own plate
-                        return posterior.prior_latents({"u": chosen}, d)
-                return pyro.condition(self.model_.latents, {"u": chosen})(d=d)
-
+            given = self._tensors({"d": arguments.positions_in("domain", [domain] * n, self.domains_)})
         seed = arguments.seed_from(random_state)
         with self._reading(seed):
-            latents = {name: z.to(self.device_) for name, z in prior().items()}
+            scores = to_device(
+                self.posterior_.fitted.mean if u is None else np.full(n, u, float), self.device_
+            )
+            if u is None:
+                scores = scores[torch.randint(len(scores), (n,), device=self.device_)]
+            d = given.get("d", torch.randint(len(self.domains_) or 1, (n,), device=self.device_))
+            latents = {name: z.to(self.device_) for name, z in self._prior_latents(scores, d).items()}
         read = (lambda x: x.sample()) if noise else draws.mean
         if self.second_level_ is None:
             return self._generate(latents, read, seed + 1)
@@ -1127,23 +1061,17 @@ class ROVAE(Estimator):
         self._study = saved.study_from(values, arrays, self.spec_)
         self.validation_score_ = values["validation_score"]
         self.inference_ = Plan(**values["inference"])
-        story = self._story()
+        story = replace(self._story(), sided=values["posterior"]["sided"])
         votes = planning.votes_of(self.model_, self.spec_, self._study)
         trained = self._study.trained
         missing, surplus = values["supplied"]
         if missing or surplus:
-            training.supply(
-                self.guide_, planning.run_once(story, votes, trained), missing, surplus, self.device_
-            )
+            run = planning.run_once(story, votes, trained)
+            self.guide_.supplied = supplied_guide(run, missing, surplus).to(self.device_)
             self.guide_.supplied.load_state_dict(self._of_supplied)
         del self._of_supplied
         if self.spec_.trains_guide:
             self._encoders = saved.encoders_from(arrays, self.guide_, self.device_)
-        sided = values["posterior"]["sided"]
-        if not len(self.votes_):
-            self.posterior_ = no_votes.standard_scores(votes, self.device_)
-        elif self.spec_.by_svi:
-            self._keep_guide(votes, sided)
-        else:
-            posterior = saved.posterior_from(arrays, self.inference_.engine, story, votes, trained)
-            self.posterior_ = replace(posterior, ties=self.spec_.ties, sided=sided)
+        self.posterior_ = saved.posterior_from(
+            arrays, self.inference_.engine, story, votes, trained, self._encoders
+        )

@@ -1,7 +1,8 @@
 """Planning a ROVAE's fit: the story and votes that an engine gets, and which engine can fit them."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,16 +22,48 @@ from unbraid.inference.ranking.story.outline import Outline, outline
 from unbraid.inference.ranking.story.unused import unused_parts
 from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.trust_component import as_trust
+from unbraid.models.rovae.vote_codes import outcome
 from unbraid.models.rovae.vote_columns import columns_for
-from unbraid.rovae.settings import Chosen, plan_for
+from unbraid.rovae.settings import Chosen, plan_for, uses_ties
 from unbraid.rovae.spec import ROVAESpec, trust_for_scores
 from unbraid.rovae.study import Study
 
+_NOT_FOR_NETWORKS = ("vote_covariates", "vote_weight", "vote_probability")
 
-def plan_fit(
-    story: Story, spec: ROVAESpec, study: Study, parts: Collection[str], given: Chosen
-) -> tuple[Plan, ROVAESpec, Outline | None]:
-    """The engine. A story with code of the user's own is run once, and the spec gets what that shows."""
+
+@dataclass(frozen=True)
+class Planned:
+    """A story that is ready to be fitted.
+
+    Attributes:
+        story, votes, trained: What the engine gets.
+        plan: The engine.
+        spec: The spec, with what the story has shown.
+        parts: The paths of the user's own parts.
+        run: A first run of the story, if it has code of the user's own.
+    """
+
+    story: Story
+    votes: Observations
+    trained: np.ndarray
+    plan: Plan
+    spec: ROVAESpec
+    parts: list[str]
+    run: Outline | None
+
+    @cached_property
+    def for_networks(self) -> Observations:
+        """The trained votes as Eq. 6 takes them: on pairs, and without grades or weights."""
+        votes = self.votes.take(self.trained).as_pairs()
+        plain = {name: column for name, column in votes.per_vote.items() if name not in _NOT_FOR_NETWORKS}
+        votes = replace(votes, per_vote=plain | {"vote": outcome(votes.vote)})
+        if uses_ties(self.spec.trust) or self.story.trust().ties:
+            return votes
+        return votes.take(~votes.tie)
+
+
+def plan_fit(story: Story, spec: ROVAESpec, study: Study, parts: list[str], given: Chosen) -> Planned:
+    """Choose the engine. A story with code of the user's own is run once, to see what it needs."""
     votes = votes_of(story.model, spec, study)
     if spec.by_svi:
         refuse_what_svi_lacks(study)
@@ -40,7 +73,7 @@ def plan_fit(
         beyond_ep = "the answers pick from too many items at once"
     plan = plan_for(given, beyond_ep)
     if run is None:
-        return plan, spec, None
+        return Planned(replace(story, sided=True), votes, study.trained, plan, spec, parts, None)
 
     if plan.engine == "nuts" and run.beyond_nuts:
         raise InputError(run.beyond_nuts)
@@ -57,7 +90,9 @@ def plan_fit(
         warn("Under SVI the trust component's columns only train the guide, so compare gives p_better.")
     elif not BoundTrust.of(story.trust(), votes, story.device).can_answer():
         warn(UNANSWERABLE, "So compare gives p_better.")
-    return plan, replace(spec, sided=run.reads_vote()), run
+    spec = replace(spec, sided=run.reads_vote())
+    votes = votes_of(story.model, spec, study)
+    return Planned(replace(story, sided=spec.sided), votes, study.trained, plan, spec, parts, run)
 
 
 def story_of(
@@ -68,7 +103,9 @@ def story_of(
     if not spec.by_svi and (spec.shape or spec.choices or spec.n_grades > 1):
         other_trust = trust_for_scores(spec, model.trust)
     constants = {name: value for name, value in weights.items() if name not in ("alpha", "beta", "beta_w")}
-    return Story(model, device, other_trust, spec.learn_spread, constants, bool(spec.shape), changed)
+    return Story(
+        model, device, other_trust, spec.learn_spread, constants, bool(spec.shape), changed, spec.ties
+    )
 
 
 def votes_of(model: models.ROVAEModel, spec: ROVAESpec, study: Study) -> Observations:

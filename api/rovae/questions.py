@@ -4,17 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import ArrayLike
 
 from unbraid.base import arguments
 from unbraid.base.extras import Extras
 from unbraid.base.types import Columns
+from unbraid.data.batches import to_device
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.ids import match_ids
+from unbraid.data.preprocessing import Rows
 from unbraid.data.votes.covariates import read_covariates
 from unbraid.inference.ranking.ep.anonymous import for_unknown_voter
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.scores import Scores
+from unbraid.inference.types import Batch
 from unbraid.models.rovae.vote_codes import N_OUTCOMES
 from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae.spec import ROVAESpec
@@ -109,6 +114,27 @@ def with_fitted_annotators(study: Study, fitted: Study, required: bool) -> Study
     if known is not None and required:
         raise InputError("This model was fitted with annotators. Give comparisons that name them.")
     return replace(study, votes=replace(votes, annotator=None, annotators=None))
+
+
+def batch(votes: Observations, rows: Rows | None, weights: dict[str, float], device: torch.device) -> Batch:
+    """All `votes` and `rows` as one batch of Eq. 6. Without rows, its means become sums."""
+    found = votes.tensors(device) | weights
+    ones = torch.ones(votes.n_items, device=device)
+    if rows is None:
+        n = float(len(votes))
+        return found | {"x": None, "share": ones, "alpha": weights["alpha"] * n, "beta_w": n}
+    return found | {"x": to_device(rows[:], device), "share": ones / votes.n_items}
+
+
+def share_right(scores: np.ndarray, study: Study, sample_weight: ArrayLike | None) -> float:
+    """The weighted share of the decided votes whose winner has the higher score. Equal scores count half."""
+    votes = study.votes
+    decided = study.usable(ties=False)
+    weights = votes.weight if sample_weight is None else np.asarray(sample_weight)
+    if weights is not None and weights.shape != (len(votes),):
+        raise InputError(f"sample_weight has shape {weights.shape}. Give one weight for each vote.")
+    right = (1 - np.sign(np.diff(scores[votes.pairs[decided]])[:, 0])) / 2
+    return float(np.average(right, weights=None if weights is None else weights[decided]))
 
 
 def log_likelihood(

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import nn
-from torch.distributions import biject_to
 
 from unbraid.data.errors import InputError
 from unbraid.data.tables.table import MARK
@@ -20,9 +19,10 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.rovae.encoders import Encoders
+from unbraid.rovae.no_votes import standard_scores
 from unbraid.rovae.spec import ROVAESpec
 from unbraid.rovae.study import Study
-from unbraid.saving import storage
+from unbraid.saving import migrate, storage
 from unbraid.saving.storage import Json
 
 Arrays = dict[str, np.ndarray]
@@ -113,17 +113,16 @@ def encoders_from(arrays: Arrays, guide: ROVAEGuide, device: torch.device) -> En
 
 
 def posterior_from(
-    arrays: Arrays, engine: str, story: Story, votes: Observations, trained: np.ndarray
+    arrays: Arrays,
+    engine: str,
+    story: Story,
+    votes: Observations,
+    trained: np.ndarray,
+    encoders: Encoders | None,
 ) -> Posterior:
-    """The inverse of `Posterior.arrays`."""
-    return _with_free_draws(restore(arrays, engine, story, votes, trained), section(arrays, "free_draws."))
-
-
-def _with_free_draws(posterior: Posterior, free: Arrays) -> Posterior:
-    """`posterior` with these unconstrained draws of its shared latents, each mapped onto its support."""
-    if not free:
-        return posterior
-    draws = {}
-    for name, site in posterior.shared_sites.items():
-        draws[name] = biject_to(site["fn"].support)(posterior.tensor(free[name])).cpu().numpy()
-    return replace(posterior, draws=draws)
+    """The inverse of `Posterior.arrays`. Only those of expectation propagation and NUTS have any."""
+    if engine == "none":
+        return standard_scores(votes, story.device)
+    if engine == "svi" and encoders is not None:
+        return encoders.posterior(story, votes, trained)
+    return migrate.with_story(restore(arrays, engine, story, votes, trained), arrays)

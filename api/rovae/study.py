@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from unbraid.base import arguments
-from unbraid.base.types import Columns, ComparisonsLike
+from unbraid.base.extras import Extras
+from unbraid.base.types import Columns, ComparisonsLike, LabelsLike
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
+from unbraid.data.labels.codes import encode_domains
 from unbraid.data.texts import Texts, texts_in
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
@@ -83,6 +85,23 @@ class Study:
                 "vote_extra names columns, but the votes have no others. Give a dict of columns."
             )
         return read_columns(self.votes, [arguments.one_of("vote_extra", name, list(table)) for name in names])
+
+    def with_vote_extra(
+        self, extras: Extras, vote_extra: Columns | Sequence[str] | None, required: bool = True
+    ) -> Self:
+        """This study with the user's own columns of the votes, which `extras` turns into numbers."""
+        columns = extras.arrays(self.columns(vote_extra, required), len(self.votes), required)
+        return replace(self, per_vote=self.per_vote | columns)
+
+    def with_domains(self, domains: LabelsLike | None, X: object, fitted: list[object] | None = None) -> Self:
+        """This study with the domain of each item of `X`. Any `fitted` domains are the only ones allowed."""
+        if domains is None:
+            return self
+        ids = self.votes.ids
+        codes, names = encode_domains(arguments.by_id(domains, X, ids, "domains"), len(ids))
+        if fitted is not None:
+            codes = arguments.positions_in("domains", names, fitted)[codes]
+        return replace(self, per_item=self.per_item | {"d": codes}, domains=fitted or names)
 
     def with_covariates(self, wanted: str | Sequence[Covariate] | None, fitted: bool = False) -> Self:
         """This study with the covariates `wanted`. Those of a `fitted` model may be constant."""
@@ -159,6 +178,11 @@ class Study:
         if votes.probability is not None:
             found = found.with_columns(vote_probability=votes.probability.astype(np.float32))
         return found
+
+    def facts(self) -> list[object]:
+        """What a checkpoint tells its own votes from others by."""
+        votes = self.votes
+        return [votes.pairs, votes.tie, votes.annotator, votes.ids, *(self.per_item | self.per_vote).values()]
 
     @property
     def partial(self) -> bool:

@@ -6,12 +6,19 @@ The tensors are named by the paths of attributes, so a renamed attribute needs a
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import biject_to
 
 from unbraid.inference.devices import seeded
+from unbraid.inference.svi.checkpoints import section
+
+if TYPE_CHECKING:
+    from unbraid.inference.ranking.posterior.posterior import Posterior
 
 Header: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Tensor]
@@ -25,6 +32,20 @@ def migrate(header: Header, tensors: Tensors) -> tuple[Header, Tensors]:
         _STEPS[header["format"]](header, tensors)
         header["format"] += 1
     return header, tensors
+
+
+def with_story(posterior: "Posterior", arrays: dict[str, np.ndarray]) -> "Posterior":
+    """The one step that waits for a ROVAE's story, which alone knows the supports of its latents.
+
+    Format 2 had a Gaussian for each shared latent, in unconstrained space. `_to_3` has drawn from those.
+    """
+    free = section(arrays, "free_draws.")
+    if not free:
+        return posterior
+    draws = {}
+    for name, site in posterior.shared_sites.items():
+        draws[name] = biject_to(site["fn"].support)(posterior.tensor(free[name])).cpu().numpy()
+    return replace(posterior, draws=draws)
 
 
 def lacks_checksum(header: Header) -> bool:
@@ -128,17 +149,17 @@ def _guide_was_trained_further(header: Header, tensors: Tensors) -> bool:
     if recorded is None or header["custom"]["parts"] or "guide" in header["custom"]["arguments"]:
         return False
     total = 0.0
-    for name, tensor in _section(tensors, "guide.").items():
+    for name, tensor in section(tensors, "guide.").items():
         if not name.endswith(("running_mean", "running_var", "num_batches_tracked")):
             total += tensor.double().abs().sum().item()
     return abs(total - recorded.item()) > 1e-9 * total
 
 
 def _draw_shared_latents(tensors: Tensors, n_annotators: int) -> None:
-    """Draws take the place of each latent's Gaussian. Only the story knows the support to map them to."""
+    """Draws take the place of each latent's Gaussian. `with_story` maps them onto its support."""
     count = max(200, min(2000, 20_000_000 // max(n_annotators, 1)))
-    locs = _section(tensors, "state.numbers.loc.")
-    scales = _section(tensors, "state.numbers.scale.")
+    locs = section(tensors, "state.numbers.loc.")
+    scales = section(tensors, "state.numbers.scale.")
     in_story_order = sorted(locs, key=lambda name: (name != "reliability", name != "guess_tie", name))
     with seeded(torch.device("cpu"), 0):  # the same draws as that format made when it was asked
         for name in in_story_order:
@@ -265,7 +286,7 @@ def _sites_to_4(tensors: Tensors) -> None:
     """The class mix had a Dirichlet posterior, whose mean was a third term of the pooled opinion."""
     powers = tensors["state.sites.pooling.powers"]
     tensors["state.sites.pooling.powers"] = powers[:2].clone()
-    classes = _section(tensors, "state.sites.prior.clouds.")
+    classes = section(tensors, "state.sites.prior.clouds.")
     centres = classes["means"] @ classes["axes"] @ classes["whitening"]
     distances = torch.cdist(centres, centres).fill_diagonal_(torch.inf)
     misses = torch.special.ndtr(-distances.amin(1) / 2).clamp(min=1e-3)
@@ -290,10 +311,6 @@ def _pretrained(header: Header) -> Header:
 def _fill(values: Header, missing: Mapping[str, object]) -> None:
     for name, value in missing.items():
         values.setdefault(name, copy.deepcopy(value))
-
-
-def _section(tensors: Tensors, start: str) -> Tensors:
-    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
 def _drop(tensors: Tensors, *starts: str) -> None:

@@ -1,5 +1,7 @@
 """Trust components that read columns of the votes, and columns that name items. All votes are simulated."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -75,6 +77,18 @@ def test_networks_train_on_a_component_with_a_column(rovae, inference):
 def test_a_column_that_a_component_names_must_be_given(rovae):
     with pytest.raises(unbraid.InputError, match=r"'seconds'.*vote_extra"):
         rovae(parts={"trust": recipes.by_time}).fit(None, hurried(np.random.default_rng(0))[1])
+
+
+def test_a_question_without_that_column_says_what_it_needs(rovae):
+    votes = hurried(np.random.default_rng(0), n=4, count=30)[1]
+    ranker = rovae(parts={"trust": recipes.by_time}, chains=1, draws=4).fit(
+        None, votes, vote_extra=["seconds"]
+    )
+    for ask in (ranker.outcomes, ranker.compare):
+        with pytest.warns(unbraid.InputWarning, match=r"'seconds'.*vote_extra"):
+            ask([0], [1])
+        with warnings.catch_warnings(action="error", category=unbraid.InputWarning):
+            ask([0], [1], vote_extra={"seconds": 3.0})
 
 
 def signed(margin, vote, annotator, alpha):
