@@ -57,9 +57,10 @@ class Lifted(nn.Module):
     def __init__(self, story: nn.Module, centres: Mapping[str, np.ndarray]) -> None:
         super().__init__()
         self.story = story
+        paths = [path for path, _ in story.named_parameters() if path in centres]  # a file keeps no order
         with GLOBAL_STATE, pyro.validation_enabled(False):  # a value that underflows is a divergence
-            self.priors = {path: _prior(story, path, centre) for path, centre in centres.items()}
-        self.sites = site_names(list(centres))
+            self.priors = {path: _prior(story, path, centres[path]) for path in paths}
+        self.sites = site_names(paths)
 
     def forward(self, **batch: Tensor | None) -> None:
         """Run the story on the keywords `batch`."""

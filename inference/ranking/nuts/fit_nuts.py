@@ -1,6 +1,8 @@
 """Any story's posterior, by NUTS."""
 
+from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,9 +16,9 @@ from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.parameters import Lifted
 from unbraid.inference.ranking.plan import Engine
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
+from unbraid.inference.ranking.posterior.posterior import Arrays
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.inference.ranking.story.derived import derived
-from unbraid.inference.ranking.story.joint import JointModel, standardised
+from unbraid.inference.ranking.story.joint import JointModel, skip, standardised
 from unbraid.inference.ranking.story.outline import Outline, outline
 
 _PRIOR_RUNS = 9  # of the story, which show the level and scale of its scores
@@ -52,7 +54,7 @@ def fit_nuts(
         potential = Potential(model, batch | {"collapsed": True}, _start(model, shape, rough, batch))
         draws = sampler.run_chains(potential, engine.chains, engine.draws, engine.seed, engine.progress)
         model.assign({site: rough.tensor(draws[site].mean((0, 1))) for site in model.sites.values()})
-        draws |= derived(model, draws, batch)
+        draws |= _derived(model, joint, draws, batch)
     return SampledPosterior(
         model=model,
         data=data,
@@ -104,3 +106,27 @@ def _near_scores(wanted: Tensor, runs: list, joint: JointModel) -> dict[str, Ten
     items = torch.arange(len(scores), device=scores.device)
     of_items = [name for name in joint.latents if joint.levels[name] == "item"]
     return {name: torch.stack([run[name]["value"] for run in runs])[closest, items] for name in of_items}
+
+
+def _derived(model: Lifted, joint: JointModel, draws: Arrays, batch: dict) -> Arrays:
+    """What the chains lack: the discrete latents, the scores if they are computed, and features' weights."""
+    h = batch["score_features"]
+    if "u" in draws and joint.discrete is None and not h.shape[1]:
+        return {}
+    size = draws["diverging"].shape
+    found: dict[str, list[Tensor]] = defaultdict(list)
+    for index in np.ndindex(size):
+        draw = {name: torch.as_tensor(values[index], device=h.device) for name, values in draws.items()}
+        with model.at(draw):
+            if joint.discrete is not None:
+                discrete = joint.discrete.draw(partial(joint.density, batch, joint.integrate), draw)
+                draw |= {name: value for name, value in discrete.items() if name in joint.latents}
+            if "u" not in draw:
+                with poutine.condition(data=draw):
+                    draw["u"] = joint.run(batch, trust=skip).sites["u"]["value"]
+            if h.shape[1]:
+                draw["weights"] = joint.prior.weights_given(standardised(draw["u"]), h)
+        for name, value in draw.items():
+            if name not in draws:
+                found[name].append(value)
+    return {name: torch.stack(each).unflatten(0, size).cpu().numpy() for name, each in found.items()}

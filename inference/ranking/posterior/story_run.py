@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyro
@@ -18,6 +19,7 @@ from unbraid.inference.ranking.story.joint import JointModel, batch_of
 from unbraid.inference.ranking.trust import integration, summaries
 from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models import ChoiceTrust
+from unbraid.models.rovae.scores import stock_margin
 from unbraid.models.rovae.trust_component import FunctionTrust, Latents
 from unbraid.models.rovae.vote_codes import N_OUTCOMES, SECOND_WON, TIE, contradicts, outcome
 from unbraid.models.rovae.vote_columns import columns_for
@@ -53,20 +55,13 @@ class StoryRun:
         """The margins and annotators that the story hands to its trust component."""
         heard = []
 
-        def listen(
-            margin: Tensor,
-            vote: object = None,
-            annotator: Tensor | None = None,
-            *rest: object,
-            **more: object,
-        ) -> None:
+        def listen(margin: Tensor, vote: Any = None, annotator: Any = None, *rest: Any, **more: Any) -> None:
             heard.append((margin, annotator))
 
         u = self.sites(trust=listen)["u"]["value"]
         if len(heard) == 1 and len(heard[0][0]) == len(self.votes):
             return heard[0]
-        pairs = self.batch["pairs"]
-        return u[pairs[:, 0]] - u[pairs[:, 1]], self.batch.get("annotator")
+        return stock_margin(u, self.batch["pairs"], self.batch["vote"]), self.batch.get("annotator")
 
     @cached_property
     def bound(self) -> BoundTrust:

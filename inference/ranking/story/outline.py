@@ -127,12 +127,11 @@ def _outline(joint: JointModel, votes: Observations, h: Tensor, by_site: bool, s
         if any(is_discrete(site) for name, site in found.items() if name not in integrated):
             joint.discrete = DiscreteLatents.find(partial(joint.density, batch, joint.integrate))
 
-        if joint.computes_scores or is_deterministic(found["u"]):
-            beyond_ep = beyond_svi = "the story computes its scores from other latents"
-        else:
+        beyond_ep = beyond_svi = "the story computes its scores from other latents"
+        if not joint.computes_scores and not is_deterministic(found["u"]):
             beyond_ep = _own_terms(joint, outside) or _own_votes(joint, batch, call, outside, paths)
-            moving = (name for name in joint.latents if has_moving_bounds(found[name]))
-            beyond_svi = next((f"the bounds of {name!r} are not fixed" for name in moving), "")
+            moving = [name for name in joint.latents if has_moving_bounds(found[name])]
+            beyond_svi = f"the bounds of {moving[0]!r} are not fixed" if moving else ""
         if "vote_covariates" in batch:  # this site is none of the story's
             del found["effect"]
         return Outline(

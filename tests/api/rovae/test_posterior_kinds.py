@@ -79,3 +79,10 @@ def test_a_posterior_takes_its_own_arrays_back(fits, kind, tmp_path):
     again = unbraid.load(tmp_path, device="cpu").posterior_
     np.testing.assert_equal(again.arrays(), posterior.arrays())
     np.testing.assert_equal(answers(again), answers(posterior))
+
+
+def test_the_seeded_prior_of_opened_chains_is_that_of_the_fit(rovae, toy, tmp_path):
+    ranker = rovae(trust="mixture", **KINDS[SampledPosterior]).fit(None, toy.sided_votes()[:40])
+    assert len(ranker.posterior_.model.sites) > 3
+    ranker.save(tmp_path)
+    assert unbraid.load(tmp_path, device="cpu").to_arviz(2).prior.equals(ranker.to_arviz(2).prior)

@@ -290,3 +290,16 @@ def test_a_term_for_a_side_gets_a_warning_where_the_winner_stands_first(toy, fit
         fit(None, toy.votes[:200], parts={"trust": at_home}, **quick)
     with warnings.catch_warnings(action="error", category=InputWarning):
         fit(None, toy.votes[:200], parts={"prior_u": lambda: dist.StudentT(4.0)}, **quick)
+
+
+class ByKeyword(models.ROVAEModel):
+    def forward(self, x, share, pairs, vote=None, annotator=None, **weights):
+        with pyro.plate("items", len(share)):
+            u = pyro.sample("u", dist.StudentT(4.0))
+        self.trust(2 * (u[pairs[:, 0]] - u[pairs[:, 1]]), vote, alpha=1.0, annotator=annotator)
+
+
+def test_a_trust_component_that_is_called_by_keyword_gets_its_margins_and_the_votes_weights(fit):
+    table = pd.DataFrame({"winner": ["a", "b"], "loser": ["b", "a"], "weight": [75.5, 25.5]})
+    ranker = fit(None, unbraid.data.read_comparisons(table, weight="weight"), model=ByKeyword, draws=60)
+    assert ranker.compare(["a"], ["b"]) == pytest.approx(0.75, abs=0.04)
