@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,41 @@ from unbraid.inference.ranking.features.score_features import Readings, projecti
 from unbraid.inference.ranking.infer import Story
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_sites
+
+
+@dataclass(frozen=True)
+class Described:
+    """Items with features.
+
+    Attributes:
+        items, rows: As they were given, and as `inputs` has prepared them for the networks.
+        groups: A number for each item's group, if the user named any.
+    """
+
+    inputs: Inputs
+    items: Items
+    rows: Rows
+    groups: np.ndarray | None = None
+
+    @cached_property
+    def signatures(self) -> np.ndarray:
+        """Eight numbers by which each item is known again.
+
+        They come from its raw content, because a pretrained encoder rounds differently on each device.
+        """
+        encoder = self.inputs.pretrained
+        if encoder is None or self.inputs.known_by_features:
+            return projections(self.rows)
+        names = self.inputs.preprocessor.feature_names
+        columns = self.inputs.beside
+        last = sum(name in columns or name.partition("=")[0] in columns for name in names)
+        beside = projections(self.rows, last) if last else 0
+        if isinstance(encoder, PretrainedImages):
+            return projections(encoder.images.transform(self.items)) + beside
+        assert isinstance(encoder, PretrainedTexts)
+        texts = texts_of(self.items, encoder.column)
+        digests = [hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts]
+        return np.array([list(digest) for digest in digests], float) + beside
 
 
 @dataclass(frozen=True)
@@ -48,7 +84,7 @@ class Encoders:
             story.model, self.guide, self.encoded, votes, trained, story.device, story.ties, story.sided
         )
 
-    def readings(self, rows: Rows, signatures: np.ndarray, device: torch.device) -> Readings:
+    def readings(self, described: Described, device: torch.device) -> Readings:
         """Each row's score from the guide and from each fold encoder, and a table's columns."""
 
         def read(x: Tensor) -> dict[str, Tensor]:
@@ -57,28 +93,8 @@ class Encoders:
             return {"scores": scores, "table": x if x.dim() == 2 else x.new_zeros(len(x), 0)}
 
         with draws.reading(self.guide, self.folds, device=device):
-            found = map_rows(read, rows, device)
-        return Readings(found["scores"], found["table"], signatures)
-
-
-def signatures(inputs: Inputs, items: Items, rows: Rows) -> np.ndarray:
-    """Eight numbers by which each item is known again.
-
-    They come from its raw content, because a pretrained encoder rounds differently on each device.
-    """
-    encoder = inputs.pretrained
-    if encoder is None or inputs.known_by_features:
-        return projections(rows)
-    names = inputs.preprocessor.feature_names
-    last = sum(name in inputs.beside or name.partition("=")[0] in inputs.beside for name in names)
-    beside = projections(rows, last) if last else 0
-    if isinstance(encoder, PretrainedImages):
-        return projections(encoder.images.transform(items)) + beside
-    assert isinstance(encoder, PretrainedTexts)
-    digests = [
-        hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts_of(items, encoder.column)
-    ]
-    return np.array([list(digest) for digest in digests], float) + beside
+            found = map_rows(read, described.rows, device)
+        return Readings(found["scores"], found["table"], described.signatures)
 
 
 def encode(

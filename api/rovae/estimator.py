@@ -34,8 +34,7 @@ from unbraid.base.types import (
 )
 from unbraid.data.batches import PairBatches, to_device
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.items import Items, as_items
-from unbraid.data.preprocessing import Rows
+from unbraid.data.items import as_items
 from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
@@ -70,9 +69,10 @@ from unbraid.rovae import (
     training,
     warm_start,
 )
-from unbraid.rovae.encoders import Encoders
+from unbraid.rovae.encoders import Described, Encoders
 from unbraid.rovae.folds import Folds
 from unbraid.rovae.holding_out import hold_out
+from unbraid.rovae.planning import Planned
 from unbraid.rovae.settings import Chosen
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
 from unbraid.rovae.study import Study, by_item, groups_of, item_ids, texts_and_votes
@@ -288,6 +288,39 @@ class ROVAE(Estimator):
         Returns:
             This estimator.
         """
+        with self._fitting(checkpoint):
+            study, described = self._read(
+                X, comparisons, domains, covariates, items, groups, extra, vote_extra
+            )
+            if not len(study.votes):
+                return self._fit_without_votes(study)
+            chosen = self._build_programs(study)
+            planned = self._plan()
+            features = None
+            if self.spec_.trains_guide:
+                features = self._train_networks(planned, described, chosen, checkpoint, checkpoint_every)
+            else:
+                self._train_nothing()
+            self._infer(planned, features, chosen)
+            pictured = None if described is None else described.items
+            self._learn_to_draw(pictured, study.per_item, self.spec_.objective)
+        if self.max_steps != 0:
+            right_won = study.votes.right_won if study.has_sides else None
+            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, len(study.checked))
+        return self
+
+    def _read(
+        self,
+        X: ItemsLike | None,
+        comparisons: ComparisonsLike | Choices | None,
+        domains: LabelsLike | None,
+        covariates: Sequence[Covariate] | None,
+        items: Sequence[object] | None,
+        groups: object,
+        extra: Columns | None,
+        vote_extra: Columns | Sequence[str] | None,
+    ) -> tuple[Study, Described | None]:
+        """Check the arguments of `fit`, and learn what its features and columns are."""
         if X is None and self.backbone is not None and comparisons is not None and items is None:
             X, comparisons = texts_and_votes(comparisons)
         if X is None and (domains is not None or groups is not None or self.backbone is not None):
@@ -300,53 +333,25 @@ class ROVAE(Estimator):
                 naming("{items} lists items without features."),
                 "Those of X are known by their ids, so leave it out.",
             )
-        with self._fitting(checkpoint):
-            # Read
-            described = None if X is None else as_items(X)
-            study = Study.read(
-                comparisons, item_ids(items) if described is None else described.ids, vote_extra
-            )
-            if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
-                del self.history_
-            ids = study.votes.ids
-            study = replace(
-                study, per_item=self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
-            )
-            if not len(study.votes):
-                return self._fit_without_votes(study)
-            study = (
-                self._learn_vote_extra(study, vote_extra).with_covariates(covariates).with_domains(domains, X)
-            )
-            if self._continuing:
-                study = warm_start.continued(study, self._study)
-            families = None if groups is None else groups_of(groups, ids, "groups")
-            rows = None
-            if described is None:
-                self.inputs_ = None
-            else:
-                rows = self._learn_inputs(described, X, domains=domains)
-
-            # Plan
-            chosen = self._build_programs(self._split(study))
-            planned = self._plan()
-
-            # Train, and cross-fit
-            features = None
-            if self.spec_.trains_guide:
-                folds = self._folds(described, rows, families)  # before the encoder learns these votes
-                features = self._train_networks(planned, rows, folds, chosen, checkpoint, checkpoint_every)
-            else:
-                self._train_nothing()
-
-            # Infer, and draw
-            self._infer(planned, features, chosen)
-            self._learn_to_draw(described, study.per_item, self.spec_.objective)
-        if self.max_steps != 0:
-            right_won = study.votes.right_won if study.has_sides else None
-            diagnostics.warn_of_doubts(
-                self.posterior_, right_won, self.validation_score_, len(self._study.checked)
-            )
-        return self
+        given = None if X is None else as_items(X)
+        study = Study.read(comparisons, item_ids(items) if given is None else given.ids, vote_extra)
+        ids = study.votes.ids
+        if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
+            del self.history_
+        study = replace(
+            study, per_item=self._learn_extra(by_item(extra, ids) if X is None else extra, X, ids)
+        )
+        if not len(study.votes):
+            return study, None
+        study = self._learn_vote_extra(study, vote_extra).with_covariates(covariates).with_domains(domains, X)
+        if self._continuing:
+            study = warm_start.continued(study, self._study)
+        if given is None:
+            self.inputs_ = None
+            return self._split(study), None
+        families = None if groups is None else groups_of(groups, ids, "groups")
+        rows = self._learn_inputs(given, X, domains=domains)
+        return self._split(study), Described(self._known_inputs(), given, rows, families)
 
     def _learn_vote_extra(self, study: Study, vote_extra: Columns | Sequence[str] | None) -> Study:
         """`study` with the user's own columns of the votes, which some code of theirs must read."""
@@ -358,9 +363,8 @@ class ROVAE(Estimator):
         study = study.with_vote_extra(self._vote_extras, columns)
         trust = self.model_.trust if self._continuing else self._code_arguments()["parts"].get("trust")
         for_trust = {} if trust is None else columns_for(trust, study.per_vote)
-        self._check_columns(
-            study.per_item, study.per_vote.keys() - (for_trust.keys() - study.per_item.keys())
-        )
+        for_story = [name for name in study.per_vote if name not in for_trust or name in study.per_item]
+        self._check_columns(study.per_item, for_story)
         if study.per_vote and study.choices is not None:
             raise InputError(
                 naming("{vote_extra} needs votes on pairs, and these are choices among several.")
@@ -398,22 +402,13 @@ class ROVAE(Estimator):
         changed = bool(self._own_parts()) or self.model is not None or self.guide is not None
         return planning.story_of(self.model_, self.spec_, self.weights_, self.device_, changed)
 
-    def _plan(self) -> planning.Planned:
+    def _plan(self) -> Planned:
         given = self.get_params(False)
         planned = planning.plan_fit(self._story(), self.spec_, self._study, self._own_parts(), given)
         settings.warn_of_unused_arguments(given, planned.spec, planned.plan.engine)
         self.spec_ = planned.spec
         self.inference_ = planned.plan
         return planned
-
-    def _folds(self, items: Items | None, rows: Rows | None, groups: np.ndarray | None) -> Folds | None:
-        if items is None or rows is None or self.spec_.by_svi:
-            return None
-        folds = Folds(self.guide_, self._known_inputs(), items, rows, groups)
-        if self._continuing and self._encoders is not None:
-            with seeded(self.device_, self.seed_):
-                folds.go_on_from(self._encoders.folds, self.posterior_.features, len(self.history_))
-        return folds
 
     def _train_nothing(self) -> None:
         self.settings_ = Settings(max_steps=0, seed=self.seed_)
@@ -422,14 +417,21 @@ class ROVAE(Estimator):
 
     def _train_networks(
         self,
-        planned: planning.Planned,
-        rows: Rows | None,
-        folds: Folds | None,
+        planned: Planned,
+        described: Described | None,
         chosen: Chosen,
         checkpoint: Folder | None,
         every: int,
     ) -> ScoreFeatures | None:
-        """SVI on Eq. 6, and then any `folds`, which give the regressors of the scores."""
+        """SVI on Eq. 6. Unless its guide is the posterior, cross-fitting then gives the regressors."""
+        folds = None
+        if described is not None and not self.spec_.by_svi:
+            folds = Folds(self.guide_, described)  # before the encoder learns these votes
+            if self._continuing and self._encoders is not None:
+                with seeded(self.device_, self.seed_):
+                    folds.go_on_from(self._encoders.folds, self.posterior_.features, len(self.history_))
+
+        rows = None if described is None else described.rows
         batches = training.batches_of(planned, rows, self._vote_extras.of_items, chosen, self.seed_)
         weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
         validate = training.validator(self.guide_, rows, self._study.checked, self.device_)
@@ -444,7 +446,7 @@ class ROVAE(Estimator):
         self._encoders, features = folds.cross_fit(planned, batches, self._encoders, as_trained)
         return features
 
-    def _infer(self, planned: planning.Planned, features: ScoreFeatures | None, chosen: Chosen) -> None:
+    def _infer(self, planned: Planned, features: ScoreFeatures | None, chosen: Chosen) -> None:
         if self.spec_.by_svi and self._encoders is not None:
             self.posterior_ = self._encoders.posterior(planned.story, planned.votes, planned.trained)
         else:
@@ -499,9 +501,8 @@ class ROVAE(Estimator):
                 )
             rows = self._rows(X)
         self._encoders = Encoders.of(self.guide_, rows, self.device_)
-        self.posterior_ = self._encoders.posterior(
-            replace(self._story(), sided=old.sided), old.data, old.trained
-        )
+        story = replace(self._story(), sided=old.sided)
+        self.posterior_ = self._encoders.posterior(story, old.data, old.trained)
         self.spec_ = replace(self.spec_, by_svi=True)
         self.inference_ = Plan("svi", "use_guide asks for it")
         self.second_level_ = None  # it learned the scores of the earlier posterior
@@ -525,9 +526,7 @@ class ROVAE(Estimator):
             found = encoders.encode(self.guide_, rows, self.device_)
             return Scores.independent(found["mean"], found["std"]), ids
         columns = self._extra(extra, X, ids, required=False)
-        readings = self._encoders.readings(
-            rows, encoders.signatures(self._known_inputs(), items, rows), self.device_
-        )
+        readings = self._encoders.readings(Described(self._known_inputs(), items, rows), self.device_)
         return posterior.scores(readings, ids, self.votes_.ids, columns), ids
 
     # Items
@@ -552,9 +551,9 @@ class ROVAE(Estimator):
             '0'
         """
         table = self.scores(X)
-        mean, std = (
-            table[name] if X is None else table[name].to_numpy(copy=True) for name in ("score", "std")
-        )
+        mean, std = table["score"], table["std"]
+        if X is not None:
+            mean, std = mean.to_numpy(copy=True), std.to_numpy(copy=True)
         return (mean, std) if return_std else mean
 
     def scores(self, X: ItemsLike | None = None, *, extra: Columns | None = None) -> pd.DataFrame:

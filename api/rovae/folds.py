@@ -6,10 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
-from unbraid.base.inputs import Inputs
 from unbraid.data.batches import PairBatches
-from unbraid.data.items import Items
-from unbraid.data.preprocessing import Rows
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import Settings
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS
@@ -17,26 +14,23 @@ from unbraid.inference.ranking.features import cross_fitting
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, projections
 from unbraid.inference.ranking.rough_trust import rough_trust
 from unbraid.models.rovae.trust_component import as_trust
-from unbraid.rovae.encoders import Encoders, signatures
+from unbraid.rovae.encoders import Described, Encoders
 from unbraid.rovae.planning import Planned
 
 
 class Folds:
     """Copies of the guide's feature network, and each item's fold. Groups, or else twins, share a fold."""
 
-    def __init__(
-        self, guide: ROVAEGuide, inputs: Inputs, items: Items, rows: Rows, groups: np.ndarray | None
-    ) -> None:
+    def __init__(self, guide: ROVAEGuide, described: Described) -> None:
         self.encoders = cross_fitting.fold_encoders(guide.features)
-        self.signatures = signatures(inputs, items, rows)
-        self.grouped = groups is not None
+        self.described = described
         self.steps_behind = 0
-        if groups is None:
-            self.families = cross_fitting.twins_of(projections(rows))
-            self.of_items = cross_fitting.folds_by_name(items.ids, self.families)
+        if described.groups is None:
+            self.families = cross_fitting.twins_of(projections(described.rows))
+            self.of_items = cross_fitting.folds_by_name(described.items.ids, self.families)
         else:
-            self.families = groups
-            self.of_items = cross_fitting.folds_by_size(groups)
+            self.families = described.groups
+            self.of_items = cross_fitting.folds_by_size(described.groups)
 
     def go_on_from(self, encoders: nn.ModuleList, earlier: ScoreFeatures | None, steps: int) -> None:
         """In a warm start, no encoder may know the votes of its own fold.
@@ -45,8 +39,8 @@ class Folds:
         start afresh, since the guide has learned the votes for `steps`.
         """
         same_network = len(encoders) > 0 and repr(encoders[0].features) == repr(self.encoders[0].features)
-        if earlier is not None and same_network and not self.grouped:
-            known = earlier.equal_items(self.signatures)[:, 0]
+        if earlier is not None and same_network and self.described.groups is None:
+            known = earlier.equal_items(self.described.signatures)[:, 0]
             self.of_items = np.where(known < 0, self.of_items, earlier.folds[known])
             self.encoders = copy.deepcopy(encoders)
         elif steps:
@@ -70,7 +64,7 @@ class Folds:
         cross_fitting.cross_fit(self.encoders, trust, store, self.of_items, plain, size, settings)
 
         encoders = replace(encoders, folds=self.encoders)
-        readings = encoders.readings(store.rows, self.signatures, store.device)
+        readings = encoders.readings(self.described, store.device)
         return encoders, ScoreFeatures.fit(
             readings, self.of_items, self.families, votes.winner_first[~votes.tie]
         )

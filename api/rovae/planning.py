@@ -69,7 +69,7 @@ def plan_fit(story: Story, spec: ROVAESpec, study: Study, parts: list[str], give
         refuse_what_svi_lacks(study)
     run = first_run(story, votes, study.trained, spec.by_svi) if story.changed else None
     beyond_ep = "" if run is None else run.beyond_ep
-    if too_many_pairs(votes):
+    if votes.choices and too_many_pairs(votes):
         beyond_ep = "the answers pick from too many items at once"
     plan = plan_for(given, beyond_ep)
     if run is None:
