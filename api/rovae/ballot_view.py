@@ -11,7 +11,7 @@ import numpy as np
 
 from unbraid.analysis.report import thumbnail
 from unbraid.data.errors import InputError
-from unbraid.data.items import Items
+from unbraid.data.items import Items, read_items
 from unbraid.data.preprocessing import Preprocessor
 from unbraid.data.texts import text_column, texts_of
 
@@ -118,7 +118,8 @@ class Pictures:
     def html(self, position: int) -> str:
         item = self._items.take([position])
         size = {}
-        if (sizes := getattr(item, "sizes", None)) is not None:
+        if item.paths and (sizes := getattr(item, "sizes", None)) is not None:
+            item = read_items(item.paths[0])  # at another size, its whole folder would be decoded again
             height, width = np.ceil(sizes[0] * min(2 * _SIDE / sizes[0].max(), 1)).astype(int).tolist()
             size = {"height": height, "width": width}
         image = Preprocessor.from_dict(self._format | size).transform(item)[0]

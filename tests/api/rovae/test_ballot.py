@@ -5,6 +5,7 @@ import html
 import io
 import itertools
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,19 @@ def test_pictures_keep_their_size_and_pairs_their_group(tmp_path):
         assert picture.size == (200, 100) and picture.getpixel((5, 5))[0] == 60 * left
         ballot.vote("left")
     assert "<img" in shown(unbraid.Ballot(np.zeros((3, 8, 8)), tmp_path / "other.csv"))[0]
+
+
+def test_showing_a_pair_decodes_no_other_picture(tmp_path, monkeypatch):
+    (tmp_path / "images").mkdir()
+    for k in range(6):
+        Image.new("L", (100 + k, 80), 40 * k).save(tmp_path / f"images/{k}.png")
+    ballot = unbraid.Ballot(tmp_path / "images", tmp_path / "votes.csv", random_state=0)
+    opened = Mock(wraps=Image.open)
+    monkeypatch.setattr(Image, "open", opened)
+    for _ in range(3):
+        opened.reset_mock()
+        ballot.vote("left")
+        assert opened.call_count <= 2 * 3  # each file's header, and its pixels at two sizes
 
 
 def test_bad_input_loses_nothing(tmp_path):
