@@ -42,9 +42,6 @@ def to_container(
         coords: The labels along each named axis. Axes without labels are numbered.
         attrs: Notes for the container and each group. Values that netCDF cannot hold become JSON text.
         chains: How many chains of equal length the draws are, one after the other.
-
-    Returns:
-        The container.
     """
     notes = _VARIATIONAL | {key: _storable(value) for key, value in (attrs or {}).items()}
     datasets = {}
@@ -66,15 +63,7 @@ def to_container(
 
 
 def write_netcdf(container: Container, path: str | os.PathLike[str]) -> Path:
-    """Write a container for `arviz.from_netcdf`. An older file is replaced only by a whole one.
-
-    Args:
-        container: What `to_arviz` or `to_container` returned.
-        path: The file to write.
-
-    Returns:
-        That path.
-    """
+    """Write a container for `arviz.from_netcdf`. An older file is replaced only by a whole one."""
     tree = container if isinstance(container, xr.DataTree) else container.to_datatree()
     tree.attrs = container.attrs
     packed = {}

@@ -78,16 +78,7 @@ def knn_r2(u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: Ar
 def knn_kappa(
     u_train: ArrayLike, t_train: ArrayLike, u_test: ArrayLike, t_test: ArrayLike, k: int = 5
 ) -> float:
-    """The test Cohen's kappa of predicting a discrete `t` from the `k` training items nearest in `u`.
-
-    Args:
-        u_train, t_train: The training items' scores and true values.
-        u_test, t_test: The same for the test items.
-        k: The number of neighbours.
-
-    Returns:
-        Kappa, which is 0 at chance and 1 without errors.
-    """
+    """As `knn_r2` for a discrete `t`: the test Cohen's kappa, which is 0 at chance and 1 without errors."""
     train, test = _encode(t_train, t_test)
     classifier = KNeighborsClassifier(k).fit(_columns(u_train), train)
     return float(cohen_kappa_score(test, classifier.predict(_columns(u_test))))
@@ -98,15 +89,7 @@ def calibration_curve(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean probability, the observed frequency and the count in each occupied bin of equal width.
 
-    Rows whose `p` is NaN, such as ties in a trust table, are left out.
-
-    Args:
-        p: Predicted probabilities.
-        happened: Whether each predicted event happened.
-        bins: The number of bins between 0 and 1.
-
-    Returns:
-        Three arrays, each with one entry for each occupied bin.
+    The arguments are those of `calibration_error`.
     """
     p, happened = np.asarray(p, dtype=float), np.asarray(happened, dtype=float)
     _check_lengths(p=p, happened=happened)
@@ -124,7 +107,7 @@ def calibration_error(p: ArrayLike, happened: ArrayLike, bins: int = 10) -> floa
     """The expected calibration error: the gap between probability and frequency, averaged over rows.
 
     Args:
-        p: Predicted probabilities.
+        p: Predicted probabilities. NaNs, such as those of ties in a trust table, are left out.
         happened: Whether each predicted event happened.
         bins: The number of bins between 0 and 1.
 

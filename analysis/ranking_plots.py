@@ -6,7 +6,16 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from unbraid.analysis.canvas import BLUE, RED, name_ticks, one_axes, require_columns, say_empty, shorten
+from unbraid.analysis.canvas import (
+    BLUE,
+    GUIDE_LINE,
+    RED,
+    name_ticks,
+    one_axes,
+    require_columns,
+    say_empty,
+    shorten,
+)
 from unbraid.data.errors import InputError
 
 MOST_NAMES = 40  # more rows than this cannot each carry a readable name
@@ -53,6 +62,8 @@ def plot_annotators(annotators: pd.DataFrame, ax: Axes | None = None) -> Axes:
     else:
         names = "\n".join(["Least reliable (votes):", *map(shorten, shown.index[:5])])
         ax.text(0.03, 0.03, names, fontsize="small", parse_math=False, transform=ax.transAxes)
+    ax.axvline(0.5, **GUIDE_LINE)  # a coin toss
+    ax.xaxis.set_major_formatter("{x:.0%}")
     ax.set_xlabel("Reliability, with 90% interval")
     ax.set_xlim(np.nanmin([0, shown["low"].min()]) - 0.02, np.nanmax([1, shown["high"].max()]) + 0.02)
     return ax

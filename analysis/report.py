@@ -64,18 +64,18 @@ def _plot_kl(kl: pd.Series, ax: Axes) -> None:
         ax.bar(start + np.arange(len(nats)), nats.sort_values(ascending=False), label=label)
         start += len(nats) + 1
     ax.set(xticks=[], xlabel="Coordinates of the latents", ylabel="KL, in nats")
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
-def chart(draw: Callable[[Axes], object], width: float = 5.2, height: float = 3.5) -> str:
+def chart(draw: Callable[[Axes], object], height: float = 3.2) -> str:
     """What `draw` puts on one axes, as the address of an image. One panel stays legible on a phone."""
-    figure, content = Figure((width, height), layout="constrained"), io.BytesIO()
+    figure, content = Figure((4.5, height), layout="constrained"), io.BytesIO()
     ax = figure.subplots()
     ax.spines[["top", "right"]].set_visible(False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         draw(ax)
-        figure.savefig(content, format="png", dpi=160, facecolor="white")
+        figure.savefig(content, format="png", dpi=180, facecolor="white")
     return _address(content)
 
 

@@ -80,7 +80,7 @@ def diva_report(found: Classification, about: About) -> str:
         classes=_by_class(predictions),
         confusion=_confusion(predictions),
         spaces=[
-            (title, target, chart(partial(plot_latents, {title: found.latents[name]}, {target: y}), 5.2, 3.3))
+            (title, target, chart(partial(plot_latents, {title: found.latents[name]}, {target: y})))
             for name, title in _SPACES.items()
             for target, y in colours.items()
         ],

@@ -43,7 +43,7 @@ def plot_trust(s_draws: ArrayLike, ax: Axes | None = None) -> Axes:
     ax.stairs(density[:1], edges[:2], fill=True, facecolor=RED, edgecolor=RED, linewidth=1.5, label=ignored)
     ax.set(yscale="log", xlabel="Trust in a vote, s", ylabel="Density q(s)")
     ax.margins(x=0.02, y=0.2)
-    ax.legend(frameon=False, loc="upper right", ncols=2)
+    ax.legend(frameon=False, loc="upper right", ncols=2, fontsize="small")
     return ax
 
 
@@ -72,6 +72,7 @@ def plot_p_wrong(p_wrong: ArrayLike, wrong: ArrayLike | None = None, ax: Axes | 
         ax.hist(parts, edges, color=[BLUE, ORANGE], label=labels, log=True)
         ax.legend(frameon=False, loc="upper center")
     ax.set(xlabel="Probability that the vote is wrong", ylabel="Votes", xlim=(0, 1), ylim=(0.5, None))
+    ax.yaxis.set_major_formatter("{x:,.0f}")
     return ax
 
 
@@ -141,5 +142,5 @@ def plot_predictive_check(
     ax.axhline(0.5, label="Chance", **GUIDE_LINE)
     ax.set(xlabel="Gap between the two scores", ylabel="Votes for the higher score")
     ax.yaxis.set_major_formatter("{x:.0%}")
-    ax.legend(frameon=False)
+    ax.legend(fontsize="small", framealpha=1)
     return ax

@@ -156,11 +156,13 @@ def predict(
     dialect: options.Dialect,
 ) -> None:
     """Score or classify new items with a fitted model."""
+    from unbraid.cli.outputs import check_output
     from unbraid.cli.prediction import predict
     from unbraid.cli.reading import Reader
 
-    reader = Reader(terminal, of_items, dialect)
-    predict(reader, run, items, output.expanduser(), overwrite, device, backbone, adapt, domains)
+    output = check_output(output, overwrite, run, items, domains.get("domains"))
+    estimator = unbraid.load(run.expanduser(), device=device, backbone=backbone)
+    predict(Reader(terminal, of_items, dialect), estimator, items, output, adapt, domains)
 
 
 @command(app, "suggest")
@@ -181,9 +183,11 @@ def suggest(
     dialect: options.Dialect,
 ) -> None:
     """Write the pairs to ask about first, or next."""
+    from unbraid.cli.outputs import check_output
     from unbraid.cli.suggestion import suggest
 
-    suggest(terminal, source.expanduser(), output.expanduser(), overwrite, pairs, seed, study, dialect)
+    output = check_output(output, overwrite, source, study.get("items"))
+    suggest(terminal, source.expanduser(), output, pairs, seed, study, dialect)
 
 
 @command(app, "reproduce")

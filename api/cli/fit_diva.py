@@ -10,14 +10,13 @@ from unbraid.cli.outputs import RunFolder
 from unbraid.cli.prediction import class_table
 from unbraid.cli.terminal import Terminal
 from unbraid.cli.training import Run, at_most
-from unbraid.data import InputError, Items, as_items, write_csv
+from unbraid.data import InputError, Items, write_csv
 from unbraid.data.item_base import listed
 from unbraid.diva.cross_validation import leave_domains_out
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.settings import BATCH_SIZE
 
 _ENCODED_ITEMS, _SWAPPED_IMAGES, _SWAPPED_ROWS, _SWAP_TARGETS, _PRINTED_DOMAINS = 2_000, 6, 500, 6, 30
-_JUDGED_IMAGES = 40
 
 
 def fit_diva(
@@ -140,8 +139,7 @@ def _swaps(classifier: DIVA, items: Items) -> tuple[dict[str, dict[object, Drawn
     inputs, rows = classifier.inputs_, np.arange(len(items))
     if not inputs or (inputs.pretrained and classifier.second_level_ is None):
         return {}, None
-    judged = items.take(at_most(_JUDGED_IMAGES, rows))
-    if inputs.images and not (inputs.images.shape[0] in (1, 3) and _readable(classifier, judged)):
+    if inputs.images and inputs.images.shape[0] not in (1, 3):
         return {}, None
     some = items.take(at_most(_SWAPPED_IMAGES if inputs.images else _SWAPPED_ROWS, rows))
     classes, domains = (
@@ -152,12 +150,3 @@ def _swaps(classifier: DIVA, items: Items) -> tuple[dict[str, dict[object, Drawn
         swaps["domain"] = {name: classifier.swap(some, domain=name) for name in domains}
     reader = inputs.images or inputs.preprocessor
     return swaps, reader.inverse(reader.transform(some)[:])
-
-
-def _readable(classifier: DIVA, images: Items) -> bool:
-    """Whether the classifier reads its own drawings of each class at least halfway from chance to always."""
-    asked = np.resize(classifier.classes_, len(images))
-    redrawn = as_items(classifier.swap(images, y=asked))
-    redrawn.beside = images.beside
-    read = classifier.classes_[classifier.predict_proba(redrawn).argmax(1)]
-    return bool(np.mean(read == asked) >= (1 + 1 / len(classifier.classes_)) / 2)

@@ -30,8 +30,9 @@ LEAST_SPACE = 50_000_000
 _LOCK = ".lock"
 
 
-def check_output(output: Path, overwrite: bool, *inputs: Path | None) -> None:
-    """Refuse a path that cannot become a new CSV file. An input may be a saved model, or lie in a zip."""
+def check_output(output: Path, overwrite: bool, *inputs: Path | None) -> Path:
+    """The path, if it can become a new CSV file. An input may be a saved model, or lie in a zip."""
+    output = output.expanduser()
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give -o a file, such as {output / 'new.csv'}.")
     for path in (given.expanduser() for given in inputs if given):
@@ -42,6 +43,7 @@ def check_output(output: Path, overwrite: bool, *inputs: Path | None) -> None:
     if output.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".jsonl", ".parquet"):
         raise InputError(f"The results are written as CSV. Give -o {output.with_suffix('.csv')}.")
     _check_writable(output.parent)
+    return output
 
 
 def refuse_inputs(output: Path, inputs: Iterable[Path]) -> None:

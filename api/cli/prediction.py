@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 import unbraid
-from unbraid.cli.outputs import check_output, refuse_inputs
+from unbraid.cli.outputs import refuse_inputs
 from unbraid.cli.reading import Reader, id_column, is_table, same_file
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Items, read_labels, write_csv
@@ -18,34 +18,21 @@ if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs
 
 
-def predict(
-    reader: Reader,
-    run: Path,
-    source: Path,
-    output: Path,
-    overwrite: bool,
-    device: str,
-    backbone: str | None,
-    adapt: bool,
-    domains: dict,
-) -> None:
-    check_output(output, overwrite, run, source, domains.get("domains"))
-    estimator = unbraid.load(run.expanduser(), device=device, backbone=backbone)
+def predict(reader: Reader, estimator: Any, source: Path, output: Path, adapt: bool, domains: dict) -> None:
+    """Write what a loaded ROVAE, DIVA or adapted DIVA makes of the items in `source`."""
     if adapt and not isinstance(estimator, unbraid.DIVA):
-        raise InputError(f"--adapt needs a DIVA that is not adapted yet, which {run} is not. Leave it out.")
+        raise InputError("--adapt needs a DIVA that is not adapted yet, which RUN is not. Leave it out.")
     if domains and not adapt:
         raise InputError("Domains matter only to --adapt. Add it, or leave out --domain and --domains.")
     inputs = getattr(estimator, "diva", estimator).inputs_
     if inputs is None:
-        raise InputError(
-            f"{run} was fitted without ITEMS, so it cannot score new ones. Its own scores are in scores.csv."
-        )
+        raise InputError("RUN was fitted without ITEMS, so it cannot score new ones. See its scores.csv.")
     items = reader.items(source, **_as_fitted(inputs, source))
     if output.exists():
         refuse_inputs(output, map(Path, items.paths or ()))
     if isinstance(estimator, unbraid.ROVAE):
         table = estimator.scores(items).join(estimator.ranks(items))
-    elif adapt and isinstance(estimator, unbraid.DIVA):
+    elif adapt:
         table = _adapted_table(reader.terminal, estimator, items, _domains_of(reader, items, source, domains))
     else:
         table = class_table(estimator, items)

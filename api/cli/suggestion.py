@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 import unbraid
-from unbraid.cli.outputs import check_output
 from unbraid.cli.reading import Reader, is_table
 from unbraid.cli.study import ItemTable, refuse_columns
 from unbraid.cli.terminal import Terminal
@@ -16,16 +15,8 @@ USUAL_COUNT = 100
 
 
 def suggest(
-    terminal: Terminal,
-    source: Path,
-    output: Path,
-    overwrite: bool,
-    count: int | None,
-    seed: int,
-    study: dict,
-    dialect: dict,
+    terminal: Terminal, source: Path, output: Path, count: int | None, seed: int, study: dict, dialect: dict
 ) -> None:
-    check_output(output, overwrite, source, study.get("items"))
     table = None
     if "items" in study or is_table(source):
         table = ItemTable.read(study.get("items", source), study.get("id"), **dialect)

@@ -92,7 +92,7 @@ class Run:
         settings = {name: chosen[name] for name in _NAMED_SETTINGS if chosen.get(name)}
         if len(history):
             settings["steps"] = f"{len(history):,}"
-            settings |= {name: f"{weight:g}" for name, weight in estimator.weights_.items()}
+            settings |= {f"weight {name}": f"{weight:g}" for name, weight in estimator.weights_.items()}
         settings |= {"seed": estimator.seed_, "device": estimator.device_, "unbraid": unbraid.__version__}
         inputs, kl = list(self.terminal.inputs), None
         if items is not None and estimator.inputs_ is not None:

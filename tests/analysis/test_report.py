@@ -236,6 +236,15 @@ def test_the_classifier_page_tests_on_held_out_rows_only(pages):
     assert re.search(r"Class part 100% [1-5]?\d% Domain part [1-6]?\d% 100%", text)
 
 
+def test_items_without_a_domain_are_counted_and_tested(monkeypatch):
+    skip_drawing(monkeypatch)
+    found = classification()
+    found.predictions.loc[26:33, "domain"] = None
+    text = Page(diva_report(found, ABOUT)).text
+    assert "20 have no label and 8 no domain." in text
+    assert re.search(r"\(no domain\) 100.0% \d+% to 100% 4 8 8", text)
+
+
 def test_swapped_features_are_listed_by_how_much_they_change(monkeypatch):
     skip_drawing(monkeypatch)
     rows = pd.DataFrame({"big": [0.0, 1000.0], "telling": [0.0, 1.0], "sex": ["f", "f"]})

@@ -103,11 +103,6 @@ def test_diva_on_images_keeps_a_held_out_domain_from_training():
     assert f"in unseen domains: {right[unseen].mean():.1%} of 10" in out
     assert f"on held-out items: {right[~unseen].mean():.1%} of {(~unseen).sum()}" in out
     assert re.search(r"10 +no labels to test on", out)
-    assert "There are no swaps to show" in report()  # three steps draw nothing that can be read
-
-
-def test_the_report_shows_drawings_that_can_be_read():
-    succeeds(f"fit diva images labels.csv --validation-fraction 0 {QUICK} 59")
     assert "As each domain" in report()
 
 
