@@ -13,11 +13,9 @@ if TYPE_CHECKING:
     from unbraid.data.tables.writing import write_csv
     from unbraid.data.texts import texts_in
     from unbraid.data.votes.choice_reader import read_choices
-    from unbraid.data.votes.choices import Choices
-    from unbraid.data.votes.comparisons import Comparisons
     from unbraid.data.votes.grades import comparisons_from_grades
-    from unbraid.data.votes.reader import read_comparisons
-    from unbraid.data.votes.resolved import read_votes
+    from unbraid.data.votes.reader import read_comparisons, read_votes
+    from unbraid.data.votes.sets import Choices, Comparisons
 
 # Loaded on first use, so that importing InputError does not import pandas.
 _EXPORTS = {
@@ -28,11 +26,9 @@ _EXPORTS = {
     "tables.writing": ("write_csv",),
     "texts": ("texts_in",),
     "votes.choice_reader": ("read_choices",),
-    "votes.choices": ("Choices",),
-    "votes.comparisons": ("Comparisons",),
-    "votes.resolved": ("read_votes",),
     "votes.grades": ("comparisons_from_grades",),
-    "votes.reader": ("read_comparisons",),
+    "votes.reader": ("read_comparisons", "read_votes"),
+    "votes.sets": ("Choices", "Comparisons"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBMODULES = ("batches", "benchmarks", "noise")

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from unbraid.data.containers import MAX_ARRAY_BYTES
-from unbraid.data.errors import InputError, naming
+from unbraid.data.errors import InputError, listed, naming
 from unbraid.data.files import DAMAGED, read_bytes
-from unbraid.data.item_base import check_unique, listed
-from unbraid.data.tables.cells import as_text
+from unbraid.data.item_base import as_ids
 
 _USUAL_KEYS = ("x", "images", "features")
 
@@ -32,9 +31,7 @@ def read_array(path: Path, key: str | None) -> tuple[np.ndarray, list[str] | Non
         return array, None
     if labels.shape != array.shape[:1]:
         raise InputError(f"{path.name}: 'ids' has shape {labels.shape}, but the items have {array.shape}.")
-    ids = [as_text(label) for label in labels]
-    check_unique(ids, lambda row: f"{path.name}, row {row}", "Give each item its own id.")
-    return array, ids
+    return array, as_ids(labels, f"{path.name}, row", "Give each item its own id.")
 
 
 def read_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ import ast
 import inspect
 import string
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -72,3 +72,9 @@ def warn(*pieces: object) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "unbraid":
         frame, level = frame.f_back, level + 1
     warnings.warn(InputWarning(*pieces), stacklevel=level)
+
+
+def listed(values: Sequence[object], limit: int = 8) -> str:
+    """The first few values, quoted, for a message."""
+    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
+    return ", ".join(repr(value) for value in values[:limit]) + more

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.errors import InputError
-from unbraid.data.tables.cells import warn_of_spellings
+from unbraid.data.tables.cells import as_text, check_spellings
 
 Kind = Literal["images", "features"]
 
@@ -102,6 +102,14 @@ class Rows:
         return np.ascontiguousarray(batch, dtype=np.float32).reshape(*index.shape, *self.shape[1:])
 
 
+def as_ids(index: Iterable[object], place: str, remedy: str, allow_repeats: bool = False) -> list[str]:
+    """The labels of an index as ids. `place` is followed by a position in messages, as in `X, row 3`."""
+    ids = [as_text(label) for label in index]
+    if not allow_repeats:
+        check_unique(ids, lambda position: f"{place} {position}", remedy)
+    return ids
+
+
 def check_unique(ids: Sequence[str], where: Callable[[int], str], *remedy: object) -> None:
     """Refuse an empty or repeated id, naming its place."""
     first: dict[str, int] = {}
@@ -112,10 +120,4 @@ def check_unique(ids: Sequence[str], where: Callable[[int], str], *remedy: objec
             raise InputError(
                 f"{where(row)}: the id {item!r} is already used ({where(first[item])}).", *remedy
             )
-    warn_of_spellings(ids, "Ids", match_case=True)
-
-
-def listed(values: Sequence[object], limit: int = 8) -> str:
-    """The first few values, quoted, for a message."""
-    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
-    return ", ".join(repr(value) for value in values[:limit]) + more
+    check_spellings(ids, "Ids", match_case=True)

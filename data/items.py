@@ -10,18 +10,18 @@ import pandas as pd
 
 from unbraid.data.array_files import read_array
 from unbraid.data.containers import as_array, as_pandas, is_anndata, is_dataset, open_anndata, read_dataset
-from unbraid.data.errors import Argument, InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, listed, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
 from unbraid.data.features.reader import LINES_OF_TEXT, Columns, IdColumn, check_header, feature_items
-from unbraid.data.files import Files, enclosing_zip
+from unbraid.data.files import Files
 from unbraid.data.formats import check_format
 from unbraid.data.ids import match_ids
 from unbraid.data.images.decoding import SUFFIXES
 from unbraid.data.images.files import ImageFiles
-from unbraid.data.images.items import ImageArray
-from unbraid.data.item_base import Items, check_unique, listed
+from unbraid.data.images.items import image_array
+from unbraid.data.item_base import Items, as_ids
 from unbraid.data.tables.cells import as_text, several
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 from unbraid.data.texts import Texts, holds_texts
 
 if TYPE_CHECKING:
@@ -126,8 +126,6 @@ def read_items(
     source = as_pandas(path)
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser()
-        if not source.exists() and not enclosing_zip(source):
-            raise InputError(f"{source} does not exist. Check the path.")
         if not source.is_dir():
             check_format(source)
         if _holds_images(source):
@@ -166,7 +164,7 @@ def _holds_images(path: Path) -> bool:
         return True
     if path.exists():
         return False
-    with Files(path) as files:  # inside a zip, where a folder's name may have a dot too
+    with Files(path) as files:  # missing, or inside a zip, where a folder's name may have a dot too
         return files.root == files.path
 
 
@@ -191,7 +189,7 @@ def _from_array(array: np.ndarray, name: str, layout: str | None, ids: Sequence[
         array = _as_floats(array, name)
     ids = ids or [str(row) for row in range(len(array))]
     if array.ndim > 2 or layout is not None:
-        return ImageArray(array, ids, name, layout)
+        return image_array(array, ids, name, layout)
     if np.isinf(array).any():
         row, column = np.argwhere(np.isinf(array))[0]
         raise InputError(f"{name}, row {row}: column {column} is infinite. Give a finite value, or NaN.")
@@ -238,10 +236,8 @@ def _from_anndata(data: "AnnData", name: str) -> Items:
         raise InputError(
             f"{name} has no matrix X. Load it, and set X to a layer, as data.X = data.layers[name]."
         )
-    ids = [as_text(label) for label in data.obs.index]
-    check_unique(ids, lambda row: f"{name}, row {row}", "Call its obs_names_make_unique().")
-    columns = [as_text(label) for label in data.var_names]
-    check_unique(columns, lambda column: f"{name}, column {column}", "Call its var_names_make_unique().")
+    ids = as_ids(data.obs.index, f"{name}, row", "Call its obs_names_make_unique().")
+    columns = as_ids(data.var_names, f"{name}, column", "Call its var_names_make_unique().")
     values = as_array(data.X)
     if values.size == 0:
         raise InputError(f"{name} is empty: its shape is {values.shape}.")
@@ -255,19 +251,17 @@ def _indexed(frame: pd.DataFrame, allow_repeats: bool) -> pd.DataFrame:
     named = [header for header in frame.columns if is_id_header(header)]
     found = [header for header in named if header.casefold() == "id"]
     found = found or [header for header in named if frame[header].is_unique]
-    if found and not allow_repeats:
-        ids = [as_text(cell) for cell in frame[found[0]]]
-        check_unique(ids, lambda row: f"X, row {row}", f"Give each row its own {found[0]!r}, or drop it.")
-    return frame.set_index(found[0]) if found else frame
+    if not found:
+        return frame
+    as_ids(frame[found[0]], "X, row", f"Give each row its own {found[0]!r}, or drop it.", allow_repeats)
+    return frame.set_index(found[0])
 
 
 def _from_frame(frame: pd.DataFrame, allow_repeats: bool) -> Items:
     if frame.empty:
         raise InputError(f"X is empty: its shape is {frame.shape}. Give one row of features per item.")
-    ids = [as_text(label) for label in frame.index]
     remedy = "The index holds the ids: make it unique, for example with X.reset_index(drop=True)."
-    if not allow_repeats:
-        check_unique(ids, lambda row: f"X, row {row}", remedy)
+    ids = as_ids(frame.index, "X, row", remedy, allow_repeats)
     frame = frame.set_axis([as_text(header) for header in frame.columns], axis=1)
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]

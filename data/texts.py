@@ -1,22 +1,21 @@
-"""Texts as items, for a pretrained text encoder: a list or Series of them, or one column of a table."""
+"""What a pretrained encoder reads: texts as items, and the columns beside texts or images."""
 
 import re
-from collections.abc import Sequence
-from typing import TypeGuard
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.errors import InputError, listed, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
 from unbraid.data.ids import IMAGE_EXTENSION
-from unbraid.data.item_base import Items, check_unique, listed
-from unbraid.data.tables.cells import as_text
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.item_base import Items, as_ids
+from unbraid.data.votes.sets import Choices, Comparisons
 
 _EXAMPLE = "backbone='sentence-transformers/all-MiniLM-L6-v2'"
 _CODE = re.compile(r"[!-~]*\d[!-~]*")  # one word with a digit, such as item7
+ColumnType: TypeAlias = Literal["number", "text"]
 
 
 class Texts(FeatureItems):
@@ -24,9 +23,7 @@ class Texts(FeatureItems):
 
     def __init__(self, texts: Sequence[str] | np.ndarray | pd.Series, allow_repeats: bool = False) -> None:
         cells = pd.Series(texts, dtype=object)
-        ids = [as_text(label) for label in cells.index]
-        if not allow_repeats:
-            check_unique(ids, lambda row: f"X, row {row}", "The index holds the ids: make it unique.")
+        ids = as_ids(cells.index, "X, row", "The index holds the ids: make it unique.", allow_repeats)
         super().__init__(cells.to_frame("text"), ids, "X", ["text"], named=False)
 
     def describe(self) -> str:
@@ -106,3 +103,36 @@ def texts_of(items: Items, column: str | None) -> list[str]:
     if empty := [item for item, text in zip(items.ids, texts, strict=True) if not text]:
         warn(f"{items.name}: {len(empty):,} item(s) have no text, and so look alike: {listed(empty, 3)}.")
     return texts
+
+
+def columns_beside(items: Items, text_column: str | None) -> dict[str, ColumnType]:
+    """The type of each feature that `items` have beside their images, or beside their column of texts."""
+    table = _table(items)
+    if table is None or (table is items and not table.named):
+        return {}
+    columns = [column for column in table.columns if column != text_column]
+    return {column: "number" if table.is_numeric(column) else "text" for column in columns}
+
+
+def joined(encoded: np.ndarray, items: Items, columns: Mapping[str, ColumnType]) -> FeatureItems:
+    """A table of the `encoded` features, named `backbone[0]` and so on, and these columns of `items`."""
+    table = _table(items)
+    if table is None or not table.named:
+        remedy: object = "Give a table that has them beside the texts."
+        if items.kind == "images":
+            remedy = naming("Give a table that has them with {columns=} when you read the images.")
+        raise InputError(
+            f"{items.name} lacks columns that the model was fitted on: {listed([*columns])}.", remedy
+        )
+    found = table.find([*columns])
+    frame = pd.DataFrame(encoded, columns=[f"backbone[{column}]" for column in range(encoded.shape[1])])
+    for name, kind in columns.items():
+        read = table.numbers if kind == "number" else table.texts
+        frame[name] = read(found[name])
+    categorical = [name for name, kind in columns.items() if kind == "text"]
+    return FeatureItems(frame, items.ids, items.name, list(frame.columns), categorical=categorical)
+
+
+def _table(items: Items) -> FeatureItems | None:
+    table = items if items.beside is None else items.beside
+    return table if isinstance(table, FeatureItems) else None

@@ -12,11 +12,10 @@ from torch import Tensor
 from unbraid.base.pretrained import Pretrained, PretrainedImages, PretrainedTexts, full_name, pretrained_from
 from unbraid.base.types import Generated
 from unbraid.data.errors import Argument, InputError, naming
-from unbraid.data.features.beside import ColumnType, columns_beside, joined
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
-from unbraid.data.texts import text_column
+from unbraid.data.texts import ColumnType, columns_beside, joined, text_column
 from unbraid.models.likelihoods.raw_values import Units
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from unbraid.data.items import Items
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.sets import Comparisons
 
 Folder: TypeAlias = str | os.PathLike[str]
 Device: TypeAlias = str | torch.device

@@ -11,7 +11,7 @@ from unbraid.cli.prediction import class_table
 from unbraid.cli.terminal import Terminal
 from unbraid.cli.training import Run, at_most
 from unbraid.data import InputError, Items, write_csv
-from unbraid.data.item_base import listed
+from unbraid.data.errors import listed
 from unbraid.diva.cross_validation import leave_domains_out
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.settings import BATCH_SIZE

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from unbraid.cli.reading import Reader, is_table
 from unbraid.data import InputError, read_labels
-from unbraid.data.item_base import listed
-from unbraid.data.tables.table import Table, read_table
-from unbraid.data.votes.choice_columns import holds_choices
-from unbraid.data.votes.columns import names_sides
+from unbraid.data.errors import listed
+from unbraid.data.tables.reader import read_table
+from unbraid.data.tables.table import Table
+from unbraid.data.votes.columns import holds_choices, names_sides
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _CELL_WIDTH = 4, 8, 24
 

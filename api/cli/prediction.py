@@ -12,7 +12,7 @@ from unbraid.cli.outputs import refuse_inputs
 from unbraid.cli.reading import Reader, id_column, is_table, same_file
 from unbraid.cli.terminal import Terminal
 from unbraid.data import InputError, Items, read_labels, write_csv
-from unbraid.data.tables.table import TableSource, read_table
+from unbraid.data.tables.reader import TableSource, read_table
 
 if TYPE_CHECKING:
     from unbraid.base.inputs import Inputs

@@ -10,9 +10,9 @@ import pandas as pd
 
 from unbraid.cli.terminal import Terminal
 from unbraid.data import Choices, Comparisons, InputError, Items, Labels, read_items, read_labels, read_votes
+from unbraid.data.errors import listed
 from unbraid.data.features.items import FeatureItems
 from unbraid.data.images.decoding import SUFFIXES
-from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import header_key
 
 _CHOICE_FLAGS = {"items": "--shown", "choices": "--shown with --best, --worst or --ranks"}

@@ -9,10 +9,12 @@ import pandas as pd
 
 from unbraid.cli.reading import Reader, id_column, is_table, same_file
 from unbraid.data import Choices, Comparisons, InputError, Items, texts_in
+from unbraid.data.errors import listed
 from unbraid.data.features.reader import find_id
 from unbraid.data.ids import match_ids
-from unbraid.data.item_base import check_unique, listed
-from unbraid.data.tables.table import Table, read_table
+from unbraid.data.item_base import check_unique
+from unbraid.data.tables.reader import read_table
+from unbraid.data.tables.table import Table
 from unbraid.data.votes.covariates import read_covariates
 
 
@@ -78,24 +80,25 @@ def read_study(
     if paths[-1].exists() and not is_table(paths[-1]):
         raise InputError(f"{paths[-1]} is no table of votes. Give ITEMS first, and then COMPARISONS.")
     understood = reader.terminal.understood
-    given = reader.votes(paths[-1], of_votes)
     keywords = {"covariates": study.get("covariates")}
-    if study.get("covariates"):
-        names = read_covariates(given, study["covariates"])[0]
-        understood(f"From its other columns come the covariates {listed(names, len(names))}.")
-
     items: Items | None = None
     if len(paths) == 2:
         items, keywords["domains"], table = _with_items(reader, paths[0], study, domains)
+        ids: list[str] | None = items.ids
     else:
         table = _without_items(reader, study, domains, model)
-        if "backbone" in model:
-            items = texts_in(given)
-            understood(f"No ITEMS: the {len(items):,} texts in {given.name} are the items.")
-        else:
-            keywords["items"] = table and table.ids
-            understood("No ITEMS: the scores come from the votes alone.")
-    ids = keywords["items"] if items is None else items.ids
+        ids = table.ids if table else None
+    given = reader.votes(paths[-1], {"known_ids": ids} | of_votes)
+    if study.get("covariates"):
+        names = read_covariates(given, study["covariates"])[0]
+        understood(f"From its other columns come the covariates {listed(names, len(names))}.")
+    if items is None and "backbone" in model:
+        items = texts_in(given)
+        ids = items.ids
+        understood(f"No ITEMS: the {len(items):,} texts in {given.name} are the items.")
+    elif items is None:
+        keywords["items"] = ids
+        understood("No ITEMS: the scores come from the votes alone.")
     votes = given if ids is None else given.on_items(ids, skip_unknown=reader.skip_unknown)
     within = None
     if table and ids:

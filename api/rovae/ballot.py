@@ -8,10 +8,9 @@ import numpy as np
 
 from unbraid.base import arguments
 from unbraid.base.types import Folder, ItemsLike, RandomState
-from unbraid.data.errors import InputError
-from unbraid.data.item_base import listed
+from unbraid.data.errors import InputError, listed
 from unbraid.data.items import as_items
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.sets import Comparisons
 from unbraid.inference.ranking.suggestions import count_pairs, next_pairs
 from unbraid.rovae.ballot_file import BallotFile, Vote
 from unbraid.rovae.estimator import ROVAE

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from unbraid.data.errors import InputError, warn
+from unbraid.data.errors import InputError, listed, warn
 from unbraid.data.files import write_atomically
 from unbraid.data.ids import match_ids
-from unbraid.data.item_base import listed
 from unbraid.data.tables.cells import as_text, header_key, plain_spelling
-from unbraid.data.tables.table import Table, read_table
+from unbraid.data.tables.reader import read_table
+from unbraid.data.tables.table import Table
 from unbraid.data.tables.writing import csv_line
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.reader import read_comparisons
+from unbraid.data.votes.sets import Comparisons
 
 _PATIENCE = 10  # seconds to wait for another voter's lock
 
@@ -126,7 +126,8 @@ class BallotFile:
             return None
         own = [table.column(name) for name in Vote._fields]
         with warnings.catch_warnings(action="ignore"):
-            votes = read_comparisons(table, ignore=[label for label in table.labels if label not in own])
+            others = [label for label in table.labels if label not in own]
+            votes = read_comparisons(table, ignore=others, known_ids=voted)
             return votes.on_items(self._ids, skip_unknown=True)
 
     @contextmanager

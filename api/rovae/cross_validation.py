@@ -13,8 +13,8 @@ from unbraid.base import arguments
 from unbraid.base.types import Columns, ComparisonsLike, ItemsLike, LabelsLike, RandomState
 from unbraid.data.errors import InputError, InputWarning, naming
 from unbraid.data.items import as_items
-from unbraid.data.votes.choices import Choices
 from unbraid.data.votes.covariates import Covariate
+from unbraid.data.votes.sets import Choices
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.study import Study, groups_of
 

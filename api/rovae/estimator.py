@@ -35,9 +35,8 @@ from unbraid.base.types import (
 from unbraid.data.batches import PairBatches, to_device
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import as_items
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate
+from unbraid.data.votes.sets import Choices, Comparisons
 from unbraid.guides import ROVAEGuide
 from unbraid.inference import Settings, draws, seeded
 from unbraid.inference.evidence import log_prior, log_weights

@@ -10,8 +10,7 @@ from torch import nn
 
 from unbraid.data.errors import InputError
 from unbraid.data.tables.table import MARK
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.sets import Choices, Comparisons
 from unbraid.guides import ROVAEGuide
 from unbraid.inference.ranking.features.cross_fitting import fold_encoders
 from unbraid.inference.ranking.infer import Story, restore

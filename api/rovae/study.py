@@ -16,10 +16,9 @@ from unbraid.data.ids import match_ids
 from unbraid.data.item_base import check_unique
 from unbraid.data.labels.codes import encode_domains
 from unbraid.data.texts import Texts, texts_in
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import Covariate, read_columns, read_covariates
-from unbraid.data.votes.resolved import as_votes, at_positions, resolve_votes, swapped
+from unbraid.data.votes.reader import as_votes, resolve_votes
+from unbraid.data.votes.sets import Choices, Comparisons, at_positions, swapped
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models.rovae.vote_codes import FIRST_WON, SECOND_WON, TIE, with_grade
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.data.errors import InputError, naming
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.sets import Comparisons
 from unbraid.guides.heads import ItemTable
 from unbraid.guides.trust import ReliabilityPosterior
 from unbraid.models import NormalPrior

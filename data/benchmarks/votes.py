@@ -11,9 +11,8 @@ from unbraid.data.benchmarks.sources import locate, named_images
 from unbraid.data.errors import InputError
 from unbraid.data.files import Files, read_bytes
 from unbraid.data.votes.choice_reader import read_choices
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.reader import read_comparisons
+from unbraid.data.votes.sets import Choices, Comparisons
 
 
 def fgnet(size: int = 64) -> AgePairs:

@@ -1,18 +1,18 @@
 """How feature columns become standardised numbers and one-hot blocks, and back."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from unbraid.data.errors import InputError, warn
+from unbraid.data.errors import InputError, listed, warn
 from unbraid.data.features.extremes import mend, usual_range
 from unbraid.data.features.items import FeatureItems
-from unbraid.data.item_base import Rows, listed
-from unbraid.data.tables.cells import usual_spellings, warn_of_spellings
+from unbraid.data.item_base import Rows
+from unbraid.data.tables.cells import check_spellings, usual_spellings
 
 MAX_CATEGORIES = 1000
 _BLOCK_CELLS = 2**21
@@ -69,14 +69,13 @@ class FeatureFormat:
             numbers[:, block] = (values - self._mean[block]) / np.where(scale > 0, scale, np.inf)
         if not self.text:
             return Rows(numbers.shape, numbers.__getitem__)
-        codes = np.column_stack([_codes(items, sources[column.name], column) for column in self.text])
-        sizes = np.diff(self._edges)
-        encoder = OneHotEncoder(categories=list(map(np.arange, sizes)), handle_unknown="ignore")
-        one_hot = encoder.fit_transform(codes)
+        codes = [_codes(items, sources[column.name], column) for column in self.text]
+        # The code -1 of a missing cell picks the last row.
+        one_hot = [np.vstack([np.eye(size), np.full(size, np.nan)]) for size in np.diff(self._edges)]
 
         def read(index: np.ndarray) -> np.ndarray:
-            missing = np.repeat(codes[index] < 0, sizes, axis=1)
-            return np.hstack([numbers[index], np.where(missing, np.nan, one_hot[index].toarray())])
+            blocks = (rows[code[index]] for rows, code in zip(one_hot, codes, strict=True))
+            return np.hstack([numbers[index], *blocks])
 
         return Rows((len(items), *self.shape), read)
 
@@ -136,12 +135,13 @@ def _blocks(items: FeatureItems, names: Sequence[str | None]) -> Iterator[tuple[
 
 def _learn_numbers(items: FeatureItems, names: list[str]) -> Iterator[NumberColumn]:
     for block, values in _blocks(items, names):
-        with np.errstate(all="ignore"):  # of empty columns
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
             low, high = np.array([usual_range(column) for column in values.T]).T
             unit = np.fmax(np.fmax(abs(low), abs(high)), 1e-300)  # so that squares stay in range
-            scaler = StandardScaler().fit(_mended(items, names[block], values, low, high) / unit)
+            scaled = _mended(items, names[block], values, low, high) / unit
+            moments = unit * [np.nanmean(scaled, axis=0), np.nanstd(scaled, axis=0)]
             constant = high - low <= 4 * np.spacing(unit)
-        mean, scale = np.where(constant, [low, 0 * low], unit * [scaler.mean_, np.sqrt(scaler.var_)])
+        mean, scale = np.where(constant, [low, 0 * low], moments)
         for name, numbers in zip(names[block], np.transpose([mean, scale, low, high]).tolist(), strict=True):
             yield NumberColumn(name) if np.isnan(numbers[0]) else NumberColumn(name, *numbers)
 
@@ -182,7 +182,7 @@ def _learn_text(items: FeatureItems, name: str) -> TextColumn | NumberColumn:
             f"{items.name}: column {name!r} has texts that differ only in letter case, read as one "
             f"category: {listed(merged, 3)}. Rename them if they differ in meaning."
         )
-    warn_of_spellings(categories, f"{items.name}, column {name!r}")
+    check_spellings(categories, f"{items.name}, column {name!r}")
     return TextColumn(name, categories) if categories else NumberColumn(name)
 
 

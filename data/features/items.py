@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, naming
-from unbraid.data.item_base import Items, listed
+from unbraid.data.errors import InputError, listed, naming
+from unbraid.data.item_base import Items
 from unbraid.data.tables.cells import MISSING, as_text, header_key
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Table, by_header_key, table_of_frame

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from unbraid.data.errors import InputError, naming, warn
+from unbraid.data.errors import InputError, listed, naming, warn
 from unbraid.data.features.items import FeatureItems, is_id_header
 from unbraid.data.formats import suffix_of
-from unbraid.data.item_base import check_unique, listed
+from unbraid.data.item_base import check_unique
 from unbraid.data.tables.cells import MISSING, header_key, several
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import UNNAMED, Column, Table
@@ -61,7 +61,7 @@ def feature_items(
         check_unique(ids, table.where, remedy, naming("or name another with {id=}."))
     else:
         _warn_of_gaps(table)
-    categories = [*text, *(label for label, dtype in table.dtypes.items() if dtype == "category")]
+    categories = [*text, *table.categorical]
     return FeatureItems(
         table.frame, ids, table.name, columns, categorical=categories, table=table, id_column=id_column
     )
@@ -101,7 +101,7 @@ def find_id(table: Table, free: list[str]) -> str | None:
 
 def _is_text(table: Table, label: str) -> bool:
     try:
-        return table.dtypes.get(label) != "category" and parse_numbers(table, label) is None
+        return label not in table.categorical and parse_numbers(table, label) is None
     except InputError:  # numbers with a fault, which is reported if the column is used
         return False
 

@@ -3,7 +3,6 @@
 import io
 import sys
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,18 +17,11 @@ SUFFIXES += (".pgm", ".ppm", ".pbm")
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "GIF", "WEBP")
 _LUMA = (0.299, 0.587, 0.114)  # as Pillow uses for 8-bit images
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+HEADER = np.dtype([("size", np.int32, 2), ("channels", np.int32), ("bits", np.int32)])
 
 
-class Header(NamedTuple):
-    """An image's upright size. `bits` is 8, 16 for deeper integers, or 32 for floats."""
-
-    height: int
-    width: int
-    channels: int
-    bits: int
-
-
-def read_header(content: bytes) -> Header:
+def read_header(content: bytes) -> tuple[tuple[int, int], int, int]:
+    """An image's upright height and width, its channels, and 8, 16 for deeper integers, or 32 for floats."""
     with _open(content) as image:
         width, height = image.size
         if image.format == "TIFF":  # whether `size` is already turned depends on Pillow's version
@@ -37,7 +29,7 @@ def read_header(content: bytes) -> Header:
         exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
         if exif.get(Tag.Orientation) in (5, 6, 7, 8):
             width, height = height, width
-        return Header(height, width, 1 if _is_grey(image) else 3, _bits(image))
+        return (height, width), 1 if _is_grey(image) else 3, _bits(image)
 
 
 def decode(content: bytes, shape: tuple[int, int, int]) -> tuple[np.ndarray, int, int]:

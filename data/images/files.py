@@ -1,24 +1,16 @@
 """The images of a folder or zip as items."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from unbraid.data.errors import Argument, InputError, naming, warn
+from unbraid.data.errors import Argument, InputError, listed, naming, warn
 from unbraid.data.files import Files
 from unbraid.data.formats import IMAGE_SUFFIXES, unread_format
-from unbraid.data.images.cache import Entry, ImageCache
-from unbraid.data.images.decoding import SUFFIXES
-from unbraid.data.images.items import (
-    MAX_16_BIT,
-    ImageFormat,
-    ImageItems,
-    fitted_white,
-    in_words,
-    to_unit_range,
-    white_level,
-)
-from unbraid.data.item_base import Rows, listed
+from unbraid.data.images.cache import ImageCache, Records
+from unbraid.data.images.decoding import HEADER, SUFFIXES, decode, read_header
+from unbraid.data.images.items import LEVELS, MAX_16_BIT, ImageItems, in_words
 
 DEFAULT_SIDE = 64
 MAX_SIDE = 4096
@@ -39,17 +31,25 @@ class ImageFiles(ImageItems):
             self._path, self._root = files.path, files.root
             self._names = _image_names(files)
             self._others = len(files.names) - len(self._names)
-            super().__init__(self._names, str(path))
             cache = ImageCache(files, self._names)
-            entry = cache.headers()
-            self._check(entry.problems, skip_unreadable)
-            self._headers = np.array(entry.arrays["headers"])
-            readable = self._headers[self._headers[:, 0] > 0]
-            height, width = wanted or _default_size(readable[:, :2])
-            self.shape = (int(channels or readable[:, 2].max()), height, width)
-            self._decoded = {self.shape: cache.pixels(self.shape, self._any_deep())}
-        self.skipped = self._decoded[self.shape].problems | entry.problems
+            self._cached_in = cache.folder
+            headers, problems = cache.records("headers", read_header, HEADER)
+            self._check(problems, skip_unreadable)
+            self._headers = np.array(headers)
+            readable = self._headers[self._headers["bits"] > 0]
+            height, width = wanted or _default_size(readable["size"])
+            shape = (int(channels or readable["channels"].max()), height, width)
+            decoded, undecoded = self._decode(cache, shape)
+        self.skipped = undecoded | problems
         self._check(self.skipped, skip_unreadable)
+        bits = self._headers["bits"]
+        levels = np.zeros(len(bits), LEVELS)
+        levels["white"] = np.select([bits == 8, bits == 32], [255, MAX_16_BIT])
+        for level in ("floor", "peak"):
+            levels[level][bits == 16] = decoded[level][bits == 16]
+        super().__init__(
+            decoded["pixels"], levels, self._names, str(path), "NHW" if shape[0] == 1 else "NHWC"
+        )
         if self.skipped:
             self.positions = np.flatnonzero([name not in self.skipped for name in self._names])
             self.ids = [self._names[position] for position in self.positions]
@@ -62,7 +62,7 @@ class ImageFiles(ImageItems):
     @property
     def sizes(self) -> np.ndarray:
         """The height and width of each original file."""
-        return self._headers[self.positions, :2]
+        return self._headers["size"][self.positions]
 
     def describe(self) -> str:
         lines = [f"{len(self):,} images from {self.name}: {in_words(self.shape)}."]
@@ -82,63 +82,26 @@ class ImageFiles(ImageItems):
             lines.append(f"Other files, not read: {self._others:,}")
         return "\n".join([*lines, f"Ids: {listed(self.ids, 3)}"])
 
-    def learn_format(self) -> ImageFormat:
-        peak = self._peak()
-        layout = "NHW" if self.shape[0] == 1 else "NHWC"
-        if peak is None:
-            return ImageFormat(self.shape, layout, None)
-        if black := int(self._floors().min()):
-            return ImageFormat(self.shape, layout, max(peak, black + 1), black)
-        return ImageFormat(self.shape, layout, white_level(peak))
-
-    def rows(self, fitted: ImageFormat) -> Rows:
-        if fitted.shape not in self._decoded:
-            self._decoded[fitted.shape] = self._decode_again(fitted.shape)
-        pixels = self._decoded[fitted.shape].arrays["pixels"]
-        bits = self._headers[self.positions, 3]
-        whites = np.where(bits == 8, 255, MAX_16_BIT).astype(np.float32)
-        blacks = np.zeros_like(whites)
-        if (peak := self._peak()) is not None:
-            floors = self._floors()[bits == 16]  # the cache counts each file's values from its floor
-            whites[bits == 16] = fitted_white(fitted, peak, self.name) - floors
-            blacks[bits == 16] = fitted.black - floors
-            if floors.min() < fitted.black:
-                warn(
-                    f"{self.name} has pixel values down to {floors.min()}, but black was {fitted.black} in "
-                    "fit. They are clipped."
-                )
-
-        def read(index: np.ndarray) -> np.ndarray:
-            each = (index, None, None, None)
-            return to_unit_range(pixels[self.positions[index]], whites[each], blacks[each])
-
-        return Rows((len(self), *fitted.shape), read)
-
-    def _decode_again(self, shape: tuple[int, int, int]) -> Entry:
+    def resized(self, shape: tuple[int, int, int]) -> np.ndarray:
         """From the original files, since scaling the cache would blur twice."""
         if shape[0] not in (1, 3):
             raise InputError(
                 f"The model was fitted on {shape[0]} channels, but image files give 1 or 3. Pass an array."
             )
         with Files(self._path) as files:
-            if _image_names(files) == self._names:
-                cache = ImageCache(files, self._names)
-                if np.array_equal(cache.headers().arrays["headers"], self._headers):
-                    entry = cache.pixels(shape, self._any_deep())
-                    if entry.problems.keys() <= self.skipped.keys():
-                        return entry
-        raise InputError(f"The images in {self.name} have changed since they were read. Read them again.")
+            cache = ImageCache(files, self._names)
+            if cache.folder != self._cached_in:
+                raise InputError(
+                    f"The images in {self.name} have changed since they were read. Read them again."
+                )
+            decoded, problems = self._decode(cache, shape)
+        self._check({name: problems[name] for name in problems if name not in self.skipped}, False)
+        return decoded["pixels"]
 
-    def _any_deep(self) -> bool:
-        return bool((self._headers[:, 3] > 8).any())
-
-    def _floors(self) -> np.ndarray:
-        return self._decoded[self.shape].arrays["floors"][self.positions]
-
-    def _peak(self) -> int | None:
-        """The brightest value in the 16-bit files, if there are any."""
-        deep = self.positions[self._headers[self.positions, 3] == 16]
-        return int(self._decoded[self.shape].arrays["peaks"][deep].max()) if deep.size else None
+    def _decode(self, cache: ImageCache, shape: tuple[int, int, int]) -> Records:
+        pixel = np.uint16 if (self._headers["bits"] > 8).any() else np.uint8
+        record = np.dtype([("pixels", pixel, shape), ("floor", np.int32), ("peak", np.int32)])
+        return cache.records("pixels-" + "x".join(map(str, shape)), partial(decode, shape=shape), record)
 
     def _check(self, problems: dict[str, str], skip_unreadable: bool) -> None:
         some_left = len(problems) < len(self._names)

@@ -1,6 +1,5 @@
 """Images as items, and how their pixels become floats in [0, 1]."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +11,7 @@ from unbraid.data.item_base import Items, Rows
 
 LAYOUTS = ("NHW", "NCHW", "NHWC")
 MAX_16_BIT = 65535
+LEVELS = np.dtype([("white", np.int32), ("floor", np.int32), ("peak", np.int32)])
 ROUNDING = 1e-5  # resampling in float32 overshoots [0, 1] by less than this
 
 
@@ -37,11 +37,9 @@ class ImageFormat:
 
     def to_dict(self) -> dict[str, object]:
         channels, height, width = self.shape
-        size = {"channels": channels, "height": height, "width": width}
-        levels = {"white": self.white}
-        if self.black:
-            levels["black"] = self.black
-        return {**size, "layout": self.layout, **levels, "resize": "stretch-bilinear"}
+        saved = {"channels": channels, "height": height, "width": width, "layout": self.layout}
+        levels = {"white": self.white, "black": self.black} if self.black else {"white": self.white}
+        return {**saved, **levels, "resize": "stretch-bilinear"}
 
     @classmethod
     def from_dict(cls, saved: Mapping) -> Self:
@@ -53,100 +51,108 @@ class ImageFormat:
 
 
 class ImageItems(Items):
-    """Images of one `shape`, (C, H, W)."""
+    """Images of one `shape`, (C, H, W). `pixels` may be memory-mapped, and is neither copied nor changed.
+
+    `levels` has a row for each image. `white` is its white level, or 0 in a deep image, whose levels `fit`
+    learns. Such an image's pixels count from its `floor`, and `peak` is its brightest value.
+    """
 
     kind = "images"
-    shape: tuple[int, int, int]
 
-    @abstractmethod
-    def learn_format(self) -> ImageFormat:
-        """The format that suits these images."""
-
-    @abstractmethod
-    def rows(self, fitted: ImageFormat) -> Rows:
-        """These images in a format that may have been learned from others."""
-
-
-class ImageArray(ImageItems):
-    """Images in the user's own array, which may be memory-mapped. It is neither copied nor changed."""
-
-    def __init__(self, array: np.ndarray, ids: Sequence[str], name: str, layout: str | None = None) -> None:
+    def __init__(
+        self, pixels: np.ndarray, levels: np.ndarray, ids: Sequence[str], name: str, layout: str
+    ) -> None:
         super().__init__(ids, name)
-        self.layout = _choose_layout(array.shape, layout, name)
-        if self.layout == "NHW":
-            array = array[:, None]
-        self._pixels = np.moveaxis(array, -1, 1) if self.layout == "NHWC" else array
-        _, channels, height, width = self._pixels.shape
+        _, channels, height, width = pixels.shape
         self.shape = (channels, height, width)
-        self._peaks = _checked_peaks(self._pixels, name)
+        self.layout = layout
+        self._pixels = pixels
+        self._levels = levels
 
     def describe(self) -> str:
         return f"{len(self):,} images from {self.name}: {in_words(self.shape)}, {self._pixels.dtype}."
 
     def learn_format(self) -> ImageFormat:
-        dtype, peak = self._pixels.dtype, self._peak()
-        if dtype.kind in "iu" and peak == 1:
+        """The format that suits these images."""
+        levels = self._levels[self.positions]
+        if self._pixels.dtype.kind in "iu" and levels["peak"].max() == 1 and self.paths is None:
             warn(
                 f"{self.name} holds only the integers 0 and 1, which are read as nearly black (1 of 255). "
                 "If 1 means white, give booleans: X.astype(bool)."
             )
-        deep = dtype.kind in "iu" and dtype.itemsize > 1
-        return ImageFormat(self.shape, self.layout, white_level(peak) if deep else None)
+        deep = levels[levels["white"] == 0]
+        if not len(deep):
+            return ImageFormat(self.shape, self.layout, None)
+        black, peak = int(deep["floor"].min()), int(deep["peak"].max())
+        if black:
+            return ImageFormat(self.shape, self.layout, max(peak, black + 1), black)
+        # The top of the smallest usual depth that holds the peak, so that 12-bit data is not read as dark.
+        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
+        return ImageFormat(self.shape, self.layout, white)
 
     def rows(self, fitted: ImageFormat) -> Rows:
-        if self.shape != fitted.shape:
-            raise InputError(
-                f"{self.name} holds images of {in_words(self.shape)}, but the model was fitted on "
-                f"{in_words(fitted.shape)}. Resize the array, or pass image files, which are resized for you."
-            )
-        dtype = self._pixels.dtype
-        black = 0
-        if dtype.kind in "bf":
-            white = 1
-        elif dtype.itemsize == 1 or (fitted.white is None and dtype != np.uint16 and self._peak() <= 255):
-            white = 255
-        else:
-            white = fitted_white(fitted, self._peak(), self.name)
-            black = fitted.black
+        """These images in a format that may have been learned from others."""
+        pixels = self._pixels if fitted.shape == self.shape else self.resized(fitted.shape)
+        levels = self._levels[self.positions]
+        deep = levels["white"] == 0
+        whites = levels["white"].astype(np.float32)
+        blacks = np.zeros_like(whites)
+        if deep.any():
+            whites[deep] = self._deep_white(fitted, levels[deep]) - levels["floor"][deep]
+            blacks[deep] = fitted.black - levels["floor"][deep]
 
         def read(index: np.ndarray) -> np.ndarray:
-            return to_unit_range(self._pixels[self.positions[index]], white, black)
+            batch = np.array(pixels[self.positions[index]], dtype=np.float32, order="C")
+            batch -= blacks[index, None, None, None]
+            batch /= (whites[index] - blacks[index])[:, None, None, None]
+            return batch.clip(0, 1, out=batch)
 
-        return Rows((len(self), *self.shape), read)
+        return Rows((len(self), *fitted.shape), read)
 
-    def _peak(self) -> int:
-        return int(self._peaks[self.positions].max(initial=0))
+    def resized(self, shape: tuple[int, int, int]) -> np.ndarray:
+        """The source's pixels in another shape, which only files can give."""
+        raise InputError(
+            f"{self.name} holds images of {in_words(self.shape)}, but the model was fitted on "
+            f"{in_words(shape)}. Resize the array, or pass image files, which are resized for you."
+        )
+
+    def _deep_white(self, fitted: ImageFormat, levels: np.ndarray) -> int:
+        """The white level for these deep images. It warns where the fitted levels suit them badly."""
+        floor, peak = levels["floor"].min(), levels["peak"].max()
+        if fitted.white is None and self._pixels.dtype != np.uint16 and peak <= 255:
+            return 255  # as from a list of integers
+        white = MAX_16_BIT if fitted.white is None else fitted.white
+        if floor < fitted.black:
+            warn(f"{self.name} is clipped: it goes down to {floor}, but black was {fitted.black} in fit.")
+        if peak > white:
+            warn(f"{self.name} is clipped: it goes up to {peak}, but white was {white} in fit.")
+        elif fitted.white is None and peak < 2**14:
+            warn(
+                f"{self.name} has 16-bit images, but fit saw none, so white is taken as {white}. "
+                f"Their brightest value is {peak}, which looks dark. Save them like the images of fit."
+            )
+        return white
+
+
+def image_array(array: np.ndarray, ids: Sequence[str], name: str, layout: str | None) -> ImageItems:
+    """The images in a user's own array."""
+    layout = _choose_layout(array.shape, layout, name)
+    if layout == "NHW":
+        array = array[:, None]
+    pixels = np.moveaxis(array, -1, 1) if layout == "NHWC" else array
+    levels = np.zeros(len(pixels), LEVELS)
+    levels["peak"] = _checked_peaks(pixels, name)
+    if pixels.dtype.kind in "bf":
+        levels["white"] = 1
+    elif pixels.dtype.itemsize == 1:
+        levels["white"] = 255
+    return ImageItems(pixels, levels, ids, name, layout)
 
 
 def in_words(shape: tuple[int, int, int]) -> str:
     channels, height, width = shape
     colours = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
     return f"{height}x{width} (height x width), {colours}"
-
-
-def white_level(peak: int) -> int:
-    """The top of the smallest usual bit depth that holds `peak`, so that 12-bit data is not read as dark."""
-    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
-
-
-def fitted_white(fitted: ImageFormat, peak: int, name: str) -> int:
-    """The white level for deep images whose brightest value is `peak`; warns where it suits them badly."""
-    white = MAX_16_BIT if fitted.white is None else fitted.white
-    if peak > white:
-        warn(f"{name} has pixel values up to {peak}, but white was {white} in fit. They are clipped.")
-    elif fitted.white is None and peak < 2**14:
-        warn(
-            f"{name} has 16-bit images, but fit saw none, so white is taken as {white}. "
-            f"Their brightest value is {peak}, which looks dark. Save them as the images of fit were saved."
-        )
-    return white
-
-
-def to_unit_range(pixels: np.ndarray, white: int | np.ndarray, black: int | np.ndarray) -> np.ndarray:
-    batch = np.array(pixels, dtype=np.float32, order="C")
-    batch -= black
-    batch /= white - black
-    return batch.clip(0, 1, out=batch)
 
 
 def _choose_layout(shape: tuple[int, ...], layout: str | None, name: str) -> str:

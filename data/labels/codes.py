@@ -10,16 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from unbraid.data.containers import as_pandas, check_container
-from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import cell_text, several, warn_of_spellings
+from unbraid.data.errors import InputError, listed, naming, warn
+from unbraid.data.tables.cells import NO_ANSWER, cell_text, check_spellings, several
 
 Values: TypeAlias = ArrayLike | Collection
 """One value for each item: a list, an array, a tensor or a Series."""
 Words: TypeAlias = Hashable | Collection[Hashable]
 
-NO_DOMAIN = frozenset({"", "n/a", "#n/a", "<na>", "nan", "null", "?"})  # NA may be North America
-_NO_LABEL = NO_DOMAIN | {"na", "n.a.", "unlabelled", "unlabeled"}  # None and - may be classes
+NO_DOMAIN = NO_ANSWER | {"?"}
+_NO_LABEL = NO_DOMAIN | {"n.a.", "unlabelled", "unlabeled"}  # None and - may be classes
 _PERHAPS_NO_LABEL = re.compile(
     r"(?i)(?:un|not[\W_]?)(?:known|label+ed|assigned|annotated|classified|determined|identified|specified)"
     r"|no[\W_]?(?:label|class|data)|missing|unk|tbd|todo|pending|n\.d\.|-9+"
@@ -36,7 +35,7 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
     """Codes, with -1 for an unlabelled row, and the label that each code stands for.
 
     None, NaN, empty text and words such as "N/A" and "unlabelled" are unlabelled. So is -1 among whole
-    numbers, as in scikit-learn, unless the labels are exactly -1 and 1.
+    numbers, as in scikit-learn, unless the labels are exactly -1 and 1, or a scale that goes on to -2.
 
     Args:
         unlabelled: A further value that means no label, or several. With `[]`, every word is a class.
@@ -58,7 +57,7 @@ def encode_labels(y: Values, n: int, *, name: str = "y", unlabelled: Words = Non
     _check_categories(y, values, n, "classes")
     whole = all(isinstance(value, int | float) and value % 1 == 0 for value in values)
     among_text = all(isinstance(value, str) or value == -1 for value in values)  # scikit-learn's mixed form
-    if -1 in values and (whole or among_text) and set(values) != {-1, 1}:
+    if -1 in values and (whole or among_text) and set(values) != {-1, 1} and -2 not in values:
         return _recode(codes, values, [value for value in values if value != -1])
     return codes, values
 
@@ -84,7 +83,7 @@ def _check_categories(given: Values, values: list, n: int, kind: str) -> None:
     """Refuse measurements, each of which would become a category, unless the dtype says so."""
     texts = [cell_text(value) for value in values]
     names = [value for value in values if isinstance(value, str)]
-    warn_of_spellings(names, f"The {kind}", match_case=all(len(name) < 3 for name in names))  # as genotypes
+    check_spellings(names, f"The {kind}", match_case=all(len(name) < 3 for name in names))  # as genotypes
     numbers = [text for text in texts if re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", text)]
     whole = all(text.lstrip("-+").isdecimal() for text in numbers)
     most = max(20, n / 2) if whole else min(20, max(5, n / 2))

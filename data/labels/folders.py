@@ -11,7 +11,8 @@ import pandas as pd
 from unbraid.data.errors import InputError, naming
 from unbraid.data.files import Files, enclosing_zip
 from unbraid.data.ids import IMAGE_EXTENSION
-from unbraid.data.tables.table import Column, Table, TableSource
+from unbraid.data.tables.reader import TableSource
+from unbraid.data.tables.table import Column, Table
 
 Choice = Column | Literal[False] | None
 

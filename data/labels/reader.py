@@ -17,9 +17,9 @@ from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.ids import match_ids
 from unbraid.data.labels.codes import NO_DOMAIN, Words, encode_domains, encode_labels, no_label_words
 from unbraid.data.labels.folders import Choice, tree_table
-from unbraid.data.tables.cells import as_text, header_key
-from unbraid.data.tables.header import settle_header
-from unbraid.data.tables.table import UNNAMED, Dialect, Table, TableSource, read_table, table_of_frame
+from unbraid.data.tables.cells import as_text, each_distinct, header_key, usual_spellings
+from unbraid.data.tables.reader import Dialect, TableSource, read_table, settle_header
+from unbraid.data.tables.table import UNNAMED, Table, table_of_frame
 
 # For each role, the plainest headers first.
 _HEADERS = {
@@ -132,7 +132,8 @@ def read_labels(
         id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
             In a tree, a level of folders from 0. `id=False` goes by row order. `label=False` and
             `domain=False` read none.
-        unlabelled: A further word that means no label, or several. With `[]`, every word is a class.
+        unlabelled: A further word that means no label, or several. With `[]`, every word is a class,
+            and so is -1, which makes the classes text.
         match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
         header: Whether the first row names the columns, where columns given by position leave doubt.
         skip_bad, table_options: Passed to `read_table`.
@@ -141,21 +142,18 @@ def read_labels(
         The labels, which `align` brings into the order of the items.
     """
     source, id = _as_table(source, id, [name for name in (id, label, domain) if isinstance(name, str)])
-    tree = tree_table(source, label, domain)
-    if tree is None:
-        given: dict[str, Choice] = {"id": id, "label": label, "domain": domain}
-        table = read_table(source, header=False, skip_bad=skip_bad, fields=given.values(), **table_options)
-        named = [name for name in given.values() if name is not None and name is not False]
-        decisive = [] if label is None or label is False else named  # or a header must name the rest
-        table = settle_header(table, header, named, decisive, _is_heading)
-        roles = _roles(table, given, isinstance(source, pd.DataFrame))
-        table = table.without_na_rows([*roles.values()]) if "id" in roles else table
+    table = tree_table(source, label, domain)
+    if table is None:
+        table, roles = _read(
+            source, {"id": id, "label": label, "domain": domain}, header, skip_bad, table_options
+        )
+        columns = list(roles.values())
     else:
-        table, roles = tree, {role: role for role in tree.frame.columns}
+        roles, columns = {role: role for role in table.labels}, []
     if not len(table):
         raise InputError(f"{table.name} has a header but no rows.")
     notes = [*table.notes, *(f"Skipped {message}." for message in table.skipped[:3])]
-    if tree is None:
+    if columns:
         notes.append("Columns: " + ", ".join(f"{role} = {name!r}" for role, name in roles.items()) + ".")
 
     by_position = "id" not in roles and not (isinstance(source, pd.DataFrame) and id is None)
@@ -168,25 +166,11 @@ def read_labels(
     else:
         ids = [str(row) for row in range(len(table))]
         notes.append("There is no id column: the rows go with the items in order.")
-    y = np.full(len(table), None)
+    y, domains = np.full(len(table), None), None
     if "label" in roles:
-        values = _values(table, roles["label"], no_label_words(unlabelled), match_case, notes)
-        given_labels = _declared(np.where(values == "-1", -1, values), table, roles["label"])
-        codes, found = encode_labels(given_labels, len(table), unlabelled=unlabelled)
-        y = np.array([*found, None], dtype=object)[codes]
-        if found == [0, 1] and -1 in set(given_labels) and "-1" not in no_label_words(unlabelled):
-            remedy = naming("Confirm it with {unlabelled=-1}. If it is a class, write the classes as words.")
-            warn(f"{table.name}: -1 beside 0 and 1 counts as no label.", remedy)
-    domains = None
+        y = _classes(table, roles["label"], unlabelled, match_case, notes)
     if "domain" in roles:
-        domains = _values(table, roles["domain"], NO_DOMAIN, match_case, notes)
-        if pd.isna(domains).all():
-            advice = f"Fill in {roles['domain']!r}, or remove that column."
-            raise InputError(f"{table.name}: the domain is missing in every row.", advice)
-        declared = _declared(domains, table, roles["domain"])
-        encode_domains(declared, len(table), partial=True)  # refuses measurements
-
-    columns = [] if tree else list(roles.values())
+        domains = _domains(table, roles["domain"], match_case, notes)
     rows = _first_rows(Labels(ids, y, domains, columns, table), np.arange(len(ids)), np.array(ids, object))
     if len(rows) < len(ids):
         notes.append(f"Rows that repeat an earlier one count once: {len(ids) - len(rows):,}.")
@@ -213,28 +197,22 @@ def _as_table(source: object, id: Choice, names: list[str]) -> tuple[TableSource
     return table, own_ids if id is None else id
 
 
-def _is_heading(cell: str) -> bool:
-    return any(re.fullmatch(pattern, header_key(cell)) for tiers in _HEADERS.values() for pattern in tiers)
-
-
-def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, str]:
-    roles = {
-        role: table.column(name) for role, name in given.items() if name is not None and name is not False
-    }
-    if len(set(roles.values())) < len(roles):
-        raise InputError(f"{table.name}: one column cannot have two roles, as in {roles}.")
+def _read(
+    source: TableSource, given: dict[str, Choice], header: bool | None, skip_bad: bool, dialect: Dialect
+) -> tuple[Table, dict[str, str]]:
+    """A table, and the label of the column in each role."""
+    named = {role: name for role, name in given.items() if name is not None and name is not False}
+    table = read_table(source, header=False, skip_bad=skip_bad, fields=named.values(), **dialect)
+    decisive = list(named.values()) if "label" in named else []  # or a header must name the rest
+    table = settle_header(table, header, named.values(), decisive, _is_heading)
+    roles = table.columns(named)
+    first = next(iter(table.labels))
     for role in (role for role in given if given[role] is None):
-        free = [name for name in table.frame.columns if name not in roles.values()]
+        free = [name for name in table.labels if name not in roles.values()]
         tiers = ([name for name in free if re.fullmatch(p, header_key(name))] for p in _HEADERS[role])
-        found = next(filter(None, tiers), [])
-        first = table.frame.columns[0]
-        if role == "id" and not found and first in free:
-            from_index = first not in table.positions
-            found = [first] if from_index or first.startswith(UNNAMED) else []
-        if len(found) > 1:
-            raise InputError(
-                f"{table.name}: any of {found} could be the {role}.", naming(f"Give {{{role}=}}.")
-            )
+        found = table.at_most_one(next(filter(None, tiers), []), role)
+        if role == "id" and first in free and (first not in table.positions or first.startswith(UNNAMED)):
+            found = found or [first]  # an index
         if found:
             roles[role] = found[0]
     if "label" not in roles and given["label"] is None:
@@ -244,44 +222,71 @@ def _roles(table: Table, given: dict[str, Choice], indexed: bool) -> dict[str, s
         for name in (name for name in table.labels if name not in roles.values()):
             cells = table.cells(name)
             measured = any(re.fullmatch(r"[-+]?\d*[.,]\d+(e.*)?", cell) for cell in cells)
-            counted = indexed and all(re.fullmatch(r"-?\d+", cell) for cell in cells)
+            counted = isinstance(source, pd.DataFrame) and all(re.fullmatch(r"-?\d+", cell) for cell in cells)
             if len(set(cells)) == len(cells) and not measured and not counted:
                 remedy = naming("Give {id=}, or {id=False} for row order.", id=name)
                 raise InputError(f"{table.name}: {name!r} may hold ids.", remedy)
-    return roles
+    return table.without_na_rows([*roles.values()]) if "id" in roles else table, roles
+
+
+def _is_heading(cell: str) -> bool:
+    return any(re.fullmatch(pattern, header_key(cell)) for tiers in _HEADERS.values() for pattern in tiers)
+
+
+def _classes(
+    table: Table, column: str, unlabelled: Words, match_case: bool | None, notes: list[str]
+) -> np.ndarray:
+    words = no_label_words(unlabelled)
+    values = _values(table, column, words, match_case, notes)
+    found = set(values) - {None}
+    if len(words) > 1 and found == {-1, 0, 1}:
+        remedy = naming("Give {unlabelled=-1} if it means no label, or {unlabelled=[]} if it is a class.")
+        raise InputError(f"{table.name}: {column!r} holds -1, 0 and 1, so -1 may be a class or none.", remedy)
+    if len(words) > 1:
+        values[values == "-1"] = -1
+    elif -1 in found and found != {-1, 1}:  # as a number, it would mean no label to a model
+        values = np.array([None if value is None else str(value) for value in values], dtype=object)
+    codes, classes = encode_labels(_declared(values, table, column), len(table), unlabelled=unlabelled)
+    return np.array([*classes, None], dtype=object)[codes]
+
+
+def _domains(table: Table, column: str, match_case: bool | None, notes: list[str]) -> np.ndarray:
+    names = [cell for cell in set(table.cells(column)) if cell.casefold() not in NO_DOMAIN]
+    among_codes = all(name.isupper() and name.isalpha() for name in names)  # NA may be North America
+    domains = _values(table, column, NO_DOMAIN - {"na"} if among_codes else NO_DOMAIN, match_case, notes)
+    if pd.isna(domains).all():
+        advice = f"Fill in {column!r}, or remove that column."
+        raise InputError(f"{table.name}: the domain is missing in every row.", advice)
+    encode_domains(_declared(domains, table, column), len(table), partial=True)  # refuses measurements
+    return domains
 
 
 def _values(
     table: Table, column: str, missing: Collection[str], match_case: bool | None, notes: list[str]
 ) -> np.ndarray:
     """A column with None for missing cells, one spelling for each name, and integers if all are."""
-    counts = Counter(table.frame[column])
-    spellings: dict[str, str] = {}
-    meaning: dict[str, str | int | None] = {}
-    for cell, _ in counts.most_common():
-        text = " ".join(as_text(cell).split())
-        if text.casefold() in missing:
-            meaning[cell] = None
-            notes += [f"{cell!r} in {column!r} counts as empty."] if cell else []
-            continue
-        usual = meaning[cell] = spellings.setdefault(text if match_case else text.casefold(), text)
-        if usual != text and match_case is None:
-            where = f"{table.where(list(table.frame[column]).index(cell))}: {text!r}"
-            if len(text) <= 2:  # letters and genotypes do differ by case
-                raise InputError(
-                    f"{where} may or may not be {usual!r}.",
-                    naming("Give {match_case=True} or {match_case=False}."),
-                )
-            notes.append(f"{where} is read as {usual!r}.")
-            warn(notes[-1], naming("{match_case=True} keeps them apart."))
-    if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", text) for text in spellings.values()):
-        meaning = {cell: text and int(re.split("[.,]", str(text))[0]) for cell, text in meaning.items()}
-    return np.array([meaning[cell] for cell in table.frame[column]], dtype=object)
+    cells = each_distinct(lambda cell: " ".join(as_text(cell).split()), table.cells(column))
+    usual = {cell: cell for cell in cells} if match_case else usual_spellings(cells)
+    notes += [
+        f"{cell!r} in {column!r} counts as empty." for cell in usual if cell and cell.casefold() in missing
+    ]
+    usual = {cell: name for cell, name in usual.items() if cell.casefold() not in missing}
+    for cell in (cell for cell in usual if usual[cell] != cell and match_case is None):
+        where = f"{table.where(int(np.argmax(cells == cell)))}: {cell!r}"
+        if len(cell) <= 2:  # letters and genotypes do differ by case
+            remedy = naming("Give {match_case=True} or {match_case=False}.")
+            raise InputError(f"{where} may or may not be {usual[cell]!r}.", remedy)
+        notes.append(f"{where} is read as {usual[cell]!r}.")
+        warn(notes[-1], naming("{match_case=True} keeps them apart."))
+    meaning: dict = usual
+    if all(re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})([.,]00?)?", cell) for cell in usual):
+        meaning = {cell: int(re.split("[.,]", cell)[0]) for cell in usual}
+    return np.array([meaning.get(cell) for cell in cells], dtype=object)
 
 
 def _declared(values: np.ndarray, table: Table, column: str) -> pd.Series:
     """The values of a column, as categories if its source says so."""
-    return pd.Series(values, dtype="category" if table.dtypes.get(column) == "category" else object)
+    return pd.Series(values, dtype="category" if column in table.categorical else object)
 
 
 def _first_rows(labels: Labels, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

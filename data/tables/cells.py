@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import warn
+from unbraid.data.errors import InputError, warn
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", ".", "?"})
 """What stands for a missing number, in lower case."""
@@ -21,10 +21,13 @@ FLAGS = dict.fromkeys(("true", "t", "yes", "y", "x", "1", "wahr", "vrai", "verda
 FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso"), False)
 """What stands for true and false, in lower case. Spreadsheets write these in their own language."""
 
+EITHER = "either"
+"""The decimal mark of a file in which `1.250` may well mean 1250."""
+
 FORMULA = re.compile(r"['\s]*[=+\-@\t\r]")
 """Text that a spreadsheet would run. `write_csv` puts an apostrophe before it; reading takes that off."""
 
-_ROUNDED = re.compile(r"\d[.,]\d{3,}[eE]\+\d\d")
+_ROUNDED = re.compile(r"\d[.,]\d{2,}[eE]\+[1-9]\d")
 _PADDING = re.compile(r"\.+0*$|^0+(?=\d+$)")
 _SPACES = " \u00a0\u202f\u2009'’"
 NUMBER = {
@@ -53,6 +56,14 @@ def cell_text(value: object) -> str:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def typed_text(value: object, decimal: str | None) -> str:
+    """`cell_text` under this decimal mark. A float 1.125 gets a closing 0, or it would be 1125."""
+    text = cell_text(value)
+    if decimal not in (None, ".") and isinstance(value, float | np.floating) and AMBIGUOUS.fullmatch(text):
+        return f"{text}0"
+    return text
 
 
 def as_text(value: object) -> str:
@@ -99,20 +110,21 @@ def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
 
 def plain_spelling(name: str) -> str:
     """A name without invisible characters, wide letters, a number's leading zeros, or a closing ".0"."""
-    key = unicodedata.normalize("NFKC", name)
-    key = key if key.isascii() else "".join(c for c in key if unicodedata.category(c) != "Cf")
-    return _PADDING.sub("", " ".join(key.split()))
+    if not name.isascii():
+        name = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    return _PADDING.sub("", " ".join(name.split()))
 
 
-def warn_of_spellings(
-    names: Sequence[str], where: str, match_case: bool = False, remedy: object = ""
-) -> None:
-    """Warn of names that have one `plain_spelling`, or differ only in letter case.
+def check_spellings(names: Sequence[str], where: str, match_case: bool = False, remedy: object = "") -> None:
+    """Refuse rounded ids. Warn of names that have one `plain_spelling`, or differ only in letter case.
 
     `remedy` is offered where letter case is the only difference.
     """
-    for name in [name for name in names if _ROUNDED.fullmatch(name)][:1]:
-        warn(f"{where}: {name!r} looks like a long id that lost digits, which merges ids. Save ids as text.")
+    for name in filter(_ROUNDED.fullmatch, names):
+        raise InputError(
+            f"{where}: {name!r} is a long id that lost digits, so different ids may have merged.",
+            "Export the ids again as text. In pandas, read them with dtype=str.",
+        )
     first: dict[str, str] = {}
     twins = []
     for name in names:

@@ -1,17 +1,17 @@
-"""From rows of any length to a grid of cells, without the titles above the table."""
+"""From rows of any length to a table, without the titles above it or the totals below."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from unbraid.data.errors import InputError
-from unbraid.data.tables.cells import FORMULA
+from unbraid.data.tables.cells import FORMULA, read_numbers
+from unbraid.data.tables.table import MAX_CELLS, Table
 
-MAX_CELLS = 500_000_000
 SAMPLE_ROWS = 200
 
 Block = tuple[Sequence[int], list[list[str]]]
@@ -20,16 +20,7 @@ Faults = dict[int, str]
 """What is wrong with each corrupt line."""
 
 
-class Grid(NamedTuple):
-    """Clean cells and their lines, before any row is taken as the header."""
-
-    cells: np.ndarray
-    lines: np.ndarray
-    title: list[int]
-    faults: Faults
-
-
-def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | None) -> Grid:
+def table_of_rows(blocks: Iterable[Block], height: int, name: str, separator: str | None) -> Table:
     """Pad at most `height` rows to the first one's width. A worksheet is one block, as wide as any row."""
     blocks, ahead, sample = iter(blocks), list[Block](), list[tuple[int, list[str]]]()
     while len(sample) < SAMPLE_ROWS and (block := next(blocks, None)):
@@ -50,7 +41,7 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
                     f"{len(row)} cells where the table has {width} columns. "
                     "Give each column a header, and quote cells that hold the separator"
                 )
-            elif line >= top and _extent(row):
+            elif line >= top and (_extent(row) or len(row) == width):
                 yield line, (row + [""] * width)[:width]
 
     lines, cells = [np.zeros(0, np.int64)], [np.zeros(0, object)]
@@ -62,7 +53,36 @@ def to_grid(blocks: Iterable[Block], height: int, name: str, separator: str | No
         lines.append(np.array(numbers, np.int64))
         cells.append(np.fromiter(map(clean, itertools.chain.from_iterable(rows)), object, width * len(rows)))
     grid = np.concatenate(cells).reshape(sum(map(len, lines)), width)
-    return Grid(grid, np.concatenate(lines), [line for line, _ in sample[:start]], faults)
+
+    filled = grid.astype(bool)
+    rows_used, used = filled.any(axis=1), filled.any(axis=0)
+    if separator and width == 1:  # see `split_text`
+        rows_used[:] = True
+    positions = tuple(str(position) if has_cells else None for position, has_cells in enumerate(used))
+    grid = grid if rows_used.all() and used.all() else grid[np.ix_(rows_used, used)]
+    unit = "line" if separator else "row"
+    table = Table(
+        pd.DataFrame(grid, columns=list(filter(None, positions)), dtype=object, copy=False),
+        name,
+        np.concatenate(lines)[rows_used],
+        positions,
+        has_header=False,
+        unit=unit,
+        separator=separator,
+        title=start,
+        notes=tuple(f"Passed over {unit} {line}, above the table." for line, _ in sample[:start]),
+    )
+    if len(grid) > 2 and _ends_in_totals(grid):
+        faults[table.lines[-1]] = "this row holds the totals of those above. Remove it"
+        table = table.take(slice(-1))
+    return table.with_faults(faults)
+
+
+def _ends_in_totals(grid: np.ndarray) -> bool:
+    if not any(re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", cell) for cell in grid[-1]):
+        return False
+    readings = (read_numbers(column[1:], point) for column in grid.T for point in ".,")
+    return any(sums[-1] and np.isclose(np.nansum(sums[:-1]), sums[-1], rtol=1e-3) for sums in readings)
 
 
 class _Cleaned(dict[str, str]):

@@ -22,7 +22,7 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
     settles it. So is a stray word in a column where at least half of the cells are numbers.
     """
     label = table.column(column)
-    decimal = "." if table.dtypes.get(label, "").lower().startswith("float") else table.decimal
+    decimal = table.decimal
     with suppress(ValueError):  # most columns are plain, and `float` reads those fastest
         texts = ["nan" if len(cell) < 5 and cell.lower() in MISSING else cell for cell in table.cells(label)]
         values = np.array(texts, dtype=float)
@@ -39,14 +39,14 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
         return InputError(f"{table.where(row)}: {cells[codes[row]][:40]!r} in column {label!r}", *problem)
 
     readings = {point: read_numbers(cells, point) for point in ".,"}
-    complete = [values for values in readings.values() if not np.isnan(values[present]).any()]
-    if len(complete) == 2 and (differ := present & (complete[0] != complete[1])).any():
-        if decimal in readings:
-            return readings[decimal][codes]
-        if decimal or any("," in cell for cell in cells):
-            raise refuse(differ, "is ambiguous: its mark may set off decimals or thousands.", WHICH_MARK)
-    if complete:
-        return complete[0][codes]
+    marks = [point for point in readings if not np.isnan(readings[point][present]).any()]
+    differ = abs(readings["."] - readings[","]) > 0
+    if differ.any() and decimal in readings:
+        marks = [point for point in marks if point == decimal]
+    elif differ.any() and len(marks) == 2 and (decimal or "," in "".join(cells)):
+        raise refuse(differ, "is ambiguous: its mark may set off decimals or thousands.", WHICH_MARK)
+    if marks:
+        return readings[marks[0]][codes]
 
     with_unit = np.array([bool(_WITH_UNIT.fullmatch(cell)) for cell in cells], dtype=bool)
     numeric = np.isfinite(readings["."]) | np.isfinite(readings[","]) | with_unit
@@ -58,8 +58,9 @@ def parse_numbers(table: Table, column: Column) -> np.ndarray | None:
         raise refuse(with_unit, "has a unit or a sign such as <. Remove that, or leave the column out.")
     if (present & ~numeric).any():
         raise refuse(present & ~numeric, "is not a number, unlike the rest. Correct it, or empty the cell.")
-    best = max(readings.values(), key=lambda values: np.isfinite(values)[codes].sum())
-    raise refuse(present & np.isnan(best), "has another decimal mark than expected. Use one mark throughout.")
+    usual = max(readings.values(), key=lambda values: np.isfinite(values)[codes].sum())
+    odd = present & np.isnan(readings.get(decimal or "", usual))
+    raise refuse(odd, "has another decimal mark than expected. Use one mark throughout.")
 
 
 def parse_counts(cells: np.ndarray, decimal: str | None) -> np.ndarray:

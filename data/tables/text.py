@@ -5,18 +5,21 @@ import io
 import itertools
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
+import clevercsv
 import numpy as np
 from bs4 import UnicodeDammit
 
 from unbraid.data.errors import Argument, InputError, naming, warn
 from unbraid.data.files import MAX_FILE_BYTES
-from unbraid.data.tables.grid import SAMPLE_ROWS, Block, Faults, Grid, to_grid
+from unbraid.data.tables.cells import EITHER, NUMBER
+from unbraid.data.tables.grid import SAMPLE_ROWS, Block, Faults, table_of_rows
+from unbraid.data.tables.table import Table
 
-_SEPARATORS = "\t;|,"  # the comma is last, as it also occurs inside cells: 1,5 or 1,-1,0
+_SAMPLE_LETTERS = 20_000
 
 
 def decode(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
@@ -64,7 +67,7 @@ def json_records(text: str, name: str) -> tuple[dict[int, dict], Faults]:
     return records, {number: fault for number in values if number not in records}
 
 
-def split_text(text: str, name: str, separator: str | None, skip_lines: int) -> tuple[Grid, str]:
+def split_text(text: str, name: str, separator: str | None, skip_lines: int) -> Table:
     """Split text at the given separator, or at the one that fits it best. A space means any whitespace."""
     if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, flags=re.IGNORECASE):
         separator, skip_lines = separator or declared[1], max(skip_lines, 1)
@@ -77,37 +80,35 @@ def split_text(text: str, name: str, separator: str | None, skip_lines: int) -> 
     if len(separator) != 1 or separator in '"\n':
         remedy = "must be one character, such as ';', or ' ' for whitespace."
         raise InputError(Argument("separator", separator), remedy)
-    grid = to_grid(_blocks(lines(), separator, name, skip_lines, height), height, name, separator)
-    if grid.cells.shape[1] == 1:
-        grid = _with_empty_cells(grid, text)
-    return grid, separator
+    table = table_of_rows(_blocks(lines(), separator, name, skip_lines, height), height, name, separator)
+    if len(table.positions) == 1:  # `""` is a row with an empty cell, while a blank line is no row
+        written = text.split("\n")
+        table = table.take(np.array([bool(written[line - 1].strip()) for line in table.lines], dtype=bool))
+    return replace(table, decimal=_decimal_mark(table))
 
 
-def _with_empty_cells(grid: Grid, text: str) -> Grid:
-    """In a table of one column, `""` is a row with an empty cell, while a blank line is no row."""
-    filled = grid.cells[:, 0] != ""
-    lines = grid.lines[filled]
-    quoted = [number for number, line in enumerate(text.split("\n"), start=1) if line.strip() == '""']
-    all_lines = np.union1d(lines, [number for number in quoted if number > grid.lines[0]]).astype(np.int64)
-    cells = np.full((len(all_lines), 1), "", dtype=object)
-    cells[np.searchsorted(all_lines, lines)] = grid.cells[filled]
-    return grid._replace(cells=cells, lines=all_lines)
-
-
-def _parse(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    csv.field_size_limit(MAX_FILE_BYTES - 1)
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _decimal_mark(table: Table) -> str | None:
+    """The mark that the first rows show beyond doubt. Semicolons and tabs also come with decimal commas."""
+    cells = set(table.grid[: 3 + 10_000 // max(len(table.labels), 1)].ravel())
+    cells = {cell for cell in cells if cell[-1:].isdigit()}  # "1." is an ordinal
+    point, comma = (set(filter(NUMBER[mark].fullmatch, cells)) for mark in ".,")
+    if point > comma:
+        return "."
+    if comma > point:
+        return ","
+    return EITHER if table.separator in (";", "\t") else None
 
 
 def _blocks(lines: Iterable[str], separator: str, name: str, offset: int, last: int) -> Iterator[Block]:
     # The reader swallows one more line, an empty one, only when a quotation mark was left open.
     parsed, raw = itertools.tee(itertools.chain(lines, ["\n"]))
-    reader = _parse(parsed, separator)
+    if separator == " ":
+        parsed = (line.replace("\t", " ").strip() + "\n" for line in parsed)
+    csv.field_size_limit(MAX_FILE_BYTES - 1)
+    reader = csv.reader(parsed, delimiter=separator, skipinitialspace=True)
     start = offset + 1
     while rows := list(itertools.islice(reader, 256)):
-        starts = list(range(start, reader.line_num + offset + 2))  # type: ignore[attr-defined]
+        starts = list(range(start, reader.line_num + offset + 2))
         written = list(itertools.islice(raw, len(starts) - 1))
         if len(written) > len(rows):  # a cell spans lines
             starts = list(itertools.accumulate(("".join(row).count("\n") + 1 for row in rows), initial=start))
@@ -135,20 +136,10 @@ def _encloses_rows(row: list[str], written: list[str], separator: str) -> bool:
 
 def _find_separator(lines: Iterable[str], name: str) -> str:
     head = list(itertools.islice(filter(str.strip, lines), SAMPLE_ROWS))
-    head = [line for line in head if not line.startswith("# ")] or head
-    head = head[: 20 + 200_000 // max(map(len, head), default=1)]  # of very long lines, a few are enough
-
-    def fit(separator: str) -> tuple[float, float]:
-        """The shares of rows that it splits at all, and into the most common number of cells."""
-        widths = [len(row) for row in _parse(head, separator)] or [0]
-        split = Counter(width for width in widths if width > 1)
-        return split.total() / len(widths), max(split.values(), default=0) / len(widths)
-
-    fits = {separator: fit(separator) for separator in _SEPARATORS}
-    best = max(fits, key=lambda separator: sum(fits[separator]))
-    share, spaced = fits[best][0], fit(" ")[1]
-    if name.lower().endswith((".csv", ".tsv")):
-        by_spaces = spaced == 1 and share < 0.5
-    else:
-        by_spaces = (spaced == 1 and share < 1) or (spaced >= 0.5 and share < 0.5)
-    return " " if by_spaces else best if share else ","
+    candidates = ";\t|" if name.lower().endswith((".csv", ".tsv")) else ";\t| "
+    if not all(
+        ";" in line or "\t" in line for line in head
+    ):  # or else commas are inside cells: 1,5 or 1,-1,0
+        candidates += ","
+    dialect = clevercsv.Sniffer().sniff("".join(head)[:_SAMPLE_LETTERS], candidates)
+    return (dialect and dialect.delimiter) or ","

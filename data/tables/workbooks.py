@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from typing import IO
 from xml.etree.ElementTree import iterparse
 
@@ -10,19 +11,18 @@ from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.files import DAMAGED, check_size
-from unbraid.data.tables.cells import AMBIGUOUS, cell_text
-from unbraid.data.tables.grid import Faults
+from unbraid.data.tables.cells import AMBIGUOUS, EITHER, typed_text
+from unbraid.data.tables.grid import Faults, table_of_rows
+from unbraid.data.tables.table import Table
 
 MAX_SHEET_CELLS = 50_000_000
 _RECALCULATE = "Open the workbook in a spreadsheet, let it calculate, and save it"
 
 
-def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[list[str]], Faults, bool]:
-    """The rows of the named sheet, or of the only visible one that has a table, and their faults.
-
-    Last comes whether a cell holds a number such as `1.250` as text, which leaves its decimal mark in doubt.
-    """
-    doubtful: set[str] = set()
+def read_workbook(
+    content: bytes, name: str, sheet: str | None, skip_lines: int, decimal: str | None
+) -> Table:
+    """The named sheet, or the only visible one that has a table."""
     try:
         reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
         if not any(member.startswith("xl/") for member in reader.valid_files):
@@ -32,41 +32,49 @@ def workbook_rows(content: bytes, name: str, sheet: str | None) -> tuple[list[li
         titles = [s.title for s in reader.wb.worksheets if s.sheet_state == "visible"]
         if sheet is not None and sheet not in reader.wb.sheetnames:
             raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are {reader.wb.sheetnames}.")
-        sheets = {title: _rows(reader, title, name, doubtful) for title in ([sheet] if sheet else titles)}
+        sheets = {title: _rows(reader, title, name) for title in ([sheet] if sheet else titles)}
         # A sheet of remarks has one cell to a row; it does not compete with a table.
-        tables = [title for title, rows in sheets.items() if any(sum(map(bool, row)) > 1 for row in rows)]
-        tables = tables or [title for title, rows in sheets.items() if any(map(any, rows))]
+        widths = {title: max(map(_filled, rows), default=0) for title, rows in sheets.items()}
+        tables = [title for title in sheets if widths[title] > 1] or list(filter(widths.get, sheets))
         if len(tables) > 1:
-            raise InputError(
-                f"{name} has tables on the sheets {tables}.", naming("Choose one with {sheet=}.")
-            )
+            raise InputError(f"{name} has tables on the sheets {tables}.", naming("Choose with {sheet=}."))
         if not tables:
-            return [], {}, False
+            raise InputError(f"{name} is empty.")
+        values = sheets[tables[0]]
+        if any(isinstance(value, str) and AMBIGUOUS.fullmatch(value) for row in values for value in row):
+            decimal = decimal or EITHER
+        rows = [[typed_text(value, decimal) for value in row] for row in values]
         member = next(link.target for found, link in reader.parser.find_sheets() if found.name == tables[0])
-        return *_as_shown(sheets[tables[0]], reader.archive.open(member), name), tables[0] in doubtful
+        faults = _as_shown(rows, reader.archive.open(member), name)
     except InputError:
         raise
     except (*DAMAGED, KeyError, ValueError, SyntaxError, TypeError) as error:
         raise InputError(f"{name} is a damaged workbook ({error}). Save it again.") from error
+    faults = {line: fault for line, fault in faults.items() if line > skip_lines}
+    kept = {line: row for line, row in enumerate(rows, 1) if line > skip_lines and line not in faults}
+    table = table_of_rows([(list(kept), list(kept.values()))], sum(map(any, rows)), name, None)
+    return replace(table.with_faults(faults), decimal=decimal)
 
 
-def _rows(reader: ExcelReader, title: str, name: str, doubtful: set[str]) -> list[list[str]]:
+def _filled(row: list) -> int:
+    return sum(value not in (None, "") for value in row)
+
+
+def _rows(reader: ExcelReader, title: str, name: str) -> list[list]:
     sheet, rows, cells = reader.wb[title], [], 0
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
     for row in sheet.iter_rows():
         cells += len(row) + 1
         if cells > MAX_SHEET_CELLS:
             raise InputError(f"{name} has more than {MAX_SHEET_CELLS:,} cells in a sheet. Save it as CSV.")
-        rows.append([cell_text(cell.value) for cell in row])
+        rows.append([cell.value for cell in row])
         for position, cell in enumerate(row):
             if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format or ""):
-                rows[-1][position] = rows[-1][position].zfill(len(cell.number_format))  # 7, shown as 007
-            if isinstance(cell.value, str) and AMBIGUOUS.fullmatch(cell.value):
-                doubtful.add(title)
+                rows[-1][position] = str(cell.value).zfill(len(cell.number_format))  # 7, shown as 007
     return rows
 
 
-def _as_shown(rows: list[list[str]], sheet: IO[bytes], name: str) -> tuple[list[list[str]], Faults]:
+def _as_shown(rows: list[list[str]], sheet: IO[bytes], name: str) -> Faults:
     """Fill merged cells downwards, and find formulas without a value. openpyxl streams past both."""
     faults: Faults = {}
     stored = {}
@@ -87,4 +95,4 @@ def _as_shown(rows: list[list[str]], sheet: IO[bytes], name: str) -> tuple[list[
             element.clear()
     if set(stored.values()) == {"0"}:  # what XlsxWriter stores, since it cannot calculate
         warn(f"{name}: every formula, such as that in cell {min(stored)}, has the value 0. {_RECALCULATE}.")
-    return rows, faults
+    return faults

@@ -1,14 +1,15 @@
-"""Which column of a table of comparisons plays which role."""
+"""Which column of a table of pairs or choices plays which role."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from unbraid.data.errors import Argument, InputError, Message, naming, warn
-from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import header_key
-from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.tables.table import Column, Table
-from unbraid.data.votes.choice_columns import holds_choices, numbered
+import numpy as np
+
+from unbraid.data.errors import Argument, InputError, Message, listed, naming, warn
+from unbraid.data.ids import natural_key
+from unbraid.data.tables.cells import entries_of, header_key, several
+from unbraid.data.tables.numbers import parse_counts, parse_numbers
+from unbraid.data.tables.table import UNNAMED, Column, Table
 
 _ITEM = r"(?:(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|id)_?)?"
 _SUFFIX = r"(?:_?(?:id|name|item|image|img|file|url|model))?"
@@ -37,7 +38,7 @@ _FURTHER |= {
 _FURTHER["tie_count"] = rf"(?:n_|num_|is_|{_WINS}_)?(?:ties?|tied|draws?)(?:_{_WINS})?"
 _FURTHER["probability"] = rf"(?:p|prob|probability)_?(?:that_)?{_ITEM}(?:left|first|a)(?:_?(?:wins?|better))?"
 _FURTHER["annotator"] = "respondent(?:_?id)?|prolific_p?id"
-_PERHAPS_COUNT = "size|len|0|total|games|matches|proportion|count_of_.+|anzahl.*|nombre|cantidad|aantal"
+_PERHAPS_COUNT = "size|len|total|games|matches|count_of_.+|anzahl.*|nombre|cantidad|aantal"
 # The columns that any layout of one row to a vote may have.
 _BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 # The columns that say who won, in each layout.
@@ -45,6 +46,26 @@ _OUTCOMES = ({"outcome"}, {"winner"}, {"left_count", "right_count"}, {"left_scor
 COUNT_OR_IGNORE = naming("Give it as {count=} or {ignore=}.")
 _READ_CHOICES = Argument("choices", text="unbraid.data.read_choices")
 _CHOICES = Message("For rankings and for choices among several, use ", _READ_CHOICES, ".", separator="")
+_THING = (
+    "(?:item|image|img|file|photo|model|option|candidate|player|team|doc|stimulus|response|system|text"
+    "|alternative|id)"
+)
+_NUMBER = r"(\d+|(?<=_)[a-z]|(?<=[a-z]{3})[a-e]$)"
+ITEM_HEADER = rf"{_THING}_?{_NUMBER}(?:_?(?:id|name|url))?"
+ANY_NUMBERED = rf".+?{_NUMBER}(?:_?(?:id|name|url))?"
+_RANK_HEADER = rf"(?:{_THING}_?)?rank_?(?:{_THING}_?)?{_NUMBER}|{_THING}_?{_NUMBER}_?rank"
+_KINDS = {
+    "best": rf"(?:is_)?(?:best|most(?:_[a-z]+)?|winner|chosen|choice|selected|preferred)(?:_?{_THING})?",
+    "worst": rf"(?:is_)?(?:worst|least(?:_[a-z]+)?)(?:_?{_THING})?",
+    "item": rf"{_THING}(?:_?(?:id|name))?",
+    "rank": "rank|ranking|place",
+    "answer": "(?:answer|set|task|trial|question|race|tuple)(?:_?id)?",
+    "shown": ITEM_HEADER,
+}
+
+
+Roles = dict[str, list[str]]
+"""The labels of the columns in each role. A table is long if it has `answer` columns."""
 
 
 class NotPairs(InputError):
@@ -72,32 +93,36 @@ def like_outcome(header: str) -> bool:
     return counts or bool(re.fullmatch(words, header_key(header)))
 
 
-def find_role(table: Table, role: str, free: list[str]) -> dict[str, str]:
-    """The role with the label of the one column among `free` that is headed so, or nothing."""
+def find_role(table: Table, role: str, free: list[str]) -> list[str]:
+    """The one column among `free` that is headed as this role, or none."""
     found = [label for label in free if role_of(label) == role] or _further(role, free)
-    if role == "count" and not found:
-        found = _group_sizes(table, free)
     if role == "weight":
         found = [label for label in found if parse_numbers(table, label) is not None]
-    if len(found) > 1:
-        remedy = naming("Settle it with {ignore=}." if role == "tie" else f"Settle it with {{{role}=}}.")
-        raise InputError(f"{table.name}: any of {found} could be the {role}.", remedy)
     if role == "count" and found and header_key(found[0]) == "n":
         cells = list(table.cells(found[0])[:1000])
         if len(cells) > 2 and any(cells == [str(i + start) for i in range(len(cells))] for start in (0, 1)):
             raise InputError(f"{table.name}: {found[0]!r} may only number the rows.", COUNT_OR_IGNORE)
-    return {role: found[0]} if found else {}
+    return table.at_most_one(found, role, "ignore" if role == "tie" else role)
 
 
-def _group_sizes(table: Table, free: list[str]) -> list[str]:
-    """The column in which pandas or polars counts the rows of each group. Similar ones get a warning."""
-    for label in (label for label in free if re.fullmatch(_PERHAPS_COUNT, header_key(label))):
-        if not any(cell[:1].isdecimal() for cell in set(table.cells(label))):
+def group_sizes(table: Table, unused: list[str]) -> list[str]:
+    """The column in which a groupby counts the rows of each group, or none. Look-alikes are refused."""
+    index = [label for label in unused if label.startswith(UNNAMED)]
+    unused = [label for label in unused if label not in index]
+    for label in unused:
+        key = "size" if label == "0" == table.positions[-1] else header_key(label)  # as reset_index heads it
+        if key == "proportion":
+            remedy = naming("Give the counts instead, or name it as {weight=} or {ignore=}.")
+            raise InputError(f"{table.name}: {label!r} may hold each row's share of the votes.", remedy)
+        if not re.fullmatch(_PERHAPS_COUNT, key):
             continue
-        if re.fullmatch("(?i:size)|len|0", label) and not table.frame.drop(columns=label).duplicated().any():
-            warn(f"{table.name}: {label!r} was read as the number of votes in each row.", COUNT_OR_IGNORE)
-            return [label]
-        warn(f"{table.name}: {label!r} was not used, though it may count the votes.", COUNT_OR_IGNORE)
+        if np.isnan(parse_counts(table.cells(label), ".")).sum() > len(table) / 2:
+            continue
+        groups = table.frame.drop(columns=[label, *index])
+        if key not in ("size", "len") or len(unused) > 1 or groups.duplicated().any():
+            raise InputError(f"{table.name}: {label!r} may count the votes of each row.", COUNT_OR_IGNORE)
+        warn(f"{table.name}: {label!r} was read as the number of votes in each row.", COUNT_OR_IGNORE)
+        return [label]
     return []
 
 
@@ -114,20 +139,20 @@ def check_no_slots(table: Table) -> None:
 
 def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], wide: bool) -> dict[str, str]:
     """The label of the column for each role: as given, or else by its header."""
-    roles = {role: table.column(name) for role, name in given.items()}
-    if len(set(roles.values())) < len(roles):
-        raise InputError(f"{table.name}: one column cannot have two roles, as in {dict(given)}.")
-    free = [label for label in table.labels if label not in ignored and label not in roles.values()]
-    plain = {label: role_of(label) for label in free}
+    roles = table.columns(given)
+
+    def unused() -> list[str]:
+        return [label for label in table.labels if label not in ignored and label not in roles.values()]
 
     def find(*wanted: str) -> None:
         for role in wanted:
             if role not in roles:
-                roles.update(find_role(table, role, [label for label in free if label not in roles.values()]))
+                roles.update((role, label) for label in find_role(table, role, unused()))
 
+    free = unused()
     if not wide and not roles.keys() - {"winner", "loser", *_BESIDE}:
         find("winner", "loser")
-        sides = [label for label in free if plain[label] in ("left", "right")]
+        sides = [label for label in free if role_of(label) in ("left", "right")]
         if len(sides) == 2 and "winner" in roles and "loser" not in given:
             roles.pop("loser", None)  # beside left and right, the winner may be a side and not an id
         if len(sides) == 2 and roles.keys() & {"grade", "probability"} and "winner" not in given:
@@ -153,6 +178,8 @@ def assign_roles(table: Table, given: Mapping[str, Column], ignored: set[str], w
         find("count", "weight")
     else:
         find("annotator", "count", "tie", "weight")
+    if not roles.keys() & {"count", "left_count", "left_score"}:
+        roles.update(("count", label) for label in group_sizes(table, unused()))
     return roles
 
 
@@ -211,3 +238,104 @@ def _check_sides(table: Table, roles: dict[str, str], wide: bool) -> None:
             "or {layout='wide'} for a column per annotator."
         )
         raise fault(unclear, "the outcome.", remedy, _CHOICES)
+
+
+def numbered(labels: Iterable[str], pattern: str = ITEM_HEADER) -> dict[str, str]:
+    """The longest series of headers such as `item1`, `item2`, `item3`, by their number or letter."""
+    series: dict[tuple[str, str], dict[str, str]] = {}
+    for label in labels:
+        key = header_key(label)
+        if found := re.fullmatch(pattern, key):
+            start, end = found.span(found.lastindex or 0)
+            series.setdefault((key[:start], key[end:]), {})[key[start:end]] = label
+    longest = max(series.values(), key=len, default={})
+    return {number: longest[number] for number in sorted(longest, key=natural_key)}
+
+
+def kind_of(header: str) -> str | None:
+    """What a header of a table of choices plainly names, if anything."""
+    key = header_key(header)
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, key)), None)
+
+
+def holds_choices(labels: Collection[str]) -> bool:
+    """Whether these are the plain headers of choices or rankings, in either layout."""
+    kinds = set(map(kind_of, labels))
+    shown = {"answer", "item"} <= kinds or len(numbered(labels)) > 1
+    return shown and bool(kinds & {"best", "worst", "rank"} or numbered(labels, _RANK_HEADER))
+
+
+def choice_columns(
+    table: Table, given: dict[str, Column | Sequence[Column] | None], free: list[str]
+) -> Roles:
+    """Give each role the columns that the user named, or else those among `free` whose headers say so."""
+    roles = {role: [table.column(name) for name in several(names)] for role, names in given.items()}
+    named = [label for labels in roles.values() for label in labels]
+    shared = len(roles["best"]) if roles["best"] == roles["worst"] and len(roles["items"]) < 2 else 0
+    if len(set(named)) < len(named) - shared:
+        twice = next(label for label in named if named.count(label) > 1)
+        raise InputError(f"{table.name}: the column {twice!r} is given twice. It can have only one role.")
+    free = [label for label in free if label not in named]
+
+    def headed(role: str, kind: str) -> list[str]:
+        return table.at_most_one([label for label in free if kind_of(label) == kind], role)
+
+    series = numbered(free)
+    if not (roles["items"] or roles["order"]):
+        if len(series) > 1:
+            roles["items"] = list(series.values())
+        elif len(roles["ranks"]) < 2:
+            roles["items"] = headed("items", "item")
+    is_long = len(roles["items"]) == 1
+    if is_long:
+        roles["answer"] = roles["answer"] or headed("answer", "answer")
+    if not any(roles[role] for role in ("ranks", "order", "best", "worst")):
+        if is_long:
+            roles["ranks"] = headed("ranks", "rank")
+        else:
+            ranks = numbered(free, _RANK_HEADER)
+            roles["ranks"] = [ranks[n] for n in numbered(roles["items"]) if n in ranks]
+        if not roles["ranks"]:
+            roles["best"] = headed("best", "best")
+            roles["worst"] = headed("worst", "worst")
+    _check_order(table, roles["order"], [*roles["items"], *free, *table.nested])
+    _check_choices(table, roles)
+    return roles
+
+
+def _check_order(table: Table, order: list[str], fields: list[str]) -> None:
+    """Refuse an order that stands in one cell, or that lists the names of other fields."""
+    if not order:
+        return
+    first = next(filter(None, table.cells(order[0])), "")
+    if set(entries_of(first)) <= {field.rpartition(".")[2] for field in fields}:
+        problem = f"{table.name}: {order[0]!r} names fields, such as {first!r}, and not items."
+        raise InputError(problem, "Look the items up, as the manual shows under 'Other layouts'.")
+    if len(order) == 1:
+        remedy = f"Split it with pandas, as table[{order[0]!r}].str.split(';', expand=True)."
+        lists = f"In a column of lists, the places are '{order[0]}.0', '{order[0]}.1' and so on."
+        raise InputError(f"{table.name}: an order needs a column for each place.", remedy, lists)
+
+
+def _check_choices(table: Table, roles: Roles) -> None:
+    items, ranks, order, answer = (roles[role] for role in ("items", "ranks", "order", "answer"))
+    unclear = f"{table.name} has the columns {table.listing()}; it is unclear which hold"
+    if not (items or order or len(ranks) > 1):
+        raise InputError(unclear, "the items shown.", naming("Give {items=}, {order=} or {ranks=}."))
+    ways = bool(ranks) + bool(order) + bool(roles["best"] or roles["worst"])
+    if ways != 1 or max(len(roles["best"]), len(roles["worst"])) > 1:
+        remedy = naming(
+            "Give just one of these: {best=}, {worst=} or both; {ranks=}, with a rank for each item; "
+            "or {order=}, for columns that hold the items from best to worst."
+        )
+        raise InputError(unclear, "the answer.", remedy)
+    if order and items:
+        raise InputError(naming("The columns of {order=} hold the items themselves. Leave out {items=}."))
+    if len(items) == 1 and not answer:
+        remedy = naming("Name the column whose value they share with {answer=}, or list more {items=}.")
+        raise InputError(f"{table.name}: it is unclear which rows make up one answer.", remedy)
+    if answer and len(items) != 1:
+        raise InputError(naming("{answer=} is for a row for each item shown. Give one column as {items=}."))
+    if items and ranks and len(ranks) != len(items):
+        counts = f"{len(items)} column(s) of items and {len(ranks)} of ranks."
+        raise InputError(f"{table.name} has {counts}", naming("Give as many {ranks=} as {items=}."))

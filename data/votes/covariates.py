@@ -10,7 +10,7 @@ from unbraid.data.errors import Argument, InputError
 from unbraid.data.tables.cells import FLAGS, MISSING, cell_text, each_distinct
 from unbraid.data.tables.numbers import parse_numbers
 from unbraid.data.tables.table import Table, table_of_frame
-from unbraid.data.votes.vote_set import VoteSet
+from unbraid.data.votes.sets import VoteSet
 
 Covariate: TypeAlias = str | Sequence[str]
 """A column, `"column=value"`, or a pair of columns."""

@@ -2,39 +2,44 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data.errors import InputError, naming, warn
-from unbraid.data.item_base import listed
-from unbraid.data.tables.cells import (
-    AMBIGUOUS,
-    NO_ANSWER,
-    as_text,
-    each_distinct,
-    usual_spellings,
-    warn_of_spellings,
-)
+from unbraid.data.tables.cells import AMBIGUOUS, NO_ANSWER, as_text, check_spellings, usual_spellings
 from unbraid.data.tables.numbers import WHICH_MARK, parse_counts, parse_numbers
 from unbraid.data.tables.selection import select_rows
-from unbraid.data.tables.table import Table
-from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
-from unbraid.data.votes.outcomes import RIGHT, TIE
+from unbraid.data.tables.table import MARK, Table
+from unbraid.data.votes.sets import check_vote_limit
 
 UNKNOWN_ANNOTATOR = "(unknown)"
-_GAP = re.compile(r"nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]|(?i:tie|draw)")
 MAX_WEIGHT = 1_000_000
 """The most that one vote may count. Its inverse is the least."""
+
+_NO_ITEM = re.compile(r"NA|n/a|nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]|(?i:tie|draw)")
+# Those of ISO 3166-1, and four more that are in common use. Among them, NA is Namibia.
+_COUNTRIES = """
+AD AE AF AG AI AL AM AO AQ AR AS AT AU AW AX AZ BA BB BD BE BF BG BH BI BJ BL BM BN BO BQ BR BS BT BV BW BY BZ
+CA CC CD CF CG CH CI CK CL CM CN CO CR CU CV CW CX CY CZ DE DJ DK DM DO DZ EC EE EG EH EL ER ES ET EU FI FJ FK
+FM FO FR GA GB GD GE GF GG GH GI GL GM GN GP GQ GR GS GT GU GW GY HK HM HN HR HT HU ID IE IL IM IN IO IQ IR IS
+IT JE JM JO JP KE KG KH KI KM KN KP KR KW KY KZ LA LB LC LI LK LR LS LT LU LV LY MA MC MD ME MF MG MH MK ML MM
+MN MO MP MQ MR MS MT MU MV MW MX MY MZ NA NC NE NF NG NI NL NO NP NR NU NZ OM PA PE PF PG PH PK PL PM PN PR PS
+PT PW PY QA RE RO RS RU RW SA SB SC SD SE SG SH SI SJ SK SL SM SN SO SR SS ST SV SX SY SZ TC TD TF TG TH TJ TK
+TL TM TN TO TR TT TV TW TZ UA UG UK UM US UY UZ VA VC VE VG VI VN VU WF WS XK YE YT ZA ZM ZW
+"""
 
 
 @dataclass
 class VoteDraft:
     """A table while it is read: the remarks so far, and the rows found corrupt.
 
-    `table` has the rows of `whole` that meet `select`. `roles` gives the label of the column in each role,
-    and `extra` those of the columns that hold no votes.
+    `table` has the rows of `whole` that meet `select`, `roles` the label of the column in each role,
+    and `extra` those of the columns to keep beside the votes. At first each row is one entry. A layout may
+    spread the rows into other entries, such as one for each vote in a row or for each item shown. Masks and
+    arrays are about the present entries.
     """
 
     whole: Table
@@ -43,19 +48,74 @@ class VoteDraft:
     extra: list[str]
     skip_bad: bool
     match_case: bool | None
-    rejected: list[tuple[np.ndarray, str]] = field(default_factory=list)
-    strengths: dict[str, np.ndarray] = field(default_factory=dict)
-    """The `weight`, `grade` or `probability` of each row."""
+    known_ids: list[str]
 
     def __post_init__(self) -> None:
         if not len(self.whole):
             raise InputError(f"{self.whole.name} has a header but no votes.")
         self.table = select_rows(self.whole, self.select)
-        self.wanted = np.ones(len(self.table), dtype=bool)  # the faults of other rows do not count
+        self.rows = self._each_row = np.arange(len(self.table))
+        self.under: np.ndarray | None = None  # each entry's column, while its own cell is read
+        self.strengths: dict[str, np.ndarray] = {}  # each entry's `weight`, `grade` or `probability`
         self.notes = list(self.whole.notes)
+        self._wanted = np.ones(len(self.table), dtype=bool)  # the faults of other rows do not count
+        self._rejected: list[tuple[np.ndarray, str, object]] = []
         if self.select:
             share = f"{len(self.table):,} of {len(self.whole):,}"
             self.notes.append(f"Selected {share} rows by {dict(self.select)}.")
+
+    def spread(self, entries: np.ndarray) -> None:
+        """Go on with these entries, each as often as it is listed."""
+        self.rows = self.rows[entries]
+        self.under = None if self.under is None else self.under[entries]
+
+    def spread_cells(self, grid: np.ndarray, filled: np.ndarray, labels: list[str]) -> np.ndarray:
+        """Make an entry of each `filled` cell of `grid`, whose columns have these labels, and return it."""
+        self.rows, columns = np.nonzero(filled)
+        self.under = np.array(labels, dtype=object)[columns]
+        return grid[filled]
+
+    def cells(self, label: str) -> np.ndarray:
+        """Each entry's cell in this column."""
+        cells = self.table.cells(label)
+        return cells if self.rows is self._each_row else cells[self.rows]
+
+    def where(self, entry: int) -> str:
+        """The place of an entry, for messages."""
+        column = "" if self.under is None else f", column {self.under[entry]!r}"
+        return self.table.where(self.rows[entry]) + column
+
+    def doubt(self, note: str, *remedy: object) -> None:
+        """Say now what was settled, and again in the description."""
+        self.notes.append(note)
+        warn(f"{self.table.name}: {note}", *remedy)
+
+    def leave_out(self, entries: np.ndarray) -> int:
+        """Pass over the rows of the entries under this mask, and return how many were still wanted."""
+        before = self._wanted.sum()
+        self._wanted[self.rows[entries]] = False
+        return before - self._wanted.sum()
+
+    def leave_out_unanswered(self, entries: np.ndarray, label: str, *remedy: object) -> None:
+        """Pass over the rows whose answer, in the column `label`, is not filled in yet."""
+        count = self.leave_out(entries)
+        if count and not self._wanted.any():
+            raise InputError(f"{self.table.name} holds no votes yet: {label!r} is empty in every row.")
+        if count:
+            first = f"{self.table.unit} {self.table.lines[self.rows[entries][0]]}"
+            self.doubt(f"Left out {count:,} row(s) where {label!r} is empty, such as {first}.", *remedy)
+
+    def reject(self, bad: np.ndarray, problem: str | Callable[[int], str], remedy: object = "") -> None:
+        """Mark the rows of the `bad` entries as corrupt. `problem` says what is wrong with an entry."""
+        if len(entries := np.flatnonzero(bad & self._wanted[self.rows])):
+            text = problem if isinstance(problem, str) else problem(entries[0])
+            self._rejected.append((self.rows[entries], f"{self.where(entries[0])}: {text}.", remedy))
+
+    def filled(self, label: str) -> np.ndarray:
+        """The `cells` of a column that must have no empty ones."""
+        cells = self.cells(label)
+        self.reject(~cells.astype(bool), f"{label!r} is empty")
+        return cells
 
     def answers(self, cells: np.ndarray, items: Collection[str], codes: Collection[str] = ()) -> np.ndarray:
         """`cells` with "" for words such as `null`, unless they are among the `codes` or name an item.
@@ -64,36 +124,13 @@ class VoteDraft:
         """
         for word in pd.unique(cells.ravel()):
             is_blank = word and word.lower() in NO_ANSWER and word.lower() not in codes
-            if is_blank and not any(word in self.table.cells(label) for label in items):
+            if (
+                is_blank
+                and word not in self.known_ids
+                and not any(word in self.table.cells(n) for n in items)
+            ):
                 cells = np.where(cells == word, "", cells)
         return cells
-
-    def leave_out(self, rows: np.ndarray) -> int:
-        """Pass over the rows under this mask, and return how many of them were still wanted."""
-        count = int((self.wanted & rows).sum())
-        self.wanted &= ~rows
-        return count
-
-    def leave_out_unanswered(self, rows: np.ndarray, label: str, *remedy: object) -> None:
-        """Pass over the rows whose answer, in the column `label`, is not filled in yet."""
-        count = self.leave_out(rows)
-        if count and not self.wanted.any():
-            raise InputError(f"{self.table.name} holds no votes yet: {label!r} is empty in every row.")
-        if count:
-            first = f"{self.table.unit} {self.table.lines[rows.argmax()]}"
-            self.doubt(f"Left out {count:,} row(s) where {label!r} is empty, such as {first}.", *remedy)
-
-    def reject(self, bad: np.ndarray, problem: Callable[[int], str], rows: np.ndarray | None = None) -> None:
-        """Mark the rows of the entries that are `bad`; entry i is in row `rows[i]`, or else in row i."""
-        wanted = self.wanted if rows is None else self.wanted[rows]
-        if len(entries := np.flatnonzero(bad & wanted)):
-            found = entries if rows is None else rows[entries]
-            self.rejected.append((found, f"{self.table.where(found[0])}: {problem(entries[0])}"))
-
-    def doubt(self, note: str, *remedy: object) -> None:
-        """Say now what was settled, and again in the description."""
-        self.notes.append(note)
-        warn(f"{self.table.name}: {note}", *remedy)
 
     def names(self, cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Codes and distinct names. With `match_case=False`, the commonest spelling stands for the others."""
@@ -105,119 +142,87 @@ class VoteDraft:
         merged, kept = pd.factorize(np.array(names, dtype=object))
         return merged[codes], list(kept)
 
-    def comparable(self, cells: np.ndarray) -> np.ndarray:
-        """Cells in a form in which two spellings of one id are equal."""
-        return each_distinct(str.casefold, cells) if self.match_case is False else cells
-
-    def check_spellings(self, names: list[str], what: str) -> None:
-        """Warn of names that may be one, or none."""
-        if what == "items" and (gaps := [name for name in names if _GAP.fullmatch(name)]):
-            advice = "If it marks a gap, empty those cells. A tie needs both items, and a column 'tie'."
-            self.doubt(f"{listed(gaps)} was read as an item.", advice)
-        remedy = naming("{match_case=False} ignores letter case.")
-        warn_of_spellings(names, f"{self.table.name}, {what}", bool(self.match_case), remedy)
-
-    def items(self, first: str, second: str) -> tuple[np.ndarray, list[str]]:
-        """The two items of each row, as positions in a list of ids."""
-        codes, ids = self.names(np.concatenate([self.table.cells(first), self.table.cells(second)]))
-        pairs = codes.reshape(2, -1).T
-        if "" in ids:
-            empty = pairs == ids.index("")
-            self.reject(empty.any(axis=1), lambda row: f"{first if empty[row, 0] else second!r} is empty")
-        return pairs, ids
+    def items(self, *columns: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Columns of ids, as columns of positions in a list of them. A word such as `NA` is corrupt."""
+        codes, ids = self.names(np.concatenate(columns))
+        codes = codes.reshape(len(columns), -1).T
+        is_namibia = "NA" in ids and set(ids) <= {"", *_COUNTRIES.split()}
+        for word in () if is_namibia else filter(_NO_ITEM.fullmatch, ids):
+            if not any(word in (name, PurePath(str(name)).stem) for name in self.known_ids):
+                problem = f"{word!r} may be an item, or mark a gap or a tie. A vote needs all its items"
+                remedy = naming("If it is an item, give {known_ids=}.", known_ids=word)
+                self.reject((codes == ids.index(word)).any(axis=1), problem, remedy)
+        return codes, ids
 
     def numbers(self, label: str, what: str, *remedy: object) -> np.ndarray:
-        """A column that must hold numbers, with NaN for missing cells."""
+        """For each row, a column that must hold numbers, with NaN for missing cells."""
         values = parse_numbers(self.table, label)
         if values is None:
             raise InputError(f"{self.table.name}: {label!r} must hold {what}, but it holds text.", *remedy)
         return values
 
-    def counts(self, cells: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    def counts(self, cells: np.ndarray) -> np.ndarray:
         """Each cell as a number of votes."""
         counts = parse_counts(cells, self.table.decimal)
         for entry in np.flatnonzero(np.isnan(counts))[:1]:
             if AMBIGUOUS.fullmatch(cells[entry]) and self.table.decimal not in (".", ","):
-                place = self.table.where(entry if rows is None else rows[entry])
-                raise InputError(f"{place}: the count {cells[entry]!r} is ambiguous.", WHICH_MARK)
+                raise InputError(f"{self.where(entry)}: the count {cells[entry]!r} is ambiguous.", WHICH_MARK)
         fault = "is not a plain whole number from 0. A column of fractions can be the weight"
-        self.reject(np.isnan(counts), lambda i: f"the count {cells[i]!r} {fault}", rows)
+        self.reject(np.isnan(counts), lambda i: f"the count {cells[i]!r} {fault}")
         return np.nan_to_num(counts)
 
-    def row_counts(self) -> np.ndarray:
-        """Read the columns of counts and weights, and return how many votes each row stands for."""
+    def times(self) -> np.ndarray:
+        """How often each entry counts: as its row's count says, or not at all. This reads the weights too.
+
+        Without `skip_bad`, the first corrupt row is an error.
+        """
         if label := self.roles.get("weight"):
-            weights = self.strengths["weight"] = self.numbers(label, "weights")
+            weights = self.strengths["weight"] = self.numbers(label, "weights")[self.rows]
             if zeros := self.leave_out(weights == 0):
                 self.notes.append(f"Left out {zeros:,} row(s) of weight 0.")
             usable = (weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT)
             rule = f"A row may be worth no vote, or from {1 / MAX_WEIGHT:f} to {MAX_WEIGHT:,} votes"
-            cells = self.table.cells(label)
-            self.reject(~usable, lambda row: f"the weight {cells[row]!r} in {label!r} cannot be used. {rule}")
-        if label := self.roles.get("count"):
-            return self.counts(self.table.cells(label))
-        return np.ones(len(self.table))
+            cells = self.cells(label)
+            self.reject(~usable, lambda i: f"the weight {cells[i]!r} in {label!r} cannot be used. {rule}")
+        counts = self.counts(self.cells(self.roles["count"])) if "count" in self.roles else 1.0
+        if skipped := self.table.skipped:
+            self.notes.append(f"Skipped {len(skipped):,} corrupt line(s). The first: {skipped[0]}.")
+        if self._rejected:
+            corrupt = np.unique(np.concatenate([rows for rows, _, _ in self._rejected]))
+            _, first, remedy = min(self._rejected, key=lambda fault: fault[0][0])
+            if not self.skip_bad:
+                more = f"Other rows with faults: {len(corrupt) - 1:,}." if len(corrupt) > 1 else ""
+                skip = naming("Correct it, or leave such rows out with {skip_bad=True}.")
+                raise InputError(first, more, skip, remedy)
+            self.doubt(f"Skipped {len(corrupt):,} corrupt row(s). The first: {first}", remedy)
+            self._wanted[corrupt] = False
+        return counts * self._wanted[self.rows]
 
-    def repeated(self, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The position of each entry as often as it counts. Entry i is in row `rows[i]`."""
-        if not counts.any():
+    def repeated(self, times: np.ndarray) -> np.ndarray:
+        """The position of each entry, so many `times`."""
+        if not times.any():
             raise InputError(f"{self.table.name} holds no usable votes.")
-        largest = self.table.where(rows[counts.argmax()])
-        check_vote_limit(counts.sum(), f"{largest} has the largest count; in all")
-        return np.repeat(np.arange(len(rows)), counts.astype(int))
+        check_vote_limit(times.sum(), f"{self.where(int(times.argmax()))} has the largest count; in all")
+        return np.repeat(np.arange(len(times)), times.astype(int))
 
-    def about(self, rows: np.ndarray, annotators: np.ndarray | None, extra: list[str]) -> dict:
-        """The fields that pairs and choices share, for votes from these rows by these annotators."""
-        table = self.table
-        fields: dict = {"lines": table.lines[rows], "name": table.name, "unit": table.unit}
-        fields |= {name: values[rows] for name, values in self.strengths.items()}
-        if annotators is not None:
-            codes, names = self.names(annotators)
+    def about(self, entries: np.ndarray, ids: list[str], people: np.ndarray | None) -> dict:
+        """The fields that pairs and choices share, for a vote from each of these entries.
+
+        `people` has the annotator of every entry.
+        """
+        table, rows = self.table, self.rows[entries]
+        fields: dict = {"ids": ids, "lines": table.lines[rows], "name": table.name, "unit": table.unit}
+        fields |= {name: values[entries] for name, values in self.strengths.items()}
+        remedy = naming("{match_case=False} ignores letter case.")
+        check_spellings(ids, f"{table.name}, items", bool(self.match_case), remedy)
+        if people is not None:
+            codes, names = self.names(people[entries])
             if "" in names:
                 self.notes.append(f"Votes without an annotator go to {UNKNOWN_ANNOTATOR!r}.")
                 names[names.index("")] = UNKNOWN_ANNOTATOR
-            self.check_spellings(names, "annotators")
+            check_spellings(names, f"{table.name}, annotators", bool(self.match_case), remedy)
             fields |= {"annotator": codes, "annotators": names}
-        if extra:
-            fields["extra"] = table.texts(extra).iloc[rows].reset_index(drop=True)
+        if self.extra:
+            fields["extra"] = table.frame[self.extra].iloc[rows].reset_index(drop=True)
+            fields["extra"].attrs[MARK] = table.decimal
         return fields | {"notes": tuple(self.notes)}
-
-    def finish(
-        self,
-        rows: np.ndarray,
-        pairs: np.ndarray,
-        ids: list[str],
-        side: np.ndarray,
-        annotators: np.ndarray | None,
-        sided: bool,
-        counts: np.ndarray | int = 1,
-    ) -> Comparisons:
-        """Assemble votes, given for each its row, its left and right item and the side that won."""
-        counts = counts * self.row_counts()[rows]
-        counts = counts * self.sound_rows()[rows]
-        if not len(rows) or (counts != 1).any():
-            chosen = self.repeated(rows, counts)
-            annotators = None if annotators is None else annotators[chosen]
-            codes, used = pd.factorize(pairs[chosen].ravel())
-            rows, side, pairs, ids = rows[chosen], side[chosen], codes.reshape(-1, 2), [ids[i] for i in used]
-        right_won = side == RIGHT
-        pairs = np.ascontiguousarray(np.where(right_won[:, None], pairs[:, ::-1], pairs), dtype=np.int64)
-        self.check_spellings(ids, "items")
-        about = self.about(rows, annotators, self.extra)
-        return Comparisons(ids, pairs, side == TIE, right_won=right_won if sided else None, **about)
-
-    def sound_rows(self) -> np.ndarray:
-        """A mask of the rows to keep. Without `skip_bad`, the first corrupt row is an error."""
-        sound = np.ones(len(self.table), dtype=bool)
-        for rows, _ in self.rejected:
-            sound[rows] = False
-        if skipped := self.table.skipped:
-            self.notes.append(f"Skipped {len(skipped):,} corrupt line(s). The first: {skipped[0]}.")
-        if self.rejected:
-            first, total = min(self.rejected, key=lambda entry: entry[0][0])[1], int((~sound).sum())
-            if not self.skip_bad:
-                more = f"Other rows with faults: {total - 1:,}." if total > 1 else ""
-                remedy = naming("Correct it, or leave such rows out with {skip_bad=True}.")
-                raise InputError(f"{first}.", more, remedy)
-            self.doubt(f"Skipped {total:,} corrupt row(s). The first: {first}.")
-        return sound & self.wanted

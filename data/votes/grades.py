@@ -10,7 +10,7 @@ from unbraid.data.containers import as_pandas
 from unbraid.data.errors import Argument, InputError, naming
 from unbraid.data.labels.codes import Values, factorize_values, is_ordered
 from unbraid.data.tables.cells import cell_text
-from unbraid.data.votes.comparisons import Comparisons, check_vote_limit
+from unbraid.data.votes.sets import Comparisons, check_vote_limit
 
 
 def comparisons_from_grades(

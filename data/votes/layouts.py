@@ -5,14 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 
-from unbraid.data.errors import InputError, naming
-from unbraid.data.item_base import listed
+from unbraid.data.errors import InputError, listed, naming
 from unbraid.data.tables.cells import FLAGS, MISSING, each_distinct, entries_of, header_key
 from unbraid.data.tables.table import UNNAMED, Table
 from unbraid.data.votes.columns import like_outcome, role_of
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.draft import VoteDraft
-from unbraid.data.votes.outcomes import BAD, LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
+from unbraid.data.votes.outcomes import LEFT, RIGHT, TIE, TIE_WORDS, Coding, outcome_key, read_outcomes
+from unbraid.data.votes.sets import Comparisons, swapped
 from unbraid.data.votes.strengths import in_graded_words, read_grades, read_margins, read_probabilities
 
 _SCORE = re.compile(r"(\d{1,3}) ?[-–:] ?(\d{1,3})")
@@ -20,94 +19,105 @@ _COUNTS = {"left_count": LEFT, "right_count": RIGHT, "tie_count": TIE}
 _WRITTEN_COUNTS = {"": "0"} | {word: str(int(flag)) for word, flag in FLAGS.items()}
 
 
-def read_long(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> Comparisons:
+def read_long(votes: VoteDraft, others: list[str], coding: Coding) -> Comparisons:
     """Read a table with a row for each vote, or for each pair's tally. `others` are the unused columns."""
-    table = votes.table
-    sided = "loser" not in roles
+    table, roles = votes.table, dict(votes.roles)
+    sided = "left" in roles
     headers = (roles["left"], roles["right"]) if sided else (roles["winner"], roles["loser"])
-    label = roles.get("outcome", roles.get("winner")) if sided else None
-    one_side = len(set(coding.sides.values())) < 2
-    if label and "grade" not in roles and one_side and in_graded_words(table.cells(label), headers):
-        roles = {role: name for role, name in roles.items() if name != label} | {"grade": label}
-        label = None
-    is_scale = sided and "grade" in roles and not roles.keys() & {"outcome", "winner", "left_score"}
-    takes_codes = label or is_scale or ("left_count" in roles and coding.sides == {"1": LEFT})
+    if sided and "winner" in roles:
+        roles["outcome"] = roles.pop("winner")
+    may_be_graded = "outcome" in roles and "grade" not in roles and len(set(coding.sides.values())) < 2
+    if may_be_graded and in_graded_words(votes.cells(roles["outcome"]), headers):
+        roles["grade"] = roles.pop("outcome")
+    is_scale = sided and "grade" in roles and not roles.keys() & {"outcome", "left_count", "left_score"}
+    takes_codes = "outcome" in roles or is_scale or ("left_count" in roles and coding.sides == {"1": LEFT})
     if coding.sides and not takes_codes:
         remedy = naming("so leave out {left_wins=} and {right_wins=}.")
         raise InputError(f"{table.name}: the columns {listed([*roles.values()])} say who won,", remedy)
 
-    tied = _flagged_ties(votes, roles, others, coding)
-    rows = np.arange(len(table))
+    tied = _flagged_ties(votes, others, coding)
     counts: np.ndarray | int = 1
-    if label is not None:
-        rows, side = _outcomes(votes, label, headers, coding, tied)
+    if "outcome" in roles:
+        side = _outcomes(votes, roles["outcome"], headers, coding, tied)
     elif "left_count" in roles:
-        rows, side, counts = _tallies(votes, roles)
-        sided = np.bincount(rows, counts).max() <= 1  # one vote to a row has a side, a tally has none
+        side, counts = _tallies(votes)
+        sided = np.bincount(votes.rows, counts).max() <= 1  # one vote to a row has a side, a tally has none
     elif "left_score" in roles:
         side = _higher_score(votes, roles["left_score"], roles["right_score"])
     elif "probability" in roles:
         side, votes.strengths["probability"] = read_probabilities(votes, roles["probability"])
+        votes.strengths["probability"][tied] = 0.5
     elif is_scale:
-        side, votes.strengths["grade"] = read_grades(votes, roles["grade"], headers, coding)
+        side, grade = read_grades(votes, roles["grade"], headers, coding)
     else:
         side = np.full(len(table), LEFT)
-    side[tied[rows]] = TIE
-    if "probability" in votes.strengths:
-        votes.strengths["probability"][tied] = 0.5
+    side[tied[votes.rows]] = TIE
     if "grade" in roles:
-        if len(rows) != len(table):
+        if len(side) != len(table):
             raise InputError(f"{table.name}:", naming("{grade=} needs a row for each vote."))
-        grade = votes.strengths["grade"] if is_scale else read_margins(votes, roles["grade"], side)
+        if not is_scale:
+            grade = read_margins(votes, roles["grade"], side)
         side[grade == 0] = TIE
         votes.strengths["grade"] = np.where(side == TIE, 0, grade)
-    pairs, ids = votes.items(*headers)
-    annotators = _annotators(votes, roles["annotator"], rows, bool(label)) if "annotator" in roles else None
+    people = _annotators(votes, roles["annotator"], "outcome" in roles) if "annotator" in roles else None
     _mention_unused(votes, others)
-    return votes.finish(rows, pairs[rows], ids, side, annotators, sided, counts)
+    return _assembled(votes, [*map(votes.filled, headers)], side, people, sided, counts)
 
 
-def _annotators(votes: VoteDraft, label: str, rows: np.ndarray, may_list: bool) -> np.ndarray:
+def _assembled(
+    votes: VoteDraft,
+    items: list[np.ndarray],
+    side: np.ndarray,
+    people: np.ndarray | None,
+    sided: bool,
+    counts: np.ndarray | int = 1,
+) -> Comparisons:
+    """The votes, from each entry's left and right item, winning side, annotator and count."""
+    pairs, ids = votes.items(*items)
+    times = counts * votes.times()
+    entries = votes.repeated(times)
+    if (times != 1).any():
+        codes, used = pd.factorize(pairs[entries].ravel())
+        pairs, ids = codes.reshape(-1, 2), [ids[position] for position in used]
+    right_won = side[entries] == RIGHT
+    pairs = np.ascontiguousarray(swapped(pairs, right_won), dtype=np.int64)
+    about = votes.about(entries, ids, people)
+    return Comparisons(pairs=pairs, tie=side[entries] == TIE, right_won=right_won if sided else None, **about)
+
+
+def _annotators(votes: VoteDraft, label: str, may_list: bool) -> np.ndarray:
     """Who gave each vote. Beside lists of outcomes, a cell names one annotator, or one for each entry."""
-    cells = votes.table.cells(label)
-    if not may_list or (len(rows) == len(cells) and not cells[0].startswith("[")):
-        return cells[rows]
+    cells, rows = votes.cells(label), votes.rows
+    if not may_list or (len(cells) == len(votes.table) and not cells[0].startswith("[")):
+        return cells
     codes, distinct = pd.factorize(cells)
     people = [entries_of(cell) for cell in distinct]
     named = np.array([len(names) for names in people])[codes]
-    given = np.bincount(rows)
+    given = np.bincount(rows)[rows]
     if (named > 1).any():
         votes.reject(named != given, lambda i: f"{label!r} names {named[i]} for {given[i]} vote(s)")
-    entry = np.minimum(np.arange(len(rows)) - np.searchsorted(rows, rows), named[rows] - 1)
-    return np.array([people[code][i] for code, i in zip(codes[rows], entry, strict=True)], dtype=object)
+    entry = np.minimum(np.arange(len(rows)) - np.searchsorted(rows, rows), named - 1)
+    return np.array([people[code][i] for code, i in zip(codes, entry, strict=True)], dtype=object)
 
 
 def _outcomes(
     votes: VoteDraft, label: str, headers: tuple[str, str], coding: Coding, tied: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the winning side of each vote in a column of outcomes."""
-    table = votes.table
-    cells = table.cells(label)
-    holds_ids = any((cells == table.cells(header)).any() for header in headers)
-    codes = [*coding.typed, "na"] if holds_ids else [*coding.typed]  # NA may be an id
-    cells = votes.answers(cells, headers, codes)
-    if "" not in coding.typed:
-        remedy = naming("If that means a tie, give {tie=}.", tie="")
-        votes.leave_out_unanswered((cells == "") & ~tied, label, remedy)
-    answers, left, right = map(votes.comparable, (cells, *map(table.cells, headers)))
+) -> np.ndarray:
+    """The winning side of each vote in a column of outcomes, which may be scores such as 2-0."""
+    cells = np.where(tied, "tie", votes.cells(label)) if tied.any() else votes.cells(label)
+    holds_ids = any((cells == votes.table.cells(header)).any() for header in headers)
+    cells = votes.answers(cells, headers, coding.codes | {"na"} if holds_ids else coding.codes)
+    if "" not in coding.codes:
+        votes.leave_out_unanswered(cells == "", label, naming("If that means a tie, give {tie=}.", tie=""))
     lead = np.zeros(0) if holds_ids or coding.sides else each_distinct(_lead, cells)
-    if 2 * np.isfinite(lead).sum() > np.count_nonzero(cells):
-        first = min(headers, key=table.labels.__getitem__)
-        lead[tied | np.isin(each_distinct(outcome_key, cells), [*TIE_WORDS, *coding.ties])] = 0
-        votes.reject(np.isnan(lead), lambda row: f"{cells[row]!r} is not a score such as 2-0")
-        votes.notes.append(f"{label!r} holds scores, with that of {first!r} first. The higher one wins.")
-        side = LEFT if first == headers[0] else RIGHT
-        return np.arange(len(table)), np.select([lead > 0, lead < 0], [side, -side], TIE)
-    read = read_outcomes(answers, left, right, headers, coding, table.where, votes.whole.cells(label))
-    votes.notes.append(read.meaning)
-    bad = (read.side == BAD) & ~tied[read.cell]
-    votes.reject(bad, lambda vote: f"{cells[read.cell[vote]]!r} {read.expected}", read.cell)
-    return read.cell, read.side
+    if 2 * np.isfinite(lead).sum() <= np.count_nonzero(cells) - tied.sum():
+        return read_outcomes(votes, cells, votes.whole.cells(label), headers, coding)
+    first = min(headers, key=votes.table.labels.__getitem__)
+    lead[np.isin(each_distinct(outcome_key, cells), [*TIE_WORDS, *coding.ties])] = 0
+    votes.reject(np.isnan(lead), lambda row: f"{cells[row]!r} is not a score such as 2-0")
+    votes.notes.append(f"{label!r} holds scores, with that of {first!r} first. The higher one wins.")
+    side = LEFT if first == headers[0] else RIGHT
+    return np.select([lead > 0, lead < 0], [side, -side], TIE)
 
 
 def _lead(cell: str) -> float:
@@ -115,27 +125,27 @@ def _lead(cell: str) -> float:
     return float(score[1]) - float(score[2]) if score else np.nan
 
 
-def _tallies(votes: VoteDraft, roles: dict[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the side and the count of each cell in the columns that count wins."""
-    columns = [role for role in _COUNTS if role in roles]
-    rows = np.arange(len(votes.table)).repeat(len(columns))
-    side = np.tile([_COUNTS[role] for role in columns], len(votes.table))
-    cells = votes.table.frame[[roles[role] for role in columns]].to_numpy().ravel()
-    cells = each_distinct(lambda cell: _WRITTEN_COUNTS.get(cell.lower(), cell), cells)
-    return rows, side, votes.counts(cells, rows)
+def _tallies(votes: VoteDraft) -> tuple[np.ndarray, np.ndarray]:
+    """An entry for each cell in the columns that count wins: its side and its count."""
+    sides = {votes.roles[role]: side for role, side in _COUNTS.items() if role in votes.roles}
+    cells = votes.table.frame[list(sides)].to_numpy().ravel()
+    votes.spread(np.arange(len(cells)) // len(sides))
+    counts = votes.counts(each_distinct(lambda cell: _WRITTEN_COUNTS.get(cell.lower(), cell), cells))
+    return np.tile([*sides.values()], len(votes.table)), counts
 
 
 def _higher_score(votes: VoteDraft, *labels: str) -> np.ndarray:
     scores = [votes.numbers(label, "scores") for label in labels]
     lead = scores[0] - scores[1]
     votes.leave_out_unanswered(np.isnan(scores[0]) & np.isnan(scores[1]), labels[0])
-    votes.reject(np.isnan(lead), lambda row: "a score is missing")
+    votes.reject(np.isnan(lead), "a score is missing")
     votes.notes.append("The higher score wins, and equal scores are a tie.")
     return np.select([lead > 0, lead < 0], [LEFT, RIGHT], TIE)
 
 
-def _flagged_ties(votes: VoteDraft, roles: dict[str, str], others: list[str], coding: Coding) -> np.ndarray:
+def _flagged_ties(votes: VoteDraft, others: list[str], coding: Coding) -> np.ndarray:
     """The rows that a `tie` column marks, or the word in an outcome column beside winner and loser."""
+    roles = votes.roles
     tied, words = np.zeros(len(votes.table), dtype=bool), TIE_WORDS | coding.ties
     if "tie" in roles:
         cells = votes.answers(votes.table.cells(roles["tie"]), ())
@@ -165,30 +175,21 @@ def _mention_unused(votes: VoteDraft, others: list[str]) -> None:
         votes.doubt(note, naming(advice, ignore=doubtful))
 
 
-def read_wide(votes: VoteDraft, headers: tuple[str, str], others: list[str], coding: Coding) -> Comparisons:
+def read_wide(votes: VoteDraft, others: list[str], coding: Coding) -> Comparisons:
     """Read a table in which each of the columns `others` holds one annotator's votes."""
-    table, (pairs, ids) = votes.table, votes.items(*headers)
-    grid = votes.comparable(votes.answers(table.frame[others].to_numpy(), headers, coding.typed))
-    left, right = (votes.comparable(table.cells(header)) for header in headers)
-    rows, columns = np.nonzero(grid != "")
-    if not len(rows):
-        raise InputError(f"{table.name} holds no votes beside the two items.")
-    cells, names = grid[rows, columns], np.array(others, dtype=object)[columns]
-
-    def where(entry: int) -> str:
-        return f"{table.where(rows[entry])}, column {names[entry]!r}"
-
-    everything = votes.whole.frame[others].to_numpy().ravel()
-    read = read_outcomes(cells, left[rows], right[rows], headers, coding, where, everything)
-    at, by = rows[read.cell], names[read.cell]
-    votes.reject(read.side == BAD, lambda i: f"{cells[read.cell[i]]!r} under {by[i]!r} {read.expected}", at)
-    votes.notes += ["Every other column is one annotator.", read.meaning]
-    if len(others) in (2, 3) and len(at) == grid.size > 4 and (np.bincount(at, read.side == LEFT) == 1).all():
-        remedy = naming(
-            "If they mark the winner, give them as {left_count=}, {right_count=} and {tie_count=}."
-        )
+    headers = votes.roles["left"], votes.roles["right"]
+    grid = votes.answers(votes.table.frame[others].to_numpy(), headers, coding.codes)
+    cells = votes.spread_cells(grid, grid != "", others)
+    if not len(cells):
+        raise InputError(f"{votes.table.name} holds no votes beside the two items.")
+    votes.notes.append("Every other column is one annotator.")
+    side = read_outcomes(votes, cells, votes.whole.frame[others].to_numpy().ravel(), headers, coding)
+    one_left = (np.bincount(votes.rows, side == LEFT) == 1).all()
+    if len(others) in (2, 3) and len(side) == grid.size > 4 and one_left:
+        remedy = naming("If they mark the winner, give {left_count=}, {right_count=} and {tie_count=}.")
         votes.doubt(f"In every row, just one of the annotators {listed(others)} chooses left.", remedy)
-    return votes.finish(at, pairs[at], ids, read.side, by, sided=True)
+    people, votes.under = votes.under, None
+    return _assembled(votes, [*map(votes.filled, headers)], side, people, sided=True)
 
 
 def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
@@ -206,9 +207,10 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     across = codes[: len(labels)]
     row_items = codes[len(labels) :]
     square = corner not in ("winner", "loser")  # a crosstab has no row or column for who never won or lost
-    votes.reject(~np.isin(row_items, across) & square, lambda row: f"{down[row]!r} has a row but no column")
-    votes.reject(pd.Index(row_items).duplicated(), lambda row: f"{down[row]!r} has a second row")
-    if square and not votes.rejected and len(table) == len(votes.whole) and not table.skipped:
+    strange, again = ~np.isin(row_items, across) & square, pd.Index(row_items).duplicated()
+    votes.reject(strange, lambda row: f"{down[row]!r} has a row but no column")
+    votes.reject(again, lambda row: f"{down[row]!r} has a second row")
+    if square and not (strange | again).any() and len(table) == len(votes.whole) and not table.skipped:
         for position in np.setdiff1d(across, row_items)[:1]:
             remedy = naming("Add one, or give {ignore=}.")
             raise InputError(f"{table.name}: {ids[position]!r} has a column but no row.", remedy)
@@ -216,12 +218,11 @@ def read_matrix(votes: VoteDraft, labels: list[str]) -> Comparisons:
     if own := sum(bool(re.search("[1-9]", cell)) for cell in grid[diagonal]):
         votes.doubt(f"Left out {own:,} cell(s) on the diagonal, where an item meets itself.")
     empty = each_distinct(lambda cell: cell.lower() in MISSING or cell == "0", grid)
-    rows, columns = np.nonzero(~diagonal & ~empty)
+    counts = votes.counts(votes.spread_cells(grid, ~diagonal & ~empty, labels))
     winner, loser, side = ("column", "row", RIGHT) if corner == "loser" else ("row", "column", LEFT)
     votes.notes.append(f"Each cell counts the wins of its {winner} over its {loser}.")
-    pairs = np.column_stack([row_items[rows], across[columns]])
-    counts = votes.counts(grid[rows, columns], rows)
-    return votes.finish(rows, pairs, ids, np.full(len(rows), side), None, sided=False, counts=counts)
+    items = [down[votes.rows], np.asarray(votes.under)]
+    return _assembled(votes, items, np.full(len(counts), side), None, sided=False, counts=counts)
 
 
 def _lacks_row_names(table: Table, labels: list[str]) -> bool:

@@ -1,20 +1,29 @@
-"""Reading comparisons from a table in any of the usual layouts."""
+"""Reading pairs from a table in any of the usual layouts, and votes in any form that a model takes."""
 
+import inspect
+import os
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from unbraid.data.errors import Argument, InputError, naming
-from unbraid.data.item_base import listed
+from unbraid.data.containers import as_pandas, check_container
+from unbraid.data.errors import Argument, InputError, listed, naming, warn
+from unbraid.data.ids import natural_key
 from unbraid.data.tables.cells import several
-from unbraid.data.tables.header import settle_header
-from unbraid.data.tables.table import UNNAMED, Column, Dialect, TableSource, read_table
-from unbraid.data.votes.columns import assign_roles, check_no_slots, role_of
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.tables.reader import Dialect, TableSource, read_table, settle_header
+from unbraid.data.tables.table import UNNAMED, Column, Table
+from unbraid.data.votes.choice_reader import read_choices
+from unbraid.data.votes.columns import NotPairs, assign_roles, check_no_slots, role_of
 from unbraid.data.votes.draft import VoteDraft
 from unbraid.data.votes.layouts import read_long, read_matrix, read_wide
 from unbraid.data.votes.outcomes import Coding
+from unbraid.data.votes.sets import Choices, Comparisons, at_positions, check_vote_limit
+
+MAX_UNNAMED_ITEMS = 10_000_000
+"""The most items that an array of positions may imply when there are no features."""
 
 
 def read_comparisons(
@@ -42,6 +51,7 @@ def read_comparisons(
     select: Mapping | None = None,
     ignore: Sequence[Column] = (),
     match_case: bool | None = None,
+    known_ids: str | Sequence[str] = (),
     header: bool | None = None,
     skip_bad: bool = False,
     **table_options: Unpack[Dialect],
@@ -71,6 +81,8 @@ def read_comparisons(
         ignore: Columns to pass over, whatever their header.
         match_case: Whether `Elm` and `ELM` are different items or annotators. By default they are, with a
             warning.
+        known_ids: Ids that are items for certain. Other words such as `NA`, `null` or `tie` in place of an
+            item make their row corrupt.
         header: Whether the first row is a header. Needed only when an error asks for it.
         skip_bad: Leave out corrupt rows, with a warning, instead of refusing the file.
         table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_table`.
@@ -91,7 +103,7 @@ def read_comparisons(
     named |= {"left_count": left_count, "right_count": right_count, "tie_count": tie_count}
     named |= {"grade": grade, "probability": probability, "weight": weight}
     given = {role: name for role, name in named.items() if name is not None}
-    coding = Coding(left_wins, right_wins, tie, lists=layout == "lists", holds_ids=winner is not None)
+    coding = Coding(left_wins, right_wins, tie, lists=layout == "lists", by_id=winner is not None)
     ignore, select = several(ignore), select or {}
     if layout == "matrix" and (given or coding.sides):
         raise InputError(naming("{layout='matrix'} takes no columns or outcomes: a cell counts wins."))
@@ -121,12 +133,109 @@ def read_comparisons(
     extra = [label for label in rest if label in ignored] if wide or layout == "matrix" else rest
     if "weight" in roles:  # it may also serve as a covariate, and stands in the table of trust
         extra = [label for label in whole.labels if label in extra or label == roles["weight"]]
-    votes = VoteDraft(whole, select, roles, extra, skip_bad, match_case)
+    votes = VoteDraft(whole, select, roles, extra, skip_bad, match_case, several(known_ids))
     if layout == "matrix":
         return read_matrix(votes, others)
     votes.notes.append("Columns: " + ", ".join(f"{role} = {label!r}" for role, label in roles.items()) + ".")
     if wide:
-        return read_wide(votes, (roles["left"], roles["right"]), others, coding)
+        return read_wide(votes, others, coding)
     if layout == "wide":
         votes.doubt(f"{listed([roles['left_count'], roles['right_count']])} mark wins, not annotators.")
-    return read_long(votes, roles, others, coding)
+    return read_long(votes, others, coding)
+
+
+def as_votes(given: object, known_ids: Sequence[str] | None = None) -> object:
+    """The votes in a file or in any library's data frame. Anything else is returned as it is."""
+    source = as_pandas(given)
+    is_table = isinstance(source, str | os.PathLike | pd.DataFrame | Table)
+    return read_votes(source, known_ids=known_ids) if is_table else given
+
+
+def read_votes(source: TableSource, **options: object) -> Comparisons | Choices:
+    """Read pairs, or choices if the options or the headers are those of choices.
+
+    Args:
+        source: Anything that `read_table` reads.
+        options: Those of `read_comparisons`, or those of `read_choices`.
+
+    Returns:
+        The result of that reader.
+    """
+    given: dict = {name: value for name, value in options.items() if value is not None}
+    of_pairs = inspect.signature(read_comparisons).parameters
+    of_choices = inspect.signature(read_choices).parameters
+    for_pairs = [name for name in given if name not in of_choices and name not in Dialect.__annotations__]
+    for_choices = [name for name in given if name in of_choices and name not in of_pairs]
+    if for_pairs and for_choices:
+        pairs, choices = Argument(for_pairs[0]), Argument(for_choices[0])
+        raise InputError(pairs, "is for pairs, and", choices, "is for choices among several. Leave one out.")
+    if not for_choices:
+        try:
+            return read_comparisons(source, **given)
+        except NotPairs:
+            if for_pairs:
+                raise
+    return read_choices(source, **given)
+
+
+def resolve_votes(
+    comparisons: TableSource | Comparisons | Choices | ArrayLike,
+    item_ids: Sequence[str] | None,
+    *,
+    skip_unknown: bool = False,
+) -> Comparisons | Choices:
+    """Votes as positions among `item_ids`, or else among their own items in natural order.
+
+    An (m, 2) array, tensor or list holds the positions of winners and losers. Anything else holds ids.
+    """
+    votes = as_votes(comparisons, item_ids)
+    if not isinstance(votes, Comparisons | Choices):
+        return _from_array(votes, item_ids)
+    if item_ids is None:
+        item_ids = sorted(votes.ids, key=natural_key)
+    return votes.on_items(item_ids, skip_unknown=skip_unknown)
+
+
+def _from_array(values: object, item_ids: Sequence[str] | None) -> Comparisons:
+    if item_ids is None:
+        pairs = _positions(values, MAX_UNNAMED_ITEMS)
+        return at_positions(pairs, [str(number) for number in range(pairs.max() + 1)])
+    pairs = _positions(values, len(item_ids))
+    ids = [str(name) for name in item_ids]
+    used = np.unique(pairs).tolist()
+    known = set(ids)
+    if all(str(number) in known for number in used) and any(ids[number] != str(number) for number in used):
+        warn(
+            "comparisons is an array, so its numbers were read as row positions, but they are also ids of "
+            "other rows. If they are ids, pass a DataFrame with the columns winner and loser."
+        )
+    return at_positions(pairs, ids)
+
+
+def _positions(values: object, limit: int) -> np.ndarray:
+    form = "comparisons must be an (m, 2) array of winner and loser positions"
+    check_container(values, "comparisons")
+    try:
+        pairs = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(f"{form}, with two whole numbers in every row.") from None
+    if pairs.ndim and not len(pairs):
+        raise InputError("comparisons holds no votes.")
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        found = f"shape {pairs.shape}" if pairs.ndim else type(values).__name__
+        raise InputError(f"{form}, not {found}. For other layouts, pass a DataFrame or use read_comparisons.")
+    if pairs.dtype == object:
+        pairs = pd.DataFrame(pairs).infer_objects().to_numpy()
+    if pairs.dtype.kind not in "iuf":
+        raise InputError(
+            f"{form}, not {pairs[0].tolist()}. For ids, pass a DataFrame with winner and loser columns."
+        )
+    check_vote_limit(len(pairs), "comparisons")
+    for bad, problem in (
+        (pairs != np.round(pairs), "positions must be whole numbers"),
+        ((pairs < 0) | (pairs >= limit), f"positions count from 0 and must be below {limit:,}"),
+    ):
+        if bad.any():
+            row = int(np.argmax(bad.any(axis=1)))
+            raise InputError(f"comparisons, row {row}: {problem}, but it holds {pairs[row].tolist()}.")
+    return np.array(pairs, dtype=np.int64, order="C")

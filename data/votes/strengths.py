@@ -39,7 +39,7 @@ _DIRECTION = naming(
 def read_probabilities(votes: VoteDraft, label: str) -> tuple[np.ndarray, np.ndarray]:
     """From the probability that left wins: the likelier side of each row, and that side's probability."""
     left = votes.numbers(label, "probabilities from 0 to 1")
-    cells = votes.table.cells(label)
+    cells = votes.cells(label)
     votes.leave_out_unanswered(np.isnan(left), label)
     votes.reject((left < 0) | (left > 1), lambda row: f"{cells[row]!r} is not a probability from 0 to 1")
     votes.notes.append(f"{label!r} is the probability that the first of the two items wins.")
@@ -61,7 +61,7 @@ def read_grades(
         raise InputError(f"{votes.table.name}: the grades {grades} do not say which side won.", _DIRECTION)
     scale |= {key: 0 for key in keys if key in TIE_WORDS | coding.ties}
     if "" not in coding.ties:
-        votes.leave_out_unanswered(votes.answers(votes.table.cells(label), (), coding.typed) == "", label)
+        votes.leave_out_unanswered(votes.answers(votes.cells(label), (), coding.codes) == "", label)
     signed = _on_scale(votes, label, scale | dict.fromkeys(coding.ties, 0))
     meanings = [
         f"{typed.get(key, key)!r} {_meaning(scale[key])}"
@@ -105,7 +105,7 @@ def _spellings(votes: VoteDraft, label: str) -> dict[str, str]:
 def _on_scale(
     votes: VoteDraft, label: str, scale: Mapping[str, int], needed: np.ndarray | bool = True
 ) -> np.ndarray:
-    cells = votes.table.cells(label)
+    cells = votes.cells(label)
     values = each_distinct(lambda cell: scale.get(outcome_key(cell), math.nan), cells).astype(float)
     typed = _spellings(votes, label)
     known = f"the grades {[typed.get(key, key) for key in scale]}" if scale else "the grades"

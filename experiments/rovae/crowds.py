@@ -12,7 +12,7 @@ from scipy import stats
 
 from unbraid.data import benchmarks
 from unbraid.data.errors import InputError
-from unbraid.data.votes.comparisons import Comparisons
+from unbraid.data.votes.sets import Comparisons
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae.factors import interval_measures
 from unbraid.experiments.tables import by_measure, markdown

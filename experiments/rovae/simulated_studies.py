@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 from unbraid.analysis.metrics import more_votes_needed
 from unbraid.data import read_choices, read_comparisons
 from unbraid.data.errors import InputWarning
-from unbraid.data.votes.choices import Choices
+from unbraid.data.votes.sets import Choices
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.tables import by_measure, markdown
 from unbraid.inference.ranking.diagnostics import CollapseWarning

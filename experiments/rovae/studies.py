@@ -12,9 +12,8 @@ from sklearn.linear_model import LogisticRegression
 
 from unbraid.data import benchmarks
 from unbraid.data.errors import InputWarning
-from unbraid.data.votes.choices import Choices
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.covariates import read_covariates
+from unbraid.data.votes.sets import Choices, Comparisons
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.rovae.crowds import TRUST, library
 from unbraid.experiments.speed.measures import memory

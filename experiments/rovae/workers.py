@@ -7,8 +7,8 @@ import numpy as np
 
 from unbraid.data import benchmarks
 from unbraid.data.errors import InputWarning
-from unbraid.data.votes.comparisons import Comparisons
 from unbraid.data.votes.reader import read_comparisons
+from unbraid.data.votes.sets import Comparisons
 from unbraid.experiments.protocol import Bench, Experiment, Measures, Run
 from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE

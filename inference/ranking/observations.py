@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unbraid.data.batches import to_device
-from unbraid.data.votes.resolved import swapped
+from unbraid.data.votes.sets import swapped
 from unbraid.models.rovae.vote_codes import SECOND_WON, TIE, opposite, outcome
 
 #: The columns of the votes that the stock stories take. Any other is a user's own.

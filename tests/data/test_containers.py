@@ -20,8 +20,8 @@ from unbraid.data import (
     read_labels,
 )
 from unbraid.data.labels.codes import encode_labels
-from unbraid.data.tables.table import read_table
-from unbraid.data.votes.resolved import resolve_votes
+from unbraid.data.tables.reader import read_table
+from unbraid.data.votes.reader import resolve_votes
 
 pl = pytest.importorskip("polars")
 anndata = pytest.importorskip("anndata")

@@ -13,7 +13,7 @@ import xarray as xr
 from cli_support import command, contents, refused, skip_drawing, succeeds, write_inputs
 
 import unbraid
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 
 QUICK = "-o run --seed 0 --device cpu --batch-size 20 --steps"
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from unbraid.data import InputError, InputWarning
-from unbraid.data.images import cache as image_cache
 from unbraid.data.images import decoding as image_decoding
+from unbraid.data.images import files as image_files
 from unbraid.data.items import read_items
 from unbraid.data.preprocessing import Preprocessor
 
@@ -161,26 +161,36 @@ def test_what_cannot_be_an_item_is_refused(folder, monkeypatch):
 
 def test_files_are_decoded_once_until_they_change(folder, cache, monkeypatch):
     calls = []
-    monkeypatch.setattr(image_cache, "decode", lambda *args: calls.append(1) or image_decoding.decode(*args))
+    monkeypatch.setattr(
+        image_files, "decode", lambda *a, **k: calls.append(1) or image_decoding.decode(*a, **k)
+    )
     save(folder / "a.png", GREY)
     np.testing.assert_array_equal(pixels_of(folder), pixels_of(folder))
     assert len(calls) == 1
     save(folder / "a.png", np.full_like(GREY, 255))
     assert pixels_of(folder).min() == 1
-    assert len(list(cache.rglob("pixels.npy"))) == 1
+    assert len(list(cache.rglob("pixels-*/records.npy"))) == 1
+
+
+def test_files_that_have_changed_are_not_decoded_at_another_size(folder):
+    items = read_items(save(folder / "a.png", GREY))
+    fitted = Preprocessor.fit(read_items(folder, size=5))
+    save(folder / "a.png", COLOUR)
+    with pytest.raises(InputError, match="changed since they were read"):
+        fitted.transform(items)
 
 
 def test_an_interrupted_or_damaged_cache_is_rebuilt(folder, cache, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     save(folder / "a.png", GREY)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(image_cache, "decode", interrupt)
+        patch.setattr(image_files, "decode", interrupt)
         read_items(folder)
-    assert not list(cache.rglob("pixels.npy"))
+    assert not list(cache.rglob("pixels-*/records.npy"))
     read_items(folder)
-    next(cache.rglob("pixels.npy")).write_bytes(b"")
+    next(cache.rglob("pixels-*/records.npy")).write_bytes(b"")
     np.testing.assert_allclose(pixels_of(folder)[0], GREY / 255, atol=1e-6)
 
 

@@ -18,7 +18,7 @@ from unbraid.data import (
     read_labels,
     read_votes,
 )
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")

@@ -13,7 +13,7 @@ import pytest
 from unbraid.data import InputError, InputWarning
 from unbraid.data.ids import match_ids
 from unbraid.data.tables.numbers import parse_numbers
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 
 CLEAN = [["007", "1"], ["NA", "2"], ["café", "3"]]
 
@@ -37,7 +37,6 @@ def read(tmp_path):
         ('sep=;\nid;x\n"=""007""";1\nNA;2;\ncafé;3\n', [3, 4, 5]),
         ("# exported today\nid,x\n007,1\nid,x\nNA,2\ncafé,3\n", [3, 5, 6]),
         ("```csv\nid,x\n007,1\nNA,2\ncafé,3\n```\n", [3, 4, 5]),
-        ("id   x\n 007 1\nNA\t2\ncafé 3 \n", [2, 3, 4]),
         ('{"id":"007","x":1}\n\n{"x":2.0,"id":"NA"}\n{"id":"café","x":3}\n', [1, 3, 4]),
         ('[{"id":"007","x":1},{"id":"NA","x":2},{"id":"café","x":3}]', [1, 2, 3]),
     ],
@@ -47,6 +46,12 @@ def test_dialects_give_the_same_cells_and_true_lines(read, content, lines):
     assert list(table.frame.columns) == ["id", "x"]
     assert table.frame.to_numpy().tolist() == CLEAN
     assert table.lines.tolist() == lines
+
+
+def test_spaces_separate_cells_unless_the_name_says_csv(read):
+    text = "id   x\n 007 1\nNA\t2\ncafé 3 \n"
+    assert read(text, "table.txt").grid.tolist() == read(text, separator=" ").grid.tolist() == CLEAN
+    assert read("cell type\nB cell\nT cell\n").grid.tolist() == [["B cell"], ["T cell"]]
 
 
 def test_a_cell_with_a_line_break_does_not_shift_later_lines(read):

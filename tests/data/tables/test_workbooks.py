@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from unbraid.data import InputError, InputWarning, read_comparisons, read_items, read_labels
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 
 
 @pytest.fixture

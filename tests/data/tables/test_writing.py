@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unbraid.data import InputError, write_csv
-from unbraid.data.tables.table import read_table
+from unbraid.data.tables.reader import read_table
 
 ID = st.text("=+-@'\",;|\t\n #a0é", min_size=1, max_size=6).filter(lambda text: text == text.strip())
 

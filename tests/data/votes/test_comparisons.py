@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from unbraid.data import InputError, InputWarning, comparisons_from_grades, read_comparisons
-from unbraid.data.votes.resolved import resolve_votes
+from unbraid.data.votes.reader import resolve_votes
 
 INPUTS = Path(__file__).parents[2] / "fixtures" / "inputs"
 EXPECTED = pd.read_csv(INPUTS / "expected.csv", dtype={"winner": str, "loser": str}, keep_default_na=False)
@@ -50,7 +50,8 @@ def test_each_example_gives_the_expected_votes(name, options, has):
     expected = EXPECTED if "ties" in has else EXPECTED[~EXPECTED.tie]
     expected = expected if "annotators" in has else expected.drop(columns="annotator")
     arrange = list if "order" in has else sorted
-    assert arrange(rows(read_comparisons(INPUTS / name, **options))) == arrange(expected.to_numpy().tolist())
+    votes = read_comparisons(INPUTS / name, known_ids="NA", **options)
+    assert arrange(rows(votes)) == arrange(expected.to_numpy().tolist())
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,11 @@ def test_examples_that_are_refused(name, message):
         ("winner,loser,result/x,y,win/x,y,draw", {}, "x>y x=y"),
         ("winner,loser,count/x,y,2.0/y,z,0/z,x,1e+00", {}, "x>y x>y z>x"),
         ("winner,loser/x,y", {"winner": 0, "loser": 1}, "x>y"),
+        (
+            "x;y;1,1,-1,1,0/x;y;1,1,1,1,1",
+            {"left": 0, "right": 1, "outcome": 2, "left_wins": 1},
+            "x>y x>y y>x x>y x=y" + " x>y" * 5,
+        ),
         ("1,1/2,1", {"winner": 0, "loser": 1}, "1>1 2>1"),
         (
             "1;x;y;1,0/2;x;y;-1,1",
@@ -103,7 +109,7 @@ def test_outcomes(read, text, options, expected):
         ("item_a,item_b,label/b,a,a/b,a,b", {}, "winner's id or stand for a side"),
         ("left,right,result/x,y,0/x,y,1/x,y,2", {"left_wins": 1}, "right_wins="),
         ("left,right,result/x,y,1/x,y,oops", {"left_wins": 1}, "line 3"),
-        ("left,right,result/x,y,L/x,y,R", {"left_wins": "links"}, "no outcome is 'links'"),
+        ("left,right,result/x,y,L/x,y,R", {"left_wins": "links"}, r"among the outcomes \['L', 'R'\]"),
         ("left;right;result/x;y;1,0/x;y;0,0", {"left_wins": 1}, "one number or two votes"),
         ("winner,loser/x,y/x,", {}, "line 3: 'loser' is empty"),
         ("winner,loser,count/x,y,1.000", {}, "line 2: the count"),

@@ -72,7 +72,9 @@ def arrange(layout, votes):
 
 
 def check(source, layout, options, expected):
-    found = list(read_comparisons(source, **options).to_frame().itertuples(index=False, name=None))
+    found = list(
+        read_comparisons(source, known_ids=IDS, **options).to_frame().itertuples(index=False, name=None)
+    )
     order = sorted if layout in ("counted", "matrix") else list
     assert order(found) == order(expected)
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from unbraid.data import InputError, InputWarning, read_choices, read_comparisons, read_labels, read_votes
+from unbraid.data.labels.codes import encode_labels
 from unbraid.rovae.questions import covariate_values
 
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")
@@ -38,13 +39,20 @@ def test_the_sizes_of_groups_count_the_votes(header, tmp_path):
 def test_other_headers_of_counts_are_used_or_questioned():
     assert wins(read_comparisons(SIZES.reset_index(name="COUNT(*)"))) == WINS
     twice = pd.concat(2 * [SIZES.reset_index(name="size")])
-    for doubtful in (
-        SIZES.reset_index(name="games"),
-        GAMES.value_counts(normalize=True).reset_index(),
-        twice,
-    ):
-        with pytest.warns(InputWarning, match="not used, though it may count the votes"):
-            assert len(read_comparisons(doubtful)) == len(doubtful)
+    dated = SIZES.reset_index(name="size").assign(day=["Mon", "Tue", "Wed"])
+    for doubtful in (SIZES.reset_index(name="games"), SIZES.reset_index(name="Total"), twice, dated):
+        header = doubtful.columns[2]
+        with pytest.raises(InputError, match=f"'{header}' may count the votes.*count= or ignore="):
+            read_comparisons(doubtful)
+        assert len(read_comparisons(doubtful, count=header)) == doubtful[header].sum()
+        assert len(read_comparisons(doubtful, ignore=header)) == len(doubtful)
+    shares = GAMES.value_counts(normalize=True).reset_index()
+    with pytest.raises(InputError, match=r"'proportion' may hold each row's share.*weight="):
+        read_comparisons(shares)
+    assert read_comparisons(shares, weight="proportion").weight.tolist() == [3 / 6, 2 / 6, 1 / 6]
+    scores = table("home,away,x,y,total/a,b,2,1,3")
+    assert len(read_comparisons(scores, left_score="x", right_score="y")) == 1
+    assert len(read_comparisons(pd.DataFrame([[5, "a", "b"]]), winner=1, loser=2)) == 1
     assert len(read_comparisons(GAMES.assign(size="large"))) == 6
 
 
@@ -94,6 +102,28 @@ def test_respondents_answers_to_one_task_stay_apart():
     assert choices.annotators == ["u", "v"] and choices.rank.tolist() == [[0, 1], [1, 0]]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "who,task,item,rank/u,1,a,1/u,1,b,2/v,1,c,2/v,1,d,1",
+        "who,task,item,rank/u,1,a,1/v,1,a,2/u,1,b,2/v,1,b,1",
+        "who,task,item,best/u,1,a,1/u,1,b,0/v,1,c,0/v,1,d,1",
+        "who,task,item,best/u,1,a,a/u,1,b,a/v,1,c,d/v,1,d,d",
+    ],
+)
+def test_an_unknown_header_for_people_does_not_merge_their_answers(text):
+    with pytest.raises(InputError, match=r"several answers, which 'who' tells apart.*annotator='who'"):
+        read_votes(table(text), skip_bad=True)
+    for options in ({"annotator": "who"}, {"answer": ["task", "who"]}):
+        assert read_votes(table(text), **options).rank.tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_column_about_the_items_does_not_part_an_answer():
+    assert len(read_votes(table("sex,race,item,place/f,1,a,1/f,1,b,1/m,1,c,3/m,1,d,4"))) == 1
+    tied = table("sex,race,item,place/f,1,a,1/f,1,b,3/m,1,c,1/m,1,d,4")
+    assert read_votes(tied, ignore="sex").rank.tolist() == [[0, 1, 0, 2]]
+
+
 def test_the_least_important_is_the_worst():
     choices = read_votes(table("item1,item2,item3,best,Least important/a,b,c,b,c"))
     assert choices.rank.tolist() == [[1, 0, 2]]
@@ -111,16 +141,21 @@ def test_scores_that_became_dates_are_refused_as_such():
             read_votes(table(f"home,away,result/a,b,{score}/b,c,2-0"))
 
 
-@pytest.mark.parametrize(
-    ("rows", "doubt"), [("a,b/tie,tie", "'tie' was read as an"), ("007,8/7,9", "as two")]
-)
-def test_an_item_that_may_be_none_or_another_is_questioned(rows, doubt):
-    with pytest.warns(InputWarning, match=doubt):
-        read_votes(table(f"winner,loser/{rows}"))
+def test_an_item_that_may_be_another_is_questioned():
+    with pytest.warns(InputWarning, match="as two"):
+        read_votes(table("winner,loser/007,8/7,9"))
 
 
-def test_the_classes_of_sentiment_do_not_vanish_unseen():
+def test_the_classes_of_sentiment_do_not_vanish():
     labels = pd.DataFrame({"id": list("abc"), "label": np.array([-1, 0, 1])})
-    with pytest.warns(InputWarning, match="-1 beside 0 and 1 counts as no label"):
+    with pytest.raises(InputError, match=r"-1 may be a class or none.*unlabelled=-1.*unlabelled=\[\]"):
         read_labels(labels)
     assert read_labels(labels, unlabelled=-1).y.tolist() == [None, 0, 1]
+    assert encode_labels(read_labels(labels, unlabelled=[]).y, 3)[1] == ["-1", "0", "1"]
+    assert read_labels(labels.assign(label=[-2, -1, 2])).y.tolist() == [-2, -1, 2]
+
+
+def test_na_is_a_domain_only_among_codes():
+    labels = pd.DataFrame({"id": list("abc"), "label": "x"})
+    assert read_labels(labels.assign(site=["EU", "NA", "APAC"])).domains.tolist() == ["EU", "NA", "APAC"]
+    assert read_labels(labels.assign(site=["Hull", "NA", "York"])).domains.tolist() == ["Hull", None, "York"]

@@ -9,8 +9,17 @@ import pandas as pd
 import pytest
 
 import unbraid
-from unbraid.data import InputError, InputWarning, read_choices, read_comparisons, read_votes
+from unbraid.data import (
+    InputError,
+    InputWarning,
+    read_choices,
+    read_comparisons,
+    read_items,
+    read_labels,
+    read_votes,
+)
 from unbraid.data.votes.covariates import read_columns, read_covariates
+from unbraid.data.votes.reader import resolve_votes
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")
@@ -196,16 +205,77 @@ def test_positions_do_not_cost_the_first_answer(write):
         read_choices(write("ash,elm,fir/oak,yew,box"), order=[0, 1, 2])
 
 
+def test_ids_that_a_program_took_for_numbers_are_named(write):
+    with pytest.warns(InputWarning, match=r"'2' and '2\.0'"):
+        read_comparisons(write("winner,loser/1,2.0/2,3.0"))
+
+
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("read", "text"),
     [
-        ("winner,loser/1.23457E+11,7", "long id that lost digits"),
-        ("winner,loser/1,2.0/2,3.0", "'2' and '2.0'"),
+        (read_votes, "winner,loser/1.23457E+11,7"),
+        (read_votes, "worker;winner;loser/1,23E+11;a;b"),
+        (read_votes, "item1,item2,item3,best/a,b,1.152921504606847e+18,a"),
+        (read_items, "id,x/1.23457E+11,0.5/7,0.2"),
+        (read_labels, "id,label,site/a,x,1.23457E+11/b,y,7"),
     ],
 )
-def test_ids_that_a_program_took_for_numbers_are_named(write, text, warning):
-    with pytest.warns(InputWarning, match=warning):
-        read_comparisons(write(text))
+def test_rounded_ids_are_refused(write, read, text):
+    with pytest.raises(InputError, match="long id that lost digits"):
+        read(write(text))
+
+
+WITH_A_GAP = [
+    ("winner,loser/{a},{b}/{b},{gap}", {}),
+    ("left,right,result/{a},{b},left/{gap},{b},right", {}),
+    ("left,right,ann/{a},{b},left/{gap},{b},right", {"layout": "wide"}),
+    (",{a},{b},{gap}/{a},,1,/{b},,,1/{gap},,,", {"layout": "matrix"}),
+    ("item1,item2,rank1,rank2/{a},{b},1,2/{b},{gap},1,2", {}),
+    ("set,item,rank/1,{a},1/1,{b},2/2,{b},1/2,{gap},2", {}),
+]
+
+
+@pytest.mark.parametrize("gap", ["NA", "null", "#REF!", "?", "Tie"])
+@pytest.mark.parametrize(("text", "options"), WITH_A_GAP)
+def test_a_word_for_nothing_is_no_item_unless_it_is_known(write, text, options, gap):
+    path = write(text.format(a="CA", b="NY", gap=gap))
+    with pytest.raises(InputError, match=r"may be an item.*skip_bad=True.*known_ids="):
+        read_votes(path, **options)
+    with pytest.warns(InputWarning, match="Skipped 1"):
+        assert sorted(read_votes(path, skip_bad=True, **options).ids) == ["CA", "NY"]
+    assert set(read_votes(path, known_ids=gap, **options).ids) == {"CA", "NY", gap}
+
+
+@pytest.mark.parametrize(("text", "options"), WITH_A_GAP)
+def test_namibia_is_an_item_among_countries(write, text, options):
+    assert set(read_votes(write(text.format(a="ZA", b="UK", gap="NA")), **options).ids) == {"NA", "UK", "ZA"}
+
+
+def test_the_items_say_whether_na_is_one(write):
+    path = write("winner,loser/a,b/b,NA")
+    assert resolve_votes(path, ["NA", "b", "a"]).pairs.tolist() == [[2, 1], [1, 0]]
+    for ids in (None, ["a", "b"]):
+        with pytest.raises(InputError, match="line 3: 'NA' may be an item"):
+            resolve_votes(path, ids)
+
+
+@pytest.mark.parametrize("container", ["frame", "objects", "jsonl", "xlsx", "parquet"])
+def test_a_decimal_comma_leaves_typed_numbers_alone(container, tmp_path):
+    source = pd.DataFrame({"winner": "a", "loser": "b", "weight": [1.125, 2.5], "lead": [1.125, 2.375]})
+    source["length"] = ["1.250", "900"]
+    source.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    source.to_excel(tmp_path / "t.xlsx", index=False)
+    source.to_parquet(tmp_path / "t.parquet")
+    source = {"frame": source, "objects": source.astype(object)}.get(container, tmp_path / f"t.{container}")
+    votes = read_comparisons(source, decimal=",")
+    assert votes.weight.tolist() == [1.125, 2.5]
+    assert read_covariates(votes, ["lead", "length"])[1].tolist() == [[1.125, 1250], [2.375, 900]]
+
+
+def test_a_float_does_not_overrule_the_mark_of_the_texts_beside_it():
+    table = pd.DataFrame({"winner": "a", "loser": "b", "weight": ["1.250", 1.125]})
+    with pytest.raises(InputError, match=r"row 1: .* another decimal mark"):
+        read_comparisons(table, decimal=",")
 
 
 def test_null_is_no_answer_unless_it_is_a_code_or_an_item(write):
@@ -215,8 +285,7 @@ def test_null_is_no_answer_unless_it_is_a_code_or_an_item(write):
     with pytest.warns(InputWarning, match="Left out 1 row"):
         assert firsts(read_choices(write("item1,item2,item3,best/a,b,c,null/a,b,c,b"))) == {"b": 1}
     assert wins(read_comparisons(write("left,right,vote/a,b,null/a,b,left"), tie="null")) == "a=b a>b"
-    with pytest.warns(InputWarning, match="'null' was read as an item"):
-        assert wins(read_comparisons(write("left,right,vote/null,b,null/a,b,b"))) == "null>b b>a"
+    assert wins(read_votes(write("left,right,vote/null,b,null/a,b,b"), known_ids="null")) == "null>b b>a"
 
 
 def reshaped():

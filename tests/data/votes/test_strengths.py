@@ -8,7 +8,7 @@ import pytest
 
 from unbraid.data import InputError, InputWarning, read_comparisons
 from unbraid.data.votes.covariates import read_covariates
-from unbraid.data.votes.resolved import resolve_votes
+from unbraid.data.votes.reader import resolve_votes
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "faults"
 pytestmark = pytest.mark.filterwarnings("error::unbraid.data.InputWarning")
