@@ -50,7 +50,7 @@ from unbraid.inference.ranking.posterior.amortized import GuidePosterior, item_s
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
 from unbraid.inference.ranking.posterior.scores import Scores
-from unbraid.inference.ranking.story.training import supplied_guide, with_supplied
+from unbraid.inference.ranking.story.training import with_supplied
 from unbraid.inference.svi.checkpoints import section
 from unbraid.inference.types import Batch
 from unbraid.models import ROVAEModel
@@ -1035,19 +1035,10 @@ class ROVAE(Estimator):
         return "ROVAE"
 
     def _state(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
-        posterior = self._posterior()
-        supplied = getattr(self.guide_, "supplied", None)
         values, arrays = saved.of_study(self._study)
-        values |= {
-            "validation_score": self.validation_score_,
-            "inference": asdict(self.inference_),
-            "posterior": {"sided": posterior.sided},
-            "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
-        }
-        arrays |= posterior.arrays()
-        if self._encoders is not None:
-            arrays |= saved.of_encoders(self._encoders, self.guide_)
-        return values, arrays
+        more_values, more_arrays = saved.of_posterior(self.posterior_, self._encoders, self.guide_)
+        values |= {"validation_score": self.validation_score_, "inference": asdict(self.inference_)}
+        return values | more_values, arrays | more_arrays
 
     def _load_weights(self, tensors: dict[str, Tensor]) -> None:
         self._of_supplied = section(tensors, "guide.supplied.")  # it is built once the votes are there
@@ -1059,17 +1050,7 @@ class ROVAE(Estimator):
         self._study = saved.study_from(values, arrays, self.spec_)
         self.validation_score_ = values["validation_score"]
         self.inference_ = Plan(**values["inference"])
-        story = replace(self._story(), sided=values["posterior"]["sided"])
-        votes = planning.votes_of(self.model_, self.spec_, self._study)
-        trained = self._study.trained
-        missing, surplus = values["supplied"]
-        if missing or surplus:
-            run = planning.run_once(story, votes, trained)
-            self.guide_.supplied = supplied_guide(run, missing, surplus).to(self.device_)
-            self.guide_.supplied.load_state_dict(self._of_supplied)
-        del self._of_supplied
-        if self.spec_.trains_guide:
-            self._encoders = saved.encoders_from(arrays, self.guide_, self.device_)
-        self.posterior_ = saved.posterior_from(
-            arrays, self.inference_.engine, story, votes, trained, self._encoders
+        self.posterior_, self._encoders = saved.posterior_from(
+            values, arrays, self._story(), self.spec_, self._study, self.guide_, self._of_supplied
         )
+        del self._of_supplied

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unbraid.data.errors import InputError
 from unbraid.data.tables.table import MARK
@@ -14,9 +14,10 @@ from unbraid.data.votes.sets import Choices, Comparisons
 from unbraid.guides import ROVAEGuide
 from unbraid.inference.ranking.features.cross_fitting import fold_encoders
 from unbraid.inference.ranking.infer import Story, restore
-from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
+from unbraid.inference.ranking.story.training import supplied_guide
 from unbraid.inference.svi.checkpoints import section, snapshot
+from unbraid.rovae import planning
 from unbraid.rovae.encoders import Encoders
 from unbraid.rovae.no_votes import standard_scores
 from unbraid.rovae.spec import ROVAESpec
@@ -27,17 +28,6 @@ from unbraid.saving.storage import Json
 Arrays = dict[str, np.ndarray]
 
 _OF_VOTES = ("pairs", "tie", "annotator", "right_won", "weight", "grade", "probability")
-
-
-def prefixed(prefix: str, arrays: dict) -> Arrays:
-    """`arrays` or tensors, as arrays under longer names."""
-    return {f"{prefix}.{name}": np.asarray(values) for name, values in arrays.items()}
-
-
-def load_module(module: nn.Module, arrays: Arrays, prefix: str) -> None:
-    """Give `module` the state that was saved under `prefix`."""
-    state = {name: torch.from_numpy(values) for name, values in section(arrays, f"{prefix}.").items()}
-    module.eval().load_state_dict(state)
 
 
 def of_study(study: Study) -> tuple[dict[str, Json], Arrays]:
@@ -59,7 +49,7 @@ def of_study(study: Study) -> tuple[dict[str, Json], Arrays]:
         arrays["extra"] = np.array([codes for codes, _ in coded.values()], np.int32)
     if study.choices is not None:
         arrays |= {"shown": study.choices.shown, "rank": study.choices.rank}
-    return values, arrays | prefixed("per_vote", study.per_vote) | prefixed("per_item", study.per_item)
+    return values, arrays | _prefixed("per_vote", study.per_vote) | _prefixed("per_item", study.per_item)
 
 
 def study_from(values: dict[str, Json], arrays: Arrays, spec: ROVAESpec) -> Study:
@@ -88,40 +78,76 @@ def study_from(values: dict[str, Json], arrays: Arrays, spec: ROVAESpec) -> Stud
     return replace(study, trained=study.trained & study.usable(spec.ties))
 
 
-def of_encoders(encoders: Encoders, guide: nn.Module) -> Arrays:
+def of_posterior(
+    posterior: Posterior, encoders: Encoders | None, guide: ROVAEGuide
+) -> tuple[dict[str, Json], Arrays]:
+    """What the engine found, the networks that read items for it, and the sites supplied to `guide`."""
+    supplied = getattr(guide, "supplied", None)
+    values = {
+        "posterior": {"sided": posterior.sided},
+        "supplied": [list(supplied.sites), supplied.surplus] if supplied else [[], []],
+    }
+    if encoders is None:
+        return values, posterior.arrays()
+    return values, posterior.arrays() | _of_encoders(encoders, guide)
+
+
+def posterior_from(
+    values: dict[str, Json],
+    arrays: Arrays,
+    story: Story,
+    spec: ROVAESpec,
+    study: Study,
+    guide: ROVAEGuide,
+    of_supplied: dict[str, Tensor],
+) -> tuple[Posterior, Encoders | None]:
+    """The inverse of `of_posterior`. `guide` gets its supplied sites back, with the weights `of_supplied`."""
+    story = replace(story, sided=values["posterior"]["sided"])
+    votes = planning.votes_of(story.model, spec, study)
+    if not len(votes):
+        return standard_scores(votes, story.device), None
+    if any(values["supplied"]):
+        supplied = supplied_guide(planning.run_once(story, votes, study.trained), *values["supplied"])
+        supplied.to(story.device).load_state_dict(of_supplied)
+        guide.supplied = supplied
+    encoders = None
+    if spec.trains_guide:
+        encoders = _encoders_from(arrays, guide, story.device)
+        if spec.by_svi:
+            return encoders.posterior(story, votes, study.trained), encoders
+    posterior = restore(arrays, values["inference"]["engine"], story, votes, study.trained)
+    return migrate.with_story(posterior, arrays), encoders
+
+
+def _of_encoders(encoders: Encoders, guide: nn.Module) -> Arrays:
     """The networks that read items. Their copy of `guide` is saved only if that has since been trained."""
-    arrays = {"features": encoders.encoded} | prefixed("fold_encoders", snapshot(encoders.folds))
+    arrays = {"features": encoders.encoded} | _prefixed("fold_encoders", snapshot(encoders.folds))
     fitted = snapshot(encoders.guide)
     now = snapshot(guide)
     if {name: t.shape for name, t in fitted.items()} != {name: t.shape for name, t in now.items()}:
         raise InputError("guide_ has other parts than those that were fitted. Fit again, or call use_guide.")
     if not all(torch.equal(fitted[name], now[name]) for name in fitted):
-        arrays |= prefixed("fitted_guide", fitted)
+        arrays |= _prefixed("fitted_guide", fitted)
     return arrays
 
 
-def encoders_from(arrays: Arrays, guide: ROVAEGuide, device: torch.device) -> Encoders:
-    """The inverse of `of_encoders`."""
+def _encoders_from(arrays: Arrays, guide: ROVAEGuide, device: torch.device) -> Encoders:
+    """The inverse of `_of_encoders`."""
     encoders = Encoders(copy.deepcopy(guide), arrays["features"])
     if section(arrays, "fitted_guide."):
-        load_module(encoders.guide, arrays, "fitted_guide")
+        _load_module(encoders.guide, arrays, "fitted_guide")
     if section(arrays, "fold_encoders."):
         encoders = replace(encoders, folds=fold_encoders(guide.features).to(device))
-        load_module(encoders.folds, arrays, "fold_encoders")
+        _load_module(encoders.folds, arrays, "fold_encoders")
     return encoders
 
 
-def posterior_from(
-    arrays: Arrays,
-    engine: str,
-    story: Story,
-    votes: Observations,
-    trained: np.ndarray,
-    encoders: Encoders | None,
-) -> Posterior:
-    """The inverse of `Posterior.arrays`. Only those of expectation propagation and NUTS have any."""
-    if engine == "none":
-        return standard_scores(votes, story.device)
-    if engine == "svi" and encoders is not None:
-        return encoders.posterior(story, votes, trained)
-    return migrate.with_story(restore(arrays, engine, story, votes, trained), arrays)
+def _prefixed(prefix: str, arrays: dict) -> Arrays:
+    """`arrays` or tensors, as arrays under longer names."""
+    return {f"{prefix}.{name}": np.asarray(values) for name, values in arrays.items()}
+
+
+def _load_module(module: nn.Module, arrays: Arrays, prefix: str) -> None:
+    """Give `module` the state that was saved under `prefix`."""
+    state = {name: torch.from_numpy(values) for name, values in section(arrays, f"{prefix}.").items()}
+    module.eval().load_state_dict(state)
