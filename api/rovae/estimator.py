@@ -948,11 +948,12 @@ class ROVAE(Estimator):
 
     def _prior_latents(self, u: Tensor, d: Tensor) -> dict[str, Tensor]:
         posterior = self.posterior_
-        if isinstance(posterior, SampledPosterior):
-            return posterior.prior_latents({"u": u}, d)
         if isinstance(posterior, GuidePosterior) and self.model is not None:
             return prior_latents(self.model_, posterior, self._latent_shapes(), u, d)
         with pyro.plate("draws", len(u), device=self.device_):
+            if isinstance(posterior, SampledPosterior):
+                with pyro.poutine.block():  # the story has its own plate, but a seed's draws depend on both
+                    return posterior.prior_latents({"u": u}, d)
             return pyro.condition(self.model_.latents, {"u": u})(d=d)
 
     def _latent_means(self, X: ItemsLike) -> dict[str, np.ndarray]:
