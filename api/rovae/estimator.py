@@ -665,6 +665,7 @@ class ROVAE(Estimator):
             X_a, X_b: Items, or the ids of fitted ones. The item of `X_a` stands on the left.
             covariates: The covariates' columns, with a value for each pair or one for all. By default 0.
             vote_extra: Likewise those that your own story reads. By default they are as in the fitted votes.
+                If your trust component names one that is left out, you get a warning.
 
         Returns:
             A probability for each item of `X_a`.
