@@ -52,7 +52,7 @@ class ClassParts(Protocol):
 def class_losses(
     parts: ClassParts, classify: Posterior, q_y: TorchDistribution, batch: Mapping[str, Any]
 ) -> dict[str, Tensor]:
-    """The terms that have a weight in the `batch`, given its class probabilities `q_y`.
+    """The terms that have a weight in the `batch`, times that weight. `q_y` has its class probabilities.
 
     - `imagined_y`: the cross-entropy of a labelled row that was moved into an imagined domain.
       A row whose own domain is unknown is only nudged.
@@ -83,7 +83,7 @@ def class_losses(
         path = nn.ModuleList(p for p in (parts.encoder_y, parts.classifier_y) if isinstance(p, nn.Module))
         squares = (weight.square().sum() for weight in path.parameters() if weight.dim() > 1)
         losses["weights_y"] = (sum(squares, x.new_zeros(len(x))) / 2 - FREE * q_y.probs.shape[-1]).relu()
-    return {name: loss for name, loss in losses.items() if name in wanted}
+    return {name: wanted[name] * loss for name, loss in losses.items() if name in wanted}
 
 
 def _where(chosen: Tensor, rows: Tensor, others: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from unbraid.guides.additions import Population, class_losses
 from unbraid.guides.base import Guide, Posterior
 from unbraid.guides.heads import auxiliary_loss
 from unbraid.guides.supplied_diva import SuppliedDIVAGuide
-from unbraid.models.diva.keywords import TERMS, added_weights, for_forward, for_latents
+from unbraid.models.diva.keywords import TERMS, added_weights, binds_columns, for_forward
 from unbraid.models.weights import ScaleSites
 from unbraid.networks.assembly import named_by
 
@@ -49,6 +49,7 @@ class DIVAGuide(Guide):
         self.supplied: SuppliedDIVAGuide | None = None
         self.direct = self.is_stock()
 
+    @binds_columns
     def forward(
         self,
         x: Tensor,
@@ -60,11 +61,10 @@ class DIVAGuide(Guide):
         alpha_y: float = 1.0,
         beta: float = 1.0,
         located: Tensor | None = None,
-        **columns: Tensor,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
             with poutine.scale(scale=beta):
-                z = self.latents(x, **for_latents(self.latents, columns))
+                z = self.latents(x)
             learn_or_enumerate("d", self.classifier_d(z["z_d"]), d, located, alpha_d)
             learn_or_enumerate("y", self.classifier_y(z["z_y"]), y, labelled, alpha_y)
 
@@ -86,15 +86,14 @@ class DIVAGuide(Guide):
             sites = self.propose(**batch)
         if not weights.keys() & TERMS:
             return
-        columns = {name: batch[name] for name in batch.keys() - {"x"}}
-        classify: Callable[[Tensor], TorchDistribution] = partial(self.classify, **columns)
+        classify = partial(self.classify, **batch)
         q_y = self.classifier_y(sites["z_y"]["value"]) if "z_y" in sites else classify(batch["x"])
         losses = class_losses(self, classify, q_y, batch)
         with poutine.block():  # a trace takes the site of a plate only once
             rows = pyro.plate("rows", len(batch["x"]), device=batch["x"].device)
         with rows, poutine.scale(scale=batch.get("share", 1.0)):
             for name, loss in losses.items():
-                auxiliary_loss(name, weights[name] * loss)
+                auxiliary_loss(name, loss)
 
     def propose(self, **batch: Any) -> Mapping[str, Any]:
         """Run `forward`, and the guide that a fit supplied for the story's other latents.
@@ -111,19 +110,21 @@ class DIVAGuide(Guide):
             self.supplied(batch, run.trace.nodes)
         return run.trace.nodes
 
-    def class_latent(self, x: Tensor, **batch: object) -> Tensor:
-        """Run as much of the guide as it takes to get `z_y`, for rows that have the rest of this `batch`."""
+    def class_latent(self, x: Tensor, /, **batch: object) -> Tensor:
+        """Run as much of the guide as it takes to get `z_y`, for the rows `x` in place of the `batch`'s."""
+        batch.pop("x", None)
         if type(self).forward is not DIVAGuide.forward:
             sites = poutine.trace(self.forward).get_trace(x=x, **for_forward(self.forward, batch)).nodes
             if "z_y" in sites:
                 return sites["z_y"]["value"]
         return self.latents(x, **named_by(self.latents, batch))["z_y"]
 
-    def classify(self, x: Tensor, **batch: object) -> TorchDistribution:
+    def classify(self, x: Tensor, /, **batch: object) -> TorchDistribution:
         """q(y | z_y) at a fresh draw of `z_y`, which is no sample site."""
         if self.direct:
             return self.classifier_y(self.encoder_y(x)())
-        return self.classifier_y(poutine.block(self.class_latent)(x, **batch))
+        with poutine.block():
+            return self.classifier_y(self.class_latent(x, **batch))
 
     def is_stock(self) -> bool:
         """Whether `forward` and `latents` are those above, whatever parts they call."""

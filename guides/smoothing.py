@@ -40,7 +40,6 @@ class SmoothedDIVAGuide(DIVAGuide):
 
     def __call__(self, *args: object, **keywords: object) -> None:
         batch = as_keywords(args, keywords)
-        others = {name: value for name, value in batch.items() if name != "x"}
-        rough = roughness(partial(self.classify, **others), batch["x"], self.radius)
+        rough = roughness(partial(self.classify, **batch), batch["x"], self.radius)
         auxiliary_loss("smooth_y", self.weight * (batch.get("share", 1.0) * rough).sum())
         super().__call__(**batch)

@@ -72,6 +72,12 @@ def base_support(prior: dist.TorchDistribution) -> constraints.Constraint:
     return support
 
 
+def suits(encoded: Mapping[str, Any], told: Mapping[str, Any]) -> bool:
+    """Whether the site of a stock encoder, which is Gaussian, can stand for this latent of the story."""
+    prior = told["fn"]
+    return base_support(prior) is constraints.real and prior.event_shape == encoded["fn"].event_shape
+
+
 class SuppliedGuide(nn.Module):
     """A Gaussian mapped onto its support for each continuous site, and a categorical for each discrete one.
 

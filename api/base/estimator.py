@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -43,9 +43,11 @@ from unbraid.data.batches import to_device
 from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.preprocessing import Preprocessor, Rows
+from unbraid.guides.supplied import MatchScales
 from unbraid.inference import Checkpoint, Settings, draws, seeded, train
 from unbraid.inference.devices import choose_device
 from unbraid.inference.evidence import log_mean_weight
+from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.svi.checkpoints import section, snapshot
 from unbraid.inference.svi.distributed import agreed
 from unbraid.inference.types import Batch, Site
@@ -291,16 +293,20 @@ class Estimator(TransformerMixin, BaseEstimator):
             code = fingerprint(self.model_, self.guide_, *augmentations(self.augment))
             run = training.identity(self._plain_params(), self.seed_, data, code, self.elbo)
             saver = Checkpoint(Path(checkpoint), arguments.whole("checkpoint_every", checkpoint_every), run)
-        self.history_ = train(
-            self.model_,
-            self.guide_,
-            batches,
-            self.settings_,
-            weights=weights,
-            validate=validate,
-            checkpoint=saver,
-            elbo=self.elbo,
-        )
+        with ExitStack() as handlers:
+            if getattr(self.guide_, "supplied", None):
+                handlers.enter_context(MatchScales())
+                handlers.enter_context(ProperObsMask())
+            self.history_ = train(
+                self.model_,
+                self.guide_,
+                batches,
+                self.settings_,
+                weights=weights,
+                validate=validate,
+                checkpoint=saver,
+                elbo=self.elbo,
+            )
 
     def _learn_to_draw(self, items: Items | None, columns: Mapping[str, np.ndarray], objective: str) -> None:
         """Train the second level. `columns` has what is known of each item: `y`, `d` and further columns."""
@@ -432,7 +438,8 @@ class Estimator(TransformerMixin, BaseEstimator):
             return {"log_p": log_p + inputs.log_jacobian(x)}
 
         columns = self._extra(extra, X, items.ids, required=False)
-        found = self._map(estimate, self._rows(items), None, columns, random_state, DECODED)["log_p"]
+        numbers = DECODED // min(draws, 10)  # few rows at a time, so that one encoding serves many draws
+        found = self._map(estimate, self._rows(items), None, columns, random_state, numbers)["log_p"]
         of = f" of the features of {inputs.pretrained.name}" if inputs.pretrained else ""
         return pd.Series(found.astype(float), pd.Index(items.ids, name="id"), name=kinds[0] + of)
 

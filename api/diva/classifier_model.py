@@ -8,8 +8,8 @@ from pyro.distributions import Delta, TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.diva.posterior import Posterior
-from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
+from unbraid.diva.tracing import StandIns
 from unbraid.guides import DIVAGuide
 from unbraid.guides.additions import class_losses
 from unbraid.guides.smoothing import roughness
@@ -38,10 +38,8 @@ class ClassifierModel(Assembly):
         **others: float,
     ) -> None:
         q_y = self.classify(x)
-        losses = class_losses(
-            self, self.classify, q_y, {"x": x, "d": d, "y": y, "labelled": labelled, **others}
-        )
-        losses = {name: others[name] * loss for name, loss in losses.items()}
+        batch = {"x": x, "d": d, "y": y, "labelled": labelled, **others}
+        losses = class_losses(self, self.classify, q_y, batch)
         if self.smoothing:
             losses["smooth_y"] = self.gamma * roughness(self.classify, x, self.smoothing)
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
@@ -59,11 +57,11 @@ class ClassEncoder(nn.Module):
 
     replayable = False
 
-    def __init__(self, guide: DIVAGuide, setting: Setting) -> None:
+    def __init__(self, guide: DIVAGuide, stand_ins: StandIns) -> None:
         super().__init__()
         self.guide = copy.deepcopy(guide)
         self.guide.supplied = None
-        self.posterior = Posterior(self.guide, setting)
+        self.posterior = Posterior(self.guide, stand_ins)
 
     def forward(self, x: Tensor) -> TorchDistribution:
         z_y = self.posterior.class_latent(x)

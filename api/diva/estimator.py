@@ -1,4 +1,4 @@
-"""The DIVA estimator. A fit reads its input, trains the networks, summarises the sites and calibrates."""
+"""The DIVA estimator. A fit reads its input, trains the networks, learns the sites and learns to draw."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -20,8 +20,8 @@ from unbraid.base.arguments import by_id
 from unbraid.base.estimator import DECODED, Estimator
 from unbraid.base.export import Collector, selection
 from unbraid.base.inputs import Inputs
+from unbraid.base.parts import Assembled, part_types
 from unbraid.base.second_level import Read
-from unbraid.base.spec import Spec
 from unbraid.base.types import (
     Augment,
     Columns,
@@ -42,17 +42,16 @@ from unbraid.data.labels.codes import Words, encode_domains
 from unbraid.data.preprocessing import Rows
 from unbraid.diva import labels, settings
 from unbraid.diva.adapted import AdaptedDIVA, checked_chances, warn_if_unfamiliar
-from unbraid.diva.answers import Story
+from unbraid.diva.architectures import ARCHITECTURES, build_diva
 from unbraid.diva.classifier_model import ClassEncoder, ClassifierModel
 from unbraid.diva.export import export
 from unbraid.diva.labels import ClassPrior, Label
 from unbraid.diva.population import Domains
 from unbraid.diva.posterior import Posterior
-from unbraid.diva.programs import ARCHITECTURES, build_diva
-from unbraid.diva.running import Setting
 from unbraid.diva.spec import DIVASpec
-from unbraid.diva.supplying import Trial, with_supplied
-from unbraid.diva.unused_arguments import refuse_arguments_for_classes, warn_of_unused_arguments
+from unbraid.diva.story import Story
+from unbraid.diva.tracing import StandIns, values_of
+from unbraid.diva.trial import Trial
 from unbraid.diva.weights import loss_weights, weights_at
 from unbraid.guides import DIVAGuide
 from unbraid.inference import draws
@@ -220,20 +219,15 @@ class DIVA(ClassifierMixin, Estimator):
             data, chosen = self._prepare(data, columns)
             earlier = self._sites if self._continuing else None
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
-            targets = {"y": data.y, "labelled": data.y >= 0} | labels.of_domains(data.d)
-            self._training = items, columns | targets
+            self._training = (
+                items,
+                columns | labels.of_domains(data.d) | {"y": data.y, "labelled": data.y >= 0},
+            )
             data = self._with_domains(data, columns)
-
-            effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
-            sites = summarise_sites(self.network, data.some(self.seed_), effects)
-            if earlier is not None:  # a warm start keeps its calibration
-                sites = sites.calibrated_like(earlier)
-            elif copies is not None:
-                sites = calibration.calibrated(sites, self.network, copies, data)
-            self._sites = sites
-            self._swaps_to_means = False
+            self._sites = self._learn_sites(data, copies, earlier)
             known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
             self._learn_to_draw(items, columns | known, self.spec_.objective)
+            self._swaps_to_means = False
         return self
 
     def _read(
@@ -252,7 +246,7 @@ class DIVA(ClassifierMixin, Estimator):
         self.classes_ = labels.as_vector(class_names)
         self.domains_ = labels.as_vector(domain_names)
         if not class_names:
-            refuse_arguments_for_classes(self.get_params(deep=False))
+            settings.refuse_arguments_for_classes(self.get_params(deep=False))
         labels.warn_if_domains_tell_classes(classes, d)
         rows = self._learn_inputs(items, X, y=y, domains=domains)
         return LabelledRows(rows, classes, d, np.arange(len(rows)))
@@ -263,30 +257,29 @@ class DIVA(ClassifierMixin, Estimator):
         """Hold rows out, weigh the terms and build the programs. Returns the training rows and settings."""
         given = self.get_params(deep=False)
         earlier = self.spec_ if self._continuing else None
-        spec = settings.first_spec(given, self._known_inputs().preprocessor, len(self.domains_), earlier)
-        size = settings.batch_size(self.batch_size, spec, {})
-        defaults = ARCHITECTURES[self.architecture].defaults(spec, len(data.rows), size)
-        chosen = self._settings(settings.DEFAULTS | defaults)
-
-        fraction = arguments.fraction("validation_fraction", chosen["validation_fraction"])
-        if self._continuing and fraction:
+        x = self._known_inputs().preprocessor
+        spec, chosen = settings.choose(given, x, len(data.rows), len(self.domains_), earlier)
+        if self._continuing and chosen["validation_fraction"]:
             same_rows = len(self.held_out_) == len(data.y)
             self.held_out_ = still_held_out(self.held_out_ & (data.y >= 0) if same_rows else np.zeros(0))
         else:
-            self.held_out_ = labels.hold_out(data.y, data.d, fraction, self.seed_)
+            self.held_out_ = labels.hold_out(data.y, data.d, chosen["validation_fraction"], self.seed_)
         data = data.at(np.flatnonzero(~self.held_out_))
         classes = data.y[data.positions]
 
         off = self._switched_off if len(self.classes_) else TERMS
         self.weights_ = loss_weights(spec, chosen, given, classes, off)
-        self._assemble(settings.complete_spec(spec, chosen, self.classes_, classes), keep=self._continuing)
+        class_probs = labels.class_probs(chosen["class_prior"], self.classes_.tolist(), classes)
+        self._assemble(replace(spec, class_probs=tuple(class_probs)), keep=self._continuing)
+        if self._has_own_code():
+            programs = self.model_, self.guide_
+            # Lazy layers are to get their first weights in training, as those of the stock programs do.
+            trial = self._supply_guide(*(programs if self._continuing else copy.deepcopy(programs)))
+            trial.check_data(self._tensors(columns), bool((classes < 0).any()), bool((data.d < 0).any()))
         self._count_rows()
-        if trial := self._trial():
-            trial.check_unknowns(unlabelled=bool((classes < 0).any()), unlocated=bool((data.d < 0).any()))
-            trial.check_columns(columns)
-        warn_of_unused_arguments(given, self.weights_, classes)
+        settings.warn_of_unused_arguments(given, self.weights_, classes)
         fit_added_parts([self.model_, self.guide_], labels.located(data), self.seed_)
-        return data, settings.with_stopping_rule(chosen, given)
+        return data, chosen
 
     def _train_networks(
         self,
@@ -306,11 +299,10 @@ class DIVA(ClassifierMixin, Estimator):
         untrained = copy.deepcopy(self._class_program()) if calibrates and not self._continuing else None
 
         weights = partial(self._weights_at, chosen=chosen)
-        validate = settings.validation(self.network, data, self.held_out_, chosen)
+        validate = labels.validation(self.network, data, self.held_out_, "stops_on_training_rows" in chosen)
         seen = [data.rows, data.y, data.d, *columns.values()]
         batches = batches_of(data.positions)
-        with with_supplied(self.guide_):
-            self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
+        self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
         self.validation_score_ = validate() if validate and self.held_out_.any() else None
 
         if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
@@ -324,9 +316,21 @@ class DIVA(ClassifierMixin, Estimator):
         if not len(unknown):
             return data
         d = data.d.copy()
-        posterior = Posterior(self.guide_, self._setting())
+        posterior = Posterior(self.guide_, self._stand_ins())
         d[unknown] = self._map(posterior.likeliest_domain, data.rows, unknown, columns)["d"]
         return replace(data, d=d)
+
+    def _learn_sites(
+        self, data: LabelledRows, copies: calibration.Copies | None, earlier: TrainingSites | None
+    ) -> TrainingSites:
+        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` calibration."""
+        effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
+        sites = summarise_sites(self.network, data.some(self.seed_), effects)
+        if earlier is not None:
+            return sites.calibrated_like(earlier)
+        if copies is not None:
+            return calibration.calibrated(sites, self.network, copies, data)
+        return sites
 
     def _weights_at(self, step: int, chosen: settings.Chosen) -> dict[str, float]:
         return weights_at(step, self.weights_, chosen)
@@ -335,32 +339,30 @@ class DIVA(ClassifierMixin, Estimator):
         units = self.inputs_.units if self.likelihood == "counts" and self.inputs_ else None
         return build_diva(spec, self.model, self.guide, shift=self.augment is None, count_units=units)
 
-    def _assemble(self, spec: Spec, keep: bool = False) -> None:
-        """Build the programs, and give the guide what it lacks."""
-        super()._assemble(spec, keep)
-        if trial := self._trial():
-            trial.complete(self.guide_, self.seed_)
+    def _has_own_code(self) -> bool:
+        return self.model is not None or self.guide is not None or bool(self._own_parts())
 
-    def _trial(self) -> Trial | None:
-        """A trial run, if any code is the user's own."""
-        own_parts = self._own_parts()
-        if self.model is None and self.guide is None and not own_parts:
-            return None
-        return Trial(self.model_, self.guide_, self._setting(), self.guide is not None, own_parts)
+    def _supply_guide(self, model: Assembled, guide: Assembled) -> Trial:
+        """Give `guide_` what it lacks, from a trial run of the programs or of copies of them."""
+        before = part_types(model, guide)
+        trial = Trial(model, guide, self._stand_ins())
+        # A part that `forward` assigns belongs to the story, so `load` need not be handed it.
+        self._stock_parts = self._stock_parts | dict(part_types(model, guide).items() - before.items())
+        trial.complete(self.guide_, self.guide is not None, self._own_parts(), self.seed_)
+        return trial
 
     def _count_rows(self) -> None:
         if supplied := getattr(self.guide_, "supplied", None):
             supplied.n_rows = int((~self.held_out_).sum())
 
-    def _setting(self) -> Setting:
-        weights = {name: self.weights_[name] for name in ("alpha_d", "alpha_y", "beta")}
-        return Setting(self.spec_, weights, self._tensors(self._extras.examples(), slice(None)), self.device_)
+    def _stand_ins(self) -> StandIns:
+        return StandIns(self.spec_, self._tensors(self._extras.examples()), self.device_)
 
     def _class_program(self) -> nn.Module | None:
         """The classifier as a program that can be trained alone."""
         if self.guide_.direct:
             return ClassifierModel(self.guide_, self.spec_)
-        return ClassifierModel(self.guide_, self.spec_, ClassEncoder(self.guide_, self._setting()))
+        return ClassifierModel(self.guide_, self.spec_, ClassEncoder(self.guide_, self._stand_ins()))
 
     # Classifying
 
@@ -370,7 +372,7 @@ class DIVA(ClassifierMixin, Estimator):
             raise InputError("This model was fitted without labels, so it knows no classes. Give fit a y.")
 
     def _class_logits(self, x: Tensor) -> dict[str, Tensor]:
-        return Posterior(self.guide_, self._setting()).classify(x)
+        return Posterior(self.guide_, self._stand_ins()).classify(x)
 
     def rows(self, X: ItemsLike) -> Rows:
         """Items as the networks read them.
@@ -396,16 +398,15 @@ class DIVA(ClassifierMixin, Estimator):
         found = self._map(self._class_logits, x.numpy())
         return torch.from_numpy(found["y"]), torch.from_numpy(found["z_y"])
 
-    def _classify(self, X: ItemsLike) -> tuple[np.ndarray, np.ndarray]:
-        """The class probabilities and the familiarity, which is 1 where the model cannot judge it."""
-        self._check_classes()
+    def _classify(self, X: ItemsLike, sites: TrainingSites | None) -> tuple[np.ndarray, np.ndarray]:
+        """The class probabilities and the familiarity, which is 1 without a summary of the `sites`."""
         log_probs = []
         familiarity = []
         for _, x in chunks(self.rows(X)):
             logits, features = read(self.network, x)
             familiar = torch.ones(len(x))
-            if self._sites is not None:
-                logits, familiar = self._sites.classify(logits, features)
+            if sites is not None:
+                logits, familiar = sites.classify(logits, features)
             log_probs.append(logits)
             familiarity.append(familiar)
         return torch.cat(log_probs).double().softmax(1).numpy(), torch.cat(familiarity).double().numpy()
@@ -419,7 +420,8 @@ class DIVA(ClassifierMixin, Estimator):
         Returns:
             A row for each item, and a column for each of `classes_`.
         """
-        return self._classify(X)[0]
+        self._check_classes()
+        return self._classify(X, self._sites)[0]
 
     def predict(self, X: ItemsLike) -> np.ndarray:
         """The likeliest class. It warns if most of the items are unlike the training rows.
@@ -430,7 +432,8 @@ class DIVA(ClassifierMixin, Estimator):
         Returns:
             One of `classes_` for each item.
         """
-        chances, familiarity = self._classify(X)
+        self._check_classes()
+        chances, familiarity = self._classify(X, self._sites)
         warn_if_unfamiliar(familiarity)
         return self.classes_[chances.argmax(1)]
 
@@ -451,9 +454,7 @@ class DIVA(ClassifierMixin, Estimator):
             >>> diva.familiarity(X[:2, ::-1]) < 0.05  # with the columns in the wrong order
             array([ True,  True])
         """
-        sites = self.training_sites_
-        shares = [sites.classify(*read(self.network, x))[1] for _, x in chunks(self.rows(X))]
-        return torch.cat(shares).double().numpy()
+        return self._classify(X, self.training_sites_)[1]
 
     def features(self, X: ItemsLike) -> np.ndarray:
         """The backbone's own features, before any scaling and before DIVA's encoders.
@@ -603,13 +604,13 @@ class DIVA(ClassifierMixin, Estimator):
 
     def _story(self) -> Story:
         self._check_fitted()
-        return Story(self.model_, self.guide_, self._setting())
+        return Story(self.model_, self.guide_, self._stand_ins())
 
     def _posteriors(self, x: Tensor) -> dict[str, Site]:
         return self._story().posterior.sites(x)
 
     def _centres(self, x: Tensor) -> dict[str, Tensor]:
-        return self._story().posterior.centres(x)
+        return values_of(self._posteriors(x))
 
     def _weigher(self) -> Callable[..., tuple[Tensor, TorchDistribution]]:
         return self._story().log_weights
@@ -624,43 +625,14 @@ class DIVA(ClassifierMixin, Estimator):
             given["y"] = labels.indices("y", y, self.classes_, n)
         return given
 
-    def _run_story(
-        self,
-        run: Callable[[Tensor, dict[str, Tensor]], dict[str, Site]],
-        rows: Rows | int,
-        given: Mapping[str, np.ndarray],
-        keep: Callable[[Tensor, dict[str, Site]], dict[str, Tensor]],
-        random_state: RandomState = 0,
-    ) -> dict[str, np.ndarray]:
-        """What `keep` takes from a `run` on these rows, or on so many blank ones, with what is `given`."""
+    def _blank(self, n: int) -> np.ndarray:
+        return np.broadcast_to(np.float32(0), (n, *self.spec_.shape))
 
-        def make(x: Tensor, /, **entries: Tensor) -> dict[str, Tensor]:
-            return keep(x, run(x, entries))
-
-        x = np.broadcast_to(np.float32(0), (rows, *self.spec_.shape)) if isinstance(rows, int) else rows
-        return self._map(make, x, None, given, random_state, DECODED)
-
-    def _drawn(
-        self,
-        run: Callable[[Tensor, dict[str, Tensor]], dict[str, Site]],
-        rows: Rows | int,
-        given: Mapping[str, np.ndarray],
-        read: Read = draws.mean,
-        random_state: RandomState = 0,
-    ) -> Generated:
-        """The `x` of such a run."""
-        made = self._run_story(run, rows, given, lambda _, sites: {"x": read(sites["x"]["fn"])}, random_state)
-        return self._known_inputs().inverse(torch.from_numpy(made["x"]))
-
-    def _latents_of(self, x: Tensor, sites: Mapping[str, Site]) -> dict[str, Tensor]:
-        """The latents of `encode`, with the values that they have among these `sites` of the story."""
-        return {name: sites[name]["value"] if name in sites else z for name, z in self._centres(x).items()}
-
-    def _generate(
-        self, latents: Mapping[str, Tensor], read: Callable[[TorchDistribution], Tensor], seed: int = 0
-    ) -> Generated:
+    def _generate(self, latents: Mapping[str, Tensor], read: Read, seed: int = 0) -> Generated:
         given = {name: z.cpu().numpy() for name, z in latents.items()}
-        return self._drawn(self._story().decode, len(next(iter(given.values()))), given, read, seed)
+        blank = self._blank(len(next(iter(given.values()))))
+        made = self._map(partial(self._story().decode, read), blank, None, given, seed, DECODED)
+        return self._known_inputs().inverse(torch.from_numpy(made["x"]))
 
     def sample(
         self,
@@ -688,13 +660,12 @@ class DIVA(ClassifierMixin, Estimator):
         n = arguments.whole("n", n)
         read: Read = (lambda p_x: p_x.sample()) if noise else draws.mean
         given = self._given(y, domain, extra, n)
-        if self.second_level_ is None:
-            return self._drawn(story.sample, n, given, read, random_state)
         seed = arguments.seed_from(random_state)
-        latents = self._run_story(story.sample, n, given, self._latents_of, seed)
-        return self._new_pictures(
-            self._tensors(latents, slice(None)), self._tensors(given, slice(None)), read, seed + 1
-        )
+        made = self._map(partial(story.sample, read), self._blank(n), None, given, seed, DECODED)
+        if self.second_level_ is None:
+            return self._known_inputs().inverse(torch.from_numpy(made["x"]))
+        latents = {name: made[name] for name in self._latent_shapes()}
+        return self._new_pictures(self._tensors(latents), self._tensors(given), read, seed + 1)
 
     def swap(
         self, X: ItemsLike, *, y: Label = None, domain: Label = None, extra: Columns | None = None
@@ -723,10 +694,11 @@ class DIVA(ClassifierMixin, Estimator):
             story.check_read([] if domain is None else ["d"])
         given = self._given(y, domain, extra, len(items))
         reset = [f"z_{name}" for name in ("d", "y") if name in given and self._swaps_to_means]
+        made = self._map(partial(story.swap, reset), self._rows(items), columns=given, numbers=DECODED)
         if self.second_level_ is None:
-            return self._drawn(partial(story.swap, reset=reset), self._rows(items), given)
-        latents = self.encode(items) | self._run_story(story.swap, self._rows(items), given, self._latents_of)
-        return self._decode(latents, self._tensors(given, slice(None)))
+            return self._known_inputs().inverse(torch.from_numpy(made["x"]))
+        latents = {name: made.get(name, z) for name, z in self.encode(items).items()}
+        return self._decode(latents, self._tensors(given))
 
     def batch(
         self,
@@ -747,13 +719,13 @@ class DIVA(ClassifierMixin, Estimator):
             )
         domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
         batch = {"x": to_device(rows[:], self.device_)}
-        batch |= self._tensors(labels.of_domains(labels.domain_codes(domains, self.domains_, n)), slice(None))
+        batch |= self._tensors(labels.of_domains(labels.domain_codes(domains, self.domains_, n)))
         if y is not None:
             classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
             batch["y"] = to_device(classes, self.device_)
             if (classes < 0).any():
                 batch["labelled"] = batch["y"] >= 0
-        return batch | self._tensors(self._extra(extra, X, items.ids), slice(None)) | self.weights_
+        return batch | self._tensors(self._extra(extra, X, items.ids)) | self.weights_
 
     def to_arviz(
         self,
@@ -813,6 +785,11 @@ class DIVA(ClassifierMixin, Estimator):
         if header.get("adapted"):
             warn(f"{WITHOUT_SITE} To keep it, open the folder with unbraid.load.")
         return super()._restore(header, tensors, inputs)
+
+    def _load_weights(self, tensors: dict[str, Tensor]) -> None:
+        if self._has_own_code():
+            self._supply_guide(self.model_, self.guide_)
+        super()._load_weights(tensors)
 
     def _state(self) -> tuple[dict, dict[str, np.ndarray]]:
         names = {

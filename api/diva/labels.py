@@ -1,4 +1,4 @@
-"""DIVA's classes: their names, their prior, and the labelled rows that a fit holds out."""
+"""DIVA's classes and domains: their names and codes, the prior of classes, and the rows held out."""
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,7 +15,7 @@ from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import encode_domains, factorize_values
 from unbraid.data.labels.reader import Words, encode_labels, no_label_words
-from unbraid.inference.sites.rows import LabelledRows
+from unbraid.inference.sites.rows import LabelledRows, Network, chunks
 
 Label: TypeAlias = Hashable | LabelsLike | None  # one for all rows, or one for each
 ClassPrior: TypeAlias = str | Sequence[float] | Mapping[Hashable, float]
@@ -81,6 +81,23 @@ def located(data: LabelledRows) -> LabelledRows:
     return data.at(data.positions[data.d[data.positions] >= 0])
 
 
+def validation(
+    network: Network, data: LabelledRows, held_out: np.ndarray, on_training_rows: bool
+) -> Callable[[], float] | None:
+    """The score that training follows: the held-out accuracy, or else that of the paper's rule for MNIST."""
+    if not held_out.any() and not on_training_rows:
+        return None
+    positions = np.flatnonzero(held_out if held_out.any() else data.y >= 0)
+
+    def score() -> float:
+        logits = np.concatenate([network(x)[0].numpy() for _, x in chunks(data.rows, positions)])
+        if held_out.any():
+            return float(np.mean(logits.argmax(1) == data.y[positions]))
+        return float(logits[np.arange(len(logits)), data.y[positions]].clip(-69).mean())
+
+    return score
+
+
 def hold_out(classes: np.ndarray, d: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """Mark `fraction` of the labelled rows of each class in each domain, but never a whole class."""
     held_out, random = np.zeros(len(d), bool), np.random.default_rng([seed, 7])
@@ -108,8 +125,9 @@ def label_codes(
     if -1 in classes and -1 not in names:
         minus = np.array([label == -1 for label in np.asarray(y, dtype=object).ravel()], dtype=bool)
         return (np.where(minus, len(names), codes), [*names, -1]) if minus.any() else (codes, names)
-    if -1 in names and -1 not in classes:  # only -1 and 1 occur in this y
-        return np.maximum(codes - 1, -1), names[1:]
+    if -1 in names and -1 not in classes:  # it looked like a class in this y alone
+        at = names.index(-1)
+        return np.where(codes == at, -1, codes - (codes > at)), names[:at] + names[at + 1 :]
     return codes, names
 
 

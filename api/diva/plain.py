@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from unbraid.data.errors import InputError
 from unbraid.diva import labels
-from unbraid.diva.answers import Story
 from unbraid.diva.classifier_model import ClassifierModel
 from unbraid.diva.estimator import DIVA
 from unbraid.diva.spec import DIVASpec
+from unbraid.diva.story import Story
 from unbraid.guides import DIVAGuide
 from unbraid.guides.diva import EmptyGuide
 from unbraid.inference import draws
@@ -34,8 +34,8 @@ class PlainClassifier(DIVA):
     def _story(self) -> Story:
         raise InputError("A PlainClassifier has no generative model. Fit a DIVA for this answer.")
 
-    def _trial(self) -> None:
-        return None
+    def _has_own_code(self) -> bool:
+        return False
 
     def _with_domains(self, data: LabelledRows, columns: dict[str, np.ndarray]) -> LabelledRows:
         return labels.located(data)

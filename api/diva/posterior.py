@@ -1,7 +1,6 @@
 """What DIVA's guide says of rows: the centres of their latents, draws of them, and their class."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from functools import cached_property
 
 import pyro
@@ -11,49 +10,41 @@ from torch import Tensor
 
 from unbraid.base.parts import Assembled
 from unbraid.data.errors import InputError
-from unbraid.diva.running import Program, Setting, Values, at, differing, in_words, is_latent, of_rows
+from unbraid.diva.tracing import (
+    Program,
+    Sites,
+    StandIns,
+    Values,
+    at,
+    in_words,
+    of_rows,
+    row_latents,
+    values_of,
+)
 from unbraid.guides import DIVAGuide
-from unbraid.inference.draws import Steer, at_centre, mean
-from unbraid.inference.programs import dry_run
+from unbraid.inference.draws import Steer, at_centre, density, mean
+from unbraid.inference.programs import is_latent
 from unbraid.inference.types import Site
-
-
-@dataclass(frozen=True)
-class Draws:
-    """Draws of the rows' `latents` with their `log_q`, and the `p_y` and `y` of a guide that has them.
-
-    Each tensor starts with `(draws, rows)`.
-    """
-
-    latents: dict[str, Tensor]
-    log_q: dict[str, Tensor]
-    classes: dict[str, Tensor]
 
 
 class Posterior:
     """A fitted guide. Its methods take a bounded number of rows, inside `draws.reading`."""
 
-    def __init__(self, guide: Assembled, setting: Setting) -> None:
+    def __init__(self, guide: Assembled, stand_ins: StandIns) -> None:
         self.guide = guide
-        self.setting = setting
-        self.program = Program(guide, guide.propose, setting)
+        self.program = Program(guide, guide.propose, stand_ins)
 
     def sites(self, x: Tensor, columns: Values | None = None) -> dict[str, Site]:
         """The sites of the rows' latents. Each has its centre as its value, given the centres before it."""
         self._require(columns or {})
-        sites = self.program.run(x, columns or {}, at_centre)
-        return {name: sites[name] for name in row_latents(sites, len(x))}
-
-    def centres(self, x: Tensor, columns: Values | None = None) -> dict[str, Tensor]:
-        """The values of `sites`."""
-        return {name: site["value"] for name, site in self.sites(x, columns).items()}
+        return row_latents(self.program.run(x, columns or {}, at_centre), len(x))
 
     def class_latent(self, x: Tensor) -> Tensor:
         """The centre of `z_y`."""
         if self.guide.direct:
             return mean(self.guide.encoder_y(x))
         with poutine.block(), Steer(at_centre):
-            return self.guide.class_latent(**self.program.batch(x, {}))
+            return self.guide.class_latent(x, **self.program.batch(x, {}))
 
     def classify(self, x: Tensor) -> dict[str, Tensor]:
         """log q(y | z_y) at the centre of `z_y`, and that centre."""
@@ -69,46 +60,43 @@ class Posterior:
         return {"d": sites["d"]["value"]}
 
     @cached_property
-    def shared(self) -> dict[str, Tensor]:
-        """The centre of each latent that all rows share."""
-        return {name: site["value"] for name, site in self.shared_sites.items()}
+    def shared(self) -> Sites:
+        """The sites of the latents that all rows share, each with its centre as its value."""
+        if self.guide.is_stock() and not self.guide.supplied:
+            return {}
+        sites = self.program.tried({}, at_centre)
+        others = {*of_rows(sites), "y"}
+        return {name: site for name, site in sites.items() if is_latent(site) and name not in others}
 
-    def draw(self, k: int, x: Tensor, given: Values, shared: Callable[[int], Values]) -> Draws:
-        """`k` draws for each row. `shared` gives the values that the shared latents have in each."""
+    def draw_shared(self, k: int) -> dict[str, Tensor]:
+        """`k` draws of each latent that all rows share."""
+        if self._independent or not self.shared:
+            return {name: site["fn"].sample((k,)) for name, site in self.shared.items()}
+        runs = (self.program.run(self.program.stand_ins.blank(2), {}) for _ in range(k))
+        return stacked([{name: sites[name]["value"] for name in self.shared} for sites in runs])
+
+    def draw(self, k: int, x: Tensor, given: Values, shared: Values) -> tuple[Values, Values]:
+        """`k` draws for each row, where the `shared` latents have `k` values each.
+
+        Returns:
+            The latents with the `y` and `p_y` of a guide that has them, and each latent's log q. All start
+            with `(k, rows)`.
+        """
         self._require(given)
         if self._independent:  # the encoders need to run only once
             hidden = list(self.shared)
             draws = pyro.plate("draws", k, dim=-2, device=x.device)
             with draws, poutine.block(hide_fn=lambda site: site["name"] in hidden):
-                return self._read(self.program.run(x, given), len(x))
-        runs = [self._read(self.program.run(x, given, at(shared(draw))), len(x)) for draw in range(k)]
-        latents = stacked([run.latents for run in runs])
-        return Draws(latents, stacked([run.log_q for run in runs]), stacked([run.classes for run in runs]))
+                return self._drawn(self.program.run(x, given), len(x))
+        runs = [self._drawn(self.program.run(x, given, at(nth(shared, draw))), len(x)) for draw in range(k)]
+        return stacked([values for values, _ in runs]), stacked([log_q for _, log_q in runs])
 
-    def _read(self, sites: Mapping[str, Site], n: int) -> Draws:
-        latents = {name: sites[name]["value"] for name in row_latents(sites, n)}
-        log_q = {name: sites[name]["fn"].log_prob(value) for name, value in latents.items()}
-        classes = {}
-        if self.program.draws_class and "y" in sites and self.setting.sizes["y"] > 1:
-            classes = {"p_y": sites["y"]["fn"].probs, "y": sites["y"]["value"]}
-        return Draws(latents, log_q, classes)
-
-    def draw_shared(self, k: int) -> dict[str, Tensor]:
-        """`k` draws of each latent that all rows share."""
-        if self._independent or not self.shared:
-            return {name: site["fn"].sample((k,)) for name, site in self.shared_sites.items()}
-        runs = (self.program.run(self.setting.blank(2), {}) for _ in range(k))
-        return stacked([{name: sites[name]["value"] for name in self.shared} for sites in runs])
-
-    @cached_property
-    def shared_sites(self) -> dict[str, Site]:
-        """The sites of the latents that all rows share."""
-        if self.guide.is_stock() and not self.guide.supplied:
-            return {}
-        with dry_run(self.guide), poutine.block():
-            sites = self.program.run(self.setting.blank(2), {}, at_centre)
-        others = {*of_rows(sites, 2), "y"}
-        return {name: site for name, site in sites.items() if is_latent(site) and name not in others}
+    def _drawn(self, sites: Sites, n: int) -> tuple[Values, Values]:
+        latents = row_latents(sites, n)
+        values = values_of(latents)
+        if self.program.draws_class and "y" in sites and self.program.stand_ins.sizes["y"] > 1:
+            values |= {"p_y": sites["y"]["fn"].probs, "y": sites["y"]["value"]}
+        return values, {name: density(site) for name, site in latents.items()}
 
     @cached_property
     def _independent(self) -> bool:
@@ -117,10 +105,9 @@ class Posterior:
             return False
         if self.guide.is_stock():
             return True
-        with dry_run(self.guide), poutine.block():
-            first, second = (self.program.run(self.setting.blank(2), {}) for _ in range(2))
-        own = [name for name in row_latents(first, 2) if not first[name]["infer"].get("supplied")]
-        return not differing({name: first[name] for name in own}, second)
+        latents = row_latents(self.program.example)
+        changed = latents.keys() & self.program.changed_in(self.program.tried({}, seed=1))
+        return all(latents[name]["infer"].get("supplied") for name in changed)
 
     def _require(self, given: Collection[str], only: str | None = None) -> None:
         """Refuse to go on if a latent, or the one named `only`, would be read from a stand-in."""
@@ -135,11 +122,11 @@ class Posterior:
                     )
 
 
-def row_latents(sites: Mapping[str, Site], n: int) -> list[str]:
-    """The latents that each of `n` rows has, apart from its class and its domain."""
-    return [name for name in of_rows(sites, n) if is_latent(sites[name]) and name not in ("d", "y")]
-
-
-def stacked(runs: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def stacked(runs: list[Values]) -> dict[str, Tensor]:
     """The values of several runs, along a new first axis."""
     return {name: torch.stack([run[name] for run in runs]) for name in runs[0]}
+
+
+def nth(runs: Values, index: int) -> dict[str, Tensor]:
+    """One of the runs that were `stacked`."""
+    return {name: values[index] for name, values in runs.items()}

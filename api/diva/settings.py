@@ -1,56 +1,64 @@
-"""What a fit of DIVA settles from its arguments and its data before it trains."""
+"""What a fit of DIVA settles from its arguments, and which arguments cannot affect it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from unbraid.base import arguments
 from unbraid.data.augment import augmentations
+from unbraid.data.errors import Argument, InputError, warn
 from unbraid.data.preprocessing import Preprocessor
-from unbraid.diva.labels import class_probs
+from unbraid.diva.architectures import ARCHITECTURES
 from unbraid.diva.spec import DIVASpec
-from unbraid.inference.sites.rows import LabelledRows, Network, chunks
+from unbraid.models.priors import CategoricalPrior
 
 BATCH_SIZE = 100
-DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
+_DEFAULTS = {"beta": 1.0, "class_prior": "labelled", "smoothing": 0.0, "validation_fraction": 0.0}
+_LEAST_RECTIFIED = 8  # with fewer coordinates, whole classes fall where a ReLU is flat, and merge there
 
 #: The arguments by name, with a default in place of each that was left at None.
 Chosen = Mapping[str, Any]
 
 
-def first_spec(given: Chosen, x: Preprocessor, n_domains: int, earlier: DIVASpec | None) -> DIVASpec:
-    """What the arguments and the form of `x` settle. A warm start keeps the choices of the `earlier` fit."""
-    objective = "default" if given["architecture"] == "compact" else "paper"
-    if given["objective"] is not None:
-        objective = arguments.one_of("objective", given["objective"], ("default", "paper"))
-    elif earlier:
-        objective = earlier.objective
-    spec = DIVASpec(architecture=given["architecture"], objective=objective, n_domains=n_domains).for_x(x)
+def choose(
+    given: Chosen, x: Preprocessor, n_rows: int, n_domains: int, earlier: DIVASpec | None
+) -> tuple[DIVASpec, Chosen]:
+    """The spec but for its `class_probs`, and the settings. A warm start keeps what the `earlier` chose."""
+    spec = DIVASpec(architecture=given["architecture"], n_domains=n_domains).for_x(x)
+    spec = replace(spec, objective=_objective(given, earlier))
+    if spec.images and spec.objective == "default":
+        # A likelihood of the user's own gets the loss weights of "bernoulli".
+        own_likelihood = isinstance(given["parts"], Mapping) and "likelihood" in given["parts"]
+        spec = replace(spec, decoder="convolutional", pixels="bernoulli" if own_likelihood else "gaussian")
     if earlier:
-        return replace(spec, pixels=earlier.pixels)
-    # A likelihood of the user's own gets the loss weights of "bernoulli".
-    own_likelihood = isinstance(given["parts"], Mapping) and "likelihood" in given["parts"]
-    gaussian = spec.images and objective == "default" and not own_likelihood
-    return replace(spec, pixels="gaussian" if gaussian else "bernoulli")
+        spec = replace(spec, pixels=earlier.pixels)
+
+    size = batch_size(given["batch_size"], spec, {})
+    chosen: dict[str, Any] = _DEFAULTS | ARCHITECTURES[spec.architecture].defaults(spec, n_rows, size)
+    chosen |= {name: value for name, value in given.items() if value is not None}
+    arguments.fraction("validation_fraction", chosen["validation_fraction"])
+    told_when_to_stop = given["max_steps"] is not None or given["patience"] is not None
+    if "stall_epochs" in chosen and not told_when_to_stop and not chosen["validation_fraction"]:
+        rule = {"patience": chosen["stall_epochs"], "validate_every": chosen["warmup_stair"]}
+        chosen |= rule | {"stops_on_training_rows": True}
+
+    dim = arguments.whole("latent_dim", chosen["latent_dim"])
+    rectified = earlier.rectified if earlier else spec.objective == "paper" or dim >= _LEAST_RECTIFIED
+    spec = replace(spec, latent_dim=dim, rectified=rectified)
+    if radius := arguments.positive("smoothing", chosen["smoothing"], or_zero=True):
+        spec = replace(spec, smoothing=radius, gamma=arguments.positive("gamma", chosen["gamma"]))
+    return spec, chosen
 
 
-def complete_spec(spec: DIVASpec, chosen: Chosen, names: np.ndarray, classes: np.ndarray) -> DIVASpec:
-    """`spec` with the sizes that were `chosen`, for training rows of these `classes` with these `names`."""
-    spec = replace(
-        spec,
-        decoder="convolutional" if spec.images and spec.objective == "default" else "dense",
-        latent_dim=arguments.whole("latent_dim", chosen["latent_dim"]),
-        class_probs=tuple(class_probs(chosen["class_prior"], names.tolist(), classes)),
-    )
-    radius = arguments.positive("smoothing", chosen["smoothing"], or_zero=True)
-    if radius:
-        return replace(spec, smoothing=radius, gamma=float(chosen["gamma"]))
-    return spec
+def _objective(given: Chosen, earlier: DIVASpec | None) -> str:
+    if given["objective"] is not None:
+        return arguments.one_of("objective", given["objective"], ("default", "paper"))
+    if earlier:
+        return earlier.objective
+    return "default" if given["architecture"] == "compact" else "paper"
 
 
 def batch_size(given: int | None, spec: DIVASpec, weights: Mapping[str, float]) -> int:
@@ -72,34 +80,42 @@ def batch_augmentations(
     return changes if spec.images else ()
 
 
-def validation(
-    network: Network, data: LabelledRows, held_out: np.ndarray, chosen: Chosen
-) -> Callable[[], float] | None:
-    """The score that training follows: the held-out accuracy, or else that of the paper's rule for MNIST."""
-    if held_out.any():
-        return partial(_accuracy, network, data.at(np.flatnonzero(held_out)))
-    if chosen.get("stops_on_training_rows"):
-        return partial(_log_likelihood, network, data.at(np.flatnonzero(data.y >= 0)))
-    return None
+def refuse_arguments_for_classes(given: Chosen) -> None:
+    """Refuse the arguments that a fit without labels cannot follow."""
+    for name in ("smoothing", "validation_fraction", "patience", "class_prior"):
+        if name in _asked(given):
+            raise InputError(Argument(name), "needs labels, and this fit has none. Leave it out.")
 
 
-def with_stopping_rule(chosen: Chosen, given: Chosen) -> Chosen:
-    """With `stall_epochs`, stop once the training likelihood stalls, unless the user said when to stop."""
-    told = given["max_steps"] is not None or given["patience"] is not None or chosen["validation_fraction"]
-    if told or not chosen.get("stall_epochs"):
-        return chosen
-    rule = {"patience": chosen["stall_epochs"], "validate_every": chosen["warmup_stair"]}
-    return {**chosen, **rule, "stops_on_training_rows": True}
+def warn_of_unused_arguments(given: Chosen, weights: Mapping[str, float], classes: np.ndarray) -> None:
+    """Warn of what training will never read, with these loss `weights` and rows of these `classes`."""
+    all_labelled = "every row has a label"
+    only_draws = f"{all_labelled}. Only sample, score_samples and evidence read it"
+    none_imagined = "no domain is imagined, which takes two domains and a weight on 'imagined_y'"
+    reasons: dict[str, str] = {}
+    if (classes >= 0).all():
+        reasons["class_prior"] = only_draws
+        if type((given["parts"] or {}).get("prior_class")) is CategoricalPrior:  # any other may learn
+            reasons["parts['prior_class']"] = only_draws
+        reasons["parts['disturbance']"] = reasons["site_weights['consistent_y']"] = all_labelled
+    elif "consistent_y" not in weights:
+        reasons["parts['disturbance']"] = "'consistent_y' has no weight"
+    if "imagined_y" not in weights:
+        reasons["parts['population']"] = reasons["site_weights['imagined_y']"] = none_imagined
+        if "consistent_y" not in weights:
+            reasons["parts['nudge']"] = none_imagined
+    if not weights["alpha_d"]:
+        reasons["parts['classifier_d']"] = "alpha_d is 0"
+
+    asked = _asked(given) | {f"parts[{name!r}]" for name in given["parts"] or ()}
+    asked |= {f"site_weights[{name!r}]" for name, weight in (given["site_weights"] or {}).items() if weight}
+    for name in sorted(asked & reasons.keys()):
+        warn(f"{name} cannot affect the fit or its predictions, because {reasons[name]}.")
 
 
-def _accuracy(network: Network, data: LabelledRows) -> float:
-    return float(np.mean(_logits(network, data).argmax(1) == data.y[data.positions]))
-
-
-def _log_likelihood(network: Network, data: LabelledRows) -> float:
-    logits = _logits(network, data)
-    return float(logits[np.arange(len(logits)), data.y[data.positions]].clip(-69).mean())
-
-
-def _logits(network: Network, data: LabelledRows) -> np.ndarray:
-    return torch.cat([network(x)[0] for _, x in chunks(data.rows, data.positions)]).numpy()
+def _asked(given: Chosen) -> set[str]:
+    """The arguments about classes that the user has set."""
+    asked = {name for name in ("smoothing", "validation_fraction", "patience") if given[name]}
+    if not (isinstance(given["class_prior"], str) and given["class_prior"] == "labelled"):
+        asked.add("class_prior")
+    return asked

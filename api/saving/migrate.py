@@ -274,7 +274,7 @@ def _covariance_root(centred: Tensor) -> Tensor:
 
 
 def _diva_to_4(header: Header, tensors: Tensors) -> None:
-    _fill(header["layout"], {"smoothing": None, "gamma": None})
+    _fill(header["layout"], {"smoothing": None, "gamma": None, "rectified": True})
     header["state"]["swaps_to_means"] = True
     header["weights"].pop("swapped_x", None)
     _drop(tensors, "model.domain_effects.", "model.population.explained", "guide.population.explained")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from unbraid.data.benchmarks import DomainSet
+from unbraid.diva.architectures import ARCHITECTURES
 from unbraid.diva.estimator import DIVA
-from unbraid.diva.programs import ARCHITECTURES
 from unbraid.diva.settings import BATCH_SIZE
 from unbraid.diva.spec import DIVASpec
 from unbraid.experiments.diva import baselines

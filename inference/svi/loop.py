@@ -169,8 +169,8 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
     """Fused Adam on the modules' own parameters.
 
     A module may set `learning_rate_factor`: a lone parameter, such as a reliability, has to
-    travel much further than a weight among thousands. Only weight matrices decay. That of a layer
-    with `muon = True` takes Muon's steps in place of Adam's.
+    travel much further than a weight among thousands. Only weight matrices decay, and not that of a layer
+    with `decays = False`. That of a layer with `muon = True` takes Muon's steps in place of Adam's.
     """
     groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     seen: set[Tensor] = set()
@@ -186,7 +186,8 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
                 seen.add(parameter)
                 matrix = name == "weight" and parameter.dim() > 1
                 muon = matrix and getattr(module, "muon", False)
-                groups.setdefault((factor, matrix, muon), []).append(parameter)
+                decays = matrix and getattr(module, "decays", True)
+                groups.setdefault((factor, decays, muon), []).append(parameter)
     if not groups:
         raise InputError(
             "Neither the model nor the guide has a parameter to train. Give one an nn.Parameter."
@@ -197,9 +198,9 @@ def make_optimizer(objective: nn.Module, settings: Settings) -> torch.optim.Adam
                 "params": parameters,
                 "factor": factor,
                 "muon": muon,
-                "weight_decay": settings.weight_decay * matrix,
+                "weight_decay": settings.weight_decay * decays,
             }
-            for (factor, matrix, muon), parameters in groups.items()
+            for (factor, decays, muon), parameters in groups.items()
         ],
         lr=settings.learning_rate,
         fused=True,

@@ -1,10 +1,12 @@
-"""Which of a batch's keywords reach `forward` and `latents` of DIVA's model and guide.
+"""Which of a batch's keywords reach `forward`, `latents` and `prior_class` of DIVA's model and guide.
 
 Both programs get the same batch. A single number in it is a weight, and a tensor is a column of the data.
 """
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial, wraps
 from typing import Any
 
 from unbraid.networks.assembly import named_by
@@ -27,27 +29,43 @@ def added_weights(batch: Mapping[str, Any]) -> dict[str, float]:
 def for_forward(forward: Callable[..., object], batch: Mapping[str, Any]) -> dict[str, Any]:
     """The batch without the added weights, and without the columns that `forward` cannot take."""
     added = added_weights(batch)
+    batch = {name: value for name, value in batch.items() if name not in added}
     parameters = inspect.signature(forward).parameters
-    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    taken = {}
-    for name, value in batch.items():
-        if name in added:
-            continue
-        if takes_all or name in parameters or name == "share" or is_weight(value):
-            taken[name] = value
-    return taken
+    if hasattr(forward, "binds_columns") or any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        return batch
+    taken = {"share", *parameters}
+    return {name: value for name, value in batch.items() if name in taken or is_weight(value)}
 
 
-def for_part(part: Callable[..., object], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns that a function or a module names."""
-    return named_by(getattr(part, "forward", part), columns)
+def binds_columns(forward: Callable[..., None]) -> Callable[..., None]:
+    """Let `forward` be called with further columns. It then finds them bound to the parts that name them."""
+    parameters = inspect.signature(forward).parameters
+
+    @wraps(forward)
+    def with_columns(program: Any, *args: object, **batch: object) -> None:
+        columns = {name: batch.pop(name) for name in batch.keys() - parameters}
+        forward(_bound(program, columns) if columns else program, *args, **batch)
+
+    vars(with_columns)["binds_columns"] = True
+    return with_columns
 
 
-def for_latents(latents: Callable[..., object], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns that `latents` names. The rest may be for the other program, unless one is a weight."""
-    named = named_by(latents, columns)
-    for name, value in columns.items():
-        if name not in named and is_weight(value):
+def columns_by_part(program: Any, columns: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The columns that the program's `latents` names, and those that its `prior_class` names."""
+    parts = {name: getattr(program, name) for name in ("latents", "prior_class") if hasattr(program, name)}
+    return {name: named_by(getattr(part, "forward", part), columns) for name, part in parts.items()}
+
+
+def _bound(program: Any, columns: Mapping[str, Any]) -> Any:
+    """A shallow copy whose parts have their `columns`. One that none names may be for the other program."""
+    bound = copy.copy(program)
+    unread = set(columns)
+    for part, named in columns_by_part(program, columns).items():
+        if named:
+            vars(bound)[part] = partial(getattr(program, part), **named)
+            unread -= named.keys()
+    for name in unread:
+        if is_weight(columns[name]):
             known = ", ".join(["share", "alpha_d", "alpha_y", "beta", *TERMS, *LATENTS])
             raise TypeError(f"DIVA has no weight {name!r}. Its weights are {known}.")
-    return named
+    return bound

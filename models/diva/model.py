@@ -9,7 +9,7 @@ from pyro.distributions import Categorical, TorchDistribution
 from torch import Tensor, nn
 
 from unbraid.models.base import Likelihood, Model, Prior
-from unbraid.models.diva.keywords import added_weights, for_forward, for_latents, for_part
+from unbraid.models.diva.keywords import added_weights, binds_columns, for_forward
 from unbraid.models.priors import CategoricalPrior, ConditionalPrior, NormalPrior
 from unbraid.models.weights import ScaleSites
 
@@ -24,7 +24,8 @@ class DIVAModel(Model):
     - `labelled`, `located`: which rows' `y` and `d` are known, where only some are. The others' are not read.
     - `share`: each row's weight; 1 gives Eq. 4's sum and 1/n a mean.
     - `alpha_d`, `alpha_y`, `beta`: the weights of Eq. 1 and 2. The alphas act in the guide.
-    - `columns`: further columns of the data, which go to `latents` and `prior_class` if those name them.
+
+    Any further keyword is a column of the data, which goes to `latents` and `prior_class` if those name it.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class DIVAModel(Model):
         self.decoder = decoder
         self.likelihood = likelihood
 
+    @binds_columns
     def forward(
         self,
         x: Tensor | None,
@@ -55,19 +57,12 @@ class DIVAModel(Model):
         alpha_y: float = 1.0,
         beta: float = 1.0,
         located: Tensor | None = None,
-        **columns: Tensor,
     ) -> None:
         with pyro.plate("rows", len(d), device=d.device), poutine.scale(scale=share):
-            p_y = self.prior_class(**for_part(self.prior_class, columns))
-            if y is not None and type(self.prior_class) is not CategoricalPrior:  # or this is a constant
-                with poutine.mask(mask=True if labelled is None else labelled):
-                    pyro.sample("known_y", p_y, obs=y.clamp(min=0))
-            if y is None or labelled is not None:
-                y = completed("y", y, labelled, p_y)  # Eq. 3, last term
-            if located is not None:  # the same for domains, which are equally likely
-                d = completed("d", d, located, Categorical(torch.ones(self.n_domains, device=d.device)))
+            y = self.sample_y(y, labelled)  # Eq. 3, last term
+            d = self.sample_d(d, located)
             with poutine.scale(scale=beta):  # Eq. 1's three KL terms
-                z = self.latents(d, y, **for_latents(self.latents, columns))
+                z = self.latents(d, y)
             pyro.sample("x", self.observation(z), obs=x)  # Eq. 1, first term
 
     def latents(self, d: Tensor, y: Tensor) -> dict[str, Tensor]:
@@ -78,15 +73,29 @@ class DIVAModel(Model):
             "z_y": pyro.sample("z_y", self.prior_y(y)),
         }
 
+    def sample_y(self, y: Tensor | None, labelled: Tensor | None) -> Tensor:
+        """Each row's label, or else a latent class. A prior that may learn also observes the labels."""
+        prior = self.prior_class()
+        if y is None:
+            return pyro.sample("y", prior)
+        if type(self.prior_class) is not CategoricalPrior:
+            with poutine.mask(mask=True if labelled is None else labelled):
+                pyro.sample("known_y", prior, obs=y.clamp(min=0))
+        return y if labelled is None else completed("y", y, labelled, prior)
+
+    def sample_d(self, d: Tensor, located: Tensor | None) -> Tensor:
+        """Each row's domain, or else a latent one. All are equally likely."""
+        if located is None:
+            return d
+        return completed("d", d, located, Categorical(torch.ones(self.n_domains, device=d.device)))
+
     def __call__(self, *args: object, **batch: object) -> object:
         """Run any `forward` with the weights that are not in the paper. `z_x=4` multiplies that site's."""
         with ScaleSites(added_weights(batch)):
             return super().__call__(*args, **for_forward(self.forward, batch))
 
 
-def completed(name: str, values: Tensor | None, known: Tensor | None, prior: TorchDistribution) -> Tensor:
+def completed(name: str, values: Tensor, known: Tensor, prior: TorchDistribution) -> Tensor:
     """`values` where they are `known`, and elsewhere a latent with this prior."""
-    if values is None or known is None:
-        return pyro.sample(name, prior)
     with poutine.mask(mask=~known):
         return torch.where(known, values, pyro.sample(name, prior))

@@ -7,13 +7,11 @@ from typing import Any
 import pyro
 from pyro import poutine
 from torch import nn
-from torch.distributions import constraints
 
 from unbraid.data.errors import InputError
 from unbraid.guides.rovae import ENCODED_SCORE, SuppliedROVAEGuide
-from unbraid.guides.supplied import MatchScales, MissingSite, base_support
+from unbraid.guides.supplied import MissingSite, suits
 from unbraid.inference.discrete import is_discrete
-from unbraid.inference.obs_mask import ProperObsMask
 from unbraid.inference.ranking.story.dependence import plates
 from unbraid.inference.ranking.story.outline import Outline
 
@@ -63,7 +61,7 @@ def with_supplied(guide: nn.Module) -> Iterator[None]:
     if not hasattr(guide, "supplied"):
         yield
         return
-    with MatchScales(), ProperObsMask(), _FollowScores():
+    with _FollowScores():
         yield
 
 
@@ -91,9 +89,8 @@ def _is_surplus(site: dict, story: dict, own_parts: Collection[str]) -> bool:
         return False
     if name not in story or story[name]["is_observed"]:
         return True
-    if of_items:  # the stock encoders are Gaussian
-        prior = story[name]["fn"]
-        return base_support(prior) is not constraints.real or prior.event_shape != site["fn"].event_shape
+    if of_items:
+        return not suits(site, story[name])
     if "trust" in own_parts:
         return name != "w" or plates(story[name]) != plates(site)
     return False

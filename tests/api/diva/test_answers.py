@@ -1,5 +1,7 @@
 """DIVA's answers follow the story that a user wrote. Each test is seeded, on a small simulated table."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -441,3 +443,35 @@ def test_a_swap_does_without_a_column_that_only_the_class_prior_reads(fit):
     np.testing.assert_allclose(fitted.swap(X[::-1], y=1)[::-1], fitted.swap(X, y=1), atol=1e-4)
     with pytest.raises(InputError, match="reads the column 'angle', so a swap of it would change nothing"):
         fitted.swap(X, extra={"angle": 0.0})
+
+
+@pytest.mark.slow
+def test_a_swap_goes_the_whole_way_with_two_coordinates(fit):
+    rows = 0.5 * np.random.default_rng(0).normal(size=(300, 8))
+    rows[:, :3] += 4 * np.eye(3)[Y]
+    rows[:, 3:5] += 2 * D[:, None]
+    fitted = fit(rows, latent_dim=2, max_steps=None, random_state=1)
+    gain = (fitted.swap(rows, y=OTHER) - rows)[np.arange(300), OTHER]
+    assert gain.mean() == pytest.approx(4, abs=0.25) and fitted.score(rows, Y) > 0.99
+
+
+def test_load_does_not_ask_for_a_part_that_forward_assigns(fit, tmp_path):
+    class Assigning(models.DIVAModel):
+        def forward(self, **batch):
+            mix = pyro.sample("mix", dist.Dirichlet(torch.ones(3)))
+            self.prior_class = lambda: dist.Categorical(mix)
+            super().forward(**batch)
+
+    fitted = fit(model=Assigning, max_steps=2)
+    for _ in range(2):
+        fitted.save(tmp_path)
+        before = fitted.sample(5, random_state=0)
+        fitted = unbraid.load(tmp_path, model=Assigning)
+        np.testing.assert_array_equal(fitted.sample(5, random_state=0), before)
+    assert len(fitted.set_params(warm_start=True).fit(X, Y, D).history_) == 2
+
+
+def test_the_papers_forwards_take_the_papers_arguments_alone():
+    for program in (models.DIVAModel, guides.DIVAGuide):
+        kinds = {parameter.kind for parameter in inspect.signature(program.forward).parameters.values()}
+        assert kinds == {inspect.Parameter.POSITIONAL_OR_KEYWORD}
