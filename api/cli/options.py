@@ -113,7 +113,7 @@ _COMPARISONS = panel(
     layout=Flag("wide (a column per annotator), matrix, or lists (of votes in a cell)."),
     select=Flag("Keep only such rows. May be repeated.", list[str], metavar="COLUMN=VALUE", parse=_selection),
     ignore=_list("Columns to pass over."),
-    known_ids=_list("Words such as NA or tie that are items, and not gaps."),
+    known_ids=_list("Words such as null or tie that are items, and not gaps."),
 )
 _CHOICES = panel(
     "Choices among several",

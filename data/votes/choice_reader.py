@@ -85,7 +85,7 @@ def read_choices(
         unranked: A number in `ranks` that stands for an empty cell, such as 0 or 99, or a list of them.
             `[]` says that 0 is the best rank.
         select: Keep the rows with these values, as in `read_comparisons`.
-        match_case, known_ids: Whether `Elm` and `ELM` differ, and which ids such as `NA` are items, as there.
+        match_case, known_ids: Whether `Elm` and `ELM` differ, and which words are items, as there.
         ignore: Columns to pass over, whatever their header.
         header: False if the first row is an answer.
         skip_bad: Leave out corrupt answers, with a warning, instead of refusing the file.

@@ -19,17 +19,7 @@ UNKNOWN_ANNOTATOR = "(unknown)"
 MAX_WEIGHT = 1_000_000
 """The most that one vote may count. Its inverse is the least."""
 
-_NO_ITEM = re.compile(r"NA|n/a|nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]|(?i:tie|draw)")
-# Those of ISO 3166-1, and four more that are in common use. Among them, NA is Namibia.
-_COUNTRIES = """
-AD AE AF AG AI AL AM AO AQ AR AS AT AU AW AX AZ BA BB BD BE BF BG BH BI BJ BL BM BN BO BQ BR BS BT BV BW BY BZ
-CA CC CD CF CG CH CI CK CL CM CN CO CR CU CV CW CX CY CZ DE DJ DK DM DO DZ EC EE EG EH EL ER ES ET EU FI FJ FK
-FM FO FR GA GB GD GE GF GG GH GI GL GM GN GP GQ GR GS GT GU GW GY HK HM HN HR HT HU ID IE IL IM IN IO IQ IR IS
-IT JE JM JO JP KE KG KH KI KM KN KP KR KW KY KZ LA LB LC LI LK LR LS LT LU LV LY MA MC MD ME MF MG MH MK ML MM
-MN MO MP MQ MR MS MT MU MV MW MX MY MZ NA NC NE NF NG NI NL NO NP NR NU NZ OM PA PE PF PG PH PK PL PM PN PR PS
-PT PW PY QA RE RO RS RU RW SA SB SC SD SE SG SH SI SJ SK SL SM SN SO SR SS ST SV SX SY SZ TC TD TF TG TH TJ TK
-TL TM TN TO TR TT TV TW TZ UA UG UK UM US UY UZ VA VC VE VG VI VN VU WF WS XK YE YT ZA ZM ZW
-"""
+_NO_ITEM = re.compile(r"n/a|nan|NaN|null|NULL|<NA>|#?N/A|#[A-Z]+[!?]|[-–—?]|(?i:tie|draw)")
 
 
 @dataclass
@@ -143,16 +133,21 @@ class VoteDraft:
         return merged[codes], list(kept)
 
     def items(self, *columns: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """Columns of ids, as columns of positions in a list of them. A word such as `NA` is corrupt."""
+        """Columns of ids, as columns of positions in a list of them. A word such as `null` is corrupt."""
         codes, ids = self.names(np.concatenate(columns))
         codes = codes.reshape(len(columns), -1).T
-        is_namibia = "NA" in ids and set(ids) <= {"", *_COUNTRIES.split()}
-        for word in () if is_namibia else filter(_NO_ITEM.fullmatch, ids):
-            if not any(word in (name, PurePath(str(name)).stem) for name in self.known_ids):
+        if "NA" in ids and not self._is_known("NA"):  # as for Namibia or sodium
+            remedy = naming("If it marks gaps, as in R, empty those cells. If not, give {known_ids='NA'}.")
+            self.doubt("Read 'NA' as an item.", remedy)
+        for word in filter(_NO_ITEM.fullmatch, ids):
+            if not self._is_known(word):
                 problem = f"{word!r} may be an item, or mark a gap or a tie. A vote needs all its items"
                 remedy = naming("If it is an item, give {known_ids=}.", known_ids=word)
                 self.reject((codes == ids.index(word)).any(axis=1), problem, remedy)
         return codes, ids
+
+    def _is_known(self, word: str) -> bool:
+        return any(word in (name, PurePath(str(name)).stem) for name in self.known_ids)
 
     def numbers(self, label: str, what: str, *remedy: object) -> np.ndarray:
         """For each row, a column that must hold numbers, with NaN for missing cells."""

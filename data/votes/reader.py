@@ -81,7 +81,7 @@ def read_comparisons(
         ignore: Columns to pass over, whatever their header.
         match_case: Whether `Elm` and `ELM` are different items or annotators. By default they are, with a
             warning.
-        known_ids: Ids that are items for certain. Other words such as `NA`, `null` or `tie` in place of an
+        known_ids: Ids that are items for certain. Other words such as `null` or `tie` in place of an
             item make their row corrupt.
         header: Whether the first row is a header. Needed only when an error asks for it.
         skip_bad: Leave out corrupt rows, with a warning, instead of refusing the file.

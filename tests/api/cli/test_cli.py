@@ -70,8 +70,7 @@ def test_every_model_flag_sets_an_argument_of_the_estimator(name, group):
     ],
 )
 def test_inspect_says_what_it_understood(arguments, said):
-    known = " --known-ids NA" if arguments.startswith("given") and "labels" not in arguments else ""
-    assert said in succeeds(f"inspect {arguments}{known}").out
+    assert said in succeeds(f"inspect {arguments}").out
 
 
 @pytest.mark.parametrize(
@@ -91,8 +90,7 @@ def test_inspect_says_what_it_understood(arguments, said):
         ("fit rovae votes.csv images -o run", "Give ITEMS first"),
         ("fit rovae images/000.png images/001.png votes.csv -o run", "give their folder"),
         ("fit rovae votes.csv --size 8 -o run", "--size needs ITEMS"),
-        ("fit rovae images given/chosen.csv -o run", "give --known-ids NA"),
-        ("fit rovae images given/chosen.csv --known-ids NA -o run", "line 3: no item has the id 'NA'"),
+        ("fit rovae images given/chosen.csv -o run", "line 3: no item has the id 'NA'"),
         ("fit rovae images votes.csv --exclude a -o run", "--exclude does not apply to the image files"),
         ("fit rovae images votes.csv --domain site -o run", "--domains"),
         ("fit rovae votes.csv --trust blind -o run", "--trust blind is unknown"),

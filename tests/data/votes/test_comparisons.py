@@ -50,7 +50,7 @@ def test_each_example_gives_the_expected_votes(name, options, has):
     expected = EXPECTED if "ties" in has else EXPECTED[~EXPECTED.tie]
     expected = expected if "annotators" in has else expected.drop(columns="annotator")
     arrange = list if "order" in has else sorted
-    votes = read_comparisons(INPUTS / name, known_ids="NA", **options)
+    votes = read_comparisons(INPUTS / name, **options)
     assert arrange(rows(votes)) == arrange(expected.to_numpy().tolist())
 
 

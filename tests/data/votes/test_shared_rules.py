@@ -235,7 +235,7 @@ WITH_A_GAP = [
 ]
 
 
-@pytest.mark.parametrize("gap", ["NA", "null", "#REF!", "?", "Tie"])
+@pytest.mark.parametrize("gap", ["null", "#REF!", "?", "Tie"])
 @pytest.mark.parametrize(("text", "options"), WITH_A_GAP)
 def test_a_word_for_nothing_is_no_item_unless_it_is_known(write, text, options, gap):
     path = write(text.format(a="CA", b="NY", gap=gap))
@@ -247,16 +247,17 @@ def test_a_word_for_nothing_is_no_item_unless_it_is_known(write, text, options, 
 
 
 @pytest.mark.parametrize(("text", "options"), WITH_A_GAP)
-def test_namibia_is_an_item_among_countries(write, text, options):
-    assert set(read_votes(write(text.format(a="ZA", b="UK", gap="NA")), **options).ids) == {"NA", "UK", "ZA"}
+def test_na_is_an_item_and_a_warning_says_so(write, text, options):
+    with pytest.warns(InputWarning, match="Read 'NA' as an item.*known_ids='NA'"):
+        votes = read_votes(write(text.format(a="ZA", b="UK", gap="NA")), **options)
+    assert set(votes.ids) == {"NA", "UK", "ZA"}
 
 
 def test_the_items_say_whether_na_is_one(write):
     path = write("winner,loser/a,b/b,NA")
     assert resolve_votes(path, ["NA", "b", "a"]).pairs.tolist() == [[2, 1], [1, 0]]
-    for ids in (None, ["a", "b"]):
-        with pytest.raises(InputError, match="line 3: 'NA' may be an item"):
-            resolve_votes(path, ids)
+    with pytest.warns(InputWarning), pytest.raises(InputError, match="line 3: no item has the id 'NA'"):
+        resolve_votes(path, ["a", "b"])
 
 
 @pytest.mark.parametrize("container", ["frame", "objects", "jsonl", "xlsx", "parquet"])
