@@ -35,7 +35,7 @@ from unbraid.base.types import (
     Selection,
 )
 from unbraid.base.warm_starts import still_held_out
-from unbraid.data.batches import RowBatches, Store, to_device
+from unbraid.data.batches import RowBatches, Store
 from unbraid.data.errors import InputError, warn
 from unbraid.data.items import Items, as_items
 from unbraid.data.labels.codes import Words, encode_domains
@@ -131,6 +131,7 @@ class DIVA(ClassifierMixin, Estimator):
     _swaps_to_means = False
     """Whether a swap puts `z_y` or `z_d` at the mean of its new prior, and so drops its noise."""
     _training: tuple[Items, dict[str, np.ndarray]]
+    """The items of `fit` and what is known of them, for `to_arviz`. They are not saved."""
 
     def __init__(
         self,
@@ -211,29 +212,28 @@ class DIVA(ClassifierMixin, Estimator):
             The estimator.
         """
         with self._fitting(checkpoint):
-            arguments.one_of("architecture", self.architecture, ARCHITECTURES)
             items = as_items(X)
-            columns = self._learn_extra(extra, X, items.ids)
-            self._check_columns(columns)
-            data = self._read(X, items, y, domains)
+            data, columns = self._read(X, items, y, domains, extra)
             data, chosen = self._prepare(data, columns)
-            earlier = self._sites if self._continuing else None
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
-            self._training = (
-                items,
-                columns | labels.of_domains(data.d) | {"y": data.y, "labelled": data.y >= 0},
-            )
             data = self._with_domains(data, columns)
-            self._sites = self._learn_sites(data, copies, earlier)
+            self._sites = self._learn_sites(data, copies)
             known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
             self._learn_to_draw(items, columns | known, self.spec_.objective)
-            self._swaps_to_means = False
         return self
 
     def _read(
-        self, X: ItemsLike, items: Items, y: LabelsLike | None, domains: LabelsLike | None
-    ) -> LabelledRows:
-        """Learn the classes, the domains and the preprocessing, and return all rows."""
+        self,
+        X: ItemsLike,
+        items: Items,
+        y: LabelsLike | None,
+        domains: LabelsLike | None,
+        extra: Columns | None,
+    ) -> tuple[LabelledRows, dict[str, np.ndarray]]:
+        """Learn the classes, the domains and the preprocessing. Returns all rows and their columns."""
+        arguments.one_of("architecture", self.architecture, ARCHITECTURES)
+        columns = self._learn_extra(extra, X, items.ids)
+        self._check_columns(columns)
         labels.warn_of_groups(domains)
         y = by_id(items.labels if y is None else y, X, items.ids, "y")
         domains = by_id(domains, X, items.ids, "domains")
@@ -249,7 +249,8 @@ class DIVA(ClassifierMixin, Estimator):
             settings.refuse_arguments_for_classes(self.get_params(deep=False))
         labels.warn_if_domains_tell_classes(classes, d)
         rows = self._learn_inputs(items, X, y=y, domains=domains)
-        return LabelledRows(rows, classes, d, np.arange(len(rows)))
+        self._training = items, columns | labels.keywords(d, classes) | {"labelled": classes >= 0}
+        return LabelledRows(rows, classes, d, np.arange(len(rows))), columns
 
     def _prepare(
         self, data: LabelledRows, columns: dict[str, np.ndarray]
@@ -293,7 +294,7 @@ class DIVA(ClassifierMixin, Estimator):
         changes = settings.batch_augmentations(self.augment, chosen, self.spec_, self.weights_)
         store = Store(data.rows, self.device_, changes)
         size = settings.batch_size(self.batch_size, self.spec_, self.weights_)
-        per_row = columns | labels.of_domains(data.d)
+        per_row = columns | labels.keywords(data.d)
         batches_of = partial(RowBatches, store, data.y, data.d, size=size, seed=self.seed_, per_row=per_row)
         calibrates = self.calibrate and self.spec_.objective == "default" and len(self.classes_) > 0
         untrained = copy.deepcopy(self._class_program()) if calibrates and not self._continuing else None
@@ -304,6 +305,7 @@ class DIVA(ClassifierMixin, Estimator):
         batches = batches_of(data.positions)
         self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
         self.validation_score_ = validate() if validate and self.held_out_.any() else None
+        self._swaps_to_means = False
 
         if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
             return None
@@ -320,14 +322,12 @@ class DIVA(ClassifierMixin, Estimator):
         d[unknown] = self._map(posterior.likeliest_domain, data.rows, unknown, columns)["d"]
         return replace(data, d=d)
 
-    def _learn_sites(
-        self, data: LabelledRows, copies: calibration.Copies | None, earlier: TrainingSites | None
-    ) -> TrainingSites:
-        """Summarise the training sites, and calibrate. A warm start keeps the `earlier` calibration."""
+    def _learn_sites(self, data: LabelledRows, copies: calibration.Copies | None) -> TrainingSites:
+        """Summarise the training sites, and calibrate. A warm start keeps its calibration."""
         effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
         sites = summarise_sites(self.network, data.some(self.seed_), effects)
-        if earlier is not None:
-            return sites.calibrated_like(earlier)
+        if self.warm_start and self._sites is not None:
+            return sites.calibrated_like(self._sites)
         if copies is not None:
             return calibration.calibrated(sites, self.network, copies, data)
         return sites
@@ -690,8 +690,6 @@ class DIVA(ClassifierMixin, Estimator):
         for name, values in named.items():
             if isinstance(values, pd.Series):
                 by_id(values, X, items.ids, name)
-        with self._reading():
-            story.check_read([] if domain is None else ["d"])
         given = self._given(y, domain, extra, len(items))
         reset = [f"z_{name}" for name in ("d", "y") if name in given and self._swaps_to_means]
         made = self._map(partial(story.swap, reset), self._rows(items), columns=given, numbers=DECODED)
@@ -718,14 +716,11 @@ class DIVA(ClassifierMixin, Estimator):
                 "The model needs the rows' domains. Pass domains=, with None where one is unknown."
             )
         domains = self.domains_[0] if domains is None else by_id(domains, X, items.ids, "domains")
-        batch = {"x": to_device(rows[:], self.device_)}
-        batch |= self._tensors(labels.of_domains(labels.domain_codes(domains, self.domains_, n)))
+        classes = None
         if y is not None:
             classes = labels.known_classes(by_id(y, X, items.ids, "y"), n, self.classes_, self.unlabelled)
-            batch["y"] = to_device(classes, self.device_)
-            if (classes < 0).any():
-                batch["labelled"] = batch["y"] >= 0
-        return batch | self._tensors(self._extra(extra, X, items.ids)) | self.weights_
+        known = labels.keywords(labels.domain_codes(domains, self.domains_, n), classes)
+        return self._tensors({"x": rows[:]} | known | self._extra(extra, X, items.ids)) | self.weights_
 
     def to_arviz(
         self,
@@ -751,24 +746,19 @@ class DIVA(ClassifierMixin, Estimator):
             An `InferenceData` under ArviZ 0.23, and an `xarray.DataTree` under ArviZ 1.
         """
         story = self._story()
-        if X is None and not hasattr(self, "_training"):
-            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
-        if X is None:
-            if extra is not None:
-                raise InputError("extra holds the columns of X. Pass X too, or leave extra out.")
-            items, known = self._training
-        else:
+        if X is not None:
             items = as_items(X)
             known = self._extra(extra, X, items.ids, required=False)
+        elif not hasattr(self, "_training"):
+            raise InputError("A saved model does not hold its training items. Pass them, or others, as X=.")
+        elif extra is not None:
+            raise InputError("extra holds the columns of X. Pass X too, or leave extra out.")
+        else:
+            items, known = self._training
         shown = selection("rows", rows, items.ids, len(items))
-        x = self._rows(items)
-
-        def some_rows(part: slice) -> tuple[Tensor, dict[str, Tensor]]:
-            return to_device(x[shown[part]], self.device_), self._tensors(known, shown[part])
-
         out = Collector(draws, var_names)
         with self._reading(random_state):
-            export(story, out, len(shown), some_rows)
+            export(story, out, self._rows(items), known, shown)
         out.dims |= {"p_y": ["item", "class"], "label": ["item"], "domain": ["item"]}
         classes, domains = (np.array(list(map(str, names))) for names in (self.classes_, self.domains_))
         if X is None:

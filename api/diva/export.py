@@ -1,26 +1,31 @@
 """DIVA's posterior for ArviZ: draws from the guide, and what the story computes from them."""
 
-from collections.abc import Callable
-
+import numpy as np
 import torch
 from torch import Tensor
 
 from unbraid.base.export import Collector, dim_of
+from unbraid.data.batches import to_device
+from unbraid.data.preprocessing import Rows
 from unbraid.diva.posterior import nth, stacked
 from unbraid.diva.story import Story
 from unbraid.diva.tracing import Values, is_computed, values_of
 
 
-def export(story: Story, out: Collector, n_rows: int, rows: Callable[[slice], tuple[Tensor, Values]]) -> None:
-    """Add draws of all variables to `out`. `rows` gives some of the rows, and what is known of them."""
+def export(
+    story: Story, out: Collector, rows: Rows, columns: dict[str, np.ndarray], shown: np.ndarray
+) -> None:
+    """Add draws of all variables to `out`, for the `rows` at `shown`. `columns` has what is known of them."""
+    device = story.stand_ins.device
     shared = story.posterior.draw_shared(out.draws)
     computed = [name for name, site in story.model.example.items() if is_computed(site) and out.wants(name)]
     dims = {name: dim_of(site) for name, site in story.posterior.shared.items()}
     dims |= _same_for_all_rows(story, computed)
     size = min(max(2**24 // (out.draws * (100 + story.stand_ins.sizes["y"])), 1), 256)
-    for start in range(0, n_rows, size):
+    for start in range(0, len(shown), size):
         part = slice(start, start + size)
-        x, known = rows(part)
+        x = to_device(rows[shown[part]], device)
+        known = {name: to_device(column[shown[part]], device) for name, column in columns.items()}
         variables = {**shared, **story.posterior.draw(out.draws, x, known, shared)[0]}
         if computed:
             variables |= _compute(story, computed, x, known, variables, out.draws)
@@ -29,7 +34,7 @@ def export(story: Story, out: Collector, n_rows: int, rows: Callable[[slice], tu
                 out.add("posterior", name, slice(None), values, dims[name])
             elif out.wants(name):
                 if not start:  # this shows how much room all rows need
-                    first = values[:1, :1].expand(1, n_rows, *values.shape[2:])
+                    first = values[:1, :1].expand(1, len(shown), *values.shape[2:])
                     out.add("posterior", name, slice(1), first, "item")
                 out.whole("posterior", name)[:, part] = values.cpu().numpy()
 

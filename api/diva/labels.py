@@ -69,11 +69,15 @@ def indices(name: str, values: Label, vocabulary: np.ndarray, n: int) -> np.ndar
     return arguments.positions_in(name, values, vocabulary.tolist())
 
 
-def of_domains(d: np.ndarray) -> dict[str, np.ndarray]:
-    """A batch's keywords for these codes of domains. It has `located` only if some are unknown."""
-    if (d >= 0).all():
-        return {"d": d}
-    return {"d": d, "located": d >= 0}
+def keywords(d: np.ndarray, y: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """A batch's keywords for these codes. It has `located` and `labelled` only if some are unknown."""
+    found = {}
+    for name, known, codes in (("d", "located", d), ("y", "labelled", y)):
+        if codes is not None:
+            found[name] = codes
+            if (codes < 0).any():
+                found[known] = codes >= 0
+    return found
 
 
 def located(data: LabelledRows) -> LabelledRows:

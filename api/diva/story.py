@@ -73,7 +73,7 @@ class Story:
         likeliest class and domain. A row's own value of a column is unknown, so a latent that reads a changed
         column has no such noise, and goes to the centre of its new prior. So do the latents in `reset`.
         """
-        self.check_read(changes)
+        self._check_read(changes)
         self.model.require(changes, {"x", *self.model.readers(changes)} - {"y"})
         columns = {name: changes[name] for name in changes if name not in ("d", "y")}
         for name, column in columns.items():
@@ -96,7 +96,7 @@ class Story:
         sites = self.model.run(x, own | changes, choose)
         return values_of(row_latents(sites, len(x))) | {"x": mean(sites["x"]["fn"])}
 
-    def check_read(self, names: Collection[str]) -> None:
+    def _check_read(self, names: Collection[str]) -> None:
         """Refuse to set what the story does not read, since that would change nothing."""
         # A row keeps its class, whatever the class's prior reads.
         read = [name for name in sorted(self.stand_ins.examples()) if {*self.model.readers([name])} - {"y"}]

@@ -155,7 +155,8 @@ class Program:
 
     def require_all(self, given: Values) -> None:
         """Refuse to go on unless `x` and all latents can be drawn from what is `given`, with its gaps."""
-        self.require(given, self.readers(self.needed))
+        if lacking := set(self.needed).difference(given):
+            self.require(given, self.readers(lacking))
         for column in self.stand_ins.columns:
             if column not in given or not given[column].isnan().any():
                 continue
