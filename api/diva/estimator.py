@@ -99,8 +99,9 @@ class DIVA(ClassifierMixin, Estimator):
             "uniform", a dict by class, or a list in the order of `classes_`.
         unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
             and "unlabelled" do so anyway, unless this is `[]`.
-        calibrate: Calibrate the probabilities, adapted and not, on left-out training domains. It adds
-            up to half to the fit's time. Only the default objective does so.
+        calibrate: Calibrate the probabilities on left-out training domains. For a table this also pools
+            them with a logistic regression's. It adds up to half to the fit's time. Only the default
+            objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         flow_steps: For images, the steps of the second level, which draws them. 0 leaves it out. By default
             they follow `max_steps`, and there are none with `objective="paper"` or your own decoder.
@@ -323,14 +324,14 @@ class DIVA(ClassifierMixin, Estimator):
         return replace(data, d=d)
 
     def _learn_sites(self, data: LabelledRows, copies: calibration.Copies | None) -> TrainingSites:
-        """Summarise the training sites, and calibrate. A warm start keeps its calibration."""
-        effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
-        sites = summarise_sites(self.network, data.some(self.seed_), effects)
-        if self.warm_start and self._sites is not None:
-            return sites.calibrated_like(self._sites)
+        """Calibrate, and summarise the training sites. A warm start goes on from its calibration."""
+        calibrated = self._sites.calibration if self.warm_start and self._sites else None
         if copies is not None:
-            return calibration.calibrated(sites, self.network, copies, data)
-        return sites
+            calibrated = calibration.calibrate(self.network, copies, data)
+        elif calibrated is not None and self.settings_.max_steps:
+            calibrated = calibrated.continued(data, self.seed_)
+        effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
+        return summarise_sites(self.network, data.some(self.seed_), effects, calibrated)
 
     def _weights_at(self, step: int, chosen: settings.Chosen) -> dict[str, float]:
         return weights_at(step, self.weights_, chosen)
@@ -412,7 +413,7 @@ class DIVA(ClassifierMixin, Estimator):
         return torch.cat(log_probs).double().softmax(1).numpy(), torch.cat(familiarity).double().numpy()
 
     def predict_proba(self, X: ItemsLike) -> np.ndarray:
-        """The probability of each class: q(y | z_y) at the mean of `z_y`, calibrated if the fit was.
+        """The probability of each class: q(y | z_y) at the mean of `z_y`, and then as `calibrate` says.
 
         Args:
             X: Items of any domain.
@@ -490,7 +491,7 @@ class DIVA(ClassifierMixin, Estimator):
 
     @property
     def training_sites_(self) -> TrainingSites:
-        """What `fit` kept of the training sites: the priors of `adapt`, and the temperature."""
+        """What `fit` kept of the training sites: the priors of `adapt`, and the calibration."""
         self._check_fitted()
         if self._sites is None:
             raise NoSiteSummary(

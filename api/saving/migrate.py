@@ -285,7 +285,9 @@ def _diva_to_4(header: Header, tensors: Tensors) -> None:
 def _sites_to_4(tensors: Tensors) -> None:
     """The class mix had a Dirichlet posterior, whose mean was a third term of the pooled opinion."""
     powers = tensors["state.sites.pooling.powers"]
-    tensors["state.sites.pooling.powers"] = powers[:2].clone()
+    _drop(tensors, "state.sites.pooling.")
+    if "state.sites.temperature" in tensors:
+        tensors["state.sites.calibration.powers"] = 1 / tensors.pop("state.sites.temperature").reshape(1)
     classes = section(tensors, "state.sites.prior.clouds.")
     centres = classes["means"] @ classes["axes"] @ classes["whitening"]
     distances = torch.cdist(centres, centres).fill_diagonal_(torch.inf)
@@ -293,8 +295,9 @@ def _sites_to_4(tensors: Tensors) -> None:
     tensors["state.sites.naming"] = torch.stack([1 - misses, misses / (len(misses) - 1)])
     if "site.mix_counts" in tensors:
         counts = tensors.pop("site.mix_counts")
-        tensors["site.log_prior"] = powers[2] * counts.log()
-        tensors["site.offsets"] = torch.zeros_like(counts)
+        offsets = powers[2] * counts.log() - tensors["state.sites.class_shares"].log()
+        tensors["site.offsets"] = torch.stack([torch.zeros_like(offsets), offsets])
+        tensors["site.powers"] = powers[:2].clone()
         with seeded(torch.device("cpu"), 0):
             tensors["site.mix"] = torch.distributions.Dirichlet(counts).sample((2000,))
 

@@ -1,36 +1,52 @@
-"""Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains."""
+"""Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains.
+
+A table's network is pooled with a logistic regression. With few labels the network grows sure of its own
+guesses, and the two err in different rows, so the pool is both right more often and less often wrongly sure.
+"""
 
 import copy
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from unbraid.data.batches import to_device
 from unbraid.guides.diva import EmptyGuide
 from unbraid.inference import Settings, draws, train
 from unbraid.inference.sites.effects import fit_population
-from unbraid.inference.sites.new_site import infer_site
-from unbraid.inference.sites.opinion_pool import Opinions, Pooling
-from unbraid.inference.sites.rows import LabelledRows, Network, chunks
-from unbraid.inference.sites.temperature import best_temperature
-from unbraid.inference.sites.training_sites import TrainingSites, image_effects, summarise_sites
+from unbraid.inference.sites.rows import LabelledRows, Network
 from unbraid.inference.types import Batch
 from unbraid.models import DomainPopulation
 
-Copy = tuple[Network, Tensor | None]
-"""A classifier and, for pixels, the effects of its domains."""
-
 FOLDS = 3
-_SITES_IN_A_FOLD = 2
-_ROWS_IN_A_SITE = 300
-_LABELS_IN_A_SITE = 25  # a new site's rows err together, so its labels count as no more than this many
 LEAST_STEPS = 60
 """A shorter fit is not calibrated, because its copies would have learned too little to stand for it."""
+_ROWS_IN_A_FOLD = 600
+_LABELS_IN_A_SITE = 25  # a new site's rows err together, so its labels count as no more than this many
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The `powers` of the network's probabilities and, for a table, of those of the `linear` weights."""
+
+    powers: Tensor
+    linear: Tensor | None = None
+
+    def pooled(self, logits: Tensor, features: Tensor) -> Tensor:
+        """The calibrated logits, from the two results of `read`."""
+        return torch.tensordot(self.powers, _opinions(logits, features, self.linear), 1)
+
+    def continued(self, data: LabelledRows, seed: int) -> Self:
+        """After a warm start on these rows. The powers stay, and the regression goes on from its weights."""
+        if self.linear is None:
+            return self
+        return replace(self, linear=_fit_linear(data, seed, self.linear))
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,7 @@ class Copies:
     weights: Mapping[str, float]
     device: torch.device
 
-    def train(self, data: LabelledRows) -> Copy:
+    def train(self, data: LabelledRows) -> Network:
         """A copy that knows only these rows, also in its population of domains."""
         program = copy.deepcopy(self.untrained)
         for part in program.modules():
@@ -60,7 +76,7 @@ class Copies:
                 z_y = draws.mean(program.encoder_y(to_device(x.numpy(), self.device)))
                 return program.classifier_y(z_y).logits.cpu(), z_y.cpu()
 
-        return network, image_effects(program)
+        return network
 
 
 def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -82,91 +98,127 @@ def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> lis
     return [labelled & (fold == index) for index in range(FOLDS)]
 
 
-def calibrated(sites: TrainingSites, network: Network, copies: Copies, data: LabelledRows) -> TrainingSites:
-    """Fit the temperature and the pooling that suit domains which the classifier has not seen.
+@dataclass(frozen=True)
+class HeldOut:
+    """A copy's `opinions` as `(classifiers, rows, classes)`, the true classes, and what each row weighs."""
+
+    opinions: Tensor
+    y: Tensor
+    weights: Tensor
+
+
+def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Calibration:
+    """Find the powers that suit domains which the classifier has not seen.
 
     Args:
-        sites, network: The summary of the training sites, and the fitted classifier.
+        network: The fitted classifier.
         copies: Trains it again on fewer rows.
         data: The rows that `network` was trained on.
 
     Returns:
-        `sites` with both, or as it was if no labelled row could be left out.
+        The calibration. It is the prior's if no labelled row could be left out.
     """
     y, positions = data.y, data.positions
-    masks = folds(y, data.d, positions, copies.settings.seed)
-    trials = []
+    seed = copies.settings.seed
+    n_classes = data.at(positions[:1]).read(network)[0].shape[1]
+    n_labels = len(data.labelled().positions)
+    blank = None
+    if len(data.rows.shape) == 2:
+        blank = torch.zeros(data.rows.shape[1] + 1, n_classes)
+    held_out = []
+    masks = folds(y, data.d, positions, seed)
     for out in tqdm(masks, "calibrating", disable=not copies.settings.progress, leave=False):
-        kept = positions[~out]
-        seen = np.unique(y[kept][y[kept] >= 0])
-        left_out = positions[out & np.isin(y[positions], [-1, *seen])]
-        if len(seen) >= 2 and (y[left_out] >= 0).any():
-            trials.append(_trial(network, copies, data.at(kept), data.at(left_out)))
-    if not trials:
-        return sites
-    temperature = best_temperature(
-        torch.cat([trial.logits for trial in trials]),
-        torch.cat([trial.labels for trial in trials]),
-        torch.cat([trial.weights for trial in trials]),
-        labels_per_class=float((y[positions] >= 0).sum() / len(sites.class_shares)),
-    )
-    sites = sites.tempered(temperature, data.some(copies.settings.seed).read(network)[0])
-    adapted = []
-    for trial in trials:
-        own_sites = replace(trial.sites, temperature=temperature / trial.growth, naming=sites.naming)
-        adapted += _adapted(own_sites, trial.network, trial.new)
-    return replace(sites, pooling=Pooling.fit(adapted))
+        kept = data.at(positions[~out])
+        seen = np.unique(y[kept.labelled().positions])
+        tested = np.random.default_rng(seed).permutation(positions[out & np.isin(y[positions], seen)])
+        if len(seen) >= 2 and len(tested):
+            rows = _try_a_copy(network, copies, kept, data.at(tested[:_ROWS_IN_A_FOLD]), blank)
+            # The fewer of the labels a copy had, the less it says of the network.
+            held_out.append(replace(rows, weights=rows.weights * len(kept.labelled().positions) / n_labels))
+    powers = best_powers(held_out, n_labels / n_classes, with_linear=blank is not None)
+    return Calibration(powers, None if blank is None else _fit_linear(data, seed, blank))
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """One copy with its own summary of the sites, and its `logits` for left-out rows with these `labels`.
+def best_powers(held_out: Sequence[HeldOut], labels_per_class: float, with_linear: bool) -> Tensor:
+    """The most probable powers, given the labels of the `held_out` rows.
 
-    A copy trains for fewer steps, so its logits are multiplied by `growth` to be of the network's size.
-    `weights` say how much each label counts. `new` has the rows of the domains that the copy never saw.
+    Those come from a few sites and from weaker copies, so the prior matters. The network's temperature (Guo
+    et al. 2017) is about 1.2 after many labels, and 2.4 after five of each class. The regression's is about
+    1.3, and it has about two thirds of the say. Their sureness is log-normal, and that share logit-normal.
     """
+    temperature = math.exp(0.2 + 1 / (1 + labels_per_class / 10))
 
-    network: Network
-    sites: TrainingSites
-    growth: Tensor
-    logits: Tensor
-    labels: Tensor
-    weights: Tensor
-    new: LabelledRows
+    def powers(z: Tensor) -> Tensor:
+        sureness = (0.35 * z[:1]).exp()
+        if not with_linear:
+            return sureness / temperature
+        share = (0.7 + 1.2 * z[1]).sigmoid()
+        return sureness * torch.stack([(1 - share) / temperature, share / 1.3])
 
+    def loss(z: Tensor) -> Tensor:
+        total = z.square().sum() / 2
+        for rows in held_out:
+            logits = torch.tensordot(powers(z), rows.opinions, 1)
+            most = 5 + math.log(logits.shape[1])  # so that a few wild rows do not decide
+            total = total + rows.weights @ F.cross_entropy(logits, rows.y, reduction="none").clamp(max=most)
+        return total
 
-def _trial(network: Network, copies: Copies, kept: LabelledRows, left_out: LabelledRows) -> _Trial:
-    copied, effects = copies.train(kept)
-    y, d, positions = left_out.y, left_out.d, left_out.positions
-    unseen = ~np.isin(d, d[kept.positions])
-    kept = kept.some(copies.settings.seed)
-    sites = summarise_sites(copied, kept, effects)
-    growth = _size(kept.read(network)[0]) / _size(kept.read(copied)[0])
-
-    tested = left_out.at(positions[y[positions] >= 0]).some(copies.settings.seed)
-    at = tested.positions
-    logits = growth * sites.reference.softened(*tested.read(copied))
-    weights = np.where(unseen[at], _LABELS_IN_A_SITE / np.bincount(d[at])[d[at]], 1).clip(max=1)
-    labels = torch.from_numpy(y[at]).long()
-    new = left_out.at(positions[unseen[positions]])
-    return _Trial(copied, sites, growth, logits, labels, torch.from_numpy(weights).to(logits.dtype), new)
+    return powers(_minimum(loss, torch.zeros(2)))
 
 
-def _adapted(sites: TrainingSites, network: Network, new: LabelledRows) -> list[tuple[Opinions, Tensor]]:
-    """Adapt, without labels, to the `new` sites that have most. Returns the opinions on the labelled rows."""
-    found = []
-    y, d, positions = new.y, new.d, new.positions
-    domains, sizes = np.unique(d[positions[y[positions] >= 0]], return_counts=True)
-    for domain in domains[np.argsort(-sizes, kind="stable")[:_SITES_IN_A_FOLD]]:
-        members = np.random.default_rng(domain).permutation(positions[d[positions] == domain])
-        members = members[np.argsort(y[members] < 0, kind="stable")][:_ROWS_IN_A_SITE]
-        if len(members) < len(sites.class_shares):  # too few to show where each class lies
-            continue
-        site = infer_site(sites, network, new.rows, np.full_like(y, -1), members, int(domain))
-        labelled = members[y[members] >= 0]
-        x = torch.cat([x for _, x in chunks(new.rows, labelled)])
-        found.append((site.opinions(sites, network, x), torch.from_numpy(y[labelled]).long()))
-    return found
+def _try_a_copy(
+    network: Network, copies: Copies, kept: LabelledRows, tested: LabelledRows, blank: Tensor | None
+) -> HeldOut:
+    """Train on the `kept` rows, with a regression from `blank` weights if there are any, and test."""
+    seed = copies.settings.seed
+    copied = copies.train(kept)
+    linear = None if blank is None else _fit_linear(kept, seed, blank)
+    # A copy trains for fewer steps, so its logits are brought to the network's size.
+    some = kept.some(seed)
+    growth = _size(some.read(network)[0]) / _size(some.read(copied)[0])
+    logits, features = tested.read(copied)
+
+    d = tested.d[tested.positions]
+    unseen = ~np.isin(d, kept.d[kept.positions])
+    weights = np.where(unseen, _LABELS_IN_A_SITE / np.bincount(d)[d], 1).clip(max=1)
+    opinions = _opinions(growth * logits, features, linear)
+    return HeldOut(opinions, tested.labels(), torch.from_numpy(weights).to(logits.dtype))
+
+
+def _opinions(logits: Tensor, x: Tensor, linear: Tensor | None) -> Tensor:
+    """The network's logits and, if there are `linear` weights, the regression's."""
+    if linear is None:
+        return logits[None]
+    return torch.stack([logits, _regressors(x) @ linear])
+
+
+def _regressors(x: Tensor) -> Tensor:
+    """Standardised rows with 0 in missing cells, and a constant that gives the intercepts a wide prior."""
+    return F.pad(x.nan_to_num(), (0, 1), value=3.0)
+
+
+def _fit_linear(data: LabelledRows, seed: int, start: Tensor) -> Tensor:
+    """The weights of a logistic regression, under a Gaussian prior of variance 1 around `start`."""
+    data = replace(data, d=np.zeros_like(data.d)).labelled().some(seed)  # from any number of sites
+    x = _regressors(torch.from_numpy(data.rows[data.positions]).to(start.dtype))
+    y = data.labels()
+
+    def loss(weights: Tensor) -> Tensor:
+        return F.cross_entropy(x @ weights, y) + (weights - start).square().sum() / (2 * len(y))
+
+    return _minimum(loss, start)
+
+
+def _minimum(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    free = start.clone().requires_grad_()
+
+    def step() -> Tensor:
+        value = loss(free)
+        free.grad = torch.autograd.grad(value, free)[0]
+        return value.detach()
+
+    torch.optim.LBFGS([free], max_iter=60, history_size=10, line_search_fn="strong_wolfe").step(step)
+    return free.detach()
 
 
 def _size(logits: Tensor) -> Tensor:

@@ -9,10 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unbraid.inference.programs import sample_sites
-from unbraid.inference.sites.opinion_pool import reweighted
 from unbraid.models.diva.site import MixModel
 
-DRAWS = 2000
 _CELLS = 128
 _ANGLES = (torch.arange(_CELLS) + 0.5) * math.pi / 2 / _CELLS
 _SHARES = _ANGLES.sin().square()  # finest near 0 and 1, where the sampling error is least
@@ -23,43 +21,45 @@ _CLASSES_AT_A_TIME = 32
 
 @dataclass(frozen=True)
 class MixPosterior:
-    """For each class, the probability of each cell of shares."""
+    """For each class, the `weights` of the cells of shares, given rows' `chances` under an `assumed` mix."""
 
     weights: Tensor
+    chances: Tensor
+    assumed: Tensor
 
     @property
     def mean(self) -> Tensor:
         """The share of each class."""
         return F.normalize((self.weights * _SHARES).sum(1), p=1, dim=0)
 
-    def offsets(self, chances: Tensor, assumed: Tensor) -> Tensor:
-        """What to add to the log `chances` of the rows, which are for an `assumed` mix, to suit this one.
+    def offsets(self) -> Tensor:
+        """What to add to the log chances of the site's rows to suit this mix.
 
         Beyond Bayes' rule they undo the slip, by up to one nat, so that the mean prediction is this mix.
         """
-        by_bayes = (self.mean / assumed).log()
+        by_bayes = (self.mean / self.assumed).log()
         slip = torch.zeros_like(by_bayes)
         for _ in range(20):
-            predicted = reweighted(chances, by_bayes - slip).mean(0)
+            predicted = F.normalize(self.chances * (by_bayes - slip).exp(), p=1).mean(0)
             slip = (slip + (predicted / self.mean).log()).clamp(-1, 1)
         return by_bayes - slip
 
-    def draws(self, chances: Tensor) -> Tensor:
-        """Whole mixes. What one class gains comes from those that the rows' `chances` confuse it with."""
-        chances = chances.lerp(self.mean, 0.05).double()
+    def draws(self, count: int) -> Tensor:
+        """Whole mixes. What one class gains comes from those that the rows' chances confuse it with."""
+        chances = self.chances.lerp(self.mean, 0.05).double()
         covariance = torch.diag(chances.mean(0) + 1e-7) - chances.T @ chances / len(chances)
         root = torch.linalg.cholesky(covariance).to(torch.get_default_dtype())
-        normal = F.normalize(root, dim=1, eps=1e-30) @ torch.randn(len(root), DRAWS)
+        normal = F.normalize(root, dim=1, eps=1e-30) @ torch.randn(len(root), count)
         cells = torch.searchsorted(self.weights.cumsum(1), torch.special.ndtr(normal)).clamp(max=_CELLS - 1)
         angles = (cells + torch.rand(cells.shape)) * math.pi / 2 / _CELLS
         return F.normalize(angles.sin().square().T, p=1, dim=1)
 
 
-def infer_mix(model: MixModel, ratios: Tensor, y: Tensor) -> MixPosterior:
-    """Infer the mix from each row's label `y` or, where that is -1, from its likelihood `ratios`."""
-    n_classes = ratios.shape[1]
+def infer_mix(model: MixModel, chances: Tensor, assumed: Tensor, y: Tensor) -> MixPosterior:
+    """Infer the mix from each row's label `y` or, where that is -1, its `chances` under an `assumed` mix."""
+    n_classes = len(assumed)
     n_rows = max(int((y < 0).sum()), 1e-9)
-    named = ratios[y < 0].argmax(1).bincount(minlength=n_classes) / n_rows
+    named = (chances[y < 0] / assumed).argmax(1).bincount(minlength=n_classes) / n_rows
     by_labels = _log_p_labels(y, n_classes)
     slips = model.slip_scale * _STEPS.sinh() / 2
     # The dimensions are those of unlike, of anew or the slip, of the share, and of the class.
@@ -79,7 +79,7 @@ def infer_mix(model: MixModel, ratios: Tensor, y: Tensor) -> MixPosterior:
     # The shares add up to 1, so the classes count as one fewer than they are.
     evidence = joint.logsumexp(1).mean(1) * (n_classes - 1)
     unlike = (log_p["unlike"].flatten() + evidence).softmax(0)
-    return MixPosterior(joint.softmax(1).permute(2, 1, 0) @ unlike)
+    return MixPosterior(joint.softmax(1).permute(2, 1, 0) @ unlike, chances, assumed)
 
 
 def _log_p_labels(y: Tensor, n_classes: int) -> Tensor:

@@ -1,4 +1,8 @@
-"""Inferring one new site, and reading rows through its posterior."""
+"""Inferring one new site, and reading rows through its posterior.
+
+The site's story may not suit it, so every answer averages two accounts, each with a class mix of its own.
+In the first, the classifier reads the rows as they are. In the second, the site has moved them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +19,6 @@ from unbraid.data.preprocessing import Rows
 from unbraid.guides.site import SiteGuide
 from unbraid.inference import seeded
 from unbraid.inference.sites.mix import MixPosterior, infer_mix
-from unbraid.inference.sites.opinion_pool import Opinions, confusion
 from unbraid.inference.sites.priors import matching_moments, matching_warp, slip_scale
 from unbraid.inference.sites.rows import Network, chunks, read, thumbnails
 from unbraid.inference.sites.training_sites import TrainingSites, unwarped
@@ -32,10 +35,12 @@ BATCH_SIZE = 300
 ROW_WEIGHT = 0.35
 CLASSIFIER_WEIGHT = 1.5
 """The powers of a row's own likelihood and of the classifier's opinion while the site is inferred."""
+POWERS = (0.27, 0.55)
+"""Those of the same two in a prediction. Both rest on the same row, so their plain product is too sure."""
 FEW_ROWS = 10
 """With this many rows, a prediction is halfway between the unadapted one and the adapted one."""
-UNADAPTED_SLIP = 0.7
-"""The scale of `MixModel`'s slip for a classifier that has not been adapted."""
+_DOUBT_IN_LABELS = 10  # the prior of the doubt weighs as much as this many labels
+_MIX_DRAWS = 2000
 _MOST_ROWS = 3000
 _REREAD_EVERY = 10
 
@@ -54,16 +59,45 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class Opinions:
+    """What is known of the class of some rows of one site.
+
+    `accounts` has the log probabilities of both, under the training mix, as `(2, rows, classes)`. `evidence`
+    is the classifier's log likelihood. A row is `disputed` if, without the site's effect, the story and the
+    classifier still name different classes.
+    """
+
+    accounts: Tensor
+    evidence: Tensor
+    disputed: Tensor
+
+    def doubt(self, y: Tensor) -> Tensor:
+        """The probability of the first account, given the rows' classes `y`, which are -1 where unknown.
+
+        Its Beta prior grows with the share of disputed rows. Each label is then explained by one account or
+        the other, and expectation maximisation finds their shares.
+        """
+        expected = (0.12 + 1.3 * self.disputed.to(self.accounts.dtype).mean()).clamp(max=0.9)
+        first, second = self.accounts[:, y >= 0, y[y >= 0]]
+        doubt = expected
+        for _ in range(30):
+            shares = (doubt.logit() + first - second).sigmoid()
+            doubt = (_DOUBT_IN_LABELS * expected + shares.sum()) / (_DOUBT_IN_LABELS + len(shares))
+        return doubt
+
+
+@dataclass(frozen=True)
 class SitePosterior:
     """One site's latents: those of `SiteModel`, draws of its class `mix` and, for pixels, its `effect`.
 
-    `log_prior` and `offsets` are those of `Opinions`.
+    `doubt` is the probability of the first account. `offsets` has a row for each account, which turns its
+    log probabilities into ones for its class mix. `confusion` is the classifier's on the site's labels.
     """
 
     n_rows: Tensor
-    doubt: Tensor
+    powers: Tensor
     confusion: Tensor
-    log_prior: Tensor
+    doubt: Tensor
     offsets: Tensor
     mix: Tensor
     shift: Moments
@@ -71,25 +105,29 @@ class SitePosterior:
     class_shift: Moments
     effect: Moments | None = None
 
-    def opinions(self, sites: TrainingSites, network: Network, x: Tensor) -> Opinions:
-        """What the story and the classifier say of rows `x` of this site, at the latents' means."""
-        table_network = network if x.dim() == 2 else None
-        return self.opinions_from(sites, table_network, *_opinion(sites, network, x, self.effect))
-
-    def opinions_from(
+    def opinions(
         self, sites: TrainingSites, network: Network | None, opinion: Tensor, features: Tensor
     ) -> Opinions:
-        """The same, for rows that the classifier has read. A table's `network` reads them corrected."""
+        """What is known of rows from `_read`, at the latents' means. A table's `network` reads them again."""
         corrected = (features - self.shift.mean) / self.log_scale.mean.exp()
-        evidence = _evidence(sites, opinion, self.confusion, network, corrected)
+        reread = opinion
+        ratios = (opinion.exp() / sites.class_shares) @ self.confusion.T
+        if network is not None:
+            reread = _read(sites, network, corrected * sites.reference.spread + sites.reference.centre)[0]
+            ratios = (ratios + reread.exp() / sites.class_shares) / 2
+        evidence = ratios.clamp(min=1e-12).log()
         own = sites.prior.densities.log_prob(_filled(sites, corrected, evidence), self.class_shift.mean)
-        return Opinions(torch.stack([own, evidence]), self.log_prior, opinion.exp(), self.offsets)
+        pooled = self.powers[0] * own + self.powers[1] * evidence + sites.class_shares.log()
+        disputed = own.argmax(1) != (reread - sites.class_shares.log()).argmax(1)
+        return Opinions(torch.stack([opinion, pooled.log_softmax(1)]), evidence, disputed)
 
     def chances(self, sites: TrainingSites, network: Network, x: Tensor) -> Tensor:
         """The probability of each class for rows `x` of this site."""
-        adapted = replace(sites.pooling, doubt=self.doubt).chances(self.opinions(sites, network, x))
-        unadapted = _opinion(sites, network, x, None)[0].exp()
-        return unadapted.lerp(adapted, self.n_rows / (self.n_rows + FEW_ROWS))
+        table_network = network if x.dim() == 2 else None
+        accounts = self.opinions(sites, table_network, *_read(sites, network, x, self.effect)).accounts
+        as_they_are, moved = (accounts + self.offsets[:, None]).softmax(2)
+        unadapted = _read(sites, network, x)[0].exp()
+        return unadapted.lerp(moved.lerp(as_they_are, self.doubt), self.n_rows / (self.n_rows + FEW_ROWS))
 
     def removed(self, sites: TrainingSites, network: Network, x: Tensor, y: Tensor) -> Tensor:
         """The standardised rows `x` of a table, without this site's effect. `y` is -1 where unknown."""
@@ -119,7 +157,7 @@ class SitePosterior:
 
     def familiarity(self, sites: TrainingSites, network: Network, x: Tensor, chances: Tensor) -> Tensor:
         """How familiar rows `x` with these `chances` are, once this site's effect is removed."""
-        features = _opinion(sites, network, x, self.effect)[1]
+        features = _read(sites, network, x, self.effect)[1]
         return sites.reference.familiarity(self._corrected(sites, features, chances))
 
     def _corrected(self, sites: TrainingSites, features: Tensor, chances: Tensor) -> Tensor:
@@ -143,7 +181,7 @@ def infer_site(
     """
     positions, labels = _sample(y, positions, seed)
     effect = infer_effect(sites, rows, y, positions, seed)
-    parts = [_opinion(sites, network, x, effect) for _, x in chunks(rows, positions)]
+    parts = [_read(sites, network, x, effect) for _, x in chunks(rows, positions)]
     opinion, features = (torch.cat(part) for part in zip(*parts, strict=True))
     table_network = network if len(rows.shape) == 2 else None
     with seeded(torch.device("cpu"), seed):
@@ -179,7 +217,9 @@ def _infer_columns(
 ) -> SitePosterior:
     """Fit `SiteModel` and `MixModel` by turns. A table's `network` reads the corrected rows at each turn."""
     prior = sites.prior
-    mix = _first_mix(sites, x, opinion, y)
+    mix_model = MixModel(prior.mix, sites.naming, slip_scale(prior))
+    as_they_are = infer_mix(mix_model, opinion.exp(), sites.class_shares, y)
+    mix = _first_mix(sites, x, as_they_are.mean, y)
     shift, log_scale = matching_moments(prior, x, mix)
     starts = {
         "trend": (torch.zeros(len(prior.shift_trends)), torch.ones(())),
@@ -188,60 +228,56 @@ def _infer_columns(
         "class_shift": (torch.zeros_like(prior.class_shift_sd), prior.class_shift_sd),
     }
     guide = SiteGuide(starts)
-    mix_model = MixModel(prior.mix, sites.naming, slip_scale(prior))
-    named = confusion(opinion[y >= 0].exp(), y[y >= 0])
+    # What the labelled rows of each class were named, beyond three imagined rows that were named rightly.
+    named = (3 * torch.eye(len(mix))).index_add(0, y[y >= 0], opinion[y >= 0].exp())
     evidence = torch.empty_like(opinion)
     filled = _filled(sites, x, opinion)
     # A constant column would be likeliest at a scale of zero, so it gets a little noise.
     blur = (JITTER**2 - filled.var(0, correction=0)).clamp(min=0).sqrt()
     weight = torch.where(y >= 0, 1.0, ROW_WEIGHT)
 
-    def site_now() -> tuple[SitePosterior, Opinions]:
-        latents = {name: Moments.of(q) for name, q in guide.posteriors().items() if name != "trend"}
+    def site_now() -> tuple[SitePosterior, Opinions, MixPosterior]:
         site = SitePosterior(
             n_rows=torch.tensor(float(len(x))),
-            doubt=sites.pooling.doubt,
-            confusion=named,
-            log_prior=sites.class_shares.log(),
-            offsets=torch.zeros_like(mix),
+            powers=torch.tensor(POWERS),
+            confusion=F.normalize(named, p=1),
+            doubt=torch.zeros(()),
+            offsets=torch.zeros(2, len(mix)),
             mix=mix[None],
             effect=effect,
-            **latents,
+            **{name: Moments.of(q) for name, q in guide.posteriors().items() if name != "trend"},
         )
-        opinions = site.opinions_from(sites, network, opinion, x)
-        return replace(site, doubt=sites.pooling.doubt_after(opinions, y)), opinions
-
-    def mix_now(site: SitePosterior, opinions: Opinions) -> tuple[MixPosterior, Tensor]:
-        chances = replace(sites.pooling, doubt=site.doubt).chances(opinions)
-        return infer_mix(mix_model, chances / sites.class_shares, y), chances
+        opinions = site.opinions(sites, network, opinion, x)
+        return site, opinions, infer_mix(mix_model, opinions.accounts[1].exp(), sites.class_shares, y)
 
     def batches(step: int) -> Batch:
         if step % _REREAD_EVERY == 0:
-            site, opinions = site_now()
+            _, opinions, moved = site_now()
             if step:
-                mix.copy_(mix_now(site, opinions)[0].mean)
-            evidence.copy_(_with_labels(CLASSIFIER_WEIGHT * opinions.terms[1], y))
+                mix.copy_(moved.mean.lerp(as_they_are.mean, opinions.doubt(y)))
+            evidence.copy_(_with_labels(CLASSIFIER_WEIGHT * opinions.evidence, y))
             filled.copy_(_filled(sites, x, evidence))
         at = _batch(y)
         rows = {"x": filled[at] + blur * torch.randn_like(filled[at]), "present": ~x[at].isnan()}
         return rows | {"mix": mix, "evidence": evidence[at], "weight": weight[at]}
 
     _fit(SiteModel(prior), guide, batches)
-    site, opinions = site_now()
-    posterior, chances = mix_now(site, opinions)
-    offsets = posterior.offsets(chances, sites.class_shares)
-    return replace(site, offsets=offsets, mix=posterior.draws(chances))
+    site, opinions, moved = site_now()
+    doubt = opinions.doubt(y)
+    n_first = int(doubt * _MIX_DRAWS)
+    mixes = torch.cat([as_they_are.draws(n_first), moved.draws(_MIX_DRAWS - n_first)])
+    return replace(
+        site, doubt=doubt, offsets=torch.stack([as_they_are.offsets(), moved.offsets()]), mix=mixes
+    )
 
 
-def _first_mix(sites: TrainingSites, x: Tensor, opinion: Tensor, y: Tensor) -> Tensor:
-    """The usual mix, the unadapted classifier's or the labels', whichever suits the rows once shifted."""
+def _first_mix(sites: TrainingSites, x: Tensor, seen: Tensor, y: Tensor) -> Tensor:
+    """The usual mix, the one `seen` before adapting or the labels', whichever suits the rows once shifted."""
     prior = sites.prior
-    model = MixModel(prior.mix, sites.naming, UNADAPTED_SLIP)
-    seen = infer_mix(model, opinion.exp() / sites.class_shares, y).mean
 
     def log_likelihood(mix: Tensor) -> float:
         shift, log_scale = matching_moments(prior, x, mix)
-        corrected = _filled(sites, (x - shift) / log_scale.exp(), mix.log().expand_as(opinion))
+        corrected = _filled(sites, (x - shift) / log_scale.exp(), mix.log()[None])
         by_class = prior.densities.log_prob(corrected) + _with_labels(mix.log()[None], y)
         return float(by_class.logsumexp(1).sum() - (~x.isnan() * log_scale).sum())
 
@@ -284,28 +320,14 @@ def _batch(y: Tensor) -> Tensor:
     return torch.cat([first, order[~torch.isin(order, first)]])[:BATCH_SIZE]
 
 
-def _opinion(
-    sites: TrainingSites, network: Network, x: Tensor, effect: Moments | None
+def _read(
+    sites: TrainingSites, network: Network, x: Tensor, effect: Moments | None = None
 ) -> tuple[Tensor, Tensor]:
     """The classifier's log probabilities and the standardised features, with an image's `effect` undone."""
     if effect is not None:
         x = unwarped(x, effect.mean)
     logits, features = read(network, x)
     return sites.log_probs(logits, features), sites.reference.standardised(features)
-
-
-def _evidence(
-    sites: TrainingSites, opinion: Tensor, named: Tensor, network: Network | None, corrected: Tensor
-) -> Tensor:
-    """The classifier's `opinion` as a log likelihood, allowing for how it `named` the site's labelled rows.
-
-    With a table's `network`, its opinion of the `corrected` rows is as likely to be the right one.
-    """
-    ratios = (opinion.exp() / sites.class_shares) @ named.T
-    if network is not None:
-        rows = corrected * sites.reference.spread + sites.reference.centre
-        ratios = (ratios + _opinion(sites, network, rows, None)[0].exp() / sites.class_shares) / 2
-    return ratios.clamp(min=1e-12).log()
 
 
 def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:

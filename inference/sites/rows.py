@@ -34,6 +34,14 @@ class LabelledRows:
         """The same data, of which other rows are to be used."""
         return replace(self, positions=positions)
 
+    def labelled(self) -> Self:
+        """The rows that have a class."""
+        return self.at(self.positions[self.y[self.positions] >= 0])
+
+    def labels(self) -> Tensor:
+        """The classes of the rows."""
+        return torch.from_numpy(self.y[self.positions]).long()
+
     def some(self, seed: int) -> Self:
         """A bounded random choice of the rows, from a bounded number of sites, with rows of every class."""
         random = np.random.default_rng([seed, 11])

@@ -1,16 +1,16 @@
 """What a fit keeps of its training sites, so that it can meet a new one without the training rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unbraid.inference.sites.calibration import Calibration
 from unbraid.inference.sites.clusters import Clusters
 from unbraid.inference.sites.familiarity import Familiarity
 from unbraid.inference.sites.mix import naming_rates
-from unbraid.inference.sites.opinion_pool import Pooling
 from unbraid.inference.sites.priors import fit_image_prior, fit_mix_prior, fit_site_prior
 from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails
 from unbraid.models.diva.population import ImagePopulation, between
@@ -47,10 +47,6 @@ class Reference:
         """Features as the site's story reads them."""
         return (features - self.centre) / self.spread
 
-    def softened(self, logits: Tensor, features: Tensor) -> Tensor:
-        """Logits that shrink as a row lies further from the training rows. The likeliest class stays."""
-        return logits / self.familiarity.remoteness(self.standardised(features))[:, None]
-
 
 @dataclass(frozen=True)
 class TrainingSites:
@@ -64,25 +60,17 @@ class TrainingSites:
     class_shares: Tensor
     naming: Tensor
     image_prior: ImageSitePrior | None = None
-    temperature: Tensor | None = None
-    pooling: Pooling = field(default_factory=Pooling)
+    calibration: Calibration | None = None
     clusters: Clusters | None = None
 
-    def tempered(self, temperature: Tensor, logits: Tensor) -> Self:
-        """With this `temperature`, and the `naming` that it implies for the training rows' `logits`."""
-        naming = naming_rates((logits / temperature).softmax(1), self.class_shares)
-        return replace(self, temperature=temperature, naming=naming)
-
-    def calibrated_like(self, earlier: "TrainingSites") -> Self:
-        """With what the calibration of an `earlier` summary found, if it had one."""
-        if earlier.temperature is None:
-            return self
-        return replace(self, temperature=earlier.temperature, naming=earlier.naming, pooling=earlier.pooling)
-
     def log_probs(self, logits: Tensor, features: Tensor) -> Tensor:
-        """The log probability of each class, from the two results of `read`."""
-        if self.temperature is not None:
-            logits = self.reference.softened(logits, features) / self.temperature
+        """The log probability of each class, from the two results of `read`.
+
+        Calibrated logits also shrink as a row lies further from the training rows.
+        """
+        if self.calibration is not None:
+            remoteness = self.reference.familiarity.remoteness(self.reference.standardised(features))
+            logits = self.calibration.pooled(logits, features) / remoteness[:, None]
         return logits.log_softmax(1)
 
     def classify(self, logits: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +79,9 @@ class TrainingSites:
         return self.log_probs(logits, features), familiarity
 
 
-def summarise_sites(network: Network, data: LabelledRows, effects: Tensor | None) -> TrainingSites:
+def summarise_sites(
+    network: Network, data: LabelledRows, effects: Tensor | None, calibration: Calibration | None = None
+) -> TrainingSites:
     """Learn what the training sites are like. It draws random numbers.
 
     Args:
@@ -99,13 +89,16 @@ def summarise_sites(network: Network, data: LabelledRows, effects: Tensor | None
             labels, it has one class.
         data: A bounded number of training rows.
         effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
+        calibration: That of `network`, if it has one.
 
     Returns:
-        The summary, before any calibration.
+        The summary.
     """
     logits, features = data.read(network)
+    if calibration is not None:
+        logits = calibration.pooled(logits, features)
     n_classes = logits.shape[1]
-    labels = torch.from_numpy(data.y[data.positions]).long()
+    labels = data.labels()
     labels = torch.where(labels >= 0, labels, logits.argmax(1))
     sites = torch.from_numpy(np.unique(data.d[data.positions], return_inverse=True)[1])
     reference = Reference.fit(features, labels, n_classes)
@@ -127,4 +120,4 @@ def summarise_sites(network: Network, data: LabelledRows, effects: Tensor | None
         clusters = Clusters.fit(reference.standardised(features), sites)
     shares = counts / counts.sum()
     naming = naming_rates(logits.softmax(1), shares)
-    return TrainingSites(reference, prior, shares, naming, image_prior, clusters=clusters)
+    return TrainingSites(reference, prior, shares, naming, image_prior, calibration, clusters)

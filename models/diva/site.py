@@ -100,17 +100,17 @@ class MixModel(nn.Module):
         prior = self.prior
         usual = prior.usual[classes]
         # However alike the training sites were, a new one may hold one class, or all, in any proportion.
-        unlike = pyro.sample("unlike", dist.Bernoulli(0.2))
+        unlike = pyro.sample("unlike", dist.Bernoulli(0.1))
         with pyro.plate("classes", len(classes)):
-            anew = pyro.sample("anew", dist.Bernoulli(0.05 + 0.9 * unlike))
-            closeness = torch.where(anew == 1, 0.4 * len(prior.usual), prior.closeness)
+            anew = pyro.sample("anew", dist.Bernoulli(0.02 + 0.93 * unlike))
+            closeness = (1 - anew) * prior.closeness
             others = closeness * (1 - usual) + 0.3 * (len(prior.usual) - 1)
             share = pyro.sample("share", dist.Beta(closeness * usual + 0.3, others))
 
             # Adapting cannot see a shift along a faint class, and may add to it.
             hits, false_alarms = self.naming[:, classes]
             faintness = 1 - (hits - false_alarms)
-            slip = pyro.sample("slip", dist.StudentT(5.0, 0.0, self.slip_scale * (1 + 2 * faintness**2)))
+            slip = pyro.sample("slip", dist.StudentT(5.0, 0.0, self.slip_scale * (1 + 1.3 * faintness**2)))
             expected = share * ndtr(ndtri(hits) + slip) + (1 - share) * ndtr(ndtri(false_alarms) + slip)
             # As an angle, a share of n rows has the same sampling error at any size.
             pyro.sample("named", dist.Normal(_angle(expected), 0.5 / n_rows**0.5), obs=_angle(named))
