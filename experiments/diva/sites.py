@@ -113,11 +113,12 @@ def _runs(budget: str, seeds: Sequence[int]) -> list[Run]:
     for data, domains in HELD_OUT.items():
         for domain in domains:
             shared = {"data": data, "held_out": domain, "labels": "all", "seed": seeds[0]}
-            few = shared | {"labels": "five"}
-            ours = [few, *(shared | {"seed": seed} for seed in seeds)]
-            listed += [Run(adapting, {"method": "DIVA"} | settings, 1000, 0.025) for settings in ours]
             listed += [Run(baseline, {"method": name} | shared, 1, 2) for name in (LOGISTIC, SCALED, CORAL)]
-            listed += [Run(baseline, {"method": LOGISTIC} | few, 1, 1)]
+            for seed in seeds:
+                few = shared | {"labels": "five", "seed": seed}
+                listed.append(Run(adapting, {"method": "DIVA"} | shared | {"seed": seed}, 1000, 0.025))
+                listed.append(Run(adapting, {"method": "DIVA"} | few, 1000, 0.025))
+                listed.append(Run(baseline, {"method": LOGISTIC} | few, 1, 1))
     return listed
 
 
@@ -150,6 +151,9 @@ def _report(results: pd.DataFrame) -> str:
         probabilities[f"{note}DIVA"] = sureness("", "DIVA", labels)
         probabilities[f"{note}adapted"] = sureness("adapted_", "DIVA", labels)
         probabilities[note + LOGISTIC] = sureness("", LOGISTIC, labels)
+        probabilities[f"{note}seeds"] = [
+            str(len(means("accuracy", data, labels=labels))) for data in HELD_OUT
+        ]
     mixes = {
         title: [tables.mean_and_error(means(measure, data), 0) for data in HELD_OUT]
         for measure, title in (("mix_held", "holds the true share"), ("mix_width", "mean width"))
@@ -167,9 +171,10 @@ EXPERIMENT = Experiment(
     "EMG trains on 21 people and tests on 18 others. Blood cells leave out one of two conditions, as 500 "
     "log-normalised genes or as counts. Gas and heart leave out each batch or hospital. Adapting reads the "
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
-    "All five sets were looked at while `adapt` was designed, and the priors of the temperature and of the "
-    "class mix were chosen on other splits of them. The figures have one seed.",
+    "DIVA's calibration pools its network with a logistic regression of its own. All five sets were looked "
+    "at while `adapt` was designed, and the priors of the calibration, of adapting and of the class mix were "
+    "chosen on other splits of them. The second table says how many seeds each set has.",
     _runs,
     _report,
-    seeds={"quick": 1},
+    seeds={"quick": 3},
 )

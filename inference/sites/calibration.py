@@ -6,7 +6,7 @@ guesses, and the two err in different rows, so the pool is both right more often
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ FOLDS = 3
 LEAST_STEPS = 60
 """A shorter fit is not calibrated, because its copies would have learned too little to stand for it."""
 _ROWS_IN_A_FOLD = 600
+_ROWS_AT_A_TIME = 500
 _LABELS_IN_A_SITE = 25  # a new site's rows err together, so its labels count as no more than this many
 
 
@@ -155,15 +156,14 @@ def best_powers(held_out: Sequence[HeldOut], labels_per_class: float, with_linea
         share = (0.7 + 1.2 * z[1]).sigmoid()
         return sureness * torch.stack([(1 - share) / temperature, share / 1.3])
 
-    def loss(z: Tensor) -> Tensor:
-        total = z.square().sum() / 2
+    def losses(z: Tensor) -> Iterator[Tensor]:
+        yield z.square().sum() / 2
         for rows in held_out:
             logits = torch.tensordot(powers(z), rows.opinions, 1)
             most = 5 + math.log(logits.shape[1])  # so that a few wild rows do not decide
-            total = total + rows.weights @ F.cross_entropy(logits, rows.y, reduction="none").clamp(max=most)
-        return total
+            yield rows.weights @ F.cross_entropy(logits, rows.y, reduction="none").clamp(max=most)
 
-    return powers(_minimum(loss, torch.zeros(2)))
+    return powers(_minimum(losses, torch.zeros(2)))
 
 
 def _try_a_copy(
@@ -203,19 +203,25 @@ def _fit_linear(data: LabelledRows, seed: int, start: Tensor) -> Tensor:
     x = _regressors(torch.from_numpy(data.rows[data.positions]).to(start.dtype))
     y = data.labels()
 
-    def loss(weights: Tensor) -> Tensor:
-        return F.cross_entropy(x @ weights, y) + (weights - start).square().sum() / (2 * len(y))
+    def losses(weights: Tensor) -> Iterator[Tensor]:
+        yield (weights - start).square().sum() / (2 * len(y))
+        for rows, labels in zip(x.split(_ROWS_AT_A_TIME), y.split(_ROWS_AT_A_TIME), strict=True):
+            yield F.cross_entropy(rows @ weights, labels, reduction="sum") / len(y)
 
-    return _minimum(loss, start)
+    return _minimum(losses, start)
 
 
-def _minimum(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+def _minimum(losses: Callable[[Tensor], Iterator[Tensor]], start: Tensor) -> Tensor:
+    """Where the sum of the `losses` is least. Only one of them is held in memory at a time."""
     free = start.clone().requires_grad_()
 
-    def step() -> Tensor:
-        value = loss(free)
-        free.grad = torch.autograd.grad(value, free)[0]
-        return value.detach()
+    def step() -> float:
+        free.grad = None
+        total = 0.0
+        for loss in losses(free):
+            loss.backward()
+            total += loss.item()
+        return total
 
     torch.optim.LBFGS([free], max_iter=60, history_size=10, line_search_fn="strong_wolfe").step(step)
     return free.detach()
