@@ -30,7 +30,7 @@ class PictureModel(Model):
         self.decoder = decoder
         self.likelihood = GaussianPixels(least_scale=0.01)
         self.features: Callable[[Tensor], Tensor] | None = None
-        self.feature_scale = LearnedScale()
+        self.feature_scale = LearnedScale(log_start=1.0)  # wide, so that the pixels are learned first
 
     def forward(self, x: Tensor) -> None:
         with pyro.plate("pictures", len(x), device=x.device):
@@ -43,11 +43,14 @@ class PictureModel(Model):
 
 
 def noise_and_time(code: Tensor) -> tuple[Tensor, Tensor]:
-    """For each code, some noise, and a time on the straight way from that noise to the code."""
+    """For each code, some noise, and a time on the straight way from that noise to the code.
+
+    Early times come up more often, since they settle the layout.
+    """
     zero = code.new_zeros(())
     one = code.new_ones(())
     noise = pyro.sample("noise", dist.Normal(zero, one).expand(code.shape[1:]).to_event(3))
-    return noise, pyro.sample("time", dist.Uniform(zero, one))
+    return noise, pyro.sample("time", dist.Beta(1.2 * one, 1.6 * one))
 
 
 class FlowModel(Model):
@@ -57,6 +60,8 @@ class FlowModel(Model):
     """
 
     steps = 8
+    #: How far back a counterfactual goes. What is settled before this time, such as a skin's tone, stays.
+    turning_point = 0.15
 
     def __init__(self, velocity: nn.Module) -> None:
         super().__init__()
@@ -73,25 +78,28 @@ class FlowModel(Model):
         """The code that `noise` becomes under these factors."""
         return self._follow(partial(self.velocity, factors=factors), noise, 0, 1)
 
-    def noise(self, code: Tensor, factors: Tensor) -> Tensor:
-        """The noise that becomes `code` under these factors. It holds all that they leave open."""
-        return self._follow(partial(self.velocity, factors=factors), code, 1, 0)
+    def noise(self, code: Tensor, factors: Tensor, time: float = 0) -> Tensor:
+        """Where `code` came from under these factors, at `time`. That holds all that they leave open."""
+        return self._follow(partial(self.velocity, factors=factors), code, 1, time)
 
-    def guided(self, noise: Tensor, factors: Tensor, others: Tensor, guidance: Tensor) -> Tensor:
-        """`code`, steered away from what the factors `others` would give, by each row's `guidance`."""
+    def guided(
+        self, noise: Tensor, factors: Tensor, others: Tensor, guidance: Tensor, time: float = 0
+    ) -> Tensor:
+        """`code` from `time` on, steered by each row's `guidance` away from what `others` would give."""
 
-        def velocity(point: Tensor, time: Tensor) -> Tensor:
-            towards = self.velocity(point, time, factors)
-            return towards + guidance[:, None, None, None] * (towards - self.velocity(point, time, others))
+        def velocity(point: Tensor, now: Tensor) -> Tensor:
+            towards = self.velocity(point, now, factors)
+            return towards + guidance[:, None, None, None] * (towards - self.velocity(point, now, others))
 
-        return self._follow(velocity, noise, 0, 1)
+        return self._follow(velocity, noise, time, 1)
 
     def counterfactual(self, code: Tensor, old: Tensor, new: Tensor, guidance: Tensor) -> Tensor:
         """What `code` would have been, had its factors been `new`. The noise keeps traces of the `old`."""
-        return self.guided(self.noise(code, old), new, old, guidance)
+        noise = self.noise(code, old, self.turning_point)
+        return self.guided(noise, new, old, guidance, self.turning_point)
 
     def _follow(
-        self, velocity: Callable[[Tensor, Tensor], Tensor], point: Tensor, start: int, end: int
+        self, velocity: Callable[[Tensor, Tensor], Tensor], point: Tensor, start: float, end: float
     ) -> Tensor:
         """The midpoint method."""
         step = (end - start) / self.steps

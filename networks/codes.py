@@ -12,6 +12,7 @@ from torch.nn import functional as F
 Shape = tuple[int, ...]
 
 _WIDTH = 48
+_FLOW_WIDTH = 32  # in the same time, more steps of a narrow flow beat fewer of a wide one
 
 
 def _patch(shape: Shape) -> int:
@@ -106,19 +107,23 @@ class Velocity(nn.Module):
         self.of_time = nn.Linear(8, width)
         self.of_factors = nn.Linear(n_factors, width)
         nn.init.normal_(self.of_factors.weight, std=0.5)
-        self.dense = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.LayerNorm(width), nn.SiLU())
+        self.dense = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)
+        )
+        self.summary = nn.Sequential(nn.LayerNorm(width), nn.SiLU())
         self.sketch = nn.Sequential(nn.Linear(width, 8 * math.prod(grid)), nn.Unflatten(1, (8, *grid)))
-        self.contexts = nn.Linear(width, 2 * _WIDTH * depth)
-        self.first = _convolution(channels + 8, _WIDTH)
-        self.blocks = nn.ModuleList(Residual(_WIDTH) for _ in range(depth))
-        self.last = _convolution(_WIDTH, channels)
+        self.contexts = nn.Linear(width, 2 * _FLOW_WIDTH * depth)
+        self.first = _convolution(channels + 8, _FLOW_WIDTH)
+        self.blocks = nn.ModuleList(Residual(_FLOW_WIDTH) for _ in range(depth))
+        self.last = _convolution(_FLOW_WIDTH, channels)
         for parameter in (*self.contexts.parameters(), *self.last.parameters()):
             nn.init.zeros_(parameter)
 
     def forward(self, point: Tensor, time: Tensor, factors: Tensor) -> Tensor:
         angles = time[:, None] * torch.arange(1, 5, device=time.device) * math.pi / 2
         clock = torch.cat([angles.sin(), angles.cos()], 1)
-        summary = self.dense(self.of_point(point.flatten(1)) + self.of_time(clock) + self.of_factors(factors))
+        read = self.of_point(point.flatten(1)) + self.of_time(clock) + self.of_factors(factors)
+        summary = self.summary(read + self.dense(read))
         h = self.first(torch.cat([point, self.sketch(summary)], 1).to(memory_format=torch.channels_last))
         for block, context in zip(
             self.blocks, self.contexts(summary).chunk(len(self.blocks), 1), strict=True

@@ -27,8 +27,8 @@ class _Convolutional(nn.Module):
     layers: nn.Sequential
 
     def forward(self, x: Tensor) -> Tensor:
-        # `to`, unlike `contiguous`, also gives one-channel images the faster memory layout.
         """The features of a batch `x`, as `(n, width)`."""
+        # `to`, unlike `contiguous`, also gives one-channel images the faster memory layout.
         return self.layers(x.to(memory_format=torch.channels_last))
 
 
@@ -53,11 +53,14 @@ class LayoutFeatures(_Convolutional):
         shape: Of one image, `(C, H, W)`.
         width: The number of features.
         dropout: The share of the dense layer's inputs that training drops.
+        muon: Have Muon train the inner convolutions.
     """
 
-    def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.3) -> None:
+    def __init__(self, shape: Shape, width: int = 128, dropout: float = 0.3, muon: bool = False) -> None:
         super().__init__()
         layers, channels, size = _halvings(shape, until=4, channels={16: 16, 8: 32, 0: 64})
+        for layer in layers[1:]:
+            layer.muon = muon  # type: ignore[assignment]
         dense = nn.Linear(channels * math.prod(size), width)
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(dropout), dense, nn.ReLU())
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

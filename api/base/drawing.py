@@ -24,7 +24,7 @@ from unbraid.inference import Settings, draws, seeded
 from unbraid.networks import PatternFeatures
 
 DETAIL = "detail"
-FLOW_STEPS = 1600
+FLOW_STEPS = 3500
 
 _ROWS_AT_ONCE = 64
 _RESIDUAL = ("v", "z_x")  # the detail takes their place

@@ -26,8 +26,8 @@ Read = Callable[[TorchDistribution], Tensor]
 MOST_IMAGES = 10_000
 _LONGEST_SIDE = 64
 _AT_ONCE = 64
-_CLASS_GUIDANCE = 1.5  # a class may lie in a small detail, which the noise holds on to
-_GUIDANCE = 0.5  # more would overshoot a score or a domain
+_CLASS_GUIDANCE = 2.0  # a class may lie in a small detail, which the noise holds on to
+_GUIDANCE = 0.75  # more would overshoot a score or a domain
 
 
 class SecondLevel(nn.Module):
@@ -94,7 +94,7 @@ class SecondLevel(nn.Module):
         `features` is a network whose maps of a picture and of its drawing should agree.
         """
         device = self.centre.device
-        settings = Settings(max_steps=steps, learning_rate=4e-3, seed=seed, progress=progress)
+        settings = Settings(max_steps=steps, learning_rate=6e-3, seed=seed, progress=progress)
         starts = range(0, len(images), _AT_ONCE)
         pixels = torch.cat(
             [self._shrunk(to_device(images[at : at + _AT_ONCE], device)).half() for at in starts]
@@ -107,7 +107,7 @@ class SecondLevel(nn.Module):
             return {"x": pixels[some(index, 16)].to(self.centre.dtype)}
 
         self.picture.features = None if features is None else _Frozen(features)
-        train(self.picture, self.guide, pictures, replace(settings, max_steps=math.ceil(steps / 2)))
+        train(self.picture, self.guide, pictures, replace(settings, max_steps=math.ceil(steps / 3)))
         self.picture.features = None
 
         with torch.no_grad():
@@ -116,7 +116,7 @@ class SecondLevel(nn.Module):
         standardised = self._standardised(factors)
 
         def coded(index: int) -> dict[str, Tensor]:
-            rows = some(index, 48)
+            rows = some(index, 32)
             return {"code": codes[rows], "factors": standardised[rows]}
 
         train(self.flow, FlowGuide(), coded, settings)

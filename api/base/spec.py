@@ -1,6 +1,7 @@
 """What a model is built from: the sizes and choices that `fit` settles and `load` reads again."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import ClassVar, Self
 
@@ -32,12 +33,24 @@ class Spec:
 
     @property
     def size(self) -> int:
-        """What the loss weights scale with: reconstruction is a sum over the numbers in `x`."""
+        """How many numbers one `x` has. Reconstruction is a sum over them."""
         return max(math.prod(self.shape), 100)
+
+    @property
+    def pull(self) -> int:
+        """What the loss weights scale with. Gaussian pixels pull about 16 times as hard as Bernoulli ones."""
+        return 16 * self.size if self.pixels == "gaussian" else self.size
 
     def for_x(self, x: Preprocessor) -> Self:
         """This spec, for the rows that `x` makes."""
         return replace(self, shape=tuple(x.shape), n_numeric=x.n_numeric, category_sizes=x.category_sizes)
+
+    def for_objective(self, objective: str, parts: object) -> Self:
+        """With the decoder and pixels of `objective`. A likelihood in `parts` gets Bernoulli's weights."""
+        if not self.images or objective == "paper":
+            return self
+        own_likelihood = isinstance(parts, Mapping) and "likelihood" in parts
+        return replace(self, decoder="convolutional", pixels="bernoulli" if own_likelihood else "gaussian")
 
     def saved(self) -> dict[str, object]:
         """The `layout` of `model.json`."""

@@ -84,10 +84,9 @@ def _nudge(spec: DIVASpec, shift: bool, count_units: Units | None) -> object:
 
 def _compact_defaults(spec: DIVASpec, n_rows: int, batch_size: int) -> Defaults:
     small_table = spec.objective == "default" and not spec.images and n_rows <= 2000
-    size = spec.size * (16 if spec.pixels == "gaussian" else 1)  # such pixels pull about that much harder
     return {
-        "gamma": 1.6 * size,
-        "alpha_d": 0.25 * size,
+        "gamma": 1.6 * spec.pull,
+        "alpha_d": 0.25 * spec.pull,
         "latent_dim": 32,
         "augment": True,
         "max_steps": 500 if small_table else 1000,

@@ -29,10 +29,7 @@ def choose(
     """The spec but for its `class_probs`, and the settings. A warm start keeps what the `earlier` chose."""
     spec = DIVASpec(architecture=given["architecture"], n_domains=n_domains).for_x(x)
     spec = replace(spec, objective=_objective(given, earlier))
-    if spec.images and spec.objective == "default":
-        # A likelihood of the user's own gets the loss weights of "bernoulli".
-        own_likelihood = isinstance(given["parts"], Mapping) and "likelihood" in given["parts"]
-        spec = replace(spec, decoder="convolutional", pixels="bernoulli" if own_likelihood else "gaussian")
+    spec = spec.for_objective(spec.objective, given["parts"])
     if earlier:
         spec = replace(spec, pixels=earlier.pixels)
 

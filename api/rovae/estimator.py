@@ -383,6 +383,9 @@ class ROVAE(Estimator):
     def _build_programs(self, study: Study) -> Chosen:
         """Make `model_` and `guide_` for `study`, and keep it. Returns the arguments with their defaults."""
         spec = ROVAESpec() if self.inputs_ is None else ROVAESpec().for_x(self.inputs_.preprocessor)
+        spec = spec.for_objective(self.objective, self.parts)
+        if self._continuing:
+            spec = replace(spec, pixels=self.spec_.pixels)
         chosen = self._settings(rovae_defaults(spec, len(study.plain.as_pairs())))
         spec = settings.spec_for(spec, study, self.get_params(False), chosen, self._code_arguments()["parts"])
         self.weights_ = settings.loss_weights(chosen, spec)
@@ -435,7 +438,7 @@ class ROVAE(Estimator):
         weights = settings.schedule(self.spec_, chosen, self.weights_, self._continuing)
         validate = training.validator(self.guide_, rows, self._study.checked, self.device_)
         training.complete_guide(self.guide_, planned, lambda: batches(0) | weights(0), self.guide is not None)
-        with with_supplied(self.guide_):
+        with with_supplied(self.guide_), training.weighing_scores(self.guide_, self.spec_, self.weights_):
             self._train(chosen, batches, weights, validate, checkpoint, every, [rows, *self._study.facts()])
         self._encoders = Encoders.of(self.guide_, rows, self.device_)
         if folds is None:

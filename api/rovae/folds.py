@@ -16,6 +16,7 @@ from unbraid.inference.ranking.rough_trust import rough_trust
 from unbraid.models.rovae.trust_component import as_trust
 from unbraid.rovae.encoders import Described, Encoders
 from unbraid.rovae.planning import Planned
+from unbraid.rovae.spec import keep_soft
 
 
 class Folds:
@@ -59,6 +60,8 @@ class Folds:
             settings = replace(settings, max_steps=steps, learning_rate=3 * settings.learning_rate)
         votes = planned.for_networks
         trust = copy.deepcopy(as_trust(planned.story.model.trust)).for_scores(SHARPNESS, False, False)
+        if planned.spec.pixels == "gaussian":
+            keep_soft(trust)
         trust, plain = rough_trust(trust, votes, store.device)
         size = max(batches.size // 2, 1)
         cross_fitting.cross_fit(self.encoders, trust, store, self.of_items, plain, size, settings)

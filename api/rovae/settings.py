@@ -115,7 +115,6 @@ def spec_for(
     own_prior = given["reliability_prior"] is not None or "trust.prior_reliability" in own_parts
     return replace(
         spec,
-        decoder="convolutional" if spec.images and chosen["objective"] == "default" else "dense",
         trust=trust,
         objective=chosen["objective"],
         by_svi=by_svi,

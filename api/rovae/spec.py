@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -23,7 +24,7 @@ from unbraid.guides.trust import (
 from unbraid.inference.ranking.ep.fit_ep import SHARPNESS, SHARPNESS_WITH_FEATURES
 from unbraid.models.rovae.annotators import AnnotatorTrust
 from unbraid.models.rovae.model import FeaturelessModel, no_observation
-from unbraid.models.rovae.orders import Order
+from unbraid.models.rovae.orders import NoisyOrder, Order
 from unbraid.models.rovae.trust_component import as_trust
 
 RELIABILITY_PRIOR = (4.0, 1.0)
@@ -144,11 +145,13 @@ def rovae_defaults(spec: ROVAESpec, n_votes: int = 5000) -> dict[str, float]:
     if not spec.shape:  # with alpha and beta at 1 the loss is the plain ELBO
         shared |= {"alpha": 1.0, "beta": 1.0, "mu_w": 1.5, "sigma_w": 0.5, "latent_dim": 1}
         return shared | {"max_steps": 1000, "batch_size": 16384, "learning_rate": 5e-3}
-    shared |= {"alpha_d": 0.1 * spec.size, "mu_w": 10.0, "sigma_w": 1.0, "latent_dim": 16}
+    shared |= {"alpha_d": 0.1 * spec.pull, "mu_w": 10.0, "sigma_w": 1.0, "latent_dim": 16}
     if spec.images:
-        # A high beta makes `v` give up what `u` already says, but in small images all else too. Unless alpha
-        # is hundreds of times beta, `u` falls back on its prior where the factor is hard to see.
-        shared |= {"alpha": max(float(spec.size), 1000.0), "beta": min(spec.size / 256, 4.0)}
+        alpha = max(float(spec.size), 1000.0)
+        if spec.pixels == "gaussian":  # with a lower alpha, the pixels disturb what the votes teach
+            shared |= {"alpha": 32 * alpha, "beta": 1.0, "weight_decay": 0.2}
+        else:  # a high beta makes `v` give up what `u` already says, but in small images all else too
+            shared |= {"alpha": alpha, "beta": min(spec.size / 256, 4.0)}
         steps, batch = 1500, min(max(n_votes // 1500, 48), 256)
     else:  # a table has no augmentation, so more than ten passes only learn the wrong votes
         shared |= {"alpha": float(spec.size), "beta": 1.0}
@@ -172,8 +175,22 @@ def build_rovae(
     sizes = [spec.latent_dim, *([spec.n_domains] if spec.n_domains else [])]
     story = program("model", model, models.DomainROVAEModel if spec.n_domains else models.ROVAEModel)
     encoder = program("guide", guide, guides.DomainROVAEGuide if spec.n_domains else guides.ROVAEGuide)
-    network = features(spec, networks.LayoutFeatures)
+    gaussian = spec.pixels == "gaussian"
+    network = features(spec, partial(networks.LayoutFeatures, muon=gaussian))
+    if gaussian:
+        keep_soft(trust)
     return story(*observation(spec), trust, *sizes), encoder(network, posterior, *sizes)
+
+
+def keep_soft(trust: models.Trust) -> None:
+    """Hold the sharpness at 1 while image networks train, so that the prior of `u` bounds the log odds.
+
+    Under a learned one, the votes on a picture that the young network gets wrong count as guesses.
+    They then give no gradient, and it stays wrong.
+    """
+    order = getattr(trust, "order", None)
+    if isinstance(order, NoisyOrder):
+        nn.init.zeros_(order.log_sharpness).requires_grad_(False)
 
 
 def _needs_features(kind: object, base: type, featureless: type) -> bool:

@@ -1,7 +1,7 @@
 """What SVI needs to train a ROVAE's networks: batches, a guide for every site, and a validation score."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,9 +16,11 @@ from unbraid.guides import ROVAEGuide
 from unbraid.inference import draws
 from unbraid.inference.ranking.story import training
 from unbraid.inference.types import Batch
+from unbraid.models.weights import ScaleSites
 from unbraid.rovae.encoders import encode
 from unbraid.rovae.planning import Planned
 from unbraid.rovae.settings import Chosen
+from unbraid.rovae.spec import ROVAESpec
 
 
 def batches_of(
@@ -58,6 +60,14 @@ def complete_guide(guide: nn.Module, planned: Planned, batch: Callable[[], Batch
         del guide.supplied
     if missing or surplus:
         guide.supplied = training.supplied_guide(run, missing, surplus).to(planned.story.device)
+
+
+def weighing_scores(guide: nn.Module, spec: ROVAESpec, weights: Mapping[str, float]) -> ScaleSites:
+    """Raises the weight on the KL of `u`, which would be lost beside the large `alpha` of Gaussian pixels."""
+    supplied = getattr(guide, "supplied", None)
+    if spec.pixels != "gaussian" or (supplied and "u" in supplied.sites):
+        return ScaleSites({})
+    return ScaleSites({"u": max(weights["alpha"] / (256 * weights["beta"]), 1.0)})
 
 
 def _of_items(site: dict) -> bool:

@@ -22,7 +22,7 @@ def traversals(ranker: ROVAE, test: FactorSet, path: Path) -> None:
     left, right = figure.subplots(1, 2, width_ratios=(1, 2))
     plot_factor(ranker.predict(test.x[:1000]), test.t[:1000], left)
     plot_image_grid(np.concatenate([own, ranker.traverse(x, 7)], 1), column_labels=names, ax=right)
-    figure.savefig(path, dpi=90, bbox_inches="tight")
+    figure.savefig(path, dpi=90, bbox_inches="tight", pad_inches=0.3)
 
 
 def swaps(diva: DIVA, test: DomainSet, path: Path) -> None:
@@ -42,4 +42,4 @@ def swaps(diva: DIVA, test: DomainSet, path: Path) -> None:
         rows[f"Only {kept}"] = diva.decode({name: z * (name == kept) for name, z in latents.items()})
     figure = Figure((11, 9), layout="constrained")
     plot_image_grid(np.stack(list(rows.values())), list(rows), ax=figure.subplots())
-    figure.savefig(path, dpi=90, bbox_inches="tight")
+    figure.savefig(path, dpi=90, bbox_inches="tight", pad_inches=0.3)

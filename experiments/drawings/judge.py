@@ -18,11 +18,14 @@ class Judge(nn.Module):
     """Learns `target` from real images: a number if that holds floats, and otherwise a category.
 
     Half of its images are blurred, so that it need not rely on edges that no drawing has. It sees
-    every category equally often, so that it favours none.
+    every category equally often, so that it favours none. With `smooth` it blurs all that it ever reads.
     """
 
-    def __init__(self, images: np.ndarray, target: np.ndarray, steps: int = STEPS, seed: int = 0) -> None:
+    def __init__(
+        self, images: np.ndarray, target: np.ndarray, steps: int = STEPS, smooth: bool = False
+    ) -> None:
         super().__init__()
+        self.smooth = smooth
         self.names, codes, counts = np.unique(target, return_inverse=True, return_counts=True)
         self.numeric = target.dtype.kind == "f"
         if self.numeric:
@@ -34,7 +37,7 @@ class Judge(nn.Module):
             chances = torch.tensor(1 / counts[codes])
             loss = F.cross_entropy  # type: ignore[assignment]
 
-        with seeded(torch.device("cpu"), seed):
+        with seeded(torch.device("cpu"), 0):
             self.convolutions = nn.Sequential()
             for inputs, outputs in ((images.shape[1], 16), (16, 32), (32, 48)):
                 self.convolutions.extend(
@@ -55,6 +58,8 @@ class Judge(nn.Module):
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.smooth:
+            x = _blurred(_blurred(x))
         maps = self.convolutions(x.to(memory_format=torch.channels_last))
         return self.answer(torch.cat([self.layout(maps).relu(), maps.amax((2, 3))], 1))
 

@@ -49,7 +49,8 @@ def _split(dataset: str) -> tuple:
 @cache
 def _judge(dataset: str, target: str, steps: int) -> Judge:
     real = splits.judge_digits(75) if dataset == "MNIST" else _split(dataset)[0]
-    return Judge(real.x, getattr(real, target), steps)
+    # The jagged edges of a turned digit give its angle away, and no drawing has them.
+    return Judge(real.x, getattr(real, target), steps, smooth=(dataset, target) == ("MNIST", "d"))
 
 
 def _pixels(rows: FactorSet | DomainSet) -> np.ndarray:
@@ -209,7 +210,8 @@ EXPERIMENT = Experiment(
     "How well the models draw, beside PCA and a plain VAE",
     "All images are held out, and are 32x32 but for MNIST and `malaria-64`. ROVAE gets 5,000 simulated "
     "votes, a fifth of them flipped, and DIVA skips its calibration. The error is a pixel's mean squared "
-    "error. A separate network, trained on real images, reads the drawings. Control is the share of the "
+    "error. A separate network, trained on real images, reads the drawings. That for MNIST's "
+    "angle sees every image blurred, or it would read the jagged edges. Control is the share of the "
     "factor's range that it finds between the ends of a traversal. An item is kept if the nearest of 100 "
     "test images to an end shows it. Swaps count if they are read as asked. PCA has as many numbers as the "
     f"code. The VAE has {baselines.VAE_LATENTS} and trains for {VAE_SECONDS} CPU seconds. Both are told "

@@ -20,22 +20,22 @@ from unbraid.saving.storage import Json
 
 @dataclass(frozen=True)
 class Method:
-    """`arguments(weight, alpha, n)` gives `ROVAE`'s arguments, where `alpha` is its default for `n` items.
+    """`arguments(weight, n)` gives `ROVAE`'s arguments for `n` items, with `alpha` in units of its default.
 
     `grid` holds the weights to try, and starts with the one to use untuned.
     """
 
-    arguments: Callable[[float, float, int], dict[str, Json]]
+    arguments: Callable[[float, int], dict[str, Json]]
     grid: tuple[float, ...]
     uses_votes: bool = True
 
 
 def _with_trust(trust: str, grid: tuple[float, ...], **fixed: Json) -> Method:
-    return Method(lambda weight, alpha, n: {"trust": trust, "alpha": weight * alpha, **fixed}, grid)
+    return Method(lambda weight, n: {"trust": trust, "alpha": weight, **fixed}, grid)
 
 
 def _penalised(penalty: Callable[[int], nn.Module], grid: tuple[float, ...]) -> Method:
-    def arguments(weight: float, alpha: float, n: int) -> dict[str, Json]:
+    def arguments(weight: float, n: int) -> dict[str, Json]:
         return _UNSUPERVISED | {
             "guide": partial(baselines.PenalisedGuide, penalty=partial(penalty, n), weight=weight)
         }
@@ -61,8 +61,8 @@ METHODS = {
     "default": _with_trust("crowd", (1.0, 0.1, 10.0)),
     "mixture": _with_trust("mixture", (1.0, 0.1, 10.0)),
     "VOVAE": _with_trust("none", (1.0, 0.1, 10.0)),
-    "ranker": Method(lambda weight, alpha, n: _RANKER | {"weight_decay": weight}, (0.0, 1.0, 5.0)),
-    "beta-VAE": Method(lambda weight, alpha, n: _UNSUPERVISED | {"beta": weight}, (4.0, 1.0, 16.0), False),
+    "ranker": Method(lambda weight, n: _RANKER | {"weight_decay": weight}, (0.0, 1.0, 5.0)),
+    "beta-VAE": Method(lambda weight, n: _UNSUPERVISED | {"beta": weight}, (4.0, 1.0, 16.0), False),
     "FactorVAE": _penalised(lambda n: baselines.DiscriminatorTC(), (10.0, 3.0, 30.0)),
     "beta-TCVAE": _penalised(baselines.MinibatchTC, (5.0, 1.0, 20.0)),
     "HCV": _penalised(lambda n: baselines.JointHSIC(), (1e4, 1e3, 1e5)),
@@ -76,8 +76,11 @@ def fit(
     bench: Bench, method: str, weight: float, seed: int, X: ItemsLike, votes: np.ndarray, **arguments: Json
 ) -> ROVAE:
     items = as_items(X)
-    alpha = rovae_defaults(ROVAESpec().for_x(Preprocessor.fit(items)))["alpha"]
-    arguments = METHODS[method].arguments(weight, alpha, len(items)) | arguments
+    arguments = METHODS[method].arguments(weight, len(items)) | arguments
+    if "alpha" in arguments:
+        spec = ROVAESpec().for_x(Preprocessor.fit(items))
+        spec = spec.for_objective(arguments.get("objective", "default"), arguments.get("parts"))
+        arguments["alpha"] *= rovae_defaults(spec)["alpha"]
     ranker = ROVAE(**bench.estimator_arguments(seed, **arguments))
     long = arguments.get("max_steps", 0) > 5000
     return ranker.fit(items, votes, checkpoint=bench.checkpoint if long else None, checkpoint_every=1000)

@@ -47,6 +47,12 @@ def check_pair(model: Program, guide: Program, batch: Batch, enumerates: bool = 
     latents = {name for name, site in sample_sites(model_trace) if not site["is_observed"]}
     for name in proposed.keys() - latents:
         raise InputError(f"The guide samples {name!r}, which is no latent of the model. Add it there too.")
+    for name, site in proposed.items():
+        scales = [torch.as_tensor(each["scale"]).double() for each in (site, model_trace.nodes[name])]
+        if not torch.allclose(scales[0], scales[1]) and not site["infer"].get("supplied"):
+            raise InputError(
+                f"Site {name!r} is scaled differently in model and guide. Use one scale for both."
+            )
     refuse_stored(stored)
     return plate_nesting(model_trace, guide_trace)
 
@@ -91,11 +97,6 @@ class _SiteCheck(poutine.messenger.Messenger):
             raise InputError(
                 f"Site {name!r} has {_shapes(prior)} in the model but {_shapes(other['fn'])} in the guide. "
                 f"Give both the same size. {_TO_EVENT}"
-            )
-        scales = [torch.as_tensor(site["scale"]).double() for site in (msg, other)]
-        if not torch.allclose(scales[0], scales[1]):
-            raise InputError(
-                f"Site {name!r} is scaled differently in model and guide. Use one scale for both."
             )
         if not prior.support.check(other["value"]).all() and other["value"].isfinite().all():
             raise InputError(f"The guide draws {name!r} outside the support of its prior, {prior.support}.")

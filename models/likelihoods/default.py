@@ -41,10 +41,10 @@ class LearnedScale(nn.Module):
 
     learning_rate_factor = 10.0
 
-    def __init__(self, least: float = 0.01) -> None:
+    def __init__(self, least: float = 0.01, log_start: float = -1.5) -> None:
         super().__init__()
         self.least = least
-        self.log_scale = nn.Parameter(torch.tensor(-1.5))
+        self.log_scale = nn.Parameter(torch.tensor(log_start))
 
     def forward(self) -> Tensor:
         return self.least + self.log_scale.exp()

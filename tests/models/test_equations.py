@@ -7,6 +7,7 @@ import torch
 from pyro import poutine
 from torch.nn import functional as F
 
+from unbraid import models
 from unbraid.inference import Objective
 
 
@@ -25,6 +26,9 @@ def gaussian(head, features):
 
 def reconstruction(model, x, *latents):
     logits = model.decoder(torch.cat(latents, -1))
+    if isinstance(model.likelihood, models.GaussianPixels):
+        scale = 0.05 + model.likelihood.scale.log_scale.exp()
+        return log_normal(x, logits.sigmoid(), scale).flatten(1).sum(1)
     return (x * F.logsigmoid(logits) + (1 - x) * F.logsigmoid(-logits)).flatten(1).sum(1)
 
 
@@ -116,6 +120,7 @@ def test_mixture_sums_out_the_switch(toy, rovae, ties, shortcut):
     votes = toy.votes.assign(tie=(toy.votes.index % 5 == 0) & ties)
     ranker = rovae(trust="mixture", max_steps=0, alpha=alpha, beta=beta, reliability_prior=(a, b))
     ranker.fit(toy.images, votes)
+    ranker.model_.trust.order.requires_grad_(True)  # so that the gradient of the sharpness is checked too
     objective, batch = in_float64(ranker, ranker.batch(toy.images, votes[:m]), shortcut)
     batch["share"] = torch.full((60,), 1 / 60, dtype=torch.float64)
     loss, terms, noise = evaluate(objective, batch)

@@ -197,13 +197,14 @@ def test_values_that_do_not_suit_the_likelihood_are_refused(cells, toy, diva):
 
 def test_images_are_scored_by_each_kind_of_decoder(toy, rovae, diva):
     kinds = {
-        "cross-entropy of grey pixels": rovae(max_steps=0).fit(toy.images, toy.pairs),
+        "cross-entropy of grey pixels": rovae(max_steps=0, objective="paper").fit(toy.images, toy.pairs),
         "density": diva().fit(toy.images, toy.y, toy.domains),
     }
     for kind, fitted in kinds.items():
         scores = fitted.evidence(toy.images[:3], draws=4)
         assert scores.name == kind
         assert scores.between(-1000, 0).all()
+    assert rovae(max_steps=0).fit(toy.images, toy.pairs).evidence(toy.images[:3], draws=4).name == "density"
     digits = np.zeros((4, 28, 28))
     fitted = diva(architecture="paper-mnist", max_steps=0, batch_size=2).fit(digits, [0, 1, 0, 1])
     scores = fitted.evidence(digits[:2], draws=2)

@@ -43,9 +43,11 @@ def test_a_counterfactual_under_a_known_flow_moves_the_mean_and_keeps_the_noise(
     code = torch.linspace(-2, 2, 8).view(2, 1, 2, 2)
     old, new = torch.tensor([[1.0], [-1.0]]), torch.tensor([[3.0], [0.0]])
     torch.testing.assert_close(flow.noise(code, old), code - old[..., None, None], atol=0.02, rtol=0)
+    t = flow.turning_point
+    still_open = 1 - t / np.hypot(t, 1 - t)  # of a shift in the mean, by solving the flow from t on
     for guidance in (0.0, 1.0):
         moved = flow.counterfactual(code, old, new, torch.full((2,), guidance))
-        expected = code + (1 + guidance) * (new - old)[..., None, None]
+        expected = code + still_open * (1 + guidance) * (new - old)[..., None, None]
         torch.testing.assert_close(moved, expected, atol=0.05, rtol=0)
 
 
