@@ -106,7 +106,7 @@ class SharpnessPrior(ParameterPrior):
     """
 
     def __init__(self, usual: float) -> None:
-        super().__init__(math.log(usual), 0.6 * math.log(2 * usual))
+        super().__init__(math.log(usual), 0.5 * math.log(2 * usual))
 
     def forward(self) -> dist.TorchDistribution:
         """The prior."""

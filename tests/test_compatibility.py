@@ -139,6 +139,8 @@ def arrays_in(folder, *patterns):
 
 def computed_anew(release, name):
     """The beginnings of the keys of the figures that CHANGELOG.md says are computed as for a new fit."""
+    if release == "1d466e7" and name.startswith(("featureless-none", "featureless-own-prior")):
+        return ("annotators: low",)
     if release == "1d466e7" or "diva" in name:
         return ()
     scores = ("scores", "scores of fitted rows", "scores of new rows")

@@ -304,8 +304,7 @@ class ROVAE(Estimator):
             pictured = None if described is None else described.items
             self._learn_to_draw(pictured, study.per_item, self.spec_.objective)
         if self.max_steps != 0:
-            right_won = study.votes.right_won if study.has_sides else None
-            diagnostics.warn_of_doubts(self.posterior_, right_won, self.validation_score_, len(study.checked))
+            diagnostics.warn_of_doubts(self.posterior_, self.validation_score_, len(study.checked))
         return self
 
     def _read(

@@ -8,7 +8,7 @@ from pyro.infer import TraceEnum_ELBO, TraceTMC_ELBO
 
 from unbraid.base import arguments
 from unbraid.data.errors import Argument, InputError, naming, warn
-from unbraid.inference.ranking.ep.loyalty import has_loyal_annotators
+from unbraid.inference.ranking.loyalty import loyal_annotators
 from unbraid.inference.ranking.plan import Engine, Plan, plan
 from unbraid.rovae.spec import RELIABILITY_PRIOR, TRUST, ROVAESpec
 from unbraid.rovae.study import Study
@@ -107,7 +107,7 @@ def spec_for(
     per_item = np.bincount(pairs.pairs.ravel(), minlength=len(votes.ids))
     several = len(per_annotator) > 1
     ties = bool(votes.tie[study.trained | study.held_out].any())
-    sides = study.has_sides and not _has_fixed_side(study)
+    sides = study.has_sides and not _items_keep_their_sides(study)
 
     stock = not by_svi and {"trust", "trust.order", "trust.prior_w"}.isdisjoint(own_parts)
     default = trust == "crowd" and not own_trust and study.choices is None
@@ -129,7 +129,7 @@ def spec_for(
         n_grades=1 if own_trust or votes.grade is None else max(int(votes.grade.max()), 1),
         choices="" if study.choices is None else study.choices.kind,
         partial=study.partial,
-        tastes=has_loyal_annotators(plain),
+        loyal=loyal_annotators(plain),
         ties=ties,
         tie_habit=habits and ties,
         side_habit=habits and sides,
@@ -153,10 +153,16 @@ def _reliability_prior(prior: Json, trust: str) -> tuple[float, float]:
     return a, b
 
 
-def _has_fixed_side(study: Study) -> bool:
-    """Whether one item, such as a baseline, holds the same side in every vote. Then that side is the item."""
-    left_and_right = study.pairs(sides=True).pairs
-    return bool((left_and_right == left_and_right[:1]).all(0).any())
+def _items_keep_their_sides(study: Study) -> bool:
+    """Whether each item stays on one side, as a baseline and its rivals do. Then a side is its items.
+
+    Items that meet only one opponent each keep their sides by chance.
+    """
+    left, right = study.pairs(sides=True).pairs.T
+    if np.isin(left, right).any():
+        return False
+    n_pairs = len(np.unique(left * len(study.votes.ids) + right))
+    return len(np.union1d(left, right)) <= 1.5 * n_pairs + 0.5
 
 
 def _covariate_is_side(study: Study) -> bool:

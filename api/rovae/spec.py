@@ -48,7 +48,7 @@ class ROVAESpec(Spec):
         "n_grades",
         "choices",
         "partial",
-        "tastes",
+        "loyal",
     )
 
     trust: str = "crowd"
@@ -73,8 +73,8 @@ class ROVAESpec(Spec):
     """The kind of the choices among several, if the votes are such."""
     partial: bool = False
     """Whether items that share a place in a ranking were left unranked, and not judged equal."""
-    tastes: bool = False
-    """Whether some annotators are loyal to one item. A mean `w` of their own would silence them."""
+    loyal: tuple[int, ...] = ()
+    """The annotators who keep picking one item that most others pass over."""
     ties: bool = False
     tie_habit: bool = False
     side_habit: bool = False
@@ -222,8 +222,7 @@ def _with_learned_priors(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
 def _pooled(trust: models.Trust, spec: ROVAESpec) -> models.Trust:
     if isinstance(trust, AnnotatorTrust) and trust.n_annotators > 1 and not spec.by_svi:
         trust.pool(learn_reliability=spec.crowd)
-        if spec.tastes:
-            trust.prior_w_factor = None
+        trust.heed(spec.loyal)
     return trust
 
 

@@ -43,7 +43,7 @@ def as_built(old: ROVAESpec, new: ROVAESpec) -> ROVAESpec:
     """The spec `new`, but for the choices that are built into the programs of `old`."""
     names = ["decoder", "adapt", "learn_spread"]
     if not new.shape:
-        names += ["crowd", "tastes"]
+        names += ["crowd", "loyal"]
     if not new.shape or new.trust == "crowd":
         names += ["tie_habit", "side_habit", "side_advantage"]
     return replace(new, **{name: getattr(old, name) for name in names})

@@ -201,7 +201,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
     header["params"].pop("architecture", None)
     _fill(state, {"extra": [], "decimal": None})
     _fill(layout, {"side_advantage": False})
-    _fill(layout, {"tastes": False, "partial": layout["choices"] == "ranks"})  # ties had no other reading
+    _fill(layout, {"loyal": [], "partial": layout["choices"] == "ranks"})  # ties had no other reading
     if layout["objective"] == "format 1":
         layout["objective"] = "default"
 
@@ -228,6 +228,7 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
 
     if "state.numbers.h" in tensors and tensors["state.numbers.h"].shape[1]:  # a ladder, or leagues
         tensors["state.story.prior.raw_design_scale"] = torch.zeros(())
+        tensors["state.story.prior.leverage_power"] = torch.zeros(())
 
     del layout["inference"]
     layout["by_svi"] = state["inference"]["engine"] == "svi"

@@ -11,7 +11,7 @@ from unbraid.inference.ranking.nuts.sampler import convergence
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.posterior.posterior import Posterior
 from unbraid.inference.ranking.posterior.sampled import SampledPosterior
-from unbraid.models.rovae.vote_codes import FIRST_WON, N_OUTCOMES, SECOND_WON, TIE, outcome
+from unbraid.models.rovae.vote_codes import SECOND_WON, outcome
 
 _CHECKED = 5000  # votes
 
@@ -86,13 +86,8 @@ def signs_of_collapse(posterior: Posterior, validation_score: float | None, held
     return signs
 
 
-def warn_of_doubts(
-    posterior: Posterior, right_won: np.ndarray | None, validation_score: float | None, held_out: int
-) -> None:
-    """Warn of a collapsed ranking, of what the story leaves unexplained, and of unmixed chains.
-
-    `right_won` marks the votes that the right item won, if the votes have sides.
-    """
+def warn_of_doubts(posterior: Posterior, validation_score: float | None, held_out: int) -> None:
+    """Warn of a collapsed ranking, of a story that learns the winner's place, and of unmixed chains."""
     if signs := signs_of_collapse(posterior, validation_score, held_out):
         other = "" if "reliability" in posterior.draws else "the default {trust}, "
         more = ""
@@ -100,46 +95,9 @@ def warn_of_doubts(
             more = ", a larger {max_steps} or, for photos, a {backbone}"
         collapsed = f"The ranking may have collapsed: {'; '.join(signs)}."
         warnings.warn(CollapseWarning(collapsed, naming(f"Try {other}more votes{more}.")), stacklevel=3)
-    if posterior.engine == "ep":
-        _warn_of_sides(posterior, right_won)
-        _warn_of_reversal(posterior)
     if isinstance(posterior, SampledPosterior):
         _warn_of_first_place(posterior)
         _warn_of_chains(posterior)
-
-
-def _warn_of_sides(posterior: Posterior, right_won: np.ndarray | None) -> None:
-    if right_won is None or posterior.trust.sided:
-        return
-    rows = _checked_rows(posterior)
-    votes = posterior.data.take(rows)
-    by_one_annotator = votes.with_columns(annotator=np.zeros(len(rows), int))
-    chances = posterior.chances(posterior.raw, by_one_annotator, careful=True)
-    first = chances[:, FIRST_WON::N_OUTCOMES].sum(1) / (1 - chances[:, TIE])
-    expected = np.where(right_won[rows] == (votes.sign < 0), first, 1 - first)
-    excess = np.mean(~right_won[rows] - expected)
-    if abs(excess) > max(0.03, 2 / np.sqrt(len(rows))):
-        warn(
-            f"The left item wins {np.mean(~right_won[rows]):.0%} of the votes, where the scores explain "
-            f"{expected.mean():.0%}. If a side has an advantage, such as playing at home, name its column in",
-            naming("{covariates}."),
-        )
-
-
-def _warn_of_reversal(posterior: Posterior) -> None:
-    who = posterior.data.annotator
-    if who is None or "reliability" in posterior.draws:
-        return
-    rows = posterior.trained & ~posterior.data.tie
-    counts = np.bincount(who[rows])
-    agreeing = np.bincount(who[rows], np.sign(posterior.cavities()[0, rows]))
-    against = (agreeing < -3 * np.sqrt(counts)).sum()
-    if against > (agreeing > 3 * np.sqrt(counts)).sum():
-        warn(
-            f"{against:,} annotators vote against this ranking, and fewer vote for it.",
-            "A busy one may have the scale reversed.",
-            naming("The default {trust} allows for that."),
-        )
 
 
 def _warn_of_first_place(posterior: Posterior) -> None:

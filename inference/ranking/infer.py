@@ -67,7 +67,9 @@ class Story:
         eigenvalues: np.ndarray | None = None,
     ) -> JointModel:
         """The story as one density of all scores and votes. `eigenvalues` are those of any regressors."""
-        prior = score_prior(features, np.zeros(0) if eigenvalues is None else eigenvalues, learn_spread=False)
+        prior = score_prior(
+            features, np.zeros(0) if eigenvalues is None else eigenvalues, False, votes.n_items
+        )
         decoder = getattr(self.model, "decoder", None)
         model = copy.deepcopy(self.model, {id(decoder): decoder})  # no answer runs the decoder
         if self.other_trust is not None:

@@ -68,17 +68,6 @@ class Observations:
         """`pairs` as winner and loser. A tie keeps its order."""
         return swapped(self.pairs, outcome(self.vote) == SECOND_WON)
 
-    @property
-    def picked(self) -> np.ndarray:
-        """The one item that each vote singles out, or -1: a winner, or the best or the worst of several."""
-        if not self.choices:
-            return np.where(self.tie, -1, self.winner_first[:, 0])
-        picked = np.full(len(self), -1)
-        for place in (1, 0):
-            alone = (self.vote.max(1) == 1) & ((self.vote == place).sum(1) == 1)
-            picked[alone] = self.pairs[alone][self.vote[alone] == place]
-        return picked
-
     def take(self, rows: np.ndarray | slice) -> Self:
         """The votes at `rows`."""
         if isinstance(rows, slice):

@@ -7,6 +7,7 @@ import torch
 
 from unbraid import models
 from unbraid.inference.ranking.ep.vote_factors import has_crowd
+from unbraid.inference.ranking.loyalty import loyal_annotators
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.trust.probing import BoundTrust
 from unbraid.models.rovae.vote_codes import outcome
@@ -25,10 +26,12 @@ def rough_trust(
     bound = BoundTrust.of(trust, votes, device)
     if usual and bound.integrates() and (has_crowd(trust) or not bound.latents().shared):
         return trust, votes
+    loyal = loyal_annotators(votes)
     votes = votes.as_pairs()
     columns = {name: votes.per_vote[name] for name in ("pairs", "annotator") if name in votes.per_vote}
     plain = replace(votes, per_vote=columns | {"vote": outcome(votes.vote)}).take(~votes.tie)
     n_annotators = 1 if votes.annotator is None else int(votes.annotator.max()) + 1
     default = models.CrowdTrust(len(plain), n_annotators)
     default.pool(learn_reliability=n_annotators > 1)
+    default.heed(loyal)
     return default.to(device), plain

@@ -1,5 +1,7 @@
 """Who answers, and how well: the part of the trust story that pairs, grades and choices share."""
 
+from collections.abc import Sequence
+
 import pyro
 import torch
 from pyro import poutine
@@ -16,11 +18,15 @@ class AnnotatorTrust(Trust):
     An annotator of `reliability` r looks at the items with probability |2r - 1|, and otherwise guesses. Below
     1/2 the scale is reversed. One who looks has w = w_factor * w_raw, in units of the crowd's usual `w`.
 
+    The `loyal` annotators keep picking one item that most others pass over. One item's votes cannot tell
+    such a taste from a reversed scale, so they are not judged: they always look.
+
     A prior that is None switches its part off.
     """
 
     #: The sites of which each annotator has one. Each has the part `prior_NAME`.
     annotator_sites: tuple[str, ...] = ("reliability", "w_factor")
+    loyal: Tensor
 
     def __init__(self, n_annotators: int = 1, n_votes: int = 0) -> None:
         super().__init__()
@@ -29,6 +35,7 @@ class AnnotatorTrust(Trust):
         self.prior_reliability: Prior | None = None
         self.prior_w_factor: Prior | None = None
         self.prior_w: Prior | None = None
+        self.register_buffer("loyal", torch.zeros(0, dtype=torch.long), persistent=False)
 
     def annotator_priors(self) -> dict[str, Prior]:
         """The priors that are switched on, by site."""
@@ -57,13 +64,26 @@ class AnnotatorTrust(Trust):
 
     def lean(self, annotator: Tensor | None, shared: Latents) -> Tensor:
         """The chance that each answer's annotator looks, with a minus sign for a reversed scale."""
-        return 2 * per_vote(annotator, shared["reliability"]) - 1
+        reliability = shared["reliability"]
+        if len(self.loyal):
+            reliability = torch.where(self.is_loyal(), 1.0, reliability)
+        return 2 * per_vote(annotator, reliability) - 1
 
     def w_factor(self, annotator: Tensor | None, shared: Latents) -> Tensor | float:
         """The mean of each answer's slab, as a multiple of the crowd's."""
         if "w_factor" not in shared:
             return 1.0
         return per_vote(annotator, shared["w_factor"])
+
+    def heed(self, loyal: Sequence[int]) -> None:
+        """Name the loyal annotators. All then share one mean `w`, since a low one would silence them too."""
+        self.loyal = self.loyal.new_tensor(loyal)
+        if loyal:
+            self.prior_w_factor = None
+
+    def is_loyal(self) -> Tensor:
+        """For each annotator, whether they are among the `loyal`."""
+        return torch.isin(torch.arange(self.n_annotators, device=self.loyal.device), self.loyal)
 
     def sharpness(self) -> Tensor | float:
         """The crowd's usual trust score `s`."""

@@ -78,6 +78,8 @@ class ScorePrior(nn.Module):
     The features are the encoder's own score, and then the principal components of a table, whose
     shares follow a power of their `eigenvalues`. At the power 1 that is ridge regression.
     Without features, the components are those of the design: groups of items that mostly meet each other.
+    The slowest of them has the eigenvalue 1, and a scale of its own. A ladder of `n_items` sorted scores
+    strays from it by chance, which sets a floor under the others.
     `spread` is the standard deviation of the scores. It stays 1 if the trust component has its own scale.
 
     The items of one of the `families`, such as copies of a row, share a part of their residuals. So
@@ -88,10 +90,16 @@ class ScorePrior(nn.Module):
     families: Tensor | None
 
     def __init__(
-        self, encoder: bool, eigenvalues: Tensor, learn_spread: bool, families: Sequence[int] = ()
+        self,
+        encoder: bool,
+        eigenvalues: Tensor,
+        learn_spread: bool,
+        families: Sequence[int] = (),
+        n_items: int = 1,
     ) -> None:
         super().__init__()
         self.encoder = encoder
+        self.n_items = n_items
         self.register_buffer("log_eigenvalues", eigenvalues.log())
         self.share_logits = nn.Parameter(torch.zeros(encoder + bool(len(eigenvalues)) + 1))
         self.raw_power = nn.Parameter(torch.zeros(()))
@@ -102,12 +110,19 @@ class ScorePrior(nn.Module):
         self.design = len(eigenvalues) > 0 and not encoder
         if self.design:
             self.raw_design_scale = nn.Parameter(torch.zeros(()))
-            self.prior_raw_design_scale = ParameterPrior(0.0, 0.1)
+            self.prior_raw_design_scale = ParameterPrior()
+            self.leverage_power = nn.Parameter(torch.ones(()))
+            self.prior_leverage_power = ParameterPrior(1.0)
         self.register_buffer("families", None, persistent=False)
         if len(set(families)) < 0.9 * len(families):  # a few twins cannot mislead, and come by chance
             self.families = torch.tensor(families)
             self.logit_family_share = nn.Parameter(torch.zeros(()))
             self.prior_logit_family_share = ParameterPrior(0.0, 2.0)
+
+    @property
+    def slowest(self) -> Tensor:
+        """Which of the design's components is the slowest of its set of linked items."""
+        return self.log_eigenvalues == 0
 
     def shares_in_use(self) -> list[str]:
         """The names of the parameters that `shares` depends on."""
@@ -127,7 +142,9 @@ class ScorePrior(nn.Module):
         first = int(self.encoder)
         components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
         if self.design:  # a ladder can be many times longer than the margins within which votes are in doubt
-            components = components * (4 * self.raw_design_scale).exp()
+            components = components * (4 * self.raw_design_scale * self.slowest).exp()
+            by_chance = (components * self.slowest).sum() * self.log_eigenvalues.exp() / self.n_items
+            components = components + ~self.slowest * by_chance
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
 
@@ -142,6 +159,7 @@ class ScorePrior(nn.Module):
     ) -> FamilyNormal:
         """The scores of the fitted `items`, around what their features `h` have `explained`.
 
+        The design places an item to within a few rungs, and these lie far apart at a ladder's ends.
         An item that has no place in the design could stand wherever the others do.
         """
         variance = spread**2 * self.shares()[2]
@@ -150,9 +168,9 @@ class ScorePrior(nn.Module):
             return FamilyNormal(explained, variance, families, self.logit_family_share.sigmoid())
         if self.design:
             placed = h.any(1)
-            variance = variance + ~placed * explained.square().sum(-1, keepdim=True) / placed.sum().clamp(
-                min=1
-            )
+            leverage = (1 + h.square() @ self.slowest.to(h)) / 2
+            of_others = explained.square().sum(-1, keepdim=True) / placed.sum().clamp(min=1)
+            variance = variance * leverage**self.leverage_power + ~placed * of_others
         return FamilyNormal(explained, variance)
 
     def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:

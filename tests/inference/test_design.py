@@ -46,7 +46,7 @@ def test_each_ladder_gets_columns_of_its_own_and_random_pairs_get_none():
     anyone = 200 + pairs_by("random", np.zeros(100), 2000, random)
     pairs = np.concatenate([ladder(100, 5, 2000, random), 100 + ladder(100, 5, 2000, random), anyone])
     h, variances = design.design_components(pairs, np.ones(len(pairs)), 301)
-    np.testing.assert_allclose(h.T @ h / 301, np.eye(len(variances)), atol=1e-3)
+    np.testing.assert_allclose(h.T @ h / 100, np.eye(len(variances)), atol=1e-3)
     assert not h[200:].any()
     for rungs, column in zip((slice(100), slice(100, 200)), np.sort(variances.argsort()[-2:]), strict=True):
         assert abs(stats.spearmanr(h[rungs, column], np.arange(100)).statistic) > 0.99
@@ -71,6 +71,24 @@ def test_intervals_cover_where_items_meet_only_their_neighbours(rovae, sharpness
         u = random.normal(size=100)
         found.append(covered(fitted(rovae, u, pairs_by("neighbours", u, 2000, random), sharpness, random), u))
     assert 0.82 < np.mean(found) < 0.97
+
+
+def test_the_ends_of_a_sharp_ladder_are_not_squeezed(rovae):
+    """The choice of pairs places an item only to within a few rungs, which at the ends lie far apart."""
+    found = []
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        u = random.normal(size=1000)
+        found.append(covered(fitted(rovae, u, pairs_by("neighbours", u, 10_000, random), 100.0, random), u))
+    assert np.mean(found) > 0.7
+
+
+def test_leagues_of_unequal_size_are_not_taken_for_a_ladder():
+    random = np.random.default_rng(0)
+    large, small = (pairs_by("random", np.zeros(n), 20 * n, random) for n in (100, 10))
+    pairs = np.concatenate([large, 100 + small, [[0, 100], [1, 101]]])
+    h, _ = design.design_components(pairs, np.ones(len(pairs)), 110)
+    assert h.shape[1] == 1 and abs(np.corrcoef(h[:, 0], np.arange(110) >= 100)[0, 1]) > 0.99
 
 
 def test_an_item_without_votes_beside_a_ladder_could_stand_anywhere(rovae):

@@ -1,12 +1,14 @@
 """The pieces of expectation propagation, against exact answers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from scipy import linalg, special, stats
 
 from unbraid import models
-from unbraid.inference.ranking.ep import propagation
+from unbraid.inference.ranking.ep import propagation, solver
 from unbraid.inference.ranking.ep.gaussian import Graph
 from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
 from unbraid.inference.ranking.observations import Observations
@@ -47,6 +49,31 @@ def test_the_gaussian_is_that_of_dense_algebra(exact):
         found.own.diagonal() if exact else found.own
     )
     np.testing.assert_allclose(variance, covariance.diagonal(), rtol=tolerance)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_effects_of_covariates_join_the_gaussian(exact):
+    random, n = np.random.default_rng(0), 12
+    tree = np.column_stack([np.arange(1, n), random.integers(np.arange(1, n))])
+    pairs = np.concatenate([tree, tree[:, ::-1], tree])
+    h, covariates = random.normal(size=(n, 1)), random.normal(size=(len(pairs), 2))
+    prior = np.array([[0.0, 0, 0], [0.5, 2, 1]])
+    precision, shift = random.uniform(0.1, 2, len(pairs)), random.normal(size=len(pairs))
+    graph = Graph(h, pairs, covariates=covariates)
+    for _ in range(8):
+        found = graph.solve(prior, 0.4, precision, shift, exact)
+
+    scores = np.column_stack([np.eye(n), h])
+    margins = np.column_stack([scores[pairs[:, 0]] - scores[pairs[:, 1]], covariates])
+    covariance = np.linalg.inv(
+        np.diag(1 / np.r_[np.full(n, 0.4), prior[1]]) + margins.T * precision @ margins
+    )
+    mean = covariance @ margins.T @ shift
+    close = partial(np.testing.assert_allclose, atol=1e-8 if exact else 0.02)
+    close(found.weights_mean, mean[n:])
+    close(found.weights_root @ found.weights_root.T, covariance[n:, n:])
+    close(found.margin_mean, margins @ mean)
+    close(found.margin_variance, np.diag(margins @ covariance @ margins.T))
 
 
 @pytest.mark.parametrize("exact", [True, False])
@@ -96,8 +123,8 @@ def test_many_items_get_nearly_the_posterior_of_few(toy, monkeypatch):
         return propagated(models.MixtureTrust(600), toy.pairs, 40)
 
     exact = fit()
-    monkeypatch.setattr(propagation, "EXACT_ITEMS", 0)
-    monkeypatch.setattr(propagation, "_EXACT_ROUNDS", 0)
+    monkeypatch.setattr(solver, "EXACT_ITEMS", 0)
+    monkeypatch.setattr(solver, "_EXACT_ROUNDS", 0)
     local = fit()
     assert local.own.ndim == 1
     assert np.corrcoef(local.mean, exact.mean)[0, 1] > 0.995

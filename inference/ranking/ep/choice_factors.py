@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.choice_sites import Matched, match, points_for
 from unbraid.inference.ranking.ep.crowd import Crowd
-from unbraid.inference.ranking.ep.hyperparameters import draw_shared
-from unbraid.inference.ranking.ep.loyalty import evidence_shares
+from unbraid.inference.ranking.ep.hyperparameters import Arrays, draw_trust
 from unbraid.inference.ranking.observations import Observations
 from unbraid.models import ChoiceTrust
 from unbraid.models.rovae.plackett_luce import Picks, as_picks
@@ -91,7 +90,7 @@ class ChoiceFactors:
         self.crowd = None
         self.log_stretch = 0.0  # that the scores have taken over from the annotators
         if trust.prior_reliability is not None:
-            self.crowd = Crowd(trust, self.who, weight * evidence_shares(self.answers), self.tensors["vote"])
+            self.crowd = Crowd(trust, self.who, weight, self.tensors["vote"])
 
     def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
         """The mean loss of an answer given the others, and the precisions and shifts of the new factors."""
@@ -209,19 +208,14 @@ class ChoiceFactors:
         found[trained] = torch.column_stack([log_chance, lead]).cpu().numpy()[self.rows]
         return found[:, 0].copy(), found[:, 1:].T.copy()
 
-    def draws(self, belief: Belief, log_spread: Tensor, priors: dict) -> dict[str, np.ndarray]:
-        """Draws of the annotators' latents and of the component's parameters, by site."""
-        if self.crowd is None:
-            return {}
-        if not priors:
-            found = self.crowd.draws(1000, np.random.default_rng(0))
-            return {name: values.clip(1e-6, 1 - 1e-6).astype(np.float32) for name, values in found.items()}
+    def draws(self, belief: Belief, log_spread: Tensor, module: nn.Module, priors: dict) -> Arrays:
+        """Draws of the annotators' latents by site, and of the parameters of `module` that have `priors`."""
 
         def tilt() -> None:
             self._take_in(belief, log_spread)
-            self._backward(log_spread.detach(), float(self.matched.scale_gradient.sum()))
+            self._backward(log_spread, float(self.matched.scale_gradient.sum()))
 
-        return draw_shared(self.crowd, tilt, priors)
+        return draw_trust(module, priors, self.crowd, tilt)
 
 
 def too_many_pairs(votes: Observations) -> bool:

@@ -37,9 +37,10 @@ class Crowd:
     def __init__(self, trust: AnnotatorTrust, who: np.ndarray, count: np.ndarray, like: Tensor) -> None:
         self.trust = trust
         self.who = who
-        self.count = count
         self.like = like
         self.n = trust.n_annotators
+        self.loyal = trust.is_loyal().cpu().numpy()[who]
+        self.count = count * ~self.loyal
         self.n_nodes = 1 if trust.prior_w_factor is None else len(_NODES)
 
         busiest = np.bincount(who, count).max()
@@ -65,7 +66,7 @@ class Crowd:
         weights = _NODE_WEIGHTS if self.n_nodes > 1 else np.ones((1, 1))
         self.log_weights = np.log(weights).astype(np.float32)
         self.reweigh()
-        self.looks = (_sides(self.posterior) @ lean)[:, :, who]
+        self._set_looks((_sides(self.posterior) @ lean)[:, :, who])
 
     def log_prior(self) -> Tensor:
         """The log probability of each cell of the reliability."""
@@ -96,7 +97,7 @@ class Crowd:
         """Take in each answer's log probability if one looks, less that as a guess, shaped as `looks`."""
         if self.n == 1 and (log_ratio[0] - log_ratio[1]).clip(-1, 1).sum(0) @ self.count <= 0:
             # The scores follow a lone annotator, who so cannot be against them. They have learned nothing.
-            log_ratio = np.stack(2 * [np.logaddexp(*log_ratio) - np.log(2, dtype=np.float32)])
+            log_ratio = log_ratio[[0, 0]]
         place = (log_ratio.clip(_LOW, _HIGH - 1e-3) - _LOW) * np.float32((self.bins - 1) / (_HIGH - _LOW))
         below = np.floor(place)
         above = place - below
@@ -126,7 +127,11 @@ class Crowd:
             discount = np.exp(-(excess - excess.min((0, 1))).clip(max=60))
             looked *= discount
             guessed *= discount
-        self.looks = looked / (looked + guessed).sum((0, 1))
+        self._set_looks(looked / (looked + guessed).sum((0, 1)))
+
+    def _set_looks(self, looks: np.ndarray) -> None:
+        looks[:, :, self.loyal] = [[[1 / self.n_nodes]], [[0]]]
+        self.looks = looks
 
     def reweigh(self) -> np.ndarray:
         """Set the posterior under the present prior of the reliabilities. Gives each node's log evidence."""
@@ -173,27 +178,35 @@ class Crowd:
         return float((mirrored - as_is).sum())
 
     def centres(self) -> dict[str, np.ndarray]:
-        """The posterior mean of each site on the real line: the reliability's logit and the factor's log."""
-        found = {"reliability": self.posterior.sum(0) @ special.logit(self.cells)}
+        """The posterior mean of each site on the real line: the reliability's angle and the factor's log."""
+        found = {"reliability": self.posterior.sum(0) @ np.arcsin(np.sqrt(self.cells))}
         if self.n_nodes > 1:
             found["w_factor"] = (self.posterior.sum(2) * self.log_factors).sum(0)
         return found
 
     def draws(self, count: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """`(count, annotators)` draws by site. Those of the reliabilities are spread evenly."""
+        """`(count, annotators)` draws by site, on the real line. The reliabilities' are spread evenly."""
         levels = random.permuted(np.tile((np.arange(count) + 0.5) / count, (self.n, 1)), axis=1)
         rows = np.arange(self.n)[:, None]
         of_cells = self.posterior.sum(0, dtype=float)
         cumulative = np.pad(of_cells.cumsum(1), ((0, 0), (1, 0)))
         cumulative /= cumulative[:, -1:]
         angles = np.interp(levels + rows, (cumulative + rows).ravel(), np.tile(self.angles, self.n))
-        found = {"reliability": np.sin(angles.T) ** 2}
+        found = {"reliability": angles.T}
         if self.n_nodes > 1:  # a Gaussian for each cell of the reliability
             given_cell = self.posterior / of_cells
             mean = (given_cell * self.log_factors[..., None]).sum(0)
             std = np.sqrt((given_cell * (self.log_factors[..., None] - mean) ** 2).sum(0))
             cell = (angles / self.angles[1]).astype(int).clip(max=len(self.cells) - 1)
-            found["w_factor"] = np.exp(random.normal(mean[rows, cell], std[rows, cell])).T
+            found["w_factor"] = random.normal(mean[rows, cell], std[rows, cell]).T
+        return found
+
+    @staticmethod
+    def on_support(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The sites themselves, from their `values` on the real line."""
+        found = {"reliability": (np.sin(values["reliability"]) ** 2).clip(1e-6, 1 - 1e-6)}
+        if "w_factor" in values:
+            found["w_factor"] = np.exp(values["w_factor"])
         return found
 
 

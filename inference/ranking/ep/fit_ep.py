@@ -8,13 +8,13 @@ import torch
 
 from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.choice_factors import ChoiceFactors
-from unbraid.inference.ranking.ep.hyperparameters import Ascent
+from unbraid.inference.ranking.ep.hyperparameters import Ascent, draw_count
 from unbraid.inference.ranking.ep.propagation import Propagated, propagate, rounds_for
 from unbraid.inference.ranking.ep.vote_factors import VoteFactors, has_crowd
 from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
 from unbraid.inference.ranking.observations import Observations
-from unbraid.inference.ranking.parameters import parameter_priors
+from unbraid.inference.ranking.parameters import parameter_priors, site_names
 from unbraid.inference.ranking.posterior.choices import ChoicePosterior
 from unbraid.inference.ranking.posterior.gaussian import GaussianPosterior
 from unbraid.inference.ranking.quadrature import gaussian_points
@@ -40,10 +40,9 @@ class _Fit:
     model: ScoreModel
     factors: VoteFactors | ChoiceFactors
     features: ScoreFeatures | None
+    h: np.ndarray
     priors: dict
-    """Of the trust component's parameters."""
-    learned: dict
-    """The priors of all parameters that the last rounds moved."""
+    """Of the parameters that the rounds moved, by path."""
     found: Propagated
 
 
@@ -55,7 +54,7 @@ def score_model(
     learn_spread: bool,
 ) -> ScoreModel:
     """The stock story for these votes, unfitted."""
-    prior = score_prior(features, eigenvalues, learn_spread)
+    prior = score_prior(features, eigenvalues, learn_spread, data.n_items)
     story = JudgedScoreModel if "vote_probability" in data.per_vote else ScoreModel
     return story(prior, trust, effect_scales(data)).eval()
 
@@ -93,104 +92,83 @@ def fit_ep(
     else:
         h, eigenvalues = features.h, features.eigenvalues
     rounds = min(rounds_for(len(factors.count)), most_rounds)
-    if isinstance(factors, ChoiceFactors):
-        model = score_model(trust, features, eigenvalues, data, learn_spread).to(device)
-        factors.start_scale(model.prior.log_spread)
-        return _of_choices(_fit(model, factors, features, h, rounds), data, trained, h, eigenvalues, device)
-
     enough = max(_PILOT_VOTES * data.n_items, 2000)
 
-    def fit(factors: VoteFactors) -> _Fit:
+    def fit(factors: VoteFactors | ChoiceFactors) -> _Fit:
         model = score_model(factors.trust, features, eigenvalues, data, learn_spread).to(device)
-        if len(votes) < 3 * enough:
-            return _fit(model, factors, features, h, rounds)
-        sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))
-        pilot = _fit(model, VoteFactors(factors.trust, sample, device), features, h, min(rounds, 30))
-        return _from_pilot(pilot, factors, h, rounds)
+        if isinstance(factors, ChoiceFactors):
+            factors.start_scale(model.prior.log_spread)
+        elif len(votes) >= 3 * enough:
+            sample = votes.take(np.random.default_rng(0).choice(len(votes), enough))
+            pilot = _fit(model, VoteFactors(factors.trust, sample, device), features, h, min(rounds, 30))
+            return _from_pilot(pilot, factors, rounds)
+        return _fit(model, factors, features, h, rounds)
 
     rival = _ties_by_habit(trust)
-    best = fit(factors)
+    first = fit(factors)
     if rival is not None:
         other = fit(VoteFactors(rival, votes, device))
-        gain = (_log_chance_of_winners(other) - _log_chance_of_winners(best))[factors.rows][~votes.tie]
+        gain = (_log_chance_of_winners(other) - _log_chance_of_winners(first))[factors.rows][~votes.tie]
         if gain.sum() > 2 * gain.std() * np.sqrt(len(gain)):
-            best = other
+            first = other
             trust.load_state_dict(rival.state_dict())
             trust.order.never_tie()  # type: ignore[union-attr, operator]
 
-    out_of_fold = best.found
-    best = _with_blend(best)
-    posterior = _posterior(best, trust, data, trained, h, eigenvalues, device)
-    posterior = replace(posterior, cavity=_cavities(posterior, best, best.found))
-    if out_of_fold is not best.found:
-        posterior = replace(posterior, out_of_fold=_cavities(posterior, best, out_of_fold))
-    return posterior, out_of_fold.losses, best.found.moved < _UNSETTLED
-
-
-def _of_choices(
-    fit: _Fit,
-    data: Observations,
-    trained: np.ndarray,
-    h: np.ndarray,
-    eigenvalues: np.ndarray,
-    device: torch.device,
-) -> tuple[ChoicePosterior, list[float], bool]:
-    """What `fit_ep` returns for choices. Each answer is left out under features that have not seen it."""
-    assert isinstance(fit.factors, ChoiceFactors)
-    left_out, cavity = fit.factors.left_out(trained, fit.model.prior.log_spread)
-    blended = _with_blend(fit)
-    gaussian = _posterior(blended, fit.factors.trust, data, trained, h, eigenvalues, device)
-    gaussian = replace(gaussian, cavity=cavity, out_of_fold=None if blended is fit else cavity)
-    posterior = ChoicePosterior(**vars(gaussian), left_out=left_out)
-    return posterior, fit.found.losses, blended.found.moved < _UNSETTLED
+    if isinstance(factors, ChoiceFactors):  # each answer is left out under features that have not seen it
+        left_out, cavity = factors.left_out(trained, first.model.prior.log_spread)
+    last = _with_blend(first)
+    posterior = _posterior(last, data, trained, eigenvalues)
+    posterior.model.trust = trust
+    if isinstance(factors, ChoiceFactors):
+        posterior = ChoicePosterior(**vars(posterior), left_out=left_out)
+        out_of_fold = cavity
+    else:
+        cavity = _cavities(posterior, last)
+        out_of_fold = cavity if last is first else _cavities(posterior, first)
+    posterior = replace(posterior, cavity=cavity, out_of_fold=None if last is first else out_of_fold)
+    return posterior, first.found.losses, last.found.moved < _UNSETTLED
 
 
 def _posterior(
-    fit: _Fit,
-    trust: Trust,
-    data: Observations,
-    trained: np.ndarray,
-    h: np.ndarray,
-    eigenvalues: np.ndarray,
-    device: torch.device,
+    fit: _Fit, data: Observations, trained: np.ndarray, eigenvalues: np.ndarray
 ) -> GaussianPosterior:
-    """`fit` in the units of the scores, with draws of the annotators' latents, and `trust` in its story."""
-    log_spread = fit.model.prior.log_spread
-    spread = log_spread.exp().item()
-    draws = fit.factors.draws(fit.found.belief, log_spread, fit.priors)
-    fit.model.trust = trust
+    """`fit` in the units of the scores, with draws of the annotators' latents and of the parameters."""
+    log_spread = fit.model.prior.log_spread.detach()
+    of_trust = {path: prior for path, prior in fit.priors.items() if path.startswith("trust.")}
+    draws = fit.factors.draws(fit.found.belief, log_spread, fit.model, of_trust)
+    draws |= fit.found.solver.draws(fit.found.belief, draw_count(fit.factors.crowd))
+    sites = site_names(list(draws))
     q = fit.found.gaussian
-    own_root = np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)
 
     def in_score_units(values: np.ndarray) -> np.ndarray:
-        return (spread * values).astype(np.float32)
+        return (log_spread.exp().item() * values).astype(np.float32)
 
     return GaussianPosterior(
         model=fit.model,
         data=data,
         trained=trained,
-        device=device,
-        draws={name: values[None] for name, values in draws.items()},
-        h=h if fit.features is None else fit.features.h,
+        device=log_spread.device,
+        draws={sites[path]: values[None].astype(np.float32) for path, values in draws.items()},
+        h=fit.h,
         eigenvalues=eigenvalues,
         features=fit.features,
         weights_mean=in_score_units(q.weights_mean),
-        weights_root=in_score_units(q.weights_root),
+        weights_root=in_score_units(np.linalg.cholesky(q.weights_root @ q.weights_root.T)),
         mean=in_score_units(q.mean),
         slope=q.slope.astype(np.float32),
-        own_root=in_score_units(own_root),
+        own_root=in_score_units(np.linalg.cholesky(q.own) if q.own.ndim == 2 else np.sqrt(q.own)),
     )
 
 
-def _cavities(posterior: GaussianPosterior, fit: _Fit, found: Propagated) -> np.ndarray:
+def _cavities(posterior: GaussianPosterior, fit: _Fit) -> np.ndarray:
     """The mean and deviation of each winner's lead, given the other votes alone."""
     data = posterior.data
     trained = posterior.trained
     spread = fit.model.prior.log_spread.exp().item()
     cavity = np.empty((2, len(data)), np.float32)
     cavity[:, ~trained] = posterior.margins(posterior.raw, data.take(~trained))
-    cavity[0][trained] = spread * found.belief.cavity_mean[fit.factors.rows]
-    cavity[1][trained] = spread * np.sqrt(found.belief.cavity_variance)[fit.factors.rows]
+    cavity[0][trained] = spread * fit.found.belief.cavity_mean[fit.factors.rows]
+    cavity[1][trained] = spread * np.sqrt(fit.found.belief.cavity_variance)[fit.factors.rows]
     cavity[0] *= data.sign
     return cavity
 
@@ -203,14 +181,13 @@ def _fit(
     rounds: int,
 ) -> _Fit:
     """`propagate`, and again from the mirror image if the annotators' prior favours that."""
-    priors = parameter_priors(model.trust)
-    all_priors = parameter_priors(model)
+    priors = parameter_priors(model)
     start = copy.deepcopy(model.state_dict())
     if features is not None and isinstance(model.trust, GaussianTrust) and model.trust.has_scale():
         assert isinstance(factors, VoteFactors)
+        priors = {path: prior for path, prior in priors.items() if path.startswith("trust.")}
         _fix_shares_by_mixture(model, factors, h, rounds, priors)
-        all_priors = {f"trust.{path}": prior for path, prior in priors.items()}
-    found = propagate(model, factors, h, rounds, Ascent(model, all_priors))
+    found = propagate(model, factors, h, rounds, Ascent(model, priors))
     if factors.crowd and factors.crowd.mirror_gain() > _MIRROR:
         model.load_state_dict(start)
         if features is not None:
@@ -219,8 +196,8 @@ def _fit(
         cavities = (-found.belief.cavity_mean, found.belief.cavity_variance)
         with torch.no_grad():
             factors.wanted(Belief.of_cavities(*cavities), model.prior.log_spread)
-        found = propagate(model, factors, h, rounds, Ascent(model, all_priors), cavities)
-    return _Fit(model, factors, features, priors, all_priors, found)
+        found = propagate(model, factors, h, rounds, Ascent(model, priors), cavities)
+    return _Fit(model, factors, features, h, priors, found)
 
 
 def _fix_shares_by_mixture(
@@ -238,21 +215,19 @@ def _fix_shares_by_mixture(
     story = ScoreModel(model.prior, mixture, model.prior_effect.scale.tolist())
     found = propagate(story, pooled, h, rounds, Ascent(story))
     cavities = found.belief.cavity_mean[pooled.rows], found.belief.cavity_variance[pooled.rows]
-    factors.fit_to(*cavities, Ascent(model.trust, priors), rounds // 2)
-    model.prior.requires_grad_(False)
+    factors.fit_to(*cavities, Ascent(model, priors), rounds // 2)
 
 
-def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -> _Fit:
+def _from_pilot(pilot: _Fit, factors: VoteFactors, rounds: int) -> _Fit:
     """The fit on all votes, which starts where that on a sample of them ended.
 
     With thousands of votes for each item, the prior no longer pulls back one that has overshot early on.
     """
-    h = h if pilot.features is None else pilot.features.h
     q = pilot.found.gaussian
     first, second = factors.votes.pairs.T
     mean = q.mean[first] - q.mean[second]
     if "vote_covariates" in factors.votes.per_vote:
-        mean = mean + factors.votes.per_vote["vote_covariates"] @ q.weights_mean[h.shape[1] :]
+        mean = mean + factors.votes.per_vote["vote_covariates"] @ q.weights_mean[pilot.h.shape[1] :]
     start = (
         mean.astype(np.float32),
         np.full(len(mean), np.median(pilot.found.belief.cavity_variance), np.float32),
@@ -260,7 +235,7 @@ def _from_pilot(pilot: _Fit, factors: VoteFactors, h: np.ndarray, rounds: int) -
     if factors.crowd:
         with torch.no_grad():
             factors.tilt(*start, pilot.model.prior.log_spread)
-    found = propagate(pilot.model, factors, h, rounds, Ascent(pilot.model, pilot.learned, 0.04), start)
+    found = propagate(pilot.model, factors, pilot.h, rounds, Ascent(pilot.model, pilot.priors, 0.04), start)
     return replace(pilot, factors=factors, found=found)
 
 
@@ -276,7 +251,8 @@ def _with_blend(fit: _Fit) -> _Fit:
     if fit.features is None or explained <= 1 / 3:
         return fit
     features = fit.features.towards_blend(explained)
-    return replace(fit, features=features, found=propagate(fit.model, fit.factors, features.h, 15, None))
+    found = propagate(fit.model, fit.factors, features.h, 15, None)
+    return replace(fit, features=features, h=features.h, found=found)
 
 
 def _ties_by_habit(trust: Trust) -> Trust | None:
@@ -301,7 +277,7 @@ def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     factors = fit.factors
     assert isinstance(factors, VoteFactors) and factors.crowd and factors.habits
     random = np.random.default_rng(0)
-    draws = factors.crowd.draws(50, random) | factors.habits.draws(50, random)
+    draws = factors.crowd.on_support(factors.crowd.draws(50, random)) | factors.habits.draws(50, random)
     shared = {name: factors.vote.new_tensor(values.mean(0, keepdims=True)) for name, values in draws.items()}
     mean = factors.vote.new_tensor(fit.found.belief.cavity_mean)
     std = factors.vote.new_tensor(fit.found.belief.cavity_variance).sqrt()

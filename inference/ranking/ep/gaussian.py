@@ -3,6 +3,8 @@
 Given the weights, the scores have the residuals' precision plus L, the Laplacian of the graph of compared
 pairs. Few items get the exact inverse of that. For many, conjugate gradients give the means, and belief
 propagation the variances, in time that grows with the pairs.
+
+The effects of covariates stand after the weights. They add to the margins, and the scores give way to them.
 """
 
 from collections.abc import Callable
@@ -11,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+
+_LEAST_GAIN = -2 / 3  # in the precision of the weights, as a multiple of their prior's
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,9 @@ class JointScores:
 
 
 class _GivenWeights(NamedTuple):
-    """The scores at weights of 0, and the variances of each pair's margin and each family's mean."""
+    """The scores at weights of 0 for each pull, and the variances of pairs' margins and families' means."""
 
-    mean: np.ndarray
+    means: np.ndarray
     slope: np.ndarray
     own: np.ndarray
     pair_variance: np.ndarray
@@ -45,7 +49,13 @@ class _GivenWeights(NamedTuple):
 class Graph:
     """The votes' distinct pairs, the items' families, and what one solution hands on to the next."""
 
-    def __init__(self, h: np.ndarray, pairs: np.ndarray, families: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        h: np.ndarray,
+        pairs: np.ndarray,
+        families: np.ndarray | None = None,
+        covariates: np.ndarray | None = None,
+    ) -> None:
         self.h = h
         self.n = len(h)
         keys, self.pair = np.unique(pairs.min(1) * self.n + pairs.max(1), return_inverse=True)
@@ -57,6 +67,7 @@ class Graph:
             shape=(len(keys), self.n),
         )
         self.h_differences = self.differences @ h
+        self.covariates = np.zeros((len(pairs), 0), np.float32) if covariates is None else covariates
         self.families = families
         self.size = np.ones(self.n)
         if families is not None:
@@ -64,7 +75,7 @@ class Graph:
             shares = (1 / self.size).astype(np.float32)
             self.averages = sparse.csr_array((shares, (families, np.arange(self.n))))
         self.messages = np.zeros(self.ends.shape, np.float32)
-        self.last = np.zeros((self.n, 1)), h.copy()
+        self.last = np.zeros((self.n, 1 + self.covariates.shape[1])), h.copy()
 
     def per_item(self, per_end: np.ndarray) -> np.ndarray:
         """Sums over each item's pairs, of one value for a pair or of one for each of its ends."""
@@ -86,27 +97,47 @@ class Graph:
         Precisions may be negative. Raises `LinAlgError` where the result would be no distribution.
         """
         links = np.bincount(self.pair, precision)
-        shifts = np.bincount(self.pair, self.sign * shift)
+        of_votes = [shift, *(-precision * self.covariates.T)]
+        pulls = np.array([np.bincount(self.pair, self.sign * each) for each in of_votes])
         invert = self._exactly if exact else self._locally
-        given = invert(np.broadcast_to(residual, (2, self.n)), links, self.differences.T @ shifts)
+        given = invert(np.broadcast_to(residual, (2, self.n)), links, self.differences.T @ pulls.T)
+        slope = np.column_stack([given.slope, given.means[:, 1:]]).astype(self.h.dtype)
+        steps = self.differences @ slope
 
-        steps = self.differences @ given.slope
-        information = (self.h_differences.T @ (links.astype(steps.dtype)[:, None] * steps)).astype(float)
+        # What the votes say about the weights and the effects, with the scores integrated out.
+        n_weights = self.h.shape[1]
+        effects = slice(n_weights, None)
+        weighted = links.astype(steps.dtype)[:, None] * steps
+        weighted[:, effects] -= pulls[1:].T
+        information = np.vstack([self.h_differences.T @ weighted, -pulls[1:] @ steps])
+        information[effects, effects] += (self.covariates.T * precision).astype(float) @ self.covariates
+        pull = (pulls[0].astype(steps.dtype) @ steps).astype(float)
+        pull[effects] += shift @ self.covariates
+
         centre = weight_prior[0]
         scale = np.sqrt(weight_prior[1])
-        whitened = np.eye(len(scale)) + scale[:, None] * (information + information.T) / 2 * scale
-        if links.min() < 0:  # negative precisions may widen the weights' prior, but only so far
-            np.linalg.cholesky(whitened - np.eye(len(scale)) / 3)
-        root = scale[:, None] * np.linalg.cholesky(np.linalg.inv(whitened))
-        weights = root @ (root.T @ (shifts.astype(steps.dtype) @ steps + centre / scale**2))
-        mean = given.mean + given.slope @ weights.astype(steps.dtype)
+        gains, axes = np.linalg.eigh(scale[:, None] * (information + information.T) / 2 * scale)
+        if (gains < _LEAST_GAIN).any() and links.min() < -1e-6 * links.max():
+            raise np.linalg.LinAlgError("Negative precisions widen the prior of the weights too far.")
+        root = scale[:, None] * axes / np.sqrt(1 + gains.clip(_LEAST_GAIN))
+        weights = root @ (root.T @ (pull + centre / scale**2))
+        mean = given.means[:, 0] + slope @ weights.astype(steps.dtype)
 
         def variance(loadings: np.ndarray) -> np.ndarray:
             spread = loadings @ root.astype(loadings.dtype)
             return np.einsum("ij,ij->i", spread, spread)
 
-        residuals = mean - self.h @ weights.astype(self.h.dtype)
-        loadings = given.slope - self.h
+        margin_mean = self.sign * (self.differences @ mean)[self.pair]
+        margin_variance = (given.pair_variance + variance(steps))[self.pair]
+        if self.covariates.size:
+            with_scores = self.sign[:, None] * (steps @ (root @ root[effects].T))[self.pair]
+            margin_mean += self.covariates @ weights[effects]
+            margin_variance += 2 * (with_scores * self.covariates).sum(1)
+            margin_variance += (self.covariates @ (root[effects] @ root[effects].T) * self.covariates).sum(1)
+
+        residuals = mean - self.h @ weights[:n_weights].astype(self.h.dtype)
+        loadings = slope.copy()
+        loadings[:, :n_weights] -= self.h
         squares = residuals**2 + variance(loadings) + (given.own.diagonal() if exact else given.own)
         family_squares = squares
         if self.families is not None:
@@ -116,10 +147,10 @@ class Graph:
             weights_mean=weights,
             weights_root=root,
             mean=mean,
-            slope=given.slope,
+            slope=slope,
             own=given.own,
-            margin_mean=self.sign * (self.differences @ mean).astype(precision.dtype)[self.pair],
-            margin_variance=(given.pair_variance + variance(steps)).astype(precision.dtype)[self.pair],
+            margin_mean=margin_mean.astype(precision.dtype),
+            margin_variance=margin_variance.astype(precision.dtype),
             residual_squares=np.stack([squares, family_squares]),
         )
 
@@ -136,7 +167,7 @@ class Graph:
         shared = self._family_mean(columns)
         return (columns - shared) / within + shared / between
 
-    def _exactly(self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray) -> _GivenWeights:
+    def _exactly(self, residual: np.ndarray, links: np.ndarray, pulls: np.ndarray) -> _GivenWeights:
         i, j = self.ends
         matrix = self._prior_times(residual, np.eye(self.n))
         matrix[np.diag_indices(self.n)] += self.per_item(links)
@@ -144,14 +175,14 @@ class Graph:
         lower = linalg.lapack.dpotri(linalg.cholesky(matrix, lower=True, check_finite=False), lower=True)[0]
         own = lower + np.tril(lower, -1).T
         return _GivenWeights(
-            mean=own @ pull,
+            means=own @ pulls,
             slope=(own @ self._prior_times(residual, self.h.astype(float))).astype(self.h.dtype),
             own=own,
             pair_variance=own[i, i] + own[j, j] - 2 * own[i, j],
             family_variance=self._family_mean(self._family_mean(own).diagonal()),
         )
 
-    def _locally(self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray) -> _GivenWeights:
+    def _locally(self, residual: np.ndarray, links: np.ndarray, pulls: np.ndarray) -> _GivenWeights:
         within, between = residual
         shared = (between - within) / self.size  # the variance of what a family has in common
         messages = self.messages  # the precision that each pair lends to each of its ends
@@ -167,11 +198,11 @@ class Graph:
         apart = without.sum(0)
         if min(total.min(), without.min(), (1 + links * apart).min()) <= 0:
             raise np.linalg.LinAlgError("The precision is not positive definite.")
-        self.last = self._means(residual, links, pull)
+        self.last = self._means(residual, links, pulls)
         self.messages = messages
         common = shared / (1 + shared * of_family) * self._family_mean(follows) ** 2
         return _GivenWeights(
-            mean=self.last[0][:, 0],
+            means=self.last[0],
             slope=self.last[1],
             own=1 / total,
             pair_variance=apart / (1 + links * apart),
@@ -179,9 +210,9 @@ class Graph:
         )
 
     def _means(
-        self, residual: np.ndarray, links: np.ndarray, pull: np.ndarray
+        self, residual: np.ndarray, links: np.ndarray, pulls: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The scores at weights of 0 as a column, and their slopes in the weights."""
+        """The scores at weights of 0 for each column of `pulls`, and their slopes in the weights."""
         diagonal = (1 / residual[0] + self.per_item(np.abs(links)))[:, None]
 
         def times(x: np.ndarray) -> np.ndarray:
@@ -192,13 +223,12 @@ class Graph:
         def size(columns: np.ndarray) -> np.ndarray:
             return _dots(columns, columns / diagonal)
 
-        pull = pull[:, None]
-        mean = _conjugate_gradients(times, diagonal, pull, self.last[0], 1e-6 * size(pull))
+        means = _conjugate_gradients(times, diagonal, pulls, self.last[0], 1e-6 * size(pulls))
         # Votes hardly move a feature that is nearly the same for opponents, and yet only that move matters.
         of_prior = self._prior_times(residual, self.h)
         of_votes = self.differences.T @ (links[:, None] * self.h_differences)
         goal = 1e-4 * np.minimum(size(of_prior), size(of_votes))
-        return mean, _conjugate_gradients(times, diagonal.astype(self.h.dtype), of_prior, self.last[1], goal)
+        return means, _conjugate_gradients(times, diagonal.astype(self.h.dtype), of_prior, self.last[1], goal)
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -5,17 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy import special
 from torch import Tensor, nn
 from torch.optim.rprop import rprop
 
 from unbraid.inference.ranking.ep.crowd import Crowd
-from unbraid.inference.ranking.parameters import parameter_priors, site_names
+from unbraid.inference.ranking.parameters import parameter_priors
+
+Arrays = dict[str, np.ndarray]
 
 _RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
 _OF_ANNOTATORS = re.compile(r"prior_(reliability|w_factor|guess_tie)\.")
 _STEEP = 3.0  # nats for each unit of a parameter
-_STEP = 0.2  # of the finite differences that give the parameters' curvature
+_STEP = 0.1  # of the finite differences that give the parameters' curvature
+_MOST_NUMBERS = 50  # in parameters that get draws, since each costs a round
 
 
 class Ascent:
@@ -68,60 +70,95 @@ class Ascent:
         return largest
 
 
-def draw_shared(crowd: Crowd, tilt: Callable[[], object], priors: dict) -> dict[str, np.ndarray]:
-    """Draws of the annotators' latents and of the trust component's parameters, by site.
-
-    Soft votes and flipped ones look much alike, so the doubt about the sharpness belongs in every
-    reliability. The parameters get a Laplace approximation, and the annotators follow them linearly.
+def laplace(
+    ascent: Ascent, backward: Callable[[str], Arrays], count: int, random: np.random.Generator
+) -> tuple[Arrays, Arrays]:
+    """Draws of the parameters of `ascent` by path, from a Gaussian around their present values.
 
     Args:
+        ascent: The parameters and their priors.
+        backward: Adds the gradient of the log evidence after the parameter at this path has moved, at least
+            to it and to those before it. It returns any values that depend on the parameters.
+        count, random: How many draws, which must be an even number, and their source.
+
+    Returns:
+        The draws, and by how much the values of `backward` follow each, to first order.
+    """
+    parameters = ascent.parameters
+    sizes = [parameter.numel() for parameter in parameters.values()]
+    if not 0 < sum(sizes) <= _MOST_NUMBERS:
+        return {}, {}
+    best = torch.cat([parameter.detach().flatten() for parameter in parameters.values()])
+
+    def move_to(point: Tensor) -> None:
+        for parameter, values in zip(parameters.values(), point.split(sizes), strict=True):
+            parameter.data.copy_(values.view_as(parameter))
+
+    def slopes() -> np.ndarray:
+        return torch.cat([slope.flatten() for slope in ascent.slopes()]).cpu().numpy()
+
+    at_best = backward("")
+    slope = slopes()
+    rows = []
+    moved = []
+    for path, step in zip(np.repeat(list(parameters), sizes), torch.eye(len(best)).to(best), strict=True):
+        move_to(best + _STEP * step)
+        moved.append(backward(path))
+        rows.append((slope - slopes()) / _STEP)
+    curvature = np.tril(rows) + np.tril(rows, -1).T
+
+    # Differences are rough along a ridge, so no direction may come out wider than under the prior alone.
+    move_to(best + _STEP)
+    further = slopes()
+    move_to(best)
+    scale = 1 / np.sqrt(((slopes() - further) / _STEP).clip(0.1))
+    values, vectors = np.linalg.eigh(scale[:, None] * curvature * scale)
+    noise = random.standard_normal((count // 2, len(best)))
+    offsets = np.concatenate([noise, -noise]) / np.sqrt(values.clip(1)) @ vectors.T * scale
+
+    parts = np.split(best.cpu().numpy() + offsets, np.cumsum(sizes)[:-1], 1)
+    drawn = {
+        path: part.reshape(count, *parameters[path].shape)
+        for path, part in zip(parameters, parts, strict=True)
+    }
+    follows = {name: offsets @ [each[name] - at_best[name] for each in moved] / _STEP for name in at_best}
+    return drawn, follows
+
+
+def draw_count(crowd: Crowd | None) -> int:
+    """How many draws a posterior stores."""
+    return 1000 if crowd is None else 2 * int(np.clip(5e5 / crowd.n, 50, 500))
+
+
+def draw_trust(module: nn.Module, priors: dict, crowd: Crowd | None, tilt: Callable[[], object]) -> Arrays:
+    """Draws of a trust component's parameters by path, and of the latents of any `crowd` by site.
+
+    Soft votes and flipped ones look much alike, so the doubt about the sharpness belongs in every
+    reliability. The annotators follow each draw of the parameters.
+
+    Args:
+        module, priors: What holds the parameters, and their priors by path.
         crowd: The annotators.
         tilt: Updates `crowd` at the present parameters, and adds the gradient of the log evidence to them.
-        priors: Those of the parameters, by path.
     """
-    ascent = Ascent(crowd.trust, priors)
-    parameters = list(ascent.parameters.values())
-    sizes = [parameter.numel() for parameter in parameters]
-    best = torch.cat([p.detach().flatten() for p in parameters])
+    random = np.random.default_rng(0)
+    count = draw_count(crowd)
+    of_crowd = {path: prior for path, prior in priors.items() if "prior_reliability." in path}
+    ascent = Ascent(module, of_crowd | priors)
 
-    of_prior = np.repeat([path.startswith("prior_reliability.") for path in priors], sizes)
-
-    def move_to(point: Tensor, votes_change: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        for parameter, values in zip(parameters, point.split(sizes), strict=True):
-            parameter.data.copy_(values.view_as(parameter))
-        if votes_change:
-            with torch.no_grad():
-                tilt()  # so that the crowd has followed
-            tilt()
-        else:
+    def backward(moved: str) -> Arrays:
+        if crowd and moved in of_crowd:  # these leave the votes' probabilities as they are, and need no round
             crowd.reweigh()
             crowd.expected_log_prior().backward()
-        return torch.cat([each.flatten() for each in ascent.slopes()]).cpu().numpy(), crowd.centres()
+            return crowd.centres()
+        if crowd:
+            with torch.no_grad():
+                tilt()  # so that the crowd has followed
+        tilt()
+        return crowd.centres() if crowd else {}
 
-    points = best + _STEP * torch.eye(len(best)).to(best)
-    by_index = {int(index): move_to(points[index], True) for index in np.flatnonzero(~of_prior)}
-    slope, centres = move_to(best, True)
-    if of_prior.any():  # these leave the votes' probabilities as they are, and so need no round
-        by_index |= {int(index): move_to(points[index], False) for index in np.flatnonzero(of_prior)}
-        move_to(best, False)
-    moved = [by_index[index] for index in range(len(best))]
-    curvature = np.array([slope - other for other, _ in moved]) / _STEP
-    curvature[np.ix_(of_prior, ~of_prior)] = curvature[np.ix_(~of_prior, of_prior)].T
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-
-    random = np.random.default_rng(0)
-    count = 2 * int(np.clip(5e5 / crowd.n, 50, 500))
-    noise = random.standard_normal((count // 2, len(best)))
-    offsets = np.concatenate([noise, -noise]) / np.sqrt(values.clip(0.4)) @ vectors.T
-    found = crowd.draws(count, random)
-    follows = {
-        name: offsets @ [other[name] - centres[name] for _, other in moved] / _STEP for name in centres
-    }
-    logits = special.logit(found["reliability"]) + follows["reliability"]
-    found["reliability"] = special.expit(logits).clip(1e-6, 1 - 1e-6)
-    if "w_factor" in found:
-        found["w_factor"] *= np.exp(follows["w_factor"])
-    drawn = np.split(best.cpu().numpy() + offsets, np.cumsum(sizes)[:-1], 1)
-    for site, parameter, part in zip(site_names(list(priors)).values(), parameters, drawn, strict=True):
-        found[site] = part.reshape(count, *parameter.shape)
-    return {name: values.astype(np.float32) for name, values in found.items()}
+    if crowd is None:
+        return laplace(ascent, backward, count, random)[0]
+    latents = crowd.draws(count, random)
+    parameters, follows = laplace(ascent, backward, count, random)
+    return parameters | crowd.on_support({name: latents[name] + follows.get(name, 0) for name in latents})

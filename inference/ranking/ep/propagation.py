@@ -8,20 +8,19 @@ A Laplace approximation reads the curvature at the mode alone, where a sharp vot
 mean-field guide takes the residuals for noise in the votes. Matching moments has neither fault.
 """
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.choice_factors import ChoiceFactors
-from unbraid.inference.ranking.ep.gaussian import Graph, JointScores
-from unbraid.inference.ranking.ep.vote_factors import Ascent, VoteFactors
+from unbraid.inference.ranking.ep.gaussian import JointScores
+from unbraid.inference.ranking.ep.hyperparameters import Ascent
+from unbraid.inference.ranking.ep.solver import Solver
+from unbraid.inference.ranking.ep.vote_factors import VoteFactors
 from unbraid.models import ScoreModel
 
-#: Up to this many items, the posterior has every correlation. The rounds use it up to the second number.
-EXACT_ITEMS, _EXACT_ROUNDS = 2500, 400
 #: A cavity keeps at least this share of its variance from one round to the next. On narrow cavities a round
 #: is a step of Newton's method, which overshoots into the flat tails of the votes' curve from far away.
 _NARROWING = 0.3
@@ -39,6 +38,7 @@ class Propagated:
     standard deviations.
     """
 
+    solver: Solver
     gaussian: JointScores
     belief: Belief
     losses: list[float]
@@ -67,12 +67,8 @@ def propagate(
         ascent: Learns the parameters. With None they stay as they are.
         start: The means and variances of the first cavities. By default they are the prior's.
     """
-    prior = model.prior
-    graph = Graph(h, factors.votes.pairs, None if prior.families is None else prior.families.cpu().numpy())
-    features = torch.from_numpy(h).to(prior.log_spread)
-    weights = np.zeros(h.shape[1])
-    covariates = factors.votes.per_vote.get("vote_covariates")
-    effects = _Effects(graph, covariates, model.prior_effect.scale.cpu().numpy())
+    log_spread = model.prior.log_spread
+    solver = Solver(model, factors.votes, h)
     precision, shift, margin, move = (np.zeros(len(factors.count), np.float32) for _ in range(4))
     mean, variance = start or (margin, margin + 2)
     margin = mean
@@ -82,30 +78,22 @@ def propagate(
     settled = False
     while True:
         with torch.set_grad_enabled(ascent is not None):
-            loss, wanted_precision, wanted_shift = factors.wanted(belief, prior.log_spread)
+            loss, wanted_precision, wanted_shift = factors.wanted(belief, log_spread)
         losses.append(loss)
         shift += damping * (wanted_shift - shift)
         precision += damping * (wanted_precision - precision)
 
         last = settled or len(losses) >= rounds
-        centres, variances, _ = prior.shares()
-        residuals = prior.residuals(features, features @ features.new_tensor(weights))
-        residual = torch.stack([residuals.within.expand(len(h)), residuals.between.expand(len(h))])
-        residual_prior = residual.detach().cpu().double().numpy()
-        weight_prior = torch.stack([centres, variances]).detach().cpu().double().numpy()
-        exact = len(h) <= (EXACT_ITEMS if last else _EXACT_ROUNDS)
         reach = _REACH * np.sqrt(variance) + 0.1 + np.abs(mean) / 2  # a clear margin may move further
         brake = 0.02 * np.abs(precision).mean()
         braked = 0
         while True:
-            found = effects.solve(weight_prior, residual_prior, precision, shift, margin, exact)
+            found = solver.solve(precision, shift, margin, last)
             if last or braked == _MOST_BRAKES or np.mean(np.abs(found.margin_mean - mean) > reach) < 1e-3:
                 break
             precision += brake * 4**braked
             shift += brake * 4**braked * mean
             braked += 1
-        weights = found.weights_mean
-        found = effects.add_to(found, precision, shift, prior.log_spread.exp().item(), last)
 
         before = move
         move = (found.margin_mean - margin) / np.sqrt(found.margin_variance)
@@ -120,127 +108,19 @@ def propagate(
         if last:
             model.zero_grad()
             belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
-            return Propagated(found, belief, losses, moved)
+            return Propagated(solver, found, belief, losses, moved)
 
         held_back = braked or np.mean(variance < narrowest) > 0.01
         variance = np.maximum(variance, narrowest)
         belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
         steady = True
         if ascent is not None:
-            squares = (centres.new_tensor(found.weights_mean) - centres) ** 2
-            squares = squares + centres.new_tensor((found.weights_root**2).sum(1))
-            expected = residuals.log_prob_of_squares(*centres.new_tensor(found.residual_squares)).sum()
-            expected = expected - (squares / variances + variances.log()).sum() / 2
-            if expected.requires_grad:
-                expected.backward()
+            solver.backward(found)
             steady = ascent.step() < 0.015
             if isinstance(factors, ChoiceFactors):
-                belief = factors.rescaled(belief, prior.log_spread)
+                belief = factors.rescaled(belief, log_spread)
                 margin, _, precision, shift, mean, variance = belief
         settled = steady and moved < 0.03 and not held_back
         swung = move @ before < -0.3 * (before @ before)
         if swung and (steady or moved > 1):  # all votes move at once, and can overshoot together
             damping = max(0.7 * damping, 0.1)
-
-
-class _Effects:
-    """The effects of covariates, which join the Gaussian by block elimination."""
-
-    def __init__(self, graph: Graph, covariates: np.ndarray | None, scales: np.ndarray) -> None:
-        self.graph = graph
-        self.covariates = np.zeros((len(graph.pair), 0), np.float32) if covariates is None else covariates
-        self.scales = scales
-        self.mean = np.zeros(len(scales))
-        self.graphs = [copy.copy(graph) for _ in scales]  # each remembers its own last solution
-        self.responses: list[JointScores] = []
-
-    def solve(
-        self,
-        weights: np.ndarray,
-        residual: np.ndarray,
-        precision: np.ndarray,
-        shift: np.ndarray,
-        margin: np.ndarray,
-        exact: bool,
-    ) -> JointScores:
-        """The scores at the present effects. It also finds how they would give way to each effect."""
-        if not len(self.mean):
-            return _solve(self.graph, weights, residual, precision, shift, margin, exact)
-        offset = (self.covariates @ self.mean).astype(np.float32)
-        shift -= precision * offset
-        found = _solve(self.graph, weights, residual, precision, shift, margin - offset, exact)
-        shift += precision * offset
-        self.responses = []
-        for graph, column in zip(self.graphs, self.covariates.T, strict=True):
-            graph.messages = self.graph.messages
-            around_zero = weights * [[0], [1]]
-            pull = precision * column
-            self.responses.append(_solve(graph, around_zero, residual, precision.copy(), pull, column, exact))
-        return replace(found, margin_mean=found.margin_mean + offset)
-
-    def add_to(
-        self, found: JointScores, precision: np.ndarray, shift: np.ndarray, spread: float, whole: bool
-    ) -> JointScores:
-        """Update the effects and the margins. With `whole`, append the effects to the weights."""
-        if not len(self.mean):
-            return found
-        net = self.covariates - np.column_stack([each.margin_mean for each in self.responses])
-        prior = (spread / self.scales) ** 2
-        information = (self.covariates.T * precision).astype(float) @ net
-        values, vectors = np.linalg.eigh((information + information.T) / 2)
-        covariance = np.linalg.inv(vectors * values.clip(0) @ vectors.T + np.diag(prior))
-        step = covariance @ (self.covariates.T @ (shift - precision * found.margin_mean) - prior * self.mean)
-        self.mean = self.mean + step
-        of_scores = np.column_stack([each.mean for each in self.responses])
-        of_weights = np.column_stack([each.weights_mean for each in self.responses])
-        found = replace(
-            found,
-            mean=found.mean - of_scores @ step,
-            weights_mean=found.weights_mean - of_weights @ step,
-            margin_mean=(found.margin_mean + net @ step).astype(np.float32),
-            margin_variance=(found.margin_variance + (net @ covariance * net).sum(1)).astype(np.float32),
-        )
-        if not whole:
-            return found
-        loadings = np.vstack([-of_weights, np.eye(len(step))])
-        joint = loadings @ covariance @ loadings.T
-        joint[: len(of_weights), : len(of_weights)] += found.weights_root @ found.weights_root.T
-        return replace(
-            found,
-            weights_mean=np.concatenate([found.weights_mean, self.mean]),
-            weights_root=np.linalg.cholesky(joint),
-            slope=np.column_stack([found.slope, found.slope @ of_weights - of_scores]),
-        )
-
-
-def _solve(
-    graph: Graph,
-    weights: np.ndarray,
-    residual: np.ndarray,
-    precision: np.ndarray,
-    shift: np.ndarray,
-    margin: np.ndarray,
-    exact: bool,
-) -> JointScores:
-    """`graph.solve`, after weakening in place those negative precisions that would overturn an item.
-
-    A doubtful vote widens the posterior, which a Gaussian can follow only so far. Its pull stays as it is.
-    """
-    links = np.bincount(graph.pair, precision).astype(np.float32)
-    room = 0.35 / residual[1] + 0.5 * graph.per_item(links.clip(0))
-    negative = graph.per_item(-links.clip(None, 0))
-    affordable = (room / negative.clip(1e-12)).clip(0, 1).astype(np.float32)
-    keep = affordable[graph.ends].min(0)
-    while True:
-        added = (-(1 - keep) * links.clip(None, 0) / np.bincount(graph.pair)).astype(np.float32)[graph.pair]
-        try:
-            found = graph.solve(weights, residual, precision + added, shift + added * margin, exact)
-        except np.linalg.LinAlgError:
-            if not keep.any():
-                raise
-            keep = (keep - 0.25).clip(0)
-            graph.messages = np.zeros_like(graph.messages)
-            continue
-        precision += added
-        shift += added * margin
-        return found

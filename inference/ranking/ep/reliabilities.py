@@ -25,5 +25,7 @@ def fit_reliabilities(posterior: Posterior, mixture: Trust, votes: Observations,
         cavities = factors.votes.per_vote["lead"], factors.votes.per_vote["variance"]
         ascent = Ascent(mixture)
         factors.fit_to(*cavities, ascent, _ROUNDS)
-        draws = factors.draws(Belief.of_cavities(*cavities), factors.vote.new_zeros(()), ascent.priors)
-    return {name: posterior.tensor(values) for name, values in draws.items()}
+        draws = factors.draws(
+            Belief.of_cavities(*cavities), factors.vote.new_zeros(()), mixture, ascent.priors
+        )
+    return {name: posterior.tensor(values.astype(np.float32)) for name, values in draws.items()}

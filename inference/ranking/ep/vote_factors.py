@@ -5,14 +5,13 @@ from typing import TypeGuard
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Beta, LogNormal
 
 from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.crowd import Crowd
 from unbraid.inference.ranking.ep.habits import Habits
-from unbraid.inference.ranking.ep.hyperparameters import Ascent, draw_shared
-from unbraid.inference.ranking.ep.loyalty import evidence_shares
+from unbraid.inference.ranking.ep.hyperparameters import Arrays, Ascent, draw_count, draw_trust
 from unbraid.inference.ranking.observations import Observations
 from unbraid.inference.ranking.quadrature import few_points, gaussian_points
 from unbraid.inference.ranking.trust import integration
@@ -56,7 +55,7 @@ class VoteFactors:
         self.habits: Habits | None = None
         if has_crowd(trust):
             who = np.zeros(len(self.count), int) if self.votes.annotator is None else self.votes.annotator
-            self.crowd = Crowd(trust, who, self.count * evidence_shares(self.votes), self.vote)
+            self.crowd = Crowd(trust, who, self.count, self.vote)
             self.habits = Habits(trust, self.vote, who, self.count)
 
     def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
@@ -156,13 +155,10 @@ class VoteFactors:
             if ascent.step() < 0.015:
                 break
 
-    def draws(self, belief: Belief, log_spread: Tensor, priors: dict) -> dict[str, np.ndarray]:
-        """Draws of the annotators' latents and of the component's parameters, by site."""
-        if self.crowd is None or self.habits is None:
-            return {}
-        found = draw_shared(self.crowd, partial(self.wanted, belief, log_spread.detach()), priors)
-        habits = self.habits.draws(len(found["reliability"]), np.random.default_rng(1))
-        return found | {name: values.astype(np.float32) for name, values in habits.items()}
+    def draws(self, belief: Belief, log_spread: Tensor, module: nn.Module, priors: dict) -> Arrays:
+        """Draws of the annotators' latents by site, and of the parameters of `module` that have `priors`."""
+        habits = self.habits.draws(draw_count(self.crowd), np.random.default_rng(1)) if self.habits else {}
+        return habits | draw_trust(module, priors, self.crowd, partial(self.wanted, belief, log_spread))
 
 
 def _with_opposites(votes: Observations) -> Observations:

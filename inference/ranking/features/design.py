@@ -20,6 +20,7 @@ _FEWEST_ITEMS = 20
 _FEWEST_OPPONENTS = 4  # on average. Sparser designs have slow modes by chance.
 _FEWEST_COLUMNS, _MOST_COLUMNS = 8, 64
 _HIGHEST_DEGREE = 24
+_EVEN = 0.95  # the correlation of the slowest mode with its ranks, above which the design is a ladder
 
 
 def opponents(pairs: np.ndarray, n: int, count: np.ndarray | float = 1.0) -> sparse.csr_array:
@@ -32,7 +33,8 @@ def opponents(pairs: np.ndarray, n: int, count: np.ndarray | float = 1.0) -> spa
 def design_components(pairs: np.ndarray, count: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Orthogonal columns in standard units, and the relative variance that is expected along each.
 
-    Each large set of linked items has columns of its own. An item outside these sets has a row of zeros.
+    Each large set of linked items has columns of its own, of which the first has the variance 1. An item
+    outside these sets has a row of zeros.
     """
     met = opponents(pairs, n, count)
     group = sparse.csgraph.connected_components(met, directed=False)[1]
@@ -47,8 +49,8 @@ def design_components(pairs: np.ndarray, count: np.ndarray, n: int) -> tuple[np.
             continue
         directions, along = _directions(among, max(width // len(large), 2))
         columns.append(np.zeros((n, len(along)), np.float32))
-        columns[-1][items] = np.sqrt(n) * directions
-        variances.append(along * len(items) / n)
+        columns[-1][items] = np.sqrt(len(items)) * directions
+        variances.append(along)
     return np.column_stack(columns), np.concatenate(variances)
 
 
@@ -58,10 +60,13 @@ def _directions(met: sparse.csr_array, most: int) -> tuple[np.ndarray, np.ndarra
     rates, modes = slow_modes(met, min(most, n // 3))
     if not len(rates):
         return modes, rates
-    quantiles = special.ndtri((stats.rankdata(modes[:, 0]) - 3 / 8) / (n + 1 / 4))
-    polynomials = _polynomials(quantiles, min(_HIGHEST_DEGREE, n // 4))
+    orthogonal = np.linalg.qr(modes - modes.mean(0))[0]
+    ranks = stats.rankdata(modes[:, 0])
+    if np.corrcoef(modes[:, 0], ranks)[0, 1] < _EVEN:  # leagues, which need not stand in any order
+        return orthogonal, rates[0] / rates
+    polynomials = _polynomials(special.ndtri((ranks - 3 / 8) / (n + 1 / 4)), min(_HIGHEST_DEGREE, n // 4))
     first = polynomials[:, :1]
-    others = np.linalg.qr(modes - modes.mean(0))[0][:, 1:]
+    others = orthogonal[:, 1:]
     degrees = np.arange(2, polynomials.shape[1] + 1)
     rest = np.column_stack([polynomials[:, 1:] / np.sqrt(degrees), others * np.sqrt(rates[0] / rates[1:])])
     directions, sizes, _ = np.linalg.svd(rest - first @ (first.T @ rest), full_matrices=False)

@@ -154,10 +154,14 @@ class ScoreFeatures:
         return np.where(same, namesakes, np.where((second < 0) & ~self.coarse, first, -1))
 
 
-def score_prior(features: ScoreFeatures | None, eigenvalues: np.ndarray, learn_spread: bool) -> ScorePrior:
+def score_prior(
+    features: ScoreFeatures | None, eigenvalues: np.ndarray, learn_spread: bool, n_items: int
+) -> ScorePrior:
     """The unfitted prior of scores that are regressed on `features`, or else on the design's components."""
     families = [] if features is None else features.families.tolist()
-    return ScorePrior(features is not None, torch.tensor(eigenvalues.tolist()), learn_spread, families)
+    return ScorePrior(
+        features is not None, torch.tensor(eigenvalues.tolist()), learn_spread, families, n_items
+    )
 
 
 def _principal_components(table: np.ndarray, n_votes: int) -> tuple[np.ndarray, np.ndarray]:

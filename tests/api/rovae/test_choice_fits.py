@@ -214,6 +214,21 @@ def test_a_loyal_minority_is_not_reversed(trust, as_pairs):
     assert ranker.annotators()["reliability"].min() > 0.5
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The chains may not")
+def test_a_loyal_minority_is_not_reversed_under_nuts():
+    scores = fitted(pd.read_csv(FAULTS / "loyal_buyers.csv"), inference="nuts", chains=1, draws=50).predict()
+    assert scores["elm"] > scores["oak"] > scores["yew"]
+
+
+def test_a_minority_that_always_rejects_one_item_is_not_reversed():
+    table = pd.read_csv(FAULTS / "loyal_buyers.csv").rename(columns={"best": "worst"})
+    scores = fitted(
+        read_choices(table, items=list(table)[1:5], worst="worst", annotator="annotator")
+    ).predict()
+    assert scores["elm"] < scores["oak"] < scores["yew"]
+
+
 def test_tying_does_not_sink_an_item():
     table = pd.read_csv(FAULTS / "tied_block.csv")
     scores = fitted(read_choices(table, ranks=list(table))).predict()

@@ -9,6 +9,7 @@ from pyro.infer import Trace_ELBO
 from scipy import special, stats
 
 import unbraid
+from unbraid.experiments.rovae.grid import pairs_by, votes_on
 
 FAULTS = Path(__file__).parents[2] / "fixtures" / "inputs" / "faults"
 
@@ -122,6 +123,40 @@ def test_a_baseline_that_keeps_its_side_gets_the_credit_for_its_wins(side, other
     ranker = fit(votes.assign(annotator=np.arange(len(votes)) % 5))
     assert ranker.p_better(["a"] * len(rivals), list(rivals)).min() > 0.95
     assert ranker.outcomes(["b"], ["a"])["win"][0] < 0.4
+
+
+def test_several_items_that_keep_their_sides_get_the_credit_for_their_wins():
+    answers = ["left"] * 70 + ["right"] * 30
+    votes = pd.DataFrame(
+        [{"left": a, "right": b, "winner": won} for a in "AB" for b in "xyz" for won in answers]
+    )
+    assert fit(votes).p_better(["A", "B"], ["x", "z"]).min() > 0.99
+
+
+def test_votes_on_two_items_are_predicted_at_about_their_rate():
+    assert fit(70 * [(0, 1)] + 30 * [(1, 0)]).outcomes([0], [1])["win"][0] == pytest.approx(0.7, abs=0.03)
+
+
+def test_a_reversed_annotator_among_three_items_is_not_taken_for_loyal():
+    who = np.arange(600) % 5
+    random = np.random.default_rng(0)
+    pairs = np.array([[0, 1], [0, 2], [1, 2]])[random.integers(3, size=600)]
+    against = (random.random(600) < 0.1) != (who == 0)
+    votes = pd.DataFrame(np.where(against[:, None], pairs[:, ::-1], pairs), columns=["winner", "loser"])
+    assert fit(votes.assign(annotator=who)).annotators().loc["0", "reliability"] < 0.25
+
+
+def test_the_interval_of_the_flip_rate_is_about_as_wide_as_its_error():
+    errors, deviations = [], []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        u = random.normal(size=100)
+        reliability = random.beta(6, 1.5, 2000)
+        votes = votes_on(u, pairs_by("neighbours", u, 2000, random), 10.0, reliability, random)
+        mean = fit(votes).posterior_.flat("reliability").mean(1)
+        errors.append(mean.mean() - reliability.mean())
+        deviations.append(mean.std())
+    assert np.abs(errors).mean() < np.mean(deviations) < 0.035
 
 
 @pytest.mark.filterwarnings("ignore::unbraid.CollapseWarning")

@@ -55,8 +55,12 @@ def test_every_learned_parameter_is_exported_and_the_fit_stays_as_it_was(rovae):
     learned = [path for path, value in ranker.posterior_.model.named_parameters() if value.requires_grad]
     assert {"raw_design_scale", "log_sharpness"} < {path.rpartition(".")[2] for path in learned}
     assert {path.rpartition(".")[2] for path in learned} < set(data.posterior.data_vars)
+    for path in learned:
+        name = path.rpartition(".")[2]
+        assert (data.posterior[name].std("draw") > 0.01).all(), name
+        assert (data.posterior[name].std("draw") < 1.3 * data.prior[name].std("draw")).all(), name
     assert (
-        stats.kstest(data.prior["log_sharpness"][0], "gumbel_r", (np.log(3), 0.6 * np.log(6))).pvalue > 0.01
+        stats.kstest(data.prior["log_sharpness"][0], "gumbel_r", (np.log(3), 0.5 * np.log(6))).pvalue > 0.01
     )
     torch.testing.assert_close(ranker.posterior_.model.state_dict(), before)
 

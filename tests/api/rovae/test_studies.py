@@ -106,8 +106,7 @@ def test_covariates_get_effects_and_predictions_take_them(tmp_path):
     assert at_home == pytest.approx([0.5, 0.73], abs=0.05)
     drawn = exported_after_saving(ranker, tmp_path)["posterior"]["effect"].mean(("chain", "draw"))
     assert drawn.to_series().to_dict() == pytest.approx(effects["effect"].to_dict(), rel=0.1)
-    with pytest.warns(unbraid.InputWarning, match="The left item wins"):
-        plain = fitted(votes, trust="none")
+    plain = fitted(votes, trust="none")
     assert ranker.log_likelihood(None, votes).mean() > plain.log_likelihood(None, votes).mean() + 0.03
 
 
