@@ -93,6 +93,10 @@ def read_items(
 ) -> Items:
     """Read a folder or zip of images, one image, an .npy, .npz or .h5ad file, or a table of features.
 
+    Image files are turned upright, and transparency becomes white. In 16-bit files the brightest value
+    decides the depth, so white is 4095 for a 12-bit camera. Signed files, as from CT, are scaled from their
+    lowest to their highest value. In a table, closing rows that start with `Mean` or `Total` are not items.
+
     Args:
         path: It may lead into a zip, as in `archive.zip/images`. A data frame is read as its file would be,
             and anything else in memory as by `as_items`.
@@ -100,7 +104,9 @@ def read_items(
             if they share one of at most 64 pixels, and otherwise 64 on the long side.
         channels: 1 or 3 for image files. By default 3 if any of them has colour.
         skip_unreadable: Leave out unreadable images or corrupt lines, with a warning.
-        id: A table's id column, by header or position; False if it has none. Recognised by default.
+        id: A table's id column, by header or position; False if it has none. By default it is a
+            column with a header such as `id` or `file`, one of texts that all differ, or a first column
+            that numbers the rows.
         features: The columns to use. By default all but the ids and `exclude`.
         exclude: Columns that must not become features, such as labels and outcomes.
         categorical: Columns that hold categories although they look like numbers.

@@ -124,6 +124,7 @@ def simulate_scanners(
     """Return `(n, H, W)` or `(n, C, H, W)` images as simulated scanners would record them.
 
     `scanner` is a name in `scanners` or a position in it: one for all images, or one for each.
+    The default names are "clean", "faded", "blurred", "grainy", "dark" and "worn".
     Pixels are uint8 or floats in [0, 1], and come back in the same type.
     """
     from scipy.ndimage import gaussian_filter

@@ -35,7 +35,7 @@ def rotated_glyphs(
     """Printed digits `y` of 24x24 pixels, turned counter-clockwise by the angle `d`, which is the domain.
 
     Font, weight, width and height are drawn anew for each image, as is a slant of up to 5 degrees. Another
-    `random_state` gives other images in the same fonts.
+    `random_state` gives other images in the same fonts. They are far easier than handwriting.
     """
     if np.ndim(angles) != 1 or not len(angles):
         raise InputError(f"angles must be a list of degrees, such as (0, 30); got {angles!r}.")

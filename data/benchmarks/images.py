@@ -16,7 +16,8 @@ MALARIA_PATIENTS += ("C39P4", "C59P20", "C68P29", "C99P60")
 def yale(size: int = 32) -> FactorSet:
     """Extended Yale B (Georghiades et al. 2001; Lee et al. 2005), in grey.
 
-    `t` is the light's signed azimuth in degrees, and `group` the subject.
+    `t` is the light's signed azimuth in degrees, and `group` the subject. The ambient and `.bad` images are
+    skipped, which leaves 2,414. The nearly black faces are kept.
     """
     origin = "the Extended Yale Face Database B (the cropped images)"
     path = locate("CroppedYale.zip", "yale.zip", "CroppedYale", "yale", origin=origin)
@@ -25,7 +26,10 @@ def yale(size: int = 32) -> FactorSet:
 
 
 def utkface(size: int = 32) -> FactorSet:
-    """UTKFace (Zhang, Song and Qi 2017). `t` is the age in years; identical files share a `group`."""
+    """UTKFace (Zhang, Song and Qi 2017). `t` is the age in years; identical files share a `group`.
+
+    The set names no people, so different photos of one person can fall on both sides of a split.
+    """
     origin = "https://susanqq.github.io/UTKFace/ (the aligned and cropped faces)"
     path = locate("UTKFace.tar.gz", "utkface.zip", "UTKFace.zip", "UTKFace", "utkface", origin=origin)
     return FactorSet(**cached(_utkface, path, size))
@@ -35,6 +39,7 @@ def cars(size: int = 32) -> FactorSet:
     """3D cars (Reed et al. 2015) at 13 azimuths and 4 elevations.
 
     `t` is the azimuth, from 0 to 180 degrees, and `group` the car. Identical cars share a group.
+    As in the ROVAE paper, the views stop at the rear, because a full turn has no order.
     """
     file = "nips2015-analogy-data.tar.gz"
     url = f"http://www.scottreed.info/files/{file}"
@@ -59,7 +64,8 @@ def chairs(size: int = 32) -> FactorSet:
 def malaria(size: int = 64) -> DomainSet:
     """The blood cells of DIVA's ten patients (Rajaraman et al. 2018), sorted by patient.
 
-    `y` is 1 for a parasitized cell, and `d` is the patient, such as "C116P77".
+    `y` is 1 for a parasitized cell, and `d` is the patient, such as "C116P77". The files hold 5,854 cells
+    of these patients, where the paper states 5,922.
     """
     url = "https://data.lhncbc.nlm.nih.gov/public/Malaria/cell_images.zip"
     checksum = "sha256:0a949556b2414159b5100192609805376654c4266d8d187be9b1922fad43c668"

@@ -79,6 +79,7 @@ def pbc() -> ClinicalTable:
     """The Mayo Clinic's primary biliary cholangitis patients (Therneau and Grambsch 2000).
 
     Patients without a stage are left out. Other missing cells stay NaN, and `sex` stays text.
+    The table stands in for the ROVAE paper's COPD study, which is not public.
     """
     path = locate("pbc.csv", origin="the table `pbc` of R's survival package, saved as CSV")
     try:

@@ -18,7 +18,8 @@ from unbraid.data.votes.sets import Choices, Comparisons
 def fgnet(size: int = 64) -> AgePairs:
     """FG-NET's faces with the pairs of Xu et al. 2019. The older face wins.
 
-    The training `votes`, one row each, are simulated and partly flipped. The other pairs are clean.
+    The 15,000 training `votes` on 524 faces are simulated, and 20% are flipped. The `validation` and `test`
+    pairs are clean. Both cover the other 478 faces, so they are not independent of each other.
     """
     lists = ("train_unvoted_age.txt", "val_age.txt", "test_age.txt")
     path = locate("fgnet.zip", "fgnet", origin=f"FG-NET (the images) and Xu et al. 2019 ({', '.join(lists)})")

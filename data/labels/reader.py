@@ -124,7 +124,8 @@ def read_labels(
 ) -> Labels:
     """Read classes and domains from a table, or from `domain/class/image` or `class/image` folders.
 
-    Empty cells, N/A and folders named `unlabelled` are unlabelled. Whole numbers become integers.
+    Empty cells, N/A and folders named `unlabelled` are unlabelled. So is -1, unless the classes are -1 and 1
+    or go on to -2. Whole numbers become integers. Rows with the same id must agree.
 
     Args:
         source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip. The `obs` of

@@ -58,10 +58,14 @@ def read_comparisons(
 ) -> Comparisons:
     """Read votes from a table. Plain headers need no arguments; which side won is never guessed.
 
+    Repeated and contradictory votes are kept. The middle of the codes -1, 0, 1 or 0, 0.5, 1 is a tie, and so
+    are the words `draw`, `equal`, `same`, `both` and `neither`.
+
     Args:
         source: Anything that `read_table` reads.
         winner, loser, left, right, outcome, annotator, count: A column, by header, by position from 0, or
-            by the path of a nested field, such as `data.image1`.
+            by the path of a nested field, such as `data.image1`. A list on that path gives a row for each
+            entry, unless a number picks one, as in `chosen.-1.content`.
             The outcome names a side, holds the winner's id, or is a code or a score such as `2-0`.
             A cell may list several votes, and the annotator's cell who gave each.
         left_count, right_count, tie_count: In place of an outcome, columns that count each side's wins.
