@@ -89,7 +89,8 @@ class DIVA(ClassifierMixin, Estimator):
         site_weights: Factors on the added terms, where 0 switches one off. "imagined_y" trains the
             classifier in imagined domains, "consistent_y" trains it on its confident predictions for
             unlabelled rows, and "weights_y" is a prior on its weights.
-            "z_d", "z_x" and "z_y" multiply `beta` for that latent.
+            "z_d", "z_x" and "z_y" multiply `beta` for that latent. For images, "z_y" is 32 unless you set
+            `beta`.
         alpha_d, alpha_y: Weights of the domain and class classifiers (Eq. 2).
         gamma: Without `alpha_y`, that is `gamma * rows / labelled rows` (Eq. 5).
         beta: Weight of the KL terms (Eq. 1), reached after `warmup_steps`.

@@ -103,7 +103,7 @@ class ROVAE(Estimator):
         alpha, beta: Weights of the votes and of the KL of `u` and `v` (Eq. 6).
         beta_w: The weight that the KL of `w` starts at. It falls to Eq. 6's 1 late in training.
         mu_w, sigma_w: Mean and standard deviation of the prior on `w` (Eq. 4). Unless you set one,
-            the posterior of the scores learns both.
+            the posterior of the scores learns both. They start at 10 and 1, or 1.5 and 0.5 without features.
         reliability_prior: `(a, b)` of a Beta prior on each annotator's reliability. By default the prior is
             learned from the crowd, and is (4, 1) for a lone annotator.
         alpha_d: With domains, the weight of the domain classifier.
@@ -563,7 +563,8 @@ class ROVAE(Estimator):
         Args:
             X: Any items. By default those of `fit`.
             extra: The columns by item that your own story reads. Without them, a new item may be like any
-                of the fitted ones.
+                of the fitted ones. If your story computes its scores, a new item's comes from its features
+                alone, unless these columns make it known.
 
         Returns:
             By item id: `score`, `std` and a 90% interval (`low`, `high`).
@@ -813,6 +814,9 @@ class ROVAE(Estimator):
     def annotators(self) -> pd.DataFrame:
         """One row for each annotator. Votes without annotators count as those of one, named "all".
 
+        Each vote is judged by your story's `margin`. If that depends on the annotator, a reliability says how
+        well someone follows their own margin, however small it is.
+
         Returns:
             `votes`, `reliability` and its 90% interval (`low`, `high`). Reliability is the chance that a vote
             reports the order that the annotator sees, where a guess counts half: 1 is careful, 1/2 says
@@ -868,7 +872,8 @@ class ROVAE(Estimator):
 
         `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie. The prior draws every learned
         parameter from its own prior. Before any vote is cast, it is all that there is, with votes
-        predicted on each item and the next.
+        predicted on each item and the next. `u` always holds the scores. If your story's site "u" holds
+        something else, it is called `u_raw`. All variables together may hold 500,000,000 numbers.
 
         Args:
             draws: How many in all. Chains are thinned to that number, if they have more.
