@@ -540,7 +540,8 @@ class ROVAE(Estimator):
         """The posterior mean of the score `u`, where higher wins.
 
         Args:
-            X: Any items. One that was in `fit` is known by its content, and has learned from its votes.
+            X: Any items. One that was in `fit` is known by its id and content, and gets the score that has
+                learned from its votes.
             return_std: Also return the posterior standard deviation.
 
         Returns:
@@ -662,7 +663,8 @@ class ROVAE(Estimator):
     ) -> np.ndarray:
         """The chance that a careful judge prefers an item to its partner, ties aside.
 
-        For close items it stays near 1/2, however well their order is known; see `p_better`.
+        For close items it stays near 1/2, however well their order is known; see `p_better`. It leaves out
+        any advantage of the left side, which `outcomes` includes.
 
         Args:
             X_a, X_b: Items, or the ids of fitted ones. The item of `X_a` stands on the left.
@@ -815,7 +817,8 @@ class ROVAE(Estimator):
         """One row for each annotator. Votes without annotators count as those of one, named "all".
 
         Each vote is judged by your story's `margin`. If that depends on the annotator, a reliability says how
-        well someone follows their own margin, however small it is.
+        well someone follows their own margin, however small it is. A trust model without reliabilities, such
+        as "gaussian", gets those of the mixture, fitted to its scores.
 
         Returns:
             `votes`, `reliability` and its 90% interval (`low`, `high`). Reliability is the chance that a vote
@@ -870,10 +873,16 @@ class ROVAE(Estimator):
     ) -> Container:
         """Posterior, prior and predictive draws of every latent of the story.
 
-        `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie. The prior draws every learned
-        parameter from its own prior. Before any vote is cast, it is all that there is, with votes
-        predicted on each item and the next. `u` always holds the scores. If your story's site "u" holds
-        something else, it is called `u_raw`. All variables together may hold 500,000,000 numbers.
+        `vote` is 1 if the item `left` won, 0 if `right` did, and 2 for a tie. If your votes have only a
+        winner and a loser, `left` is whichever of the two is listed first in `scores()`. A model without ties
+        predicts them at their overall rate. The log likelihood has each vote's `w` integrated out.
+
+        `u` always holds the scores. If your story's site "u" holds something else, it is called `u_raw`.
+        All variables together may hold 500,000,000 numbers.
+
+        The prior draws every learned parameter from its own prior, and noise stands in for the networks'
+        score. Before any vote is cast, it is all that there is, with votes predicted on each item and the
+        next.
 
         Args:
             draws: How many in all. Chains are thinned to that number, if they have more.
