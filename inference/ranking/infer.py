@@ -102,10 +102,10 @@ def _by_ep(
 ) -> Posterior:
     trust = story.trust()
     centres = {f"trust.{path}": value for path, value in present_values(trust).items()}
-    posterior, losses, converged = fit_ep(
+    posterior, unsettled = fit_ep(
         trust, votes, trained, features, story.device, story.learn_spread, engine.most_rounds
     )
-    if not converged and len(losses) < engine.most_rounds:
+    if unsettled:
         message = "Expectation propagation has not converged, so scores and intervals may be off."
         warnings.warn(ConvergenceWarning(message, naming("Try {inference='nuts'}.")), stacklevel=5)
     return replace(posterior, centres=centres)

@@ -92,8 +92,8 @@ class ChoiceFactors:
         if trust.prior_reliability is not None:
             self.crowd = Crowd(trust, self.who, weight, self.tensors["vote"])
 
-    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
-        """The mean loss of an answer given the others, and the precisions and shifts of the new factors."""
+    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The precisions and shifts of the new factors."""
         self.slope = self._slope_at(log_spread)
         if not belief.mean.any():
             belief = self._by_counting()
@@ -103,9 +103,14 @@ class ChoiceFactors:
         mean = belief.mean.astype(float)
         scale_gradient = belief.shift @ mean - belief.precision @ (mean**2 + belief.variance)
         self._backward(log_spread, float(scale_gradient))
-        weight = self.tensors["vote_weight"]
-        loss = -float(weight @ (self.matched.log_chance + self.log_guess) / weight.sum())
-        return loss, *self._damped(belief)
+
+        precision = self.matched.precision.cpu().numpy()
+        shift = self.matched.shift.cpu().numpy()
+        if not belief.precision.any():  # first factors that hold the margins, or the step could cross zero
+            hold = np.abs(precision).mean()
+            return precision + hold, shift + hold * belief.mean
+        precision = belief.precision + _STEP * (precision - belief.precision)
+        return precision, belief.shift + _STEP * (shift - belief.shift)
 
     def rescaled(self, belief: Belief, log_spread: Tensor) -> Belief:
         """`belief`, stretched to make up for the new sharpness and to take over the annotators' mean factor.
@@ -139,16 +144,6 @@ class ChoiceFactors:
             evidence = evidence + self.crowd.expected_log_prior()
         if evidence.requires_grad:
             evidence.backward()
-
-    def _damped(self, belief: Belief) -> tuple[np.ndarray, np.ndarray]:
-        """Factors part of the way from those of `belief` to the matched ones."""
-        precision = self.matched.precision.cpu().numpy()
-        shift = self.matched.shift.cpu().numpy()
-        if not belief.precision.any():  # first factors that hold the margins, or the step could cross zero
-            hold = np.abs(precision).mean()
-            return precision + hold, shift + hold * belief.mean
-        precision = belief.precision + _STEP * (precision - belief.precision)
-        return precision, belief.shift + _STEP * (shift - belief.shift)
 
     def _match(self, belief: Belief, slope: float) -> Matched:
         count = self.tensors["vote_weight"]

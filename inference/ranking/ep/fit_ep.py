@@ -9,7 +9,7 @@ import torch
 from unbraid.inference.ranking.ep.belief import Belief
 from unbraid.inference.ranking.ep.choice_factors import ChoiceFactors
 from unbraid.inference.ranking.ep.hyperparameters import Ascent, draw_count
-from unbraid.inference.ranking.ep.propagation import Propagated, propagate, rounds_for
+from unbraid.inference.ranking.ep.propagation import Propagated, propagate
 from unbraid.inference.ranking.ep.vote_factors import VoteFactors, has_crowd
 from unbraid.inference.ranking.features.design import design_components
 from unbraid.inference.ranking.features.score_features import ScoreFeatures, score_prior
@@ -75,11 +75,11 @@ def fit_ep(
     device: torch.device,
     learn_spread: bool,
     most_rounds: int = 1000,
-) -> tuple[GaussianPosterior, list[float], bool]:
+) -> tuple[GaussianPosterior, bool]:
     """Fit the scores to the `trained` votes of `data`. This learns the parameters of `trust` in place.
 
     Returns:
-        The posterior, each round's loss, and whether the rounds converged.
+        The posterior, and whether it is still unsettled although `most_rounds` did not cut it short.
     """
     votes = (data if trained.all() else data.take(trained)).stock()
     factors: VoteFactors | ChoiceFactors
@@ -91,7 +91,8 @@ def fit_ep(
         h, eigenvalues = design_components(factors.votes.pairs, factors.count, data.n_items)
     else:
         h, eigenvalues = features.h, features.eigenvalues
-    rounds = min(rounds_for(len(factors.count)), most_rounds)
+    # Many distinct votes make each round dear, and settle the parameters sooner.
+    rounds = min(int(np.clip(3e6 / len(factors.count), 15, 100)), most_rounds)
     enough = max(_PILOT_VOTES * data.n_items, 2000)
 
     def fit(factors: VoteFactors | ChoiceFactors) -> _Fit:
@@ -126,7 +127,7 @@ def fit_ep(
         cavity = _cavities(posterior, last)
         out_of_fold = cavity if last is first else _cavities(posterior, first)
     posterior = replace(posterior, cavity=cavity, out_of_fold=None if last is first else out_of_fold)
-    return posterior, first.found.losses, last.found.moved < _UNSETTLED
+    return posterior, not last.found.moved < _UNSETTLED and first.found.rounds < most_rounds
 
 
 def _posterior(
@@ -228,10 +229,8 @@ def _from_pilot(pilot: _Fit, factors: VoteFactors, rounds: int) -> _Fit:
     mean = q.mean[first] - q.mean[second]
     if "vote_covariates" in factors.votes.per_vote:
         mean = mean + factors.votes.per_vote["vote_covariates"] @ q.weights_mean[pilot.h.shape[1] :]
-    start = (
-        mean.astype(np.float32),
-        np.full(len(mean), np.median(pilot.found.belief.cavity_variance), np.float32),
-    )
+    variance = np.full(len(mean), np.median(pilot.found.belief.cavity_variance), np.float32)
+    start = (mean.astype(np.float32), variance)
     if factors.crowd:
         with torch.no_grad():
             factors.tilt(*start, pilot.model.prior.log_spread)
@@ -246,9 +245,7 @@ def _with_blend(fit: _Fit) -> _Fit:
     half the votes. The more the networks explain, the less they can have learned by heart, and the further
     the fitted items move to the blend of all of them.
     """
-    prior = fit.model.prior
-    explained = 0.0 if fit.features is None else prior.shares()[0][0].item() ** 2
-    if fit.features is None or explained <= 1 / 3:
+    if fit.features is None or (explained := fit.model.prior.shares()[0][0].item() ** 2) <= 1 / 3:
         return fit
     features = fit.features.towards_blend(explained)
     found = propagate(fit.model, fit.factors, features.h, 15, None)
@@ -262,12 +259,10 @@ def _ties_by_habit(trust: Trust) -> Trust | None:
     they drive the items that seldom tie to the ends of the scale. So both readings are fitted, and this one
     is kept if it predicts the winners better by two standard errors.
     """
-    if not has_crowd(trust) or trust.prior_guess_tie is None:
+    if not has_crowd(trust) or trust.prior_guess_tie is None or not isinstance(trust.order, NoisyOrder):
         return None
     rival = copy.deepcopy(trust)
-    if not isinstance(rival.order, NoisyOrder):
-        return None
-    rival.order.never_tie()
+    rival.order.never_tie()  # type: ignore[operator]
     return rival
 
 
@@ -284,10 +279,8 @@ def _log_chance_of_winners(fit: _Fit) -> np.ndarray:
     z, weight = gaussian_points(mean, std)
 
     def chance(vote: torch.Tensor) -> torch.Tensor:
-        at_points = integration.chance(
-            BoundTrust(factors.trust, vote, factors.annotator, shared), mean + std * z
-        )
-        return (weight * at_points).sum(0) + 1e-30
+        bound = BoundTrust(factors.trust, vote, factors.annotator, shared)
+        return (weight * integration.chance(bound, mean + std * z)).sum(0) + 1e-30
 
     won = chance(factors.vote)
     lost = chance(opposite(factors.vote))

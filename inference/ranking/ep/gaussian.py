@@ -66,6 +66,7 @@ class Graph:
             (signs, self.ends.T.ravel(), np.arange(0, len(signs) + 1, 2, dtype=np.int32)),
             shape=(len(keys), self.n),
         )
+        self.net = self.differences.T  # sums what pairs add to their first ends and take from their second
         self.h_differences = self.differences @ h
         self.covariates = np.zeros((len(pairs), 0), np.float32) if covariates is None else covariates
         self.families = families
@@ -100,7 +101,7 @@ class Graph:
         of_votes = [shift, *(-precision * self.covariates.T)]
         pulls = np.array([np.bincount(self.pair, self.sign * each) for each in of_votes])
         invert = self._exactly if exact else self._locally
-        given = invert(np.broadcast_to(residual, (2, self.n)), links, self.differences.T @ pulls.T)
+        given = invert(np.broadcast_to(residual, (2, self.n)), links, self.net @ pulls.T)
         slope = np.column_stack([given.slope, given.means[:, 1:]]).astype(self.h.dtype)
         steps = self.differences @ slope
 
@@ -218,7 +219,7 @@ class Graph:
         def times(x: np.ndarray) -> np.ndarray:
             steps = self.differences @ x
             steps *= links[:, None]
-            return self._prior_times(residual, x) + self.differences.T @ steps
+            return self._prior_times(residual, x) + self.net @ steps
 
         def size(columns: np.ndarray) -> np.ndarray:
             return _dots(columns, columns / diagonal)
@@ -226,7 +227,7 @@ class Graph:
         means = _conjugate_gradients(times, diagonal, pulls, self.last[0], 1e-6 * size(pulls))
         # Votes hardly move a feature that is nearly the same for opponents, and yet only that move matters.
         of_prior = self._prior_times(residual, self.h)
-        of_votes = self.differences.T @ (links[:, None] * self.h_differences)
+        of_votes = self.net @ (links[:, None] * self.h_differences)
         goal = 1e-4 * np.minimum(size(of_prior), size(of_votes))
         return means, _conjugate_gradients(times, diagonal.astype(self.h.dtype), of_prior, self.last[1], goal)
 

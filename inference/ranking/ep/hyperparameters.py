@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim.rprop import rprop
+from torch import nn
 
 from unbraid.inference.ranking.ep.crowd import Crowd
 from unbraid.inference.ranking.parameters import parameter_priors
 
 Arrays = dict[str, np.ndarray]
 
-_RPROP: dict = {"etaminus": 0.4, "etaplus": 1.1, "step_size_min": 1e-3, "step_size_max": 0.3}
 _OF_ANNOTATORS = re.compile(r"prior_(reliability|w_factor|guess_tie)\.")
 _STEEP = 3.0  # nats for each unit of a parameter
 _STEP = 0.1  # of the finite differences that give the parameters' curvature
@@ -30,18 +29,28 @@ class Ascent:
     def __init__(self, module: nn.Module, priors: dict | None = None, stride: float = 0.15) -> None:
         self.priors = parameter_priors(module) if priors is None else priors
         self.parameters = {path: module.get_parameter(path) for path in self.priors}
-        self.strides = [torch.full_like(value, stride) for value in self.parameters.values()]
-        self.last_slopes = [torch.zeros_like(value) for value in self.parameters.values()]
+        # All numbers of all parameters stand in one vector.
+        self.paths = np.array([path for path, value in self.parameters.items() for _ in range(value.numel())])
+        self.of_annotators = np.array([bool(_OF_ANNOTATORS.search(path)) for path in self.paths], bool)
+        self.strides = np.full(len(self.paths), stride)
+        self.direction = np.zeros(len(self.paths))
         module.zero_grad()
 
-    def slopes(self) -> list[Tensor]:
+    def move(self, step: np.ndarray) -> None:
+        """Add the vector `step` to the parameters."""
+        for path, value in self.parameters.items():
+            value.data += value.new_tensor(step[self.paths == path]).view_as(value)
+
+    def slopes(self) -> np.ndarray:
         """Take the gradient of the log evidence off the parameters, and add that of the log prior."""
-        terms = [self.priors[path].log_prob(value) for path, value in self.parameters.items()]
-        if terms:
-            torch.stack(terms).sum().backward()
-        slopes = []
-        for value in self.parameters.values():
-            slopes.append(torch.zeros_like(value) if value.grad is None else value.grad)
+        slopes = np.zeros(len(self.paths))
+        if self.priors:
+            torch.stack(
+                [self.priors[path].log_prob(value) for path, value in self.parameters.items()]
+            ).sum().backward()
+        for path, value in self.parameters.items():
+            if value.grad is not None:
+                slopes[self.paths == path] = value.grad.cpu().numpy().ravel()
             value.grad = None
         return slopes
 
@@ -51,23 +60,14 @@ class Ascent:
         For a parameter of the annotators' priors, a stride counts less where the evidence is nearly flat.
         """
         slopes = self.slopes()
-        counts = [torch.zeros((), device="cpu") for _ in slopes]
-        with torch.no_grad():  # the function, because a process's first optimizer class takes seconds to make
-            rprop(
-                [*self.parameters.values()],
-                slopes,
-                self.last_slopes,
-                self.strides,
-                counts,
-                foreach=False,
-                maximize=True,
-                **_RPROP,
-            )
-        largest = 0.0
-        for path, stride, slope in zip(self.parameters, self.strides, slopes, strict=True):
-            matters = (slope.abs() / _STEEP).clamp(max=1) if _OF_ANNOTATORS.search(path) else slope != 0
-            largest = max(largest, float((stride * matters).mean()))
-        return largest
+        turn = slopes * self.direction
+        self.strides = (self.strides * np.select([turn > 0, turn < 0], [1.1, 0.4], 1)).clip(1e-3, 0.3)
+        self.direction = np.sign(slopes) * (turn >= 0)
+        self.move(self.strides * self.direction)
+        counted = self.strides * np.where(
+            self.of_annotators, (np.abs(slopes) / _STEEP).clip(max=1), slopes != 0
+        )
+        return max((counted[self.paths == path].mean() for path in self.parameters), default=0.0)
 
 
 def laplace(
@@ -84,42 +84,35 @@ def laplace(
     Returns:
         The draws, and by how much the values of `backward` follow each, to first order.
     """
-    parameters = ascent.parameters
-    sizes = [parameter.numel() for parameter in parameters.values()]
-    if not 0 < sum(sizes) <= _MOST_NUMBERS:
+    size = len(ascent.paths)
+    if not 0 < size <= _MOST_NUMBERS:
         return {}, {}
-    best = torch.cat([parameter.detach().flatten() for parameter in parameters.values()])
+    best = {path: value.detach().clone() for path, value in ascent.parameters.items()}
 
-    def move_to(point: Tensor) -> None:
-        for parameter, values in zip(parameters.values(), point.split(sizes), strict=True):
-            parameter.data.copy_(values.view_as(parameter))
+    def slopes_at(step: np.ndarray, evidence: Callable[[], Arrays]) -> tuple[np.ndarray, Arrays]:
+        ascent.move(step)
+        values = evidence()
+        slopes = ascent.slopes()
+        for path, value in ascent.parameters.items():
+            value.data.copy_(best[path])
+        return slopes, values
 
-    def slopes() -> np.ndarray:
-        return torch.cat([slope.flatten() for slope in ascent.slopes()]).cpu().numpy()
-
-    at_best = backward("")
-    slope = slopes()
-    rows = []
-    moved = []
-    for path, step in zip(np.repeat(list(parameters), sizes), torch.eye(len(best)).to(best), strict=True):
-        move_to(best + _STEP * step)
-        moved.append(backward(path))
-        rows.append((slope - slopes()) / _STEP)
+    slope, at_best = slopes_at(np.zeros(size), partial(backward, ""))
+    steps = zip(ascent.paths, _STEP * np.eye(size), strict=True)
+    slopes, moved = zip(*(slopes_at(step, partial(backward, path)) for path, step in steps), strict=True)
+    rows = (slope - np.array(slopes)) / _STEP
     curvature = np.tril(rows) + np.tril(rows, -1).T
 
     # Differences are rough along a ridge, so no direction may come out wider than under the prior alone.
-    move_to(best + _STEP)
-    further = slopes()
-    move_to(best)
-    scale = 1 / np.sqrt(((slopes() - further) / _STEP).clip(0.1))
+    of_prior = (ascent.slopes() - slopes_at(np.full(size, _STEP), dict)[0]) / _STEP
+    scale = 1 / np.sqrt(of_prior.clip(0.1))
     values, vectors = np.linalg.eigh(scale[:, None] * curvature * scale)
-    noise = random.standard_normal((count // 2, len(best)))
+    noise = random.standard_normal((count // 2, size))
     offsets = np.concatenate([noise, -noise]) / np.sqrt(values.clip(1)) @ vectors.T * scale
 
-    parts = np.split(best.cpu().numpy() + offsets, np.cumsum(sizes)[:-1], 1)
     drawn = {
-        path: part.reshape(count, *parameters[path].shape)
-        for path, part in zip(parameters, parts, strict=True)
+        path: value.cpu().numpy() + offsets[:, ascent.paths == path].reshape(count, *value.shape)
+        for path, value in best.items()
     }
     follows = {name: offsets @ [each[name] - at_best[name] for each in moved] / _STEP for name in at_best}
     return drawn, follows
@@ -150,11 +143,10 @@ def draw_trust(module: nn.Module, priors: dict, crowd: Crowd | None, tilt: Calla
         if crowd and moved in of_crowd:  # these leave the votes' probabilities as they are, and need no round
             crowd.reweigh()
             crowd.expected_log_prior().backward()
-            return crowd.centres()
-        if crowd:
+        else:
             with torch.no_grad():
                 tilt()  # so that the crowd has followed
-        tilt()
+            tilt()
         return crowd.centres() if crowd else {}
 
     if crowd is None:

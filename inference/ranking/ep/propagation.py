@@ -31,23 +31,16 @@ _REACH, _MOST_BRAKES = 3.0, 6
 
 @dataclass(frozen=True)
 class Propagated:
-    """The posterior and each distinct vote's cavity, for scores with a spread of 1, and each round's loss.
+    """The posterior and each distinct vote's cavity, for scores with a spread of 1.
 
-    That loss is the mean negative log probability of a vote, given all the others. The effects of any
-    covariates stand after the weights. `moved` is how far the margins moved in the last round, in
-    standard deviations.
+    `moved` is how far the margins moved in the last of the `rounds`, in standard deviations.
     """
 
     solver: Solver
     gaussian: JointScores
     belief: Belief
-    losses: list[float]
+    rounds: int
     moved: float
-
-
-def rounds_for(n_votes: int) -> int:
-    """The most rounds. Many distinct votes make each round dear, and settle the parameters sooner."""
-    return int(np.clip(3e6 / n_votes, 15, 100))
 
 
 def propagate(
@@ -73,17 +66,17 @@ def propagate(
     mean, variance = start or (margin, margin + 2)
     margin = mean
     belief = Belief.of_cavities(mean, variance)
-    losses: list[float] = []
+    done = 0
     damping = 0.85
     settled = False
     while True:
         with torch.set_grad_enabled(ascent is not None):
-            loss, wanted_precision, wanted_shift = factors.wanted(belief, log_spread)
-        losses.append(loss)
+            wanted_precision, wanted_shift = factors.wanted(belief, log_spread)
+        done += 1
         shift += damping * (wanted_shift - shift)
         precision += damping * (wanted_precision - precision)
 
-        last = settled or len(losses) >= rounds
+        last = settled or done >= rounds
         reach = _REACH * np.sqrt(variance) + 0.1 + np.abs(mean) / 2  # a clear margin may move further
         brake = 0.02 * np.abs(precision).mean()
         braked = 0
@@ -105,14 +98,14 @@ def propagate(
         narrowest = _NARROWING * variance
         variance = found.margin_variance / (1 - precision / factors.copies * found.margin_variance).clip(0.05)
         mean = margin + variance * (precision * margin - shift) / factors.copies
+        belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
         if last:
             model.zero_grad()
-            belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
-            return Propagated(solver, found, belief, losses, moved)
+            return Propagated(solver, found, belief, done, moved)
 
         held_back = braked or np.mean(variance < narrowest) > 0.01
         variance = np.maximum(variance, narrowest)
-        belief = Belief(margin, found.margin_variance, precision, shift, mean, variance)
+        belief = belief._replace(cavity_variance=variance)
         steady = True
         if ascent is not None:
             solver.backward(found)

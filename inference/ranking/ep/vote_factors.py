@@ -58,18 +58,17 @@ class VoteFactors:
             self.crowd = Crowd(trust, who, self.count, self.vote)
             self.habits = Habits(trust, self.vote, who, self.count)
 
-    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[float, np.ndarray, np.ndarray]:
-        """The mean loss of a vote given the others, and the precisions and shifts of the new factors."""
+    def wanted(self, belief: Belief, log_spread: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The precisions and shifts of the new factors."""
         mean, variance = belief.cavity_mean, belief.cavity_variance
-        log_evidence, z, ratio = self.tilt(mean, variance, log_spread)
+        z, ratio = self.tilt(mean, variance, log_spread)
         ratio = ratio.clip(0.05, 2.5)
         precision = (1 / ratio - 1) / variance
         shift = precision * mean + z / (ratio * np.sqrt(variance))
-        loss = -float(self.copies @ log_evidence / self.count.sum())
-        return loss, self.copies * precision, self.copies * shift
+        return self.copies * precision, self.copies * shift
 
     def tilt(self, mean: np.ndarray, variance: np.ndarray, log_spread: Tensor) -> np.ndarray:
-        """Each vote's log probability under its cavity, and the mean and variance that it gives to `z`.
+        """The mean and variance that each vote gives to its margin, in the standard units of its cavity.
 
         The gradient of the log evidence is added to the parameters, and the crowd takes the votes in.
         """
@@ -112,7 +111,7 @@ class VoteFactors:
                 first = joint * z
                 shift = first.sum(0) / evidence
                 square = (first * z).sum(0) / evidence
-                found.append(torch.stack([evidence.log(), shift, square - shift**2]))
+                found.append(torch.stack([shift, square - shift**2]))
         if self.crowd:
             self._update_crowd(torch.cat(seen, -1).cpu().numpy().astype(np.float32, copy=False))
         return torch.cat(found, 1).cpu().numpy().astype(np.float32, copy=False)
