@@ -75,7 +75,7 @@ HARD_FACTOR = Experiment(
         Run(pretrained_fit, {"method": method, "level": level, "encoder": DINO, "seed": seed}, 500, 0.05)
         for seed in seeds
         for level in (0.2, 0.4)
-        for method in ("mixture", "ROVAE", LINEAR)
+        for method in ("default", LINEAR)
     ],
     lambda results: _report(results, "flipped", "method"),
 )
@@ -128,7 +128,7 @@ TABLE = Experiment(
     lambda budget, seeds: [
         Run(table_fit, {"method": method, "seed": seed}, 800, 0.02)
         for seed in seeds
-        for method in ("mixture", "ROVAE", LINEAR)
+        for method in ("default", LINEAR)
     ],
     lambda results: markdown(
         by_measure(results, "method", {"agreement": "Pairs in the right order"} | _INTERVALS, 3)

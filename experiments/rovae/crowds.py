@@ -19,8 +19,11 @@ from unbraid.experiments.tables import by_measure, markdown
 from unbraid.rovae.estimator import ROVAE
 
 TRUST = {"default": "crowd", "mixture": "mixture", "ROVAE": "gaussian", "VOVAE": "none"}
-_RANKERS: dict[str, dict] = {name: {"trust": trust} for name, trust in TRUST.items()}
-_RANKERS["default, prior (4, 1)"] = {"reliability_prior": (4, 1)}
+_RANKERS: dict[str, dict] = {
+    "default": {},
+    "default, prior (4, 1)": {"reliability_prior": (4, 1)},
+    "VOVAE": {"trust": "none"},
+}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("choix", "crowd-kit BradleyTerry", "crowd-kit NoisyBradleyTerry")
 
@@ -151,10 +154,8 @@ def reviews_fit(bench: Bench, method: str, votes: int, seed: int) -> Measures:
     arguments = bench.estimator_arguments(seed, trust=TRUST[method])
     alone = ROVAE(**arguments).fit(None, among[:votes]).scores()["score"].reindex(seen, fill_value=0)
     ranker = ROVAE(backbone=MINILM, **arguments).fit(texts.loc[seen], among[:votes])
-    new, truth = (
-        ranker.scores(texts.loc[unseen]),
-        ROVAE(**arguments).set_params(trust="mixture").fit(None, every).scores(),
-    )
+    new = ranker.scores(texts.loc[unseen])
+    truth = ROVAE(**bench.estimator_arguments(seed)).fit(None, every).scores()
     found = {"alone": alone, "fitted": ranker.scores()["score"], "unseen": new["score"]}
     measures = {name: stats.spearmanr(u, stars[u.index]).statistic for name, u in found.items()}
     return measures | interval_measures(new["score"], new["std"], truth["score"][unseen])
@@ -176,7 +177,7 @@ REVIEWS = Experiment(
     "reviewers' own stars. Coverage is of the scores that all the votes give to the other 97.",
     lambda budget, seeds: [
         Run(reviews_fit, {"method": method, "votes": votes, "seed": seed}, 500, 0.03)
-        for method, votes in (("mixture", 10_000), ("mixture", 1000), ("ROVAE", 10_000))
+        for method, votes in (("default", 10_000), ("default", 1000), ("VOVAE", 10_000))
         for seed in seeds
     ],
     lambda results: markdown(

@@ -176,8 +176,8 @@ GRID = Experiment(
     "annotator, and 20 runs in a cell. Pairs are random, within ten ranks, or mostly within ten leagues. "
     "With features, 400 items have votes and 400 new ones are scored. Twins are four near copies of each "
     "row. Gaps are 5% of the fitted cells and 30% of the new ones. Those cells have 6 runs each. "
-    "A run gives a single flip rate, so that coverage is rough. A star means that most fits warn. "
-    'Runs of version 0.3.0 used `trust="mixture"`.',
+    "A run gives a single flip rate, so that coverage is rough. Soft votes say little about that rate, so "
+    "its interval is then mostly the prior's. A star means that most fits warn.",
     _runs,
     _report,
     _plot,

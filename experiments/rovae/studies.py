@@ -68,7 +68,7 @@ FOOTBALL = Experiment(
     "2024 and 2025. The regression's penalty is chosen on 2022 and 2023.",
     lambda budget, seeds: [
         Run(football_fit, {"method": method, "home": home, "seed": seed}, 100, 0.05)
-        for method in ("default", "ROVAE", "mixture", "logistic regression")
+        for method in ("default", "VOVAE", "logistic regression")
         for home in (False, True)
         for seed in seeds
     ],
