@@ -111,7 +111,7 @@ def read_items(
         exclude: Columns that must not become features, such as labels and outcomes.
         categorical: Columns that hold categories although they look like numbers.
         header: Whether a table's first row names its columns, where that is in doubt.
-        separator, encoding, sheet, skip_lines, decimal: As for `read_table`.
+        separator, encoding, sheet, skip_lines, decimal: As for `read_comparisons`.
         key: The array to use from an .npz file that has several.
         layout: The axes of an array of images, as for `as_items`.
         columns: For images, a table of further features, which the options for tables then describe.

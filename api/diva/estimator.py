@@ -110,7 +110,7 @@ class DIVA(ClassifierMixin, Estimator):
             batch, or a list of these.
         validation_fraction: Share of the labelled rows to hold out, marked in `held_out_`.
         patience: Stop after this many validation checks without a gain, and keep the best weights.
-        backbone, backbone_size: A pretrained image encoder, by name or folder, and the side of
+        backbone, backbone_size: A pretrained image or text encoder, by name or folder, and the side of
             the images it sees. Its frozen features take the place of `x`.
         likelihood: "counts" for a table of counts: a negative binomial with a size factor for each row.
         elbo, num_particles: A Pyro ELBO in place of `TraceEnum_ELBO`, or the draws that this averages over.

@@ -128,7 +128,7 @@ def read_labels(
     or go on to -2. Whole numbers become integers. Rows with the same id must agree.
 
     Args:
-        source: Anything that `read_table` reads, a folder, a zip, or a folder in a zip. The `obs` of
+        source: A table as for `read_comparisons`, a folder, a zip, or a folder in a zip. The `obs` of
             an AnnData or .h5ad file is a table, and so are the arrays of an .npz file.
         id, label, domain: A column, by header or by position from 0; needed unless the header is plain.
             In a tree, a level of folders from 0. `id=False` goes by row order. `label=False` and
@@ -137,7 +137,7 @@ def read_labels(
             and so is -1, which makes the classes text.
         match_case: Whether `Benign` and `benign` differ. By default they are merged, with a warning.
         header: Whether the first row names the columns, where columns given by position leave doubt.
-        skip_bad, table_options: Passed to `read_table`.
+        skip_bad, table_options: As for `read_comparisons`.
 
     Returns:
         The labels, which `align` brings into the order of the items.

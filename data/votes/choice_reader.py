@@ -70,7 +70,7 @@ def read_choices(
     Plain headers, such as `item1,item2,item3,best,worst` or `answer,item,rank`, need no arguments.
 
     Args:
-        source: Anything that `read_table` reads.
+        source: A table, as for `read_comparisons`.
         items: The columns that hold the items shown, by header or by position from 0. A smaller set
             leaves cells empty. One column means a long table, with a row for each item shown.
         best, worst: The column that holds the picked item's id, or the header of its column, or that
@@ -89,7 +89,7 @@ def read_choices(
         ignore: Columns to pass over, whatever their header.
         header: False if the first row is an answer.
         skip_bad: Leave out corrupt answers, with a warning, instead of refusing the file.
-        table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_table`.
+        table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_comparisons`.
 
     Returns:
         The answers, which `ROVAE.fit` takes in place of comparisons.

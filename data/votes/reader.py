@@ -62,7 +62,8 @@ def read_comparisons(
     are the words `draw`, `equal`, `same`, `both` and `neither`.
 
     Args:
-        source: Anything that `read_table` reads.
+        source: A CSV or other text file, xlsx, JSON or parquet, also as `archive.zip/votes.csv`, or a data
+            frame of pandas, polars or the like.
         winner, loser, left, right, outcome, annotator, count: A column, by header, by position from 0, or
             by the path of a nested field, such as `data.image1`. A list on that path gives a row for each
             entry, unless a number picks one, as in `chosen.-1.content`.
@@ -89,7 +90,9 @@ def read_comparisons(
             item make their row corrupt.
         header: Whether the first row is a header. Needed only when an error asks for it.
         skip_bad: Leave out corrupt rows, with a warning, instead of refusing the file.
-        table_options: `separator`, `encoding`, `sheet`, `skip_lines` and `decimal`, as in `read_table`.
+        table_options: Needed only where a file leaves doubt. `separator` is one character, or " " for any
+            whitespace. `encoding` names the text's encoding, and `sheet` a worksheet. `skip_lines` passes
+            over a title. `decimal` is "." or ",".
 
     Returns:
         The votes. Rows whose outcome is empty are left out, with a warning.
@@ -159,7 +162,7 @@ def read_votes(source: TableSource, **options: object) -> Comparisons | Choices:
     """Read pairs, or choices if the options or the headers are those of choices.
 
     Args:
-        source: Anything that `read_table` reads.
+        source: A table, as for `read_comparisons`.
         options: Those of `read_comparisons`, or those of `read_choices`.
 
     Returns:
