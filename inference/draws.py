@@ -1,6 +1,6 @@
 """Reading a fitted model or guide: its sites, their means and draws from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import torch
@@ -119,3 +119,8 @@ def mean(distribution: Distribution, draws: int = 100) -> Tensor:
         return distribution.mean
     except NotImplementedError:
         return sum((distribution.sample() for _ in range(draws - 1)), distribution.sample()) / draws
+
+
+def stacked(runs: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """For each name, its values in all `runs` along a new first axis."""
+    return {name: torch.stack([run[name] for run in runs]) for name in runs[0]}

@@ -11,6 +11,7 @@ import pyro
 import pytest
 from PIL import Image
 
+from unbraid.base import drawing
 from unbraid.base.estimator import Estimator
 from unbraid.cli import main
 from unbraid.experiments.results_page import page
@@ -29,7 +30,17 @@ def blocks(path, language):
 def few_steps(monkeypatch, tmp_path):
     settings = Estimator._settings
     monkeypatch.setattr(Estimator, "_settings", lambda *args: settings(*args) | {"max_steps": 2})
+    monkeypatch.setattr(drawing, "FLOW_STEPS", 6)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["drawings", "domains"])
+def test_the_examples_on_diva_run(name, few_steps):
+    names = {}
+    exec("\n".join(blocks(ROOT / f"docs/{name}.md", "python")), names)
+    assert len(names["diva"].classes_) == 10
 
 
 @pytest.mark.slow

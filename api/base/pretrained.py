@@ -206,7 +206,8 @@ def full_name(name: str | os.PathLike[str]) -> str:
 def pretrained_from(saved: dict) -> Pretrained:
     """The encoder whose `to_dict` gave `saved`."""
     if "images" in saved:
-        return PretrainedImages(**saved | {"images": Preprocessor.from_dict(saved["images"])})
+        fields: dict = saved | {"images": Preprocessor.from_dict(saved["images"])}
+        return PretrainedImages(**fields)
     return PretrainedTexts(**saved)
 
 

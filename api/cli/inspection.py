@@ -19,7 +19,8 @@ def show(reader: Reader, path: Path, kind: str | None, votes: dict, labels: dict
     terminal, table = reader.terminal, None
     if is_table(path):
         with warnings.catch_warnings(action="ignore"):  # the reader that follows reports corrupt lines
-            table = read_table(path, **reader.dialect | {"header": False, "skip_bad": True})
+            as_it_is: dict = reader.dialect | {"header": False, "skip_bad": True}
+            table = read_table(path, **as_it_is)
         terminal.say(_preview(table))
     guessed = kind is None
     kind = kind or _guess(table, votes, labels, reader.of_items)

@@ -80,7 +80,7 @@ class RunFolder:
     def __init__(self, options: dict) -> None:
         self.options = options
         self.path: Path = options["output"].expanduser()
-        self.model = self.path / "model"
+        self.model: Path = self.path / "model"
         self.checkpoints = self.path / "checkpoint.safetensors", self.path / "checkpoint-refit.safetensors"
         """Of the fit that is tested, and of the fit on all the data."""
         self._aside = {path: path.with_name(f".{path.name}.earlier") for path in self.checkpoints}

@@ -119,9 +119,11 @@ class Reader:
     def _described(self, items_path: Path, path: Path, given: dict, one_table: bool) -> tuple[Items, Labels]:
         """Items, and `read_labels` of the table that describes them, whose columns never become features."""
         if one_table:
-            reserved = read_labels(path, **given | {"id": False}).columns
+            by_position: dict = given | {"id": False}
+            reserved = read_labels(path, **by_position).columns
             items = self._read_items(items_path, self.excluding(reserved).of_items)
-            labels = read_labels(path, **given | {"id": id_column(items)})
+            by_id: dict = given | {"id": id_column(items)}
+            labels = read_labels(path, **by_id)
         else:
             labels = read_labels(path, **given)
             no_id = {} if self._has_table(items_path) else {"id": None}  # --id was meant for the labels alone

@@ -52,7 +52,7 @@ class Run:
             estimator.fit(*data, **keywords | saving)  # type: ignore[arg-type]
 
         progress = model.get("progress", sys.stderr.isatty()) and terminal.is_first
-        tested = final = kind(**model | {"progress": progress})
+        tested = final = kind(**model).set_params(progress=progress)
         device = choose_device(tested.device)
         again = {"validation_fraction": 0.0, "patience": None, "flow_steps": tested.flow_steps}
         if refit and tested.validation_fraction:  # only the delivered model has to draw

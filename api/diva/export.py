@@ -7,9 +7,10 @@ from torch import Tensor
 from unbraid.base.export import Collector, dim_of
 from unbraid.data.batches import to_device
 from unbraid.data.preprocessing import Rows
-from unbraid.diva.posterior import nth, stacked
+from unbraid.diva.posterior import nth
 from unbraid.diva.story import Story
 from unbraid.diva.tracing import Values, is_computed, values_of
+from unbraid.inference.draws import stacked
 
 
 def export(

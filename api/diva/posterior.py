@@ -22,7 +22,7 @@ from unbraid.diva.tracing import (
     values_of,
 )
 from unbraid.guides import DIVAGuide
-from unbraid.inference.draws import Steer, at_centre, density, mean
+from unbraid.inference.draws import Steer, at_centre, density, mean, stacked
 from unbraid.inference.programs import is_latent
 from unbraid.inference.types import Site
 
@@ -120,11 +120,6 @@ class Posterior:
                         f"The guide reads {in_words(variable)} for {name!r}, but this answer has only x. "
                         "Let the guide do without it, as with a default of None for a column."
                     )
-
-
-def stacked(runs: list[Values]) -> dict[str, Tensor]:
-    """The values of several runs, along a new first axis."""
-    return {name: torch.stack([run[name] for run in runs]) for name in runs[0]}
 
 
 def nth(runs: Values, index: int) -> dict[str, Tensor]:

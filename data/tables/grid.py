@@ -55,7 +55,8 @@ def table_of_rows(blocks: Iterable[Block], height: int, name: str, separator: st
     grid = np.concatenate(cells).reshape(sum(map(len, lines)), width)
 
     filled = grid.astype(bool)
-    rows_used, used = filled.any(axis=1), filled.any(axis=0)
+    rows_used = np.asarray(filled.any(axis=1))
+    used = np.asarray(filled.any(axis=0))
     if separator and width == 1:  # see `split_text`
         rows_used[:] = True
     positions = tuple(str(position) if has_cells else None for position, has_cells in enumerate(used))

@@ -205,7 +205,8 @@ def _ranked(votes: VoteDraft, columns: Roles, entries: _Entries, unranked: objec
     grid[np.isin(grid, pd.to_numeric(several(unranked), errors="coerce"))] = np.nan
     rank = grid[votes.rows, entries.column]
     grid[votes.rows, entries.column] = np.nan
-    votes.reject((grid >= 0).any(axis=1)[votes.rows], "there is a rank for an item that is not shown")
+    left_over = np.asarray((grid >= 0).any(axis=1))
+    votes.reject(left_over[votes.rows], "there is a rank for an item that is not shown")
     votes.reject(rank < 0, lambda i: f"the rank {rank[i]:g} is negative. Empty the cell")
     answered = entries.per_answer(~np.isnan(rank)) > 0
     if unranked is None and (rank == 0).any():

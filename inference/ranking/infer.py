@@ -3,6 +3,7 @@
 import copy
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -135,7 +136,7 @@ def restore(arrays: Arrays, engine: str, story: Story, votes: Observations, trai
     h = numbers["h"] if features is None else features.h
 
     kind: type[Posterior]
-    model: torch.nn.Module
+    model: Any
     if engine == "ep":
         kind = ChoicePosterior if votes.choices else GaussianPosterior
         model = score_model(story.trust(), features, numbers["eigenvalues"], votes, story.learn_spread)

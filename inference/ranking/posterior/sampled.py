@@ -1,6 +1,6 @@
 """A posterior that is known by its draws. Its answers run the user's own story once for each draw."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from pyro import poutine
 from scipy import special
 from torch import Tensor
 
+from unbraid.inference.draws import stacked
 from unbraid.inference.ranking.observations import STOCK_COLUMNS, Observations
 from unbraid.inference.ranking.parameters import Lifted
 from unbraid.inference.ranking.posterior.posterior import Arrays, Posterior
@@ -306,11 +307,6 @@ class SampledPosterior(Posterior):
             if values.dim() == 2:
                 columns |= summaries.interval(name, values)
         return columns
-
-
-def stacked(draws: Sequence[Latents]) -> dict[str, Tensor]:
-    """For each name, its values in all of `draws` along a new first axis."""
-    return {name: torch.stack([draw[name] for draw in draws]) for name in draws[0]}
 
 
 def _log_prior_ratio(site: dict, u: Tensor, t: Tensor) -> Tensor:
