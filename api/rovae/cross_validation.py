@@ -15,6 +15,7 @@ from unbraid.data.errors import InputError, InputWarning, naming
 from unbraid.data.items import as_items
 from unbraid.data.votes.covariates import Covariate
 from unbraid.data.votes.sets import Choices
+from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae.estimator import ROVAE
 from unbraid.rovae.study import Study, groups_of
 
@@ -42,8 +43,9 @@ def cross_validate_votes(
             vote on some items, and tests on the votes among those; it needs features.
         folds: How many fits each ranker gets.
         random_state: The seed of the folds.
-        covariates, extra, vote_extra, groups: As for `ROVAE.fit`. Only rankers with a `model` or `guide`
-            of their own get `extra` and `vote_extra`. With `by="items"`, a group is left out as a whole.
+        covariates, extra, vote_extra, groups: As for `ROVAE.fit`. Rankers with a `model` or `guide` of
+            their own get `extra` and `vote_extra`, and others only the columns that their trust component
+            names. With `by="items"`, a group is left out as a whole.
 
     Returns:
         A row for each ranker, best first: `log_likelihood` per vote, the `difference` from the best one,
@@ -54,7 +56,8 @@ def cross_validate_votes(
         raise InputError(naming("{by='items'} needs features to score new items from. Use {by='votes'}."))
     study = Study.read(comparisons, None if items is None else items.ids, vote_extra)
     votes = study.choices or replace(study.votes, lines=np.arange(len(study.votes)))
-    columns = study.columns(vote_extra)
+    given = study.columns(vote_extra)
+    columns = {} if given is None else {name: np.asarray(column) for name, column in given.items()}
     random = np.random.default_rng(arguments.seed_from(random_state))
     folds = arguments.whole("folds", folds, 2)
     if by == "votes":
@@ -63,11 +66,6 @@ def cross_validate_votes(
         group = np.arange(len(votes.ids)) if groups is None else groups_of(groups, votes.ids, "groups")
         ends = (random.permutation(group.max() + 1) % folds)[group][study.observations().pairs]
 
-    def columns_at(rows: np.ndarray) -> Columns | None:
-        if columns is None:
-            return None
-        return {name: np.asarray(column)[rows] for name, column in columns.items()}
-
     scored = pd.DataFrame(np.nan, range(len(votes)), list(rankers))
     for k, name in itertools.product(range(folds), rankers):
         test = (ends == k).all(1)
@@ -75,13 +73,11 @@ def cross_validate_votes(
         if not test.any():
             continue
         ranker = clone(rankers[name]).set_params(flow_steps=0)
-        own: dict = {}
-        if ranker.model is not None or ranker.guide is not None:
-            own = {"extra": extra, "vote_extra": columns_at(train)}
+        by_item, by_vote = _read_by(ranker, extra, columns)
+        own: dict = {"extra": by_item, "vote_extra": _at(by_vote, train)}
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # they concern the folds
             ranker.fit(items, votes.take(train), domains, covariates=covariates, groups=groups, **own)
-        asked = columns_at(test) if own else None
-        scored.loc[test, name] = ranker.log_likelihood(items, votes.take(test), vote_extra=asked)
+        scored.loc[test, name] = ranker.log_likelihood(items, votes.take(test), vote_extra=_at(by_vote, test))
     scored = scored.dropna()
     behind = scored.sub(scored[scored.mean().idxmax()], axis=0)
     table = {
@@ -91,3 +87,17 @@ def cross_validate_votes(
         "votes": len(scored),
     }
     return pd.DataFrame(table).sort_values("log_likelihood", ascending=False).rename_axis("model")
+
+
+def _read_by(
+    ranker: ROVAE, extra: Columns | None, by_vote: dict[str, np.ndarray]
+) -> tuple[Columns | None, dict[str, np.ndarray]]:
+    """The columns of the items and of the votes that the ranker's own code can read."""
+    if ranker.model is not None or ranker.guide is not None:
+        return extra, by_vote
+    trust = ranker._code_arguments()["parts"].get("trust")
+    return None, {} if trust is None else columns_for(trust, by_vote)
+
+
+def _at(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> Columns | None:
+    return {name: column[rows] for name, column in columns.items()} or None

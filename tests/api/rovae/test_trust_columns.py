@@ -91,6 +91,13 @@ def test_a_question_without_that_column_says_what_it_needs(rovae):
             ask([0], [1], vote_extra={"seconds": 3.0})
 
 
+def test_cross_validation_gives_a_component_the_columns_that_it_names(rovae):
+    votes = hurried(np.random.default_rng(0), n=4, count=30)[1].assign(unread=1.0)
+    rankers = {"timed": rovae(parts={"trust": recipes.by_time}, chains=1, draws=4), "stock": rovae()}
+    table = unbraid.cross_validate_votes(rankers, None, votes, folds=2, vote_extra=["seconds", "unread"])
+    assert table["votes"].to_dict() == {"timed": 30, "stock": 30}
+
+
 def signed(margin, vote, annotator, alpha):
     with pyro.plate("annotator", 8):
         slope = pyro.sample("slope", dist.Normal(1.0, 1.5))
