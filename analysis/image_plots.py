@@ -32,7 +32,7 @@ def plot_image_grid(
     Returns:
         The axes.
     """
-    images = np.asarray(images)
+    images = _stacked(images)
     if images.ndim not in (3, 4, 5) or not images.size:
         raise InputError(f"images must be (rows, columns, C, H, W) or (n, C, H, W); got {images.shape}.")
     has_channels = images.shape[1] in (1, 3) or images.shape[-1] in _CHANNELS
@@ -68,6 +68,17 @@ def plot_image_grid(
     ax.spines[:].set_visible(False)
     ax.grid(False)
     return ax
+
+
+def _stacked(images: ArrayLike) -> np.ndarray:
+    """One array. In a list, each entry is scaled alone, since uint8 originals may stand beside drawings."""
+    if not isinstance(images, list | tuple):
+        return np.asarray(images)
+    entries = [_stacked(entry) for entry in images]
+    shapes = list(dict.fromkeys(entry.shape for entry in entries))
+    if len(shapes) > 1:
+        raise InputError(f"images must be arrays of one shape, not files or items; got {shapes[:3]}.")
+    return np.array([x / 255 if x.ndim > 1 and x.dtype.kind in "iu" else x for x in entries])
 
 
 def as_rgb(image: ArrayLike) -> np.ndarray:

@@ -172,3 +172,12 @@ def test_metrics_and_loaders_import_no_heavy_module():
     code = "import sys, unbraid.data.benchmarks; from unbraid.analysis import mig; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"matplotlib", "arviz", "torch"} & set(loaded.split())
+
+
+def test_uint8_originals_stand_beside_drawings_and_other_rows_are_refused():
+    x = np.full((2, 8, 8, 3), 51, np.uint8)
+    mosaic = analysis.plot_image_grid([x, x / 255], ax=Figure().subplots()).images[0].get_array()
+    np.testing.assert_allclose(mosaic[[0, 9], 0], 0.2)
+    for row in ("photos", x[:1]):
+        with pytest.raises(InputError, match="one shape"):
+            analysis.plot_image_grid([row, x])
