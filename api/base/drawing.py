@@ -39,9 +39,18 @@ class Drawer:
     guide: Assembled
     extras: Extras
 
-    def factors(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """What is to be drawn: what is `given`, and for the rest what the latents say."""
-        factors = factors_of(self.guide, latents) | self.level.read_columns(side_by_side(latents))
+    def factors(
+        self,
+        latents: Mapping[str, Tensor],
+        given: Mapping[str, Tensor],
+        swapped: Mapping[str, Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """What is to be drawn: what is `given`, and for the rest what the latents say.
+
+        The columns are read before any latent is `swapped`, so that a swap changes only those that it sets.
+        """
+        factors = self.level.read_columns(side_by_side(latents))
+        factors |= factors_of(self.guide, {**latents, **(swapped or {})})
         for name, values in _given_factors(given, factors, self.extras).items():
             factors[name] = torch.where(values.isfinite(), values, factors[name])
         return factors
@@ -50,9 +59,11 @@ class Drawer:
         """What `redraw` needs to draw these very pictures."""
         return {DETAIL: self.level.detail(x, self.factors(latents, {}))}
 
-    def redraw(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> Tensor:
-        """The pictures of latents that have a detail."""
-        return self.level.redraw(latents[DETAIL], self.factors(latents, given), draws.mean)
+    def redraw(
+        self, latents: Mapping[str, Tensor], swapped: Mapping[str, Tensor], given: Mapping[str, Tensor]
+    ) -> Tensor:
+        """The pictures of latents that have a detail, once the `swapped` ones have taken their place."""
+        return self.level.redraw(latents[DETAIL], self.factors(latents, given, swapped), draws.mean)
 
     def sample(self, latents: Mapping[str, Tensor], given: Mapping[str, Tensor], read: Read) -> Tensor:
         """New pictures that go with the latents."""
@@ -109,10 +120,12 @@ def checked_latents(
     if not isinstance(latents, Mapping) or latents.keys() != shapes.keys():
         raise InputError(f"latents must be a dict with the keys {list(shapes)}, as encode returns.")
     tensors = {name: to_device(as_array(latents[name]).astype(np.float32), device) for name in shapes}
-    n = max(len(next(iter(tensors.values()))), 1)
+    n = max([1, *(len(z) for name, z in tensors.items() if z.ndim > len(shapes[name]))])
     for name, z in tensors.items():
         if z.shape != (n, *shapes[name]):
             raise InputError(f"latents[{name!r}] has shape {tuple(z.shape)}. Give {(n, *shapes[name])}.")
+        if not z.isfinite().all():
+            raise InputError(f"latents[{name!r}] has a missing or infinite value. Give finite numbers.")
     return tensors
 
 

@@ -493,15 +493,20 @@ class Estimator(TransformerMixin, BaseEstimator):
             ['z_d_0', 'z_x_0', 'z_y_0']
         """
         self._check_fitted()
+        return self._kl_by_coordinate(X, {})
 
-        def moments(x: Tensor) -> dict[str, Tensor]:
-            found = [draws.mean_and_std(site["fn"]) for _, site in sorted(self._posteriors(x).items())]
+    def _moments(self, q: TorchDistribution) -> tuple[Tensor, Tensor]:
+        return draws.mean_and_std(q)
+
+    def _kl_by_coordinate(self, X: ItemsLike, columns: Mapping[str, np.ndarray]) -> pd.Series:
+        def moments(x: Tensor, **given: Tensor) -> dict[str, Tensor]:
+            found = [self._moments(site["fn"]) for _, site in sorted(self._posteriors(x, **given).items())]
             return {
                 "mean": torch.cat([mean.reshape(len(x), -1) for mean, _ in found], 1),
                 "std": torch.cat([std.reshape(len(x), -1) for _, std in found], 1).clamp(min=1e-6),
             }
 
-        q = self._map(moments, self._rows(X))
+        q = self._map(moments, self._rows(X), columns=columns)
         overall = q["mean"].var(0) + np.square(q["std"]).mean(0)
         return pd.Series(
             np.log(overall) / 2 - np.log(q["std"]).mean(0), self.get_feature_names_out(), name="nats"
@@ -545,18 +550,19 @@ class Estimator(TransformerMixin, BaseEstimator):
             (3, 4)
         """
         self._check_fitted()
-        return self._decode(latents, {})
-
-    def _decode(self, latents: Mapping[str, ArrayLike], given: Mapping[str, Tensor]) -> Generated:
-        """`decode`, for items whose class, domain or further columns are `given`."""
         shapes = self._latent_shapes()
         if self.second_level_ is not None:
             shapes[drawing.DETAIL] = torch.Size([self.second_level_.detail_size])
         checked = drawing.checked_latents(latents, shapes, self.device_)
         if drawing.DETAIL not in checked:
             return self._generate(checked, draws.mean)
+        return self._redrawn(checked, {}, {})
+
+    def _redrawn(
+        self, latents: Mapping[str, Tensor], swapped: Mapping[str, Tensor], given: Mapping[str, Tensor]
+    ) -> Generated:
         with self._reading():
-            return self._images().inverse(self._drawer().redraw(checked, given).numpy())
+            return self._images().inverse(self._drawer().redraw(latents, swapped, given).numpy())
 
     def _latent_shapes(self) -> dict[str, torch.Size]:
         with self._reading():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
 from pyro.distributions import TorchDistribution
 from pyro.infer import ELBO
@@ -161,13 +162,37 @@ class PyroEstimator(Estimator):
         items = as_items(X)
         return self._map(self._centres, self._rows(items), columns=self._extra(extra, X, items.ids))
 
+    def kl_by_coordinate(self, X: ItemsLike, extra: Columns | None = None) -> pd.Series:
+        """How much each coordinate of the latents says about a row. One near 0 has collapsed.
+
+        Args:
+            X: Some hundred rows or more, in any form that `fit` takes.
+            extra: Their further columns, if `fit` had any.
+
+        Returns:
+            Nats, for each column of `transform`. A discrete latent has NaN.
+        """
+        self._check_fitted()
+        if not self._latent_shapes():
+            raise InputError("kl_by_coordinate needs a latent inside a plate named 'rows'.")
+        items = as_items(X)
+        return self._kl_by_coordinate(items, self._extra(extra, X, items.ids))
+
+    def _posteriors(self, x: Tensor, **columns: Tensor) -> dict[str, Site]:
+        sites = reading.sites(self.guide_, x=x, share=1.0, **columns)
+        return {name: site for name, site in sites.items() if is_latent(site) and _in_rows(site)}
+
     def _centres(self, x: Tensor, **columns: Tensor) -> dict[str, Tensor]:
         means = {}
-        for name, site in reading.sites(self.guide_, x=x, share=1.0, **columns).items():
-            if is_latent(site) and _in_rows(site):
-                q = site["fn"]
-                means[name] = q.probs if q.has_enumerate_support else reading.mean(q)
+        for name, site in self._posteriors(x, **columns).items():
+            q = site["fn"]
+            means[name] = q.probs if q.has_enumerate_support else reading.mean(q)
         return means
+
+    def _moments(self, q: TorchDistribution) -> tuple[Tensor, Tensor]:
+        if q.has_enumerate_support:
+            return q.probs, torch.full_like(q.probs, torch.nan)
+        return super()._moments(q)
 
     def _blank_rows(self) -> dict[str, Tensor]:
         return super()._blank_rows() | self._tensors(self._extras.blank(2))

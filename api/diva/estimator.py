@@ -697,8 +697,9 @@ class DIVA(ClassifierMixin, Estimator):
         made = self._map(partial(story.swap, reset), self._rows(items), columns=given, numbers=DECODED)
         if self.second_level_ is None:
             return self._known_inputs().inverse(torch.from_numpy(made["x"]))
-        latents = {name: made.get(name, z) for name, z in self.encode(items).items()}
-        return self._decode(latents, self._tensors(given))
+        own = self.encode(items)
+        swapped = {name: z for name, z in made.items() if name in own}
+        return self._redrawn(self._tensors(own), self._tensors(swapped), self._tensors(given))
 
     def batch(
         self,

@@ -111,6 +111,8 @@ class ImageItems(Items):
 
     def resized(self, shape: tuple[int, int, int]) -> np.ndarray:
         """The source's pixels in another shape, which only files can give."""
+        if (len(self), *self.shape[1:]) == shape:
+            raise InputError(f"{self.name} looks like one colour image. Add a first axis, as X[None] does.")
         raise InputError(
             f"{self.name} holds images of {in_words(self.shape)}, but the model was fitted on "
             f"{in_words(shape)}. Resize the array, or pass image files, which are resized for you."

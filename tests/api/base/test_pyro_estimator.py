@@ -111,3 +111,30 @@ def test_a_shared_latent_an_autoguide_and_raw_values(tmp_path):
     assert slope.mean().item() == pytest.approx(dose @ X[:, 0] / precision, abs=0.1)
     assert slope.std().item() == pytest.approx(precision**-0.5, rel=0.3)
     assert torch.equal(fitted.batch(X, {"dose": dose})["x"], torch.tensor(X).float())
+
+
+class Known(nn.Module):
+    """Its own guide: the first coordinate of `z` follows the dose, and the second ignores it."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x, share, dose):
+        with pyro.plate("rows", len(x)):
+            pyro.sample("kind", dist.Categorical(x.new_ones(3)))
+            pyro.sample("z", dist.Normal(dose[:, None] * x.new_tensor([1, 0]) + self.unused, 1).to_event(1))
+
+
+def test_the_kl_of_each_coordinate():
+    class Given(unbraid.PyroEstimator):
+        def build(self, shape):
+            return Known(), Known()
+
+    dose = np.linspace(-3, 3, 20)
+    X, extra = dose[:, None], {"dose": dose}
+    kl = Given(max_steps=1, **QUICK).fit(X, extra=extra).kl_by_coordinate(X, extra)
+    assert list(kl.index) == ["kind_0", "kind_1", "kind_2", "z_0", "z_1"]
+    np.testing.assert_allclose(kl, [np.nan] * 3 + [np.log(1 + dose.var()) / 2, 0], atol=1e-5)
+    with pytest.raises(unbraid.InputError, match="plate named 'rows'"):
+        Regression(max_steps=1, **QUICK).fit(X, extra=extra).kl_by_coordinate(X, extra)

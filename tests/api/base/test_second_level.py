@@ -192,3 +192,44 @@ def test_the_kl_of_a_coordinate_that_ignores_the_item_is_zero(toy, rovae):
         ranker.guide_.encoder_v.linear.weight[[0, 2]] = 0
     kl = ranker.kl_by_coordinate(toy.features)
     assert abs(kl["v_0"]) < 1e-4 < 0.1 < kl["u"]
+
+
+def test_a_swap_of_the_class_leaves_a_column_as_it_is(toy, diva, monkeypatch):
+    class Lit(models.DIVAModel):
+        def latents(self, d, y, light):
+            z_y = pyro.sample("z_y", self.prior_y(y))
+            z_d = pyro.sample("z_d", dist.Normal(light[:, None].expand_as(z_y), 1).to_event(1))
+            return {"z_d": z_d, "z_x": pyro.sample("z_x", self.prior_x()), "z_y": z_y}
+
+    fitted = diva(model=Lit, flow_steps=1).fit(toy.images, toy.y, extra={"light": toy.t})
+    level = fitted.second_level_
+    redraw = level.redraw
+    told = []
+    monkeypatch.setattr(level, "redraw", lambda *args: told.append(args[1]) or redraw(*args))
+    x = toy.images[:4]
+    fitted.decode(fitted.encode(x))
+    fitted.swap(x, y=fitted.classes_[0])
+    fitted.swap(x, extra={"light": 0.25})
+    own, other_class, other_light = told
+    assert torch.equal(other_class["light"], own["light"])
+    assert (other_class["y"][:, 0] == 1).all()
+    assert (other_light["light"] == 0.25).all()
+
+
+@pytest.mark.parametrize(
+    ("latents", "message"),
+    [
+        ({"u": 0.5, "v": np.zeros((4, 3))}, r"\['u'\] has shape \(1,\). Give \(4,\)"),
+        ({"u": [0.5], "v": np.zeros(3)}, r"Give \(1, 3\)"),
+        ({"u": [np.nan], "v": np.zeros((1, 3))}, r"\['u'\] has a missing"),
+    ],
+)
+def test_latents_that_cannot_be_drawn_are_named(latents, message):
+    with pytest.raises(InputError, match=message):
+        drawing.checked_latents(latents, {"u": torch.Size(), "v": torch.Size([3])}, torch.device("cpu"))
+
+
+def test_one_image_with_its_colours_first_is_told_to_add_an_axis():
+    x = np.zeros((5, 3, 8, 12), np.uint8)
+    with pytest.raises(InputError, match=r"X\[None\]"):
+        unbraid.data.Preprocessor.fit(x).transform(x[0])
