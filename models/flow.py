@@ -62,6 +62,8 @@ class FlowModel(Model):
     steps = 8
     #: How far back a counterfactual goes. What is settled before this time, such as a skin's tone, stays.
     turning_point = 0.15
+    #: The most that guidance adds to a velocity. More would overdraw a class that is plain to see.
+    strongest_push = 0.25
 
     def __init__(self, velocity: nn.Module) -> None:
         super().__init__()
@@ -89,7 +91,9 @@ class FlowModel(Model):
 
         def velocity(point: Tensor, now: Tensor) -> Tensor:
             towards = self.velocity(point, now, factors)
-            return towards + guidance[:, None, None, None] * (towards - self.velocity(point, now, others))
+            push = guidance[:, None, None, None] * (towards - self.velocity(point, now, others))
+            strength = push.square().mean((1, 2, 3), keepdim=True).sqrt()
+            return towards + push / (strength / self.strongest_push).clamp(min=1)
 
         return self._follow(velocity, noise, time, 1)
 

@@ -26,7 +26,7 @@ Read = Callable[[TorchDistribution], Tensor]
 MOST_IMAGES = 10_000
 _LONGEST_SIDE = 64
 _AT_ONCE = 64
-_CLASS_GUIDANCE = 2.0  # a class may lie in a small detail, which the noise holds on to
+_CLASS_GUIDANCE = 3.0  # a class may lie in a small detail, which the noise holds on to
 _GUIDANCE = 0.75  # more would overshoot a score or a domain
 
 

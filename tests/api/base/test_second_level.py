@@ -45,10 +45,20 @@ def test_a_counterfactual_under_a_known_flow_moves_the_mean_and_keeps_the_noise(
     torch.testing.assert_close(flow.noise(code, old), code - old[..., None, None], atol=0.02, rtol=0)
     t = flow.turning_point
     still_open = 1 - t / np.hypot(t, 1 - t)  # of a shift in the mean, by solving the flow from t on
+    flow.strongest_push = np.inf
     for guidance in (0.0, 1.0):
         moved = flow.counterfactual(code, old, new, torch.full((2,), guidance))
         expected = code + still_open * (1 + guidance) * (new - old)[..., None, None]
         torch.testing.assert_close(moved, expected, atol=0.05, rtol=0)
+
+
+def test_guidance_adds_no_more_once_its_push_is_the_strongest():
+    flow = FlowModel(Towards())
+    old, new = torch.zeros(3, 1), torch.full((3, 1), 4.0)
+    moved = flow.counterfactual(torch.zeros(3, 1, 2, 2), old, new, torch.tensor([0.0, 3.0, 30.0]))
+    unguided, guided, overguided = moved.mean((1, 2, 3))
+    assert unguided < guided < unguided + 2 * flow.strongest_push
+    assert overguided == pytest.approx(guided)
 
 
 def test_the_flows_loss_is_that_of_flow_matching():
