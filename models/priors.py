@@ -103,13 +103,19 @@ class SharpnessPrior(ParameterPrior):
 
     It falls off steeply below s = 1/2. Votes that are softer than that are guesses, and not those of careful
     annotators. Otherwise coin tosses would leave every reliability at its prior.
+
+    On a ladder, careful votes are nearly coin tosses too, so there the prior is a Gaussian.
     """
+
+    on_ladder = False
 
     def __init__(self, usual: float) -> None:
         super().__init__(math.log(usual), 0.5 * math.log(2 * usual))
 
     def forward(self) -> dist.TorchDistribution:
         """The prior."""
+        if self.on_ladder:
+            return dist.Normal(self.loc, 1.5)
         return dist.Gumbel(self.loc, self.scale)
 
 

@@ -226,10 +226,6 @@ def _rovae_to_4(header: Header, tensors: Tensors) -> None:
         tensors["state.numbers.blended"] = torch.tensor("state.numbers.out_of_fold" in tensors)
         _drop(tensors, "state.numbers.out_of_fold")
 
-    if "state.numbers.h" in tensors and tensors["state.numbers.h"].shape[1]:  # a ladder, or leagues
-        tensors["state.story.prior.raw_design_scale"] = torch.zeros(())
-        tensors["state.story.prior.leverage_power"] = torch.zeros(())
-
     del layout["inference"]
     layout["by_svi"] = state["inference"]["engine"] == "svi"
     if not layout["by_svi"] and not layout["shape"]:  # this guide was never trained

@@ -77,6 +77,7 @@ class Story:
             model.trust = self.trust()
         if self.learn_spread:
             model.prior_u = SpreadPrior()
+        prior.inform(model)
         joint = JointModel(model, prior, effect_scales(votes)).eval()
         joint.constants = self.constants
         return joint.to(self.device)

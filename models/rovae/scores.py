@@ -12,6 +12,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from unbraid.models.priors import SharpnessPrior
 from unbraid.models.rovae.families import FamilyNormal
 from unbraid.models.rovae.parameters import ParameterPrior
 from unbraid.models.rovae.trust_component import Trust
@@ -39,6 +40,7 @@ class ScoreModel(nn.Module):
         super().__init__()
         self.prior = prior
         self.trust = trust
+        prior.inform(trust)
         self.prior_effect = ParameterPrior([0.0] * len(effect_scales), list(effect_scales))
 
     def forward(
@@ -78,8 +80,8 @@ class ScorePrior(nn.Module):
     The features are the encoder's own score, and then the principal components of a table, whose
     shares follow a power of their `eigenvalues`. At the power 1 that is ridge regression.
     Without features, the components are those of the design: groups of items that mostly meet each other.
-    The slowest of them has the eigenvalue 1, and a scale of its own. A ladder of `n_items` sorted scores
-    strays from it by chance, which sets a floor under the others.
+    The eigenvalue 1 marks the rungs of a ladder, which have a scale of their own. `n_items` sorted scores
+    stray from their rungs by chance, which sets a floor under the other components.
     `spread` is the standard deviation of the scores. It stays 1 if the trust component has its own scale.
 
     The items of one of the `families`, such as copies of a row, share a part of their residuals. So
@@ -108,7 +110,8 @@ class ScorePrior(nn.Module):
         self.prior_raw_power = ParameterPrior()
         self.prior_log_spread = ParameterPrior()
         self.design = len(eigenvalues) > 0 and not encoder
-        if self.design:
+        self.ladder = self.design and bool(self.rungs.any())
+        if self.ladder:
             self.raw_design_scale = nn.Parameter(torch.zeros(()))
             self.prior_raw_design_scale = ParameterPrior()
             self.leverage_power = nn.Parameter(torch.ones(()))
@@ -119,9 +122,15 @@ class ScorePrior(nn.Module):
             self.logit_family_share = nn.Parameter(torch.zeros(()))
             self.prior_logit_family_share = ParameterPrior(0.0, 2.0)
 
+    def inform(self, trust: nn.Module) -> None:
+        """Tell the priors of a trust component whether the items stand on a ladder."""
+        for part in trust.modules():
+            if isinstance(part, SharpnessPrior):
+                part.on_ladder = self.ladder
+
     @property
-    def slowest(self) -> Tensor:
-        """Which of the design's components is the slowest of its set of linked items."""
+    def rungs(self) -> Tensor:
+        """Which of the design's components hold the rungs of a ladder."""
         return self.log_eigenvalues == 0
 
     def shares_in_use(self) -> list[str]:
@@ -141,10 +150,10 @@ class ScorePrior(nn.Module):
         groups = (2 * self.share_logits).softmax(0)
         first = int(self.encoder)
         components = groups[first] * ((1 + self.raw_power / 2) * self.log_eigenvalues).softmax(0)
-        if self.design:  # a ladder can be many times longer than the margins within which votes are in doubt
-            components = components * (4 * self.raw_design_scale * self.slowest).exp()
-            by_chance = (components * self.slowest).sum() * self.log_eigenvalues.exp() / self.n_items
-            components = components + ~self.slowest * by_chance
+        if self.ladder:  # a ladder can be many times longer than the margins within which votes are in doubt
+            components = components * (4 * self.raw_design_scale * self.rungs).exp()
+            by_chance = (components * self.rungs).sum() * self.log_eigenvalues.exp() / self.n_items
+            components = components + ~self.rungs * by_chance
         means = torch.cat([groups[:first].sqrt(), torch.zeros_like(components)])
         return means, torch.cat([torch.full_like(groups[:first], 0.05**2), components]), groups[-1]
 
@@ -166,11 +175,12 @@ class ScorePrior(nn.Module):
         if self.families is not None:
             families = self.families[items].unique(return_inverse=True)[1]
             return FamilyNormal(explained, variance, families, self.logit_family_share.sigmoid())
+        if self.ladder:
+            variance = variance * ((1 + h.square() @ self.rungs.to(h)) / 2) ** self.leverage_power
         if self.design:
             placed = h.any(1)
-            leverage = (1 + h.square() @ self.slowest.to(h)) / 2
             of_others = explained.square().sum(-1, keepdim=True) / placed.sum().clamp(min=1)
-            variance = variance * leverage**self.leverage_power + ~placed * of_others
+            variance = variance + ~placed * of_others
         return FamilyNormal(explained, variance)
 
     def log_marginal(self, t: Tensor, h: Tensor) -> Tensor:

@@ -87,8 +87,8 @@ def test_leagues_of_unequal_size_are_not_taken_for_a_ladder():
     random = np.random.default_rng(0)
     large, small = (pairs_by("random", np.zeros(n), 20 * n, random) for n in (100, 10))
     pairs = np.concatenate([large, 100 + small, [[0, 100], [1, 101]]])
-    h, _ = design.design_components(pairs, np.ones(len(pairs)), 110)
-    assert h.shape[1] == 1 and abs(np.corrcoef(h[:, 0], np.arange(110) >= 100)[0, 1]) > 0.99
+    h, variances = design.design_components(pairs, np.ones(len(pairs)), 110)
+    assert 1 not in variances and abs(np.corrcoef(h[:, 0], np.arange(110) >= 100)[0, 1]) > 0.99
 
 
 def test_an_item_without_votes_beside_a_ladder_could_stand_anywhere(rovae):

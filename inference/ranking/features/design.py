@@ -20,7 +20,8 @@ _FEWEST_ITEMS = 20
 _FEWEST_OPPONENTS = 4  # on average. Sparser designs have slow modes by chance.
 _FEWEST_COLUMNS, _MOST_COLUMNS = 8, 64
 _HIGHEST_DEGREE = 24
-_EVEN = 0.95  # the correlation of the slowest mode with its ranks, above which the design is a ladder
+#: A ladder's slowest mode has this correlation with its ranks, and is this many times slower than the next.
+_EVEN, _APART = 0.95, 1.5
 
 
 def opponents(pairs: np.ndarray, n: int, count: np.ndarray | float = 1.0) -> sparse.csr_array:
@@ -33,8 +34,8 @@ def opponents(pairs: np.ndarray, n: int, count: np.ndarray | float = 1.0) -> spa
 def design_components(pairs: np.ndarray, count: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """Orthogonal columns in standard units, and the relative variance that is expected along each.
 
-    Each large set of linked items has columns of its own, of which the first has the variance 1. An item
-    outside these sets has a row of zeros.
+    Each large set of linked items has columns of its own. The variance is 1 for a ladder's rungs alone. An
+    item outside these sets has a row of zeros.
     """
     met = opponents(pairs, n, count)
     group = sparse.csgraph.connected_components(met, directed=False)[1]
@@ -62,8 +63,9 @@ def _directions(met: sparse.csr_array, most: int) -> tuple[np.ndarray, np.ndarra
         return modes, rates
     orthogonal = np.linalg.qr(modes - modes.mean(0))[0]
     ranks = stats.rankdata(modes[:, 0])
-    if np.corrcoef(modes[:, 0], ranks)[0, 1] < _EVEN:  # leagues, which need not stand in any order
-        return orthogonal, rates[0] / rates
+    even = np.corrcoef(modes[:, 0], ranks)[0, 1] > _EVEN
+    if not even or (rates[1:] < _APART * rates[0]).any():  # leagues, which need not stand in any order
+        return orthogonal, 1 / rates
     polynomials = _polynomials(special.ndtri((ranks - 3 / 8) / (n + 1 / 4)), min(_HIGHEST_DEGREE, n // 4))
     first = polynomials[:, :1]
     others = orthogonal[:, 1:]

@@ -146,6 +146,20 @@ def test_a_reversed_annotator_among_three_items_is_not_taken_for_loyal():
     assert fit(votes.assign(annotator=who)).annotators().loc["0", "reliability"] < 0.25
 
 
+def test_soft_votes_between_neighbours_do_not_make_annotators_look_careless():
+    covered = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        u = random.normal(size=100)
+        reliability = random.beta(6, 1.5, 40)
+        table = fit(
+            votes_on(u, pairs_by("neighbours", u, 2000, random), 1.5, reliability, random)
+        ).annotators()
+        own = reliability[table.index.astype(int)]
+        covered.append((table["low"] <= own) & (own <= table["high"]))
+    assert np.mean(covered) > 0.85
+
+
 def test_the_interval_of_the_flip_rate_is_about_as_wide_as_its_error():
     errors, deviations = [], []
     for seed in range(4):

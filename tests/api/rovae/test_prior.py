@@ -59,9 +59,7 @@ def test_every_learned_parameter_is_exported_and_the_fit_stays_as_it_was(rovae):
         name = path.rpartition(".")[2]
         assert (data.posterior[name].std("draw") > 0.01).all(), name
         assert (data.posterior[name].std("draw") < 1.3 * data.prior[name].std("draw")).all(), name
-    assert (
-        stats.kstest(data.prior["log_sharpness"][0], "gumbel_r", (np.log(3), 0.5 * np.log(6))).pvalue > 0.01
-    )
+    assert stats.kstest(data.prior["log_sharpness"][0], "norm", (np.log(3), 1.5)).pvalue > 0.01
     torch.testing.assert_close(ranker.posterior_.model.state_dict(), before)
 
 
