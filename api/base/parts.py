@@ -17,6 +17,7 @@ Assembled: TypeAlias = Any
 _LIBRARIES = ("unbraid.", "torch.", "pyro.", "builtins")
 # These are set by the data.
 _NOT_SETTINGS = (
+    "on_ladder",
     "training",
     "in_features",
     "in_channels",

@@ -36,13 +36,13 @@ def test_samples_and_reconstructions_are_in_the_users_units(toy, classifier):
         classifier.sample(y="huge")
 
 
-def test_a_prediction_uses_the_mean_of_z_y_and_not_its_batch(toy, classifier):
-    z_y = torch.from_numpy(classifier.encode(toy.features)["z_y"])
-    logits = classifier.guide_.classifier_y(z_y).logits.detach()
+def test_a_prediction_uses_the_mean_of_z_y_and_not_its_batch(toy, classifier, diva):
     alone = classifier.predict_proba(toy.features[7:8])[0]
     np.testing.assert_allclose(alone, classifier.predict_proba(toy.features)[7], atol=1e-5)
-    inverse_temperature = np.diff(np.log(alone)) / np.diff(logits[7].numpy())  # the same for every class
-    assert inverse_temperature[0] == pytest.approx(inverse_temperature[1], rel=1e-3)
+    network = diva(calibrate=False).fit(toy.features, toy.y)
+    z_y = torch.from_numpy(network.encode(toy.features)["z_y"])
+    chances = network.guide_.classifier_y(z_y).probs.detach()
+    np.testing.assert_allclose(network.predict_proba(toy.features), chances, atol=1e-5)
 
 
 def test_a_domain_without_labels_has_its_own_index(toy, diva):
