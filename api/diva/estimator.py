@@ -220,6 +220,7 @@ class DIVA(ClassifierMixin, Estimator):
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
             data = self._with_domains(data, columns)
             self._sites = self._learn_sites(data, copies)
+            self.validation_score_ = self._held_out_accuracy(data)
             known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
             self._learn_to_draw(items, columns | known, self.spec_.objective)
         return self
@@ -306,7 +307,6 @@ class DIVA(ClassifierMixin, Estimator):
         seen = [data.rows, data.y, data.d, *columns.values()]
         batches = batches_of(data.positions)
         self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
-        self.validation_score_ = validate() if validate and self.held_out_.any() else None
         self._swaps_to_means = False
 
         if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
@@ -333,6 +333,14 @@ class DIVA(ClassifierMixin, Estimator):
             calibrated = calibrated.continued(data, self.seed_)
         effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
         return summarise_sites(self.network, data.some(self.seed_), effects, calibrated)
+
+    def _held_out_accuracy(self, data: LabelledRows) -> float | None:
+        """That of `predict`. The checks in `history_` are of the network before its calibration."""
+        if not self.held_out_.any():
+            return None
+        held_out = data.at(np.flatnonzero(self.held_out_))
+        predicted = self.training_sites_.log_probs(*held_out.read(self.network)).argmax(1)
+        return float((predicted == held_out.labels()).double().mean())
 
     def _weights_at(self, step: int, chosen: settings.Chosen) -> dict[str, float]:
         return weights_at(step, self.weights_, chosen)

@@ -173,7 +173,9 @@ EXPERIMENT = Experiment(
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
     "DIVA's calibration pools its network with a logistic regression of its own. All five sets were looked "
     "at while `adapt` was designed, and the priors of the calibration, of adapting and of the class mix were "
-    "chosen on other splits of them. The second table says how many seeds each set has.",
+    "chosen on other splits of them. The second table says how many seeds each set has. The new sites were "
+    "scored before: an earlier prior trusted the regression more and lost accuracy on gas, which led to the "
+    "present one.",
     _runs,
     _report,
     seeds={"quick": 3},

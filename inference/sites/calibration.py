@@ -1,7 +1,6 @@
 """Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains.
 
-A table's network is pooled with a logistic regression. With few labels the network grows sure of its own
-guesses, and the two err in different rows, so the pool is both right more often and less often wrongly sure.
+A table's network is pooled with a logistic regression, as far as that does better in those domains.
 """
 
 import copy
@@ -145,7 +144,8 @@ def best_powers(held_out: Sequence[HeldOut], labels_per_class: float, with_linea
 
     Those come from a few sites and from weaker copies, so the prior matters. The network's temperature (Guo
     et al. 2017) is about 1.2 after many labels, and 2.4 after five of each class. The regression's is about
-    1.3, and it has about two thirds of the say. Their sureness is log-normal, and that share logit-normal.
+    1.3, but it can be wildly wrong in a site that has drifted, so its share of the say starts at a twentieth.
+    Their sureness is log-normal, and that share logit-normal.
     """
     temperature = math.exp(0.2 + 1 / (1 + labels_per_class / 10))
 
@@ -153,7 +153,7 @@ def best_powers(held_out: Sequence[HeldOut], labels_per_class: float, with_linea
         sureness = (0.35 * z[:1]).exp()
         if not with_linear:
             return sureness / temperature
-        share = (0.7 + 1.2 * z[1]).sigmoid()
+        share = (1.2 * z[1] - 3).sigmoid()
         return sureness * torch.stack([(1 - share) / temperature, share / 1.3])
 
     def losses(z: Tensor) -> Iterator[Tensor]:

@@ -210,6 +210,12 @@ def test_the_regression_does_not_blunt_a_network_whose_classes_no_line_parts(div
     assert accuracy > 0.93 and model.predict_proba(X[600:]).max(1).mean() == pytest.approx(accuracy, abs=0.05)
 
 
+def test_the_validation_score_is_that_of_the_calibrated_predictions(diva):
+    X, y = site(19, 600, noise=2.5)
+    model = diva(max_steps=60, validation_fraction=0.5).fit(X, y)
+    assert model.validation_score_ == pytest.approx(model.score(X[model.held_out_], y[model.held_out_]))
+
+
 def test_a_warm_start_on_other_labels_moves_the_regression_too(fitted):
     X, y = site(18, 600)
     renamed = np.roll(NAMES, 1)[np.searchsorted(NAMES, y)]
