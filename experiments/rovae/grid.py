@@ -175,7 +175,7 @@ GRID = Experiment(
     "reliabilities come from Beta(6, 1.5). Without features there are 100 items, 1 to 500 votes for each "
     "annotator, and 20 runs in a cell. Pairs are random, within ten ranks, or mostly within ten leagues. "
     "With features, 400 items have votes and 400 new ones are scored. Twins are four near copies of each "
-    "row. Gaps are 5% of the fitted cells and 30% of the new ones. Those cells have 6 runs each. "
+    "row. Gaps are 5% of the fitted cells and 30% of the new ones. Those cells have up to 6 runs. "
     "A run gives a single flip rate, so that coverage is rough. Soft votes say little about that rate, so "
     "its interval is then mostly the prior's. A star means that most fits warn.",
     _runs,
