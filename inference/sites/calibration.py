@@ -132,9 +132,7 @@ def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Calibrati
         seen = np.unique(y[kept.labelled().positions])
         tested = np.random.default_rng(seed).permutation(positions[out & np.isin(y[positions], seen)])
         if len(seen) >= 2 and len(tested):
-            rows = _try_a_copy(network, copies, kept, data.at(tested[:_ROWS_IN_A_FOLD]), blank)
-            # The fewer of the labels a copy had, the less it says of the network.
-            held_out.append(replace(rows, weights=rows.weights * len(kept.labelled().positions) / n_labels))
+            held_out.append(_try_a_copy(network, copies, kept, data.at(tested[:_ROWS_IN_A_FOLD]), blank))
     powers = best_powers(held_out, n_labels / n_classes, with_linear=blank is not None)
     return Calibration(powers, None if blank is None else _fit_linear(data, seed, blank))
 
