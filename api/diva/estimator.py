@@ -100,9 +100,8 @@ class DIVA(ClassifierMixin, Estimator):
             "uniform", a dict by class, or a list in the order of `classes_`.
         unlabelled: A value of `y` that means no label, such as "Unknown", or several. Words such as "N/A"
             and "unlabelled" do so anyway, unless this is `[]`.
-        calibrate: Calibrate the probabilities on left-out training domains. For a table this also pools
-            them with a logistic regression's. It adds up to half to the fit's time. Only the default
-            objective does so.
+        calibrate: Calibrate the probabilities on left-out training domains. It adds up to half to the fit's
+            time. Only the default objective does so.
         latent_dim: Size of each of `z_d`, `z_x` and `z_y`.
         flow_steps: For images, the steps of the second level, which draws them. 0 leaves it out. By default
             they follow `max_steps`, and there are none with `objective="paper"` or your own decoder.
@@ -220,7 +219,6 @@ class DIVA(ClassifierMixin, Estimator):
             copies = self._train_networks(data, columns, chosen, checkpoint, checkpoint_every)
             data = self._with_domains(data, columns)
             self._sites = self._learn_sites(data, copies)
-            self.validation_score_ = self._held_out_accuracy(data)
             known = {"y": np.where(self.held_out_, -1, data.y), "d": data.d}
             self._learn_to_draw(items, columns | known, self.spec_.objective)
         return self
@@ -308,6 +306,7 @@ class DIVA(ClassifierMixin, Estimator):
         batches = batches_of(data.positions)
         self._train(chosen, batches, weights, validate, checkpoint, checkpoint_every, seen)
         self._swaps_to_means = False
+        self.validation_score_ = validate() if validate and self.held_out_.any() else None
 
         if untrained is None or len(self.history_) < calibration.LEAST_STEPS:
             return None
@@ -325,22 +324,12 @@ class DIVA(ClassifierMixin, Estimator):
         return replace(data, d=d)
 
     def _learn_sites(self, data: LabelledRows, copies: calibration.Copies | None) -> TrainingSites:
-        """Calibrate, and summarise the training sites. A warm start goes on from its calibration."""
-        calibrated = self._sites.calibration if self.warm_start and self._sites else None
+        """Calibrate, and summarise the training sites. A warm start keeps its temperature."""
+        temperature = self._sites.temperature if self.warm_start and self._sites else None
         if copies is not None:
-            calibrated = calibration.calibrate(self.network, copies, data)
-        elif calibrated is not None and self.settings_.max_steps:
-            calibrated = calibrated.continued(data, self.seed_)
+            temperature = calibration.calibrate(self.network, copies, data)
         effects = image_effects(self.guide_ if hasattr(self.guide_, "population") else self.model_)
-        return summarise_sites(self.network, data.some(self.seed_), effects, calibrated)
-
-    def _held_out_accuracy(self, data: LabelledRows) -> float | None:
-        """That of `predict`. The checks in `history_` are of the network before its calibration."""
-        if not self.held_out_.any():
-            return None
-        held_out = data.at(np.flatnonzero(self.held_out_))
-        predicted = self.training_sites_.log_probs(*held_out.read(self.network)).argmax(1)
-        return float((predicted == held_out.labels()).double().mean())
+        return summarise_sites(self.network, data.some(self.seed_), effects, temperature)
 
     def _weights_at(self, step: int, chosen: settings.Chosen) -> dict[str, float]:
         return weights_at(step, self.weights_, chosen)
@@ -422,7 +411,7 @@ class DIVA(ClassifierMixin, Estimator):
         return torch.cat(log_probs).double().softmax(1).numpy(), torch.cat(familiarity).double().numpy()
 
     def predict_proba(self, X: ItemsLike) -> np.ndarray:
-        """The probability of each class: q(y | z_y) at the mean of `z_y`, and then as `calibrate` says.
+        """The probability of each class: q(y | z_y) at the mean of `z_y`, calibrated if the fit was.
 
         Args:
             X: Items of any domain.

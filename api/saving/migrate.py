@@ -283,8 +283,6 @@ def _sites_to_4(tensors: Tensors) -> None:
     """The class mix had a Dirichlet posterior, whose mean was a third term of the pooled opinion."""
     powers = tensors["state.sites.pooling.powers"]
     _drop(tensors, "state.sites.pooling.")
-    if "state.sites.temperature" in tensors:
-        tensors["state.sites.calibration.powers"] = 1 / tensors.pop("state.sites.temperature").reshape(1)
     classes = section(tensors, "state.sites.prior.clouds.")
     centres = classes["means"] @ classes["axes"] @ classes["whitening"]
     distances = torch.cdist(centres, centres).fill_diagonal_(torch.inf)

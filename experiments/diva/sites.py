@@ -171,11 +171,9 @@ EXPERIMENT = Experiment(
     "EMG trains on 21 people and tests on 18 others. Blood cells leave out one of two conditions, as 500 "
     "log-normalised genes or as counts. Gas and heart leave out each batch or hospital. Adapting reads the "
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
-    "DIVA's calibration pools its network with a logistic regression of its own. All five sets were looked "
-    "at while `adapt` was designed, and the priors of the calibration, of adapting and of the class mix were "
-    "chosen on other splits of them. The second table says how many seeds each set has. The new sites were "
-    "scored before: an earlier prior trusted the regression more and lost accuracy on gas, which led to the "
-    "present one.",
+    "All five sets were looked at while `adapt` was designed, and its priors were chosen on other splits of "
+    "them. The new sites were scored before: pooling the network with a logistic regression lost accuracy "
+    "on gas, and was dropped for that. The second table says how many seeds each set has.",
     _runs,
     _report,
     seeds={"quick": 3},

@@ -1,13 +1,10 @@
-"""Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains.
-
-A table's network is pooled with a logistic regression, as far as that does better in those domains.
-"""
+"""Calibrating DIVA's probabilities, with copies of its classifier that each miss some domains."""
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,26 +24,7 @@ FOLDS = 3
 LEAST_STEPS = 60
 """A shorter fit is not calibrated, because its copies would have learned too little to stand for it."""
 _ROWS_IN_A_FOLD = 600
-_ROWS_AT_A_TIME = 500
 _LABELS_IN_A_SITE = 25  # a new site's rows err together, so its labels count as no more than this many
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """The `powers` of the network's probabilities and, for a table, of those of the `linear` weights."""
-
-    powers: Tensor
-    linear: Tensor | None = None
-
-    def pooled(self, logits: Tensor, features: Tensor) -> Tensor:
-        """The calibrated logits, from the two results of `read`."""
-        return torch.tensordot(self.powers, _opinions(logits, features, self.linear), 1)
-
-    def continued(self, data: LabelledRows, seed: int) -> Self:
-        """After a warm start on these rows. The powers stay, and the regression goes on from its weights."""
-        if self.linear is None:
-            return self
-        return replace(self, linear=_fit_linear(data, seed, self.linear))
 
 
 @dataclass(frozen=True)
@@ -100,15 +78,15 @@ def folds(y: np.ndarray, d: np.ndarray, positions: np.ndarray, seed: int) -> lis
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A copy's `opinions` as `(classifiers, rows, classes)`, the true classes, and what each row weighs."""
+    """A copy's `logits` for rows that it missed, their true classes, and what each row weighs."""
 
-    opinions: Tensor
+    logits: Tensor
     y: Tensor
     weights: Tensor
 
 
-def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Calibration:
-    """Find the powers that suit domains which the classifier has not seen.
+def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Tensor:
+    """Find the temperature that suits domains which the classifier has not seen.
 
     Args:
         network: The fitted classifier.
@@ -116,15 +94,10 @@ def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Calibrati
         data: The rows that `network` was trained on.
 
     Returns:
-        The calibration. It is the prior's if no labelled row could be left out.
+        The temperature. It is the prior's if no labelled row could be left out.
     """
     y, positions = data.y, data.positions
     seed = copies.settings.seed
-    n_classes = data.at(positions[:1]).read(network)[0].shape[1]
-    n_labels = len(data.labelled().positions)
-    blank = None
-    if len(data.rows.shape) == 2:
-        blank = torch.zeros(data.rows.shape[1] + 1, n_classes)
     held_out = []
     masks = folds(y, data.d, positions, seed)
     for out in tqdm(masks, "calibrating", disable=not copies.settings.progress, leave=False):
@@ -132,97 +105,37 @@ def calibrate(network: Network, copies: Copies, data: LabelledRows) -> Calibrati
         seen = np.unique(y[kept.labelled().positions])
         tested = np.random.default_rng(seed).permutation(positions[out & np.isin(y[positions], seen)])
         if len(seen) >= 2 and len(tested):
-            held_out.append(_try_a_copy(network, copies, kept, data.at(tested[:_ROWS_IN_A_FOLD]), blank))
-    powers = best_powers(held_out, n_labels / n_classes, with_linear=blank is not None)
-    return Calibration(powers, None if blank is None else _fit_linear(data, seed, blank))
+            held_out.append(_try_a_copy(network, copies, kept, data.at(tested[:_ROWS_IN_A_FOLD])))
+    return best_temperature(held_out, len(data.labelled().positions) / (y.max() + 1))
 
 
-def best_powers(held_out: Sequence[HeldOut], labels_per_class: float, with_linear: bool) -> Tensor:
-    """The most probable powers, given the labels of the `held_out` rows.
+def best_temperature(held_out: Sequence[HeldOut], labels_per_class: float) -> Tensor:
+    """The most probable divisor of the logits (Guo et al. 2017), given the labels of the `held_out` rows.
 
-    Those come from a few sites and from weaker copies, so the prior matters. The network's temperature (Guo
-    et al. 2017) is about 1.2 after many labels, and 2.4 after five of each class. The regression's is about
-    1.3, but it can be wildly wrong in a site that has drifted, so its share of the say starts at a twentieth.
-    Their sureness is log-normal, and that share logit-normal.
+    Those come from a few sites and from weaker copies, so the prior matters. It is log-normal. Its median is
+    1.2 after many labels, and 2.4 after five of each class, when a network grows sure of its own guesses.
     """
-    temperature = math.exp(0.2 + 1 / (1 + labels_per_class / 10))
-
-    def powers(z: Tensor) -> Tensor:
-        sureness = (0.35 * z[:1]).exp()
-        if not with_linear:
-            return sureness / temperature
-        share = (1.2 * z[1] - 3).sigmoid()
-        return sureness * torch.stack([(1 - share) / temperature, share / 1.3])
-
-    def losses(z: Tensor) -> Iterator[Tensor]:
-        yield z.square().sum() / 2
-        for rows in held_out:
-            logits = torch.tensordot(powers(z), rows.opinions, 1)
-            most = 5 + math.log(logits.shape[1])  # so that a few wild rows do not decide
-            yield rows.weights @ F.cross_entropy(logits, rows.y, reduction="none").clamp(max=most)
-
-    return powers(_minimum(losses, torch.zeros(2)))
+    candidates = torch.logspace(-0.3, 1.7, 101)
+    losses = (candidates.log() - 0.2 - 1 / (1 + labels_per_class / 10)).square() / (2 * 0.35**2)
+    for rows in held_out:
+        most = 5 + math.log(rows.logits.shape[1])  # so that a few wild rows do not decide
+        for index, temperature in enumerate(candidates):
+            by_row = F.cross_entropy(rows.logits / temperature, rows.y, reduction="none")
+            losses[index] += rows.weights @ by_row.clamp(max=most)
+    return candidates[losses.argmin()]
 
 
-def _try_a_copy(
-    network: Network, copies: Copies, kept: LabelledRows, tested: LabelledRows, blank: Tensor | None
-) -> HeldOut:
-    """Train on the `kept` rows, with a regression from `blank` weights if there are any, and test."""
-    seed = copies.settings.seed
+def _try_a_copy(network: Network, copies: Copies, kept: LabelledRows, tested: LabelledRows) -> HeldOut:
     copied = copies.train(kept)
-    linear = None if blank is None else _fit_linear(kept, seed, blank)
     # A copy trains for fewer steps, so its logits are brought to the network's size.
-    some = kept.some(seed)
+    some = kept.some(copies.settings.seed)
     growth = _size(some.read(network)[0]) / _size(some.read(copied)[0])
-    logits, features = tested.read(copied)
+    logits = growth * tested.read(copied)[0]
 
     d = tested.d[tested.positions]
     unseen = ~np.isin(d, kept.d[kept.positions])
     weights = np.where(unseen, _LABELS_IN_A_SITE / np.bincount(d)[d], 1).clip(max=1)
-    opinions = _opinions(growth * logits, features, linear)
-    return HeldOut(opinions, tested.labels(), torch.from_numpy(weights).to(logits.dtype))
-
-
-def _opinions(logits: Tensor, x: Tensor, linear: Tensor | None) -> Tensor:
-    """The network's logits and, if there are `linear` weights, the regression's."""
-    if linear is None:
-        return logits[None]
-    return torch.stack([logits, _regressors(x) @ linear])
-
-
-def _regressors(x: Tensor) -> Tensor:
-    """Standardised rows with 0 in missing cells, and a constant that gives the intercepts a wide prior."""
-    return F.pad(x.nan_to_num(), (0, 1), value=3.0)
-
-
-def _fit_linear(data: LabelledRows, seed: int, start: Tensor) -> Tensor:
-    """The weights of a logistic regression, under a Gaussian prior of variance 1 around `start`."""
-    data = replace(data, d=np.zeros_like(data.d)).labelled().some(seed)  # from any number of sites
-    x = _regressors(torch.from_numpy(data.rows[data.positions]).to(start.dtype))
-    y = data.labels()
-
-    def losses(weights: Tensor) -> Iterator[Tensor]:
-        yield (weights - start).square().sum() / (2 * len(y))
-        for rows, labels in zip(x.split(_ROWS_AT_A_TIME), y.split(_ROWS_AT_A_TIME), strict=True):
-            yield F.cross_entropy(rows @ weights, labels, reduction="sum") / len(y)
-
-    return _minimum(losses, start)
-
-
-def _minimum(losses: Callable[[Tensor], Iterator[Tensor]], start: Tensor) -> Tensor:
-    """Where the sum of the `losses` is least. Only one of them is held in memory at a time."""
-    free = start.clone().requires_grad_()
-
-    def step() -> float:
-        free.grad = None
-        total = 0.0
-        for loss in losses(free):
-            loss.backward()
-            total += loss.item()
-        return total
-
-    torch.optim.LBFGS([free], max_iter=60, history_size=10, line_search_fn="strong_wolfe").step(step)
-    return free.detach()
+    return HeldOut(logits, tested.labels(), torch.from_numpy(weights).to(logits.dtype))
 
 
 def _size(logits: Tensor) -> Tensor:

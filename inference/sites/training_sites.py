@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unbraid.inference.sites.calibration import Calibration
 from unbraid.inference.sites.clusters import Clusters
 from unbraid.inference.sites.familiarity import Familiarity
 from unbraid.inference.sites.mix import naming_rates
@@ -60,7 +59,7 @@ class TrainingSites:
     class_shares: Tensor
     naming: Tensor
     image_prior: ImageSitePrior | None = None
-    calibration: Calibration | None = None
+    temperature: Tensor | None = None
     clusters: Clusters | None = None
 
     def log_probs(self, logits: Tensor, features: Tensor) -> Tensor:
@@ -68,9 +67,9 @@ class TrainingSites:
 
         Calibrated logits also shrink as a row lies further from the training rows.
         """
-        if self.calibration is not None:
+        if self.temperature is not None:
             remoteness = self.reference.familiarity.remoteness(self.reference.standardised(features))
-            logits = self.calibration.pooled(logits, features) / remoteness[:, None]
+            logits = logits / self.temperature / remoteness[:, None]
         return logits.log_softmax(1)
 
     def classify(self, logits: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,7 +79,7 @@ class TrainingSites:
 
 
 def summarise_sites(
-    network: Network, data: LabelledRows, effects: Tensor | None, calibration: Calibration | None = None
+    network: Network, data: LabelledRows, effects: Tensor | None, temperature: Tensor | None = None
 ) -> TrainingSites:
     """Learn what the training sites are like. It draws random numbers.
 
@@ -89,14 +88,14 @@ def summarise_sites(
             labels, it has one class.
         data: A bounded number of training rows.
         effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
-        calibration: That of `network`, if it has one.
+        temperature: That of `network`, if it has one.
 
     Returns:
         The summary.
     """
     logits, features = data.read(network)
-    if calibration is not None:
-        logits = calibration.pooled(logits, features)
+    if temperature is not None:
+        logits = logits / temperature
     n_classes = logits.shape[1]
     labels = data.labels()
     labels = torch.where(labels >= 0, labels, logits.argmax(1))
@@ -120,4 +119,4 @@ def summarise_sites(
         clusters = Clusters.fit(reference.standardised(features), sites)
     shares = counts / counts.sum()
     naming = naming_rates(logits.softmax(1), shares)
-    return TrainingSites(reference, prior, shares, naming, image_prior, calibration, clusters)
+    return TrainingSites(reference, prior, shares, naming, image_prior, temperature, clusters)

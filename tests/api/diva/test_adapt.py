@@ -1,6 +1,5 @@
 """Meeting a new site: adapting to it, removing it, and noticing rows that are unlike the training rows."""
 
-import copy
 import warnings
 import zipfile
 from pathlib import Path
@@ -15,7 +14,7 @@ from cli_support import refused, succeeds
 import unbraid
 from unbraid import InputError, InputWarning
 from unbraid.data import benchmarks
-from unbraid.inference.sites.calibration import HeldOut, best_powers, folds
+from unbraid.inference.sites.calibration import HeldOut, best_temperature, folds
 from unbraid.inference.sites.new_site import Opinions
 
 NAMES = np.array(["ant", "bee", "cat"])
@@ -181,46 +180,16 @@ def test_fit_warns_when_the_domain_gives_the_class_away(diva, toy):
         diva(max_steps=0).fit(toy.features, toy.y, np.arange(60) // 3)
 
 
-def test_the_powers_undo_a_known_exaggeration_and_ignore_a_useless_regression():
-    random = torch.Generator().manual_seed(0)
-    logits, noise = 2 * torch.randn(2, 4000, 3, generator=random)
-    y = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
-    alone = best_powers([HeldOut(3 * logits[None], y, torch.ones(4000))], 1000, with_linear=False)
-    assert alone.item() == pytest.approx(1 / 3, rel=0.1)
-    both = best_powers(
-        [HeldOut(torch.stack([3 * logits, noise]), y, torch.ones(4000))], 1000, with_linear=True
-    )
-    assert both.tolist() == pytest.approx([1 / 3, 0], abs=0.04)
+def test_the_temperature_undoes_a_known_exaggeration():
+    logits = 2 * torch.randn(4000, 3, generator=torch.Generator().manual_seed(0))
+    y = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
+    assert best_temperature([HeldOut(3 * logits, y, torch.ones(4000))], 1000) == pytest.approx(3, rel=0.1)
 
 
 def test_a_few_lucky_labels_do_not_leave_a_classifier_of_few_labels_sure():
     y = torch.arange(10) % 2
-    all_right = [HeldOut(4 * torch.eye(2)[y][None], y, torch.ones(10))]
-    few, many = (1 / best_powers(all_right, count, with_linear=False) for count in (5, 500))
+    few, many = (best_temperature([HeldOut(4 * torch.eye(2)[y], y, torch.ones(10))], n) for n in (5, 500))
     assert few > 1.7 and many < 1.3
-
-
-def test_the_regression_does_not_blunt_a_network_whose_classes_no_line_parts(diva):
-    random = np.random.default_rng(0)
-    y = random.integers(2, size=900)
-    X = random.choice([-1, 1], size=(900, 1)) * np.column_stack([1 + 0 * y, 2 * y - 1])
-    X = X + 0.45 * random.normal(size=(900, 2))
-    model = diva(max_steps=150, batch_size=100).fit(X[:600], y[:600], np.arange(600) % 4)
-    accuracy = model.score(X[600:], y[600:])
-    assert accuracy > 0.93 and model.predict_proba(X[600:]).max(1).mean() == pytest.approx(accuracy, abs=0.05)
-
-
-def test_the_validation_score_is_that_of_the_calibrated_predictions(diva):
-    X, y = site(19, 600, noise=2.5)
-    model = diva(max_steps=60, validation_fraction=0.5).fit(X, y)
-    assert model.validation_score_ == pytest.approx(model.score(X[model.held_out_], y[model.held_out_]))
-
-
-def test_a_warm_start_on_other_labels_moves_the_regression_too(fitted):
-    X, y = site(18, 600)
-    renamed = np.roll(NAMES, 1)[np.searchsorted(NAMES, y)]
-    model = copy.deepcopy(fitted).set_params(warm_start=True, max_steps=40)
-    assert model.fit(X, renamed, np.repeat(list("nesw"), 150)).score(X, renamed) > 0.9
 
 
 def test_the_doubt_grows_where_the_story_and_the_classifier_disagree():
@@ -263,6 +232,7 @@ def test_calibration_finds_that_what_held_in_one_site_fails_in_the_next(diva):
     found = [diva(max_steps=90, calibrate=on).fit(X[:300], y[:300], d[:300]) for on in (False, True)]
     raw, calibrated = (model.predict_proba(X[300:]) for model in found)
     assert raw.max(1).mean() > 0.8 and calibrated.max(1).mean() < 0.7
+    np.testing.assert_array_equal(raw.argmax(1), calibrated.argmax(1))
 
 
 @pytest.mark.slow

@@ -82,7 +82,7 @@ def test_restating_the_stock_programs_changes_no_term_and_no_answer(fit, stock, 
     restated = fit(max_steps=60, calibrate=True, **own)
     assert restated.weights_ == stock.weights_ and restated.spec_ == stock.spec_
     pd.testing.assert_frame_equal(restated.history_, stock.history_, rtol=1e-3)
-    assert restated.training_sites_.calibration is not None
+    assert restated.training_sites_.temperature is not None
     for answer in (
         lambda fitted: fitted.predict_proba(X),
         lambda fitted: fitted.swap(X, y=OTHER, domain=1 - D),
@@ -112,7 +112,7 @@ def test_a_guide_that_reaches_z_y_in_its_own_way_is_calibrated(fit):
             return z | {"z_y": pyro.sample("z_y", self.encoder_y(torch.cat([x, z["z_d"]], -1)))}
 
     fitted = fit(guide=AfterTheDomain, max_steps=60, calibrate=True)
-    assert fitted.training_sites_.calibration is not None and fitted.score(X, Y) > 0.9
+    assert fitted.training_sites_.temperature is not None and fitted.score(X, Y) > 0.9
 
 
 class ByClassAndDomain(models.DIVAModel):

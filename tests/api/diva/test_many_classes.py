@@ -15,7 +15,7 @@ y = np.arange(6000) % 1000
 X = random.normal(size=(1000, 64))[y] + random.normal(size=(6000, 64))
 diva = unbraid.DIVA(max_steps=60, random_state=0, progress=False, device="cpu")
 diva.fit(X, y, random.integers(4, size=6000))
-assert diva.training_sites_.calibration is not None
+assert diva.training_sites_.temperature is not None
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])  # getrusage counts the parent too
 """
 
