@@ -95,7 +95,7 @@ def _read_by(
     """The columns of the items and of the votes that the ranker's own code can read."""
     if ranker.model is not None or ranker.guide is not None:
         return extra, by_vote
-    trust = ranker._code_arguments()["parts"].get("trust")
+    trust = ranker.parts.get("trust") if isinstance(ranker.parts, Mapping) else None
     return None, {} if trust is None else columns_for(trust, by_vote)
 
 

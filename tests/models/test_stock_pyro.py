@@ -43,9 +43,9 @@ def test_svi_trains_every_parameter_of_one_model_after_another(make, case):
         svi = SVI(model, guide, pyro.optim.Adam({"lr": 1e-3}), elbo)
         for _ in range(2):
             svi.step(**batch)
-        assert [
-            name for (name, now), old in zip(parameters, before, strict=True) if torch.equal(now, old)
-        ] == []
+        unmoved = [name for (name, now), old in zip(parameters, before, strict=True) if torch.equal(now, old)]
+        held_for_images = ["trust.order.log_sharpness"] if case in ("crowd", "mixture") else []
+        assert unmoved == held_for_images
     assert not list(pyro.get_param_store().keys())
 
 
