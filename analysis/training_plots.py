@@ -114,7 +114,8 @@ def _scatter(ax: Axes, points: np.ndarray, labels: pd.Series | None, with_key: b
     if missing.any():
         handles, names = [ax.scatter(*points[missing].T, color=_UNLABELLED, **style)], ["unlabelled"]
     if numeric and labels.nunique() > _MOST_NUMBERS:
-        dots = ax.scatter(*points[~missing].T, c=labels[~missing], cmap="viridis", **style)
+        across, up = points[~missing].T
+        dots = ax.scatter(across, up, c=labels[~missing], cmap="viridis", **style)
         if with_key:
             ax.figure.colorbar(dots, ax=ax)
         return

@@ -28,8 +28,6 @@ _LEAST_FOR_CHECK = 100  # with fewer held-out votes, the predictive check takes 
 
 def fit_rovae(terminal: Terminal, folder: RunFolder, study: StudyInputs, model: dict) -> None:
     run, items, within = Run(terminal, folder), study.items, study.within
-    tested: ROVAE
-    ranker: ROVAE
     tested, ranker = run.train(ROVAE, model, items, study.votes, **study.keywords)
     if not terminal.is_first:
         return

@@ -19,7 +19,7 @@ from unbraid.inference.devices import choose_device
 from unbraid.inference.svi.distributed import agreed, process_group, rank_and_size
 from unbraid.saving import storage
 
-Fitted = TypeVar("Fitted", "unbraid.ROVAE", "unbraid.DIVA")
+Fitted = TypeVar("Fitted", bound="unbraid.ROVAE | unbraid.DIVA")
 _HANDFUL = 30  # the 90% interval of a share of so many is still up to 30 points wide
 _NAMED_SETTINGS = ("trust", "objective", "inference", "architecture", "backbone")
 

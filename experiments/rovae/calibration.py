@@ -82,24 +82,24 @@ HARD_FACTOR = Experiment(
 
 
 def _pixel_runs(budget: str, seeds: Sequence[int]) -> list[Run]:
-    runs = [run("Yale", method, 1.0, seed) for seed in seeds for method in ("mixture", "ROVAE")]
+    runs = [run("Yale", "default", 1.0, seed) for seed in seeds]
     return runs + [
         run(dataset, method, 1.0, seeds[0], level=level)
         for level in (0.2, 0.4, 0.0)
         for dataset in ("Yale", "cars", "UTKFace")
-        for method in ("mixture", "VOVAE")
+        for method in ("default", "VOVAE")
     ]
 
 
 def _coverage_plot(results: pd.DataFrame, folder: Path) -> None:
-    figures.coverage(results.query("method == 'mixture' and level == 0.2"), folder / "coverage.png")
+    figures.coverage(results.query("method == 'default' and level == 0.2"), folder / "coverage.png")
 
 
 CALIBRATION = Experiment(
     "trust-calibration",
     "Scores and intervals from pixels",
     "The same protocol on 32x32 pixels: the light's direction on Yale's faces, the angle of cars, and age. "
-    'VOVAE is `trust="none"`. Yale at 20% has several seeds, and the rest have one.',
+    'VOVAE is `trust="none"`. The default has several seeds on Yale at 20%, and the rest have one.',
     _pixel_runs,
     lambda results: _report(results, "dataset", "flipped", "method"),
     _coverage_plot,

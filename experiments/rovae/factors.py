@@ -64,7 +64,7 @@ def factor_fit(
         )
     if (split, seed, kind) == ("test", 0, "flip"):
         name = f"{dataset}-{method}-{ranker.spec_.objective}-{level:g}"
-        if method in ("ROVAE", "mixture", "VOVAE", "beta-VAE") and level == 0.2:
+        if method in ("default", "ROVAE", "VOVAE", "beta-VAE") and level == 0.2:
             figures.embedding(ranker, best, held_out, bench.folder / f"embedding-{name}.png")
         if method == "ROVAE":
             figures.trust_scores(ranker, bench.folder / f"trust-{name}.png")

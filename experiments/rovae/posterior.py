@@ -14,7 +14,7 @@ _ANNOTATORS = 10
 
 
 def simulate(items: int, votes: int, groups: int, seed: int) -> tuple[np.ndarray, pd.DataFrame]:
-    """Scores and simulated votes from the mixture's own story. Only three votes cross between `groups`."""
+    """Scores and simulated votes that annotators sometimes reverse. Only three votes cross between `groups`."""
     random = np.random.default_rng(seed)
     u, reliability = random.normal(size=items), random.beta(4, 1, _ANNOTATORS)
     first, who = np.arange(votes) % items, random.permutation(votes) % _ANNOTATORS
@@ -28,7 +28,7 @@ def simulate(items: int, votes: int, groups: int, seed: int) -> tuple[np.ndarray
 
 
 def against_nuts(bench: Bench, groups: int, seed: int) -> Measures:
-    arguments = replace(bench, device="cpu").estimator_arguments(seed, trust="mixture")
+    arguments = replace(bench, device="cpu").estimator_arguments(seed)
     votes, pairs = simulate(16, 320, groups, seed)[1], np.column_stack(np.triu_indices(16, 1))
     fast, exact = (
         ROVAE(**arguments).set_params(**more).fit(None, votes).posterior_.fitted.margins(pairs)
@@ -55,9 +55,9 @@ _MEASURES = {
 POSTERIOR = Experiment(
     "posterior-quality",
     "The posterior without features, against NUTS and against the truth",
-    "The mixture simulates and fits the votes; with two groups of items, only three cross. The ratio is "
-    "the spread of a difference of two scores, over that of 2,000 NUTS draws, for all pairs of 16 items "
-    "with 320 votes. Coverage is that of 90% intervals, for 300 items with 3,000 votes.",
+    "The default fits simulated votes, a fifth of them reversed; with two groups of items, only three "
+    "cross. The ratio is the spread of a difference of two scores, over that of 2,000 NUTS draws, for all "
+    "pairs of 16 items with 320 votes. Coverage is that of 90% intervals, for 300 items with 3,000 votes.",
     lambda budget, seeds: [
         Run(against_nuts, {"groups": groups, "seed": seed}, 20_000, 0.006)
         for seed in seeds
