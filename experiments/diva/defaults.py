@@ -186,8 +186,7 @@ EXPERIMENT = Experiment(
     'Each domain is left out in turn. MNIST trains on 1,000 digits at five angles; its "same digits" are '
     "those turned to the sixth. The plain classifier has DIVA's encoder. One variant adds rotations of "
     "±30°, and one the imagined domains and the use of unlabelled rows. Cells get flips and quarter turns. "
-    "Malaria, both variants and the runs with unlabelled digits have one seed. The recorded figures "
-    "describe the second release, before calibration and the noise on wide tables.",
+    "Malaria, both variants and the runs with unlabelled digits have one seed.",
     _runs,
     _report,
 )

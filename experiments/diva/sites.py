@@ -151,9 +151,6 @@ def _report(results: pd.DataFrame) -> str:
         probabilities[f"{note}DIVA"] = sureness("", "DIVA", labels)
         probabilities[f"{note}adapted"] = sureness("adapted_", "DIVA", labels)
         probabilities[note + LOGISTIC] = sureness("", LOGISTIC, labels)
-        probabilities[f"{note}seeds"] = [
-            str(len(means("accuracy", data, labels=labels))) for data in HELD_OUT
-        ]
     mixes = {
         title: [tables.mean_and_error(means(measure, data), 0) for data in HELD_OUT]
         for measure, title in (("mix_held", "holds the true share"), ("mix_width", "mean width"))
@@ -172,8 +169,8 @@ EXPERIMENT = Experiment(
     "log-normalised genes or as counts. Gas and heart leave out each batch or hospital. Adapting reads the "
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
     "All five sets were looked at while `adapt` was designed, and its priors were chosen on other splits of "
-    "them. The new sites were scored before: pooling the network with a logistic regression lost accuracy "
-    "on gas, and was dropped for that. The second table says how many seeds each set has.",
+    "them, which for gas, heart and the cells hold the same rows. The new sites were scored several times, "
+    "and losses on gas led to changes in `adapt`.",
     _runs,
     _report,
     seeds={"quick": 3},

@@ -35,6 +35,9 @@ BATCH_SIZE = 300
 ROW_WEIGHT = 0.35
 CLASSIFIER_WEIGHT = 1.5
 """The powers of a row's own likelihood and of the classifier's opinion while the site is inferred."""
+NUMBERS_IN_A_ROW = 4
+"""An unlabelled row counts as no more than this many of its axes. A wide one would outvote the classifier,
+and the classes' means would then wander off to any clusters that the site has."""
 POWERS = (0.27, 0.55)
 """Those of the same two in a prediction. Both rest on the same row, so their plain product is too sure."""
 FEW_ROWS = 10
@@ -77,7 +80,7 @@ class Opinions:
         Its Beta prior grows with the share of disputed rows. Each label is then explained by one account or
         the other, and expectation maximisation finds their shares.
         """
-        expected = (0.12 + 1.3 * self.disputed.to(self.accounts.dtype).mean()).clamp(max=0.9)
+        expected = (0.25 + 1.3 * self.disputed.to(self.accounts.dtype).mean()).clamp(max=0.9)
         first, second = self.accounts[:, y >= 0, y[y >= 0]]
         doubt = expected
         for _ in range(30):
@@ -234,7 +237,8 @@ def _infer_columns(
     filled = _filled(sites, x, opinion)
     # A constant column would be likeliest at a scale of zero, so it gets a little noise.
     blur = (JITTER**2 - filled.var(0, correction=0)).clamp(min=0).sqrt()
-    weight = torch.where(y >= 0, 1.0, ROW_WEIGHT)
+    n_axes = prior.densities.axes.shape[1]
+    weight = torch.where(y >= 0, 1.0, min(ROW_WEIGHT, NUMBERS_IN_A_ROW / n_axes))
 
     def site_now() -> tuple[SitePosterior, Opinions, MixPosterior]:
         site = SitePosterior(
