@@ -100,7 +100,7 @@ class MixModel(nn.Module):
         prior = self.prior
         usual = prior.usual[classes]
         # However alike the training sites were, a new one may hold one class, or all, in any proportion.
-        unlike = pyro.sample("unlike", dist.Bernoulli(0.1))
+        unlike = pyro.sample("unlike", dist.Bernoulli(0.15))
         with pyro.plate("classes", len(classes)):
             anew = pyro.sample("anew", dist.Bernoulli(0.02 + 0.93 * unlike))
             closeness = (1 - anew) * prior.closeness

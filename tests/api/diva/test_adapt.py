@@ -197,7 +197,7 @@ def test_the_doubt_grows_where_the_story_and_the_classifier_disagree():
         opinions = Opinions(torch.zeros(2, 10, 2), torch.zeros(10, 2), torch.arange(10) < n_disputed)
         return opinions.doubt(torch.full((10,), -1))
 
-    assert 0 < doubt(0) < 0.15 and 0.5 < doubt(4) < doubt(10) < 1
+    assert doubt(0) == pytest.approx(0.25) and 0.5 < doubt(4) < doubt(10) < 1
 
 
 def test_a_sites_labels_lessen_the_doubt_only_if_the_story_explains_them():

@@ -45,8 +45,9 @@ def interval(site):
     return np.quantile(site.mix[:, 1].numpy(), [0.05, 0.95])
 
 
-def test_a_shift_that_looks_like_another_mix_leaves_both_in_the_interval():
-    clinics = Clinics(gap=0.7, usual=0.2, shift=0.3)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shift_that_looks_like_another_mix_leaves_both_in_the_interval(seed):
+    clinics = Clinics(gap=0.7, usual=0.2, shift=0.3, seed=seed)
     clinics.shift = 0
     x, _ = clinics.site(0.2)
     low, high = interval(clinics.adapt(x + np.float32(0.3 * 0.7 / 8**0.5)))  # as if the share were 0.5
