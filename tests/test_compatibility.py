@@ -63,7 +63,10 @@ def test_each_name_that_was_shown_takes_its_parameters_or_has_an_upgrade_step():
         name = re.split("[:.]", path)[-1]
         try:
             new = survey.parameters(survey.find(path))
-        except (AttributeError, ImportError):
+        except AttributeError as error:
+            if name not in getattr(error.obj, "__annotations__", ()):  # a property may become an attribute
+                broken.append((name,))
+        except ImportError:
             broken.append((name,))
         else:
             broken += [(name, parameter.strip("*=")) for parameter in breaks(old.split(), new)]
