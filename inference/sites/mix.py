@@ -7,6 +7,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 from torch.nn import functional as F
+from torch.special import log_ndtr, ndtr
 
 from unbraid.inference.programs import sample_sites
 from unbraid.models.diva.site import MixModel
@@ -50,16 +51,15 @@ class MixPosterior:
         covariance = torch.diag(chances.mean(0) + 1e-7) - chances.T @ chances / len(chances)
         root = torch.linalg.cholesky(covariance).to(torch.get_default_dtype())
         normal = F.normalize(root, dim=1, eps=1e-30) @ torch.randn(len(root), count)
-        cells = torch.searchsorted(self.weights.cumsum(1), torch.special.ndtr(normal)).clamp(max=_CELLS - 1)
+        cells = torch.searchsorted(self.weights.cumsum(1), ndtr(normal)).clamp(max=_CELLS - 1)
         angles = (cells + torch.rand(cells.shape)) * math.pi / 2 / _CELLS
         return F.normalize(angles.sin().square().T, p=1, dim=1)
 
 
 def infer_mix(model: MixModel, chances: Tensor, assumed: Tensor, y: Tensor) -> MixPosterior:
-    """Infer the mix from each row's label `y` or, where that is -1, its `chances` under an `assumed` mix."""
-    n_classes = len(assumed)
-    n_rows = max(int((y < 0).sum()), 1e-9)
-    named = (chances[y < 0] / assumed).argmax(1).bincount(minlength=n_classes) / n_rows
+    """Infer the mix from the rows' `chances` under an `assumed` mix, and their labels `y` other than -1."""
+    n_rows, n_classes = chances.shape
+    named = (chances / assumed).argmax(1).bincount(minlength=n_classes) / n_rows
     by_labels = _log_p_labels(y, n_classes)
     slips = model.slip_scale * _STEPS.sinh() / 2
     # The dimensions are those of unlike, of anew or the slip, of the share, and of the class.
@@ -83,12 +83,19 @@ def infer_mix(model: MixModel, chances: Tensor, assumed: Tensor, y: Tensor) -> M
 
 
 def _log_p_labels(y: Tensor, n_classes: int) -> Tensor:
-    """The log likelihood of each share of each class. Labels for part of a site may be no random sample."""
+    """The log likelihood of each share of each class.
+
+    Labels for part of a site may be no random sample. Chosen ones often name a single class, such as the
+    confirmed cases, and they only show that the site has at least so many of each.
+    """
     labels = y[y >= 0]
     counts = labels.bincount(minlength=n_classes).to(_SHARES.dtype)
     at_random = torch.distributions.Binomial(len(labels), _SHARES[:, None]).log_prob(counts)
     chosen = 0.2 * (y < 0).to(_SHARES.dtype).mean() ** 4
-    return torch.logaddexp(at_random + (1 - chosen).log(), (chosen / (len(labels) + 1)).log())
+    by_choice = 0.5 * (counts.max() == len(labels)) + 0.5 / (len(labels) + 1)
+    least = (counts / len(y)).sqrt().asin()
+    enough = log_ndtr((_ANGLES[:, None] - least) * 2 * len(y) ** 0.5) * (counts > 0)
+    return torch.logaddexp(at_random + (1 - chosen).log(), (chosen * by_choice).log() + enough)
 
 
 def naming_rates(chances: Tensor, shares: Tensor) -> Tensor:

@@ -71,6 +71,15 @@ def test_random_labels_narrow_the_interval_and_five_of_each_class_do_not_mislead
     assert low < y.mean() < high
 
 
+@pytest.mark.parametrize("count", [10, 200])
+def test_labels_on_confirmed_cases_alone_are_no_sample_of_the_site(count):
+    clinics = Clinics(gap=3, usual=0.1, shift=0.3)
+    x, y = clinics.site(0.2)
+    confirmed = (y == 1) & (y.cumsum() <= count)
+    low, high = interval(clinics.adapt(x, np.where(confirmed, 1, -1)))
+    assert 0.7 * confirmed.mean() < low < y.mean() < high < 0.45
+
+
 def test_a_rare_outcome_is_not_taken_for_a_common_one_in_a_shifted_clinic(diva):
     table = pd.read_csv(Path(__file__).parents[2] / "fixtures" / "rare_outcome_sites.csv")
     X, new = table.drop(columns=["site", "label"]), table["site"] == "new"
