@@ -38,7 +38,11 @@ _FURTHER |= {
 _FURTHER["tie_count"] = rf"(?:n_|num_|is_|{_WINS}_)?(?:ties?|tied|draws?)(?:_{_WINS})?"
 _FURTHER["probability"] = rf"(?:p|prob|probability)_?(?:that_)?{_ITEM}(?:left|first|a)(?:_?(?:wins?|better))?"
 _FURTHER["annotator"] = "respondent(?:_?id)?|prolific_p?id"
-_PERHAPS_COUNT = "size|len|total|games|matches|count_of_.+|anzahl.*|nombre|cantidad|aantal"
+_COUNTED = "(?:chosen|picked|selected|picks?|respondents?|responses?|voters?|people|choices?)"
+_PERHAPS_COUNT = (
+    "size|len|total|tally|games|matches|picks|responses|respondents|voters|people|count_of_.+"
+    f"|(?:n|num|number_of|times)_?(?:times_)?{_COUNTED}|{_COUNTED}_counts?|anzahl.*|nombre|cantidad|aantal"
+)
 # The columns that any layout of one row to a vote may have.
 _BESIDE = {"annotator", "count", "weight", "grade", "probability"}
 # The columns that say who won, in each layout.

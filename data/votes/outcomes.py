@@ -27,6 +27,7 @@ _OPPOSITES = (
     {"yes", "no"},
 )
 _ASK = naming("Give {left_wins=} with the value that means the left item won.")
+_TIE = naming("If it means a tie, give it as {tie=}.")
 _DATE_OR_TIME = re.compile(r"\d[-:]\d\d[-:]\d\d|^\d\d?[-.] ?[^\W\d]{3}$")
 _AS_TEXT = "A spreadsheet may have turned scores into dates or times. Enter them in cells formatted as text."
 _ALL_CODES = naming(
@@ -115,7 +116,7 @@ def read_outcomes(
     used = ", ".join(f"{typed[key]!r} means {meanings[words[key]]}" for key in sorted(typed) if key in words)
     votes.notes.append(f"In the outcome, {used}.")
     side = np.array([words.get(key, BAD) for key in keys], dtype=np.int8)[codes]
-    votes.reject(side == BAD, lambda i: f"{cells[i]!r} is not a known outcome ({used})")
+    votes.reject(side == BAD, lambda i: f"{cells[i]!r} is not a known outcome ({used})", _TIE)
     return side
 
 

@@ -36,11 +36,20 @@ def test_the_sizes_of_groups_count_the_votes(header, tmp_path):
     assert len(read_comparisons(counted, ignore=str(header))) == 3
 
 
+def test_an_unknown_outcome_beside_both_sides_may_be_a_tie():
+    votes = pd.DataFrame({"left": "a", "right": "b", "outcome": ["left", "right", "egal"]})
+    with pytest.raises(InputError, match=r"'egal' is not a known outcome.*give it as tie="):
+        read_comparisons(votes)
+    assert read_comparisons(votes, tie="egal").tie.tolist() == [False, False, True]
+
+
 def test_other_headers_of_counts_are_used_or_questioned():
     assert wins(read_comparisons(SIZES.reset_index(name="COUNT(*)"))) == WINS
     twice = pd.concat(2 * [SIZES.reset_index(name="size")])
     dated = SIZES.reset_index(name="size").assign(day=["Mon", "Tue", "Wed"])
-    for doubtful in (SIZES.reset_index(name="games"), SIZES.reset_index(name="Total"), twice, dated):
+    headers = ("games", "Total", "times_chosen", "n_picks", "Respondents", "choice_count")
+    assert len(read_comparisons(SIZES.reset_index(name="n_tokens"))) == len(SIZES)
+    for doubtful in (*(SIZES.reset_index(name=header) for header in headers), twice, dated):
         header = doubtful.columns[2]
         with pytest.raises(InputError, match=f"'{header}' may count the votes.*count= or ignore="):
             read_comparisons(doubtful)
