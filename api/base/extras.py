@@ -12,6 +12,9 @@ from unbraid.base.types import Columns
 from unbraid.data.containers import as_pandas
 from unbraid.data.errors import InputError, naming, warn
 from unbraid.data.items import as_array
+from unbraid.data.tables.cells import cell_text
+from unbraid.data.tables.numbers import parse_numbers
+from unbraid.data.tables.table import MARK, table_of_frame
 
 #: The keywords that the stock programs get already.
 _TAKEN = "x d y labelled located share pairs vote annotator alpha alpha_d alpha_y beta beta_w self z".split()  # noqa: SIM905
@@ -111,27 +114,33 @@ def _arrays(argument: str, columns: Columns | None, ids: Collection[str]) -> dic
     for name, column in ({} if columns is None else columns).items():
         if not isinstance(name, str) or not name.isidentifier() or name in _TAKEN:
             raise InputError(
-                f"{argument} has a column {name!r}. Give it a Python name that the batch does not use."
+                f"{argument} has a column {name!r}. Give it a Python name that the batch does not use, "
+                f"as in {argument}={{'my_column': table[{name!r}]}}."
             )
         array = as_array(column)
         if array.dtype.kind in "OU":
-            array = _from_text(array, f"{argument}[{name!r}]", ids)
+            array = _from_text(array, f"{argument}[{name!r}]", ids, getattr(column, "attrs", {}).get(MARK))
         if array.dtype.kind not in "biufU":
             raise InputError(f"{argument}[{name!r}] holds {array.dtype} values. Give numbers or text.")
         arrays[name] = array.astype(np.int64) if array.dtype.kind in "iu" else array
     return arrays
 
 
-def _from_text(cells: np.ndarray, where: str, ids: Collection[str]) -> np.ndarray:
+def _from_text(cells: np.ndarray, where: str, ids: Collection[str], decimal: str | None) -> np.ndarray:
     """Numbers if every filled cell is one, as in a file that was read as text, and otherwise text."""
     texts = pd.Series(cells.ravel(), dtype=object).map(
         lambda cell: "" if pd.isna(cell) else str(cell).strip()
     )
+    named = all(text in ids for text in texts)
+    if not named and (decimal or texts.str.contains(",").any()):  # `to_numeric` knows only the point
+        table = table_of_frame(texts.to_frame("values"), where, np.arange(len(texts)), "row", decimal)
+        if (written := parse_numbers(table, "values")) is not None:
+            texts = pd.Series(written).map(cell_text)
     numbers = pd.to_numeric(texts, errors="coerce")
     words = numbers.isna() & (texts != "")
     if not words.any():
         return numbers.to_numpy().reshape(cells.shape)
-    if not words.all() and not all(text in ids for text in texts):
+    if not words.all() and not named:
         raise InputError(
             f"{where} has both {texts[words].iloc[0]!r} and {texts[~words].iloc[0]!r}. "
             "Give numbers, with NaN where unknown, or a category in every cell."

@@ -17,7 +17,7 @@ from unbraid.data.votes.covariates import Covariate
 from unbraid.data.votes.sets import Choices
 from unbraid.models.rovae.vote_columns import columns_for
 from unbraid.rovae.estimator import ROVAE
-from unbraid.rovae.study import Study, groups_of
+from unbraid.rovae.study import Study, check_by_id, groups_of
 
 
 def cross_validate_votes(
@@ -55,6 +55,8 @@ def cross_validate_votes(
     if arguments.one_of("by", by, ("votes", "items")) == "items" and items is None:
         raise InputError(naming("{by='items'} needs features to score new items from. Use {by='votes'}."))
     study = Study.read(comparisons, None if items is None else items.ids, vote_extra)
+    if items is None:
+        check_by_id(extra, comparisons, study.votes.ids)
     votes = study.choices or replace(study.votes, lines=np.arange(len(study.votes)))
     given = study.columns(vote_extra)
     columns = {} if given is None else {name: np.asarray(column) for name, column in given.items()}

@@ -74,7 +74,7 @@ from unbraid.rovae.holding_out import hold_out
 from unbraid.rovae.planning import Planned
 from unbraid.rovae.settings import Chosen
 from unbraid.rovae.spec import ROVAESpec, build_rovae, rovae_defaults
-from unbraid.rovae.study import Study, by_item, groups_of, item_ids, texts_and_votes
+from unbraid.rovae.study import Study, by_item, check_by_id, groups_of, item_ids, texts_and_votes
 from unbraid.saving.storage import Json
 
 
@@ -334,6 +334,8 @@ class ROVAE(Estimator):
         given = None if X is None else as_items(X)
         study = Study.read(comparisons, item_ids(items) if given is None else given.ids, vote_extra)
         ids = study.votes.ids
+        if X is None and items is None:
+            check_by_id(extra, comparisons, ids)
         if self._continuing and not (len(self.votes_) and len(study.votes)):  # nothing to go on with
             del self.history_
         study = replace(

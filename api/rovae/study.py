@@ -266,6 +266,23 @@ def _check_order(columns: object, votes: object) -> None:
             )
 
 
+def check_by_id(columns: Columns | None, given: object, ids: list[str]) -> None:
+    """Refuse a column of `extra` without ids, where only the votes name the items and so give no order."""
+    numbered = all(map(str.isdecimal, ids)) and ids == sorted(ids, key=int)
+    if (
+        numbered
+        or isinstance(given, Comparisons | Choices)
+        or not isinstance(columns, Mapping | pd.DataFrame)
+    ):
+        return
+    for name, column in columns.items():
+        if not isinstance(column, pd.Series) or isinstance(column.index, pd.RangeIndex):
+            raise InputError(
+                f"extra[{name!r}] does not say which item each entry belongs to.",
+                naming("Give a Series by id, or list the ids in its order as {items}."),
+            )
+
+
 def by_item(columns: Columns | None, ids: list[str]) -> Columns | None:
     """`extra` for items without features, in the order of `ids`."""
     if not isinstance(columns, Mapping | pd.DataFrame):

@@ -14,7 +14,7 @@ _ANNOTATORS = 10
 
 
 def simulate(items: int, votes: int, groups: int, seed: int) -> tuple[np.ndarray, pd.DataFrame]:
-    """Scores and simulated votes that annotators sometimes reverse. Only three votes cross between `groups`."""
+    """Scores and simulated votes, some of them reversed. Only three votes cross between `groups`."""
     random = np.random.default_rng(seed)
     u, reliability = random.normal(size=items), random.beta(4, 1, _ANNOTATORS)
     first, who = np.arange(votes) % items, random.permutation(votes) % _ANNOTATORS

@@ -122,6 +122,25 @@ def test_chains_of_a_component_with_a_mirror_mode_start_the_right_way_round(rova
     assert (table["s_low"] >= 0).all() and table["s_mean"][who == 0].min() > 0.5
 
 
+@pytest.mark.parametrize("cells", [["11,4", "6,5", "2"], ["11,4", "6,5", "2,0", "NA"], ["11.4", "6.5", "2"]])
+def test_a_column_of_a_file_holds_the_same_numbers_under_either_decimal_mark(tmp_path, cells):
+    path = tmp_path / "votes.csv"
+    path.write_text("winner;loser;Time (s)\n" + "".join(f"a;b;{cell}\n" for cell in cells))
+    for column in (unbraid.data.read_votes(path).extra["Time (s)"], cells):
+        columns = {"seconds": column}
+        seconds = Extras.learn("vote_extra", columns).arrays(columns, len(cells))["seconds"]
+        assert seconds[:3].tolist() == pytest.approx([11.4, 6.5, 2]) and np.isnan(seconds[3:]).all()
+
+
+def test_a_column_of_the_items_needs_ids_where_only_the_votes_name_them(rovae):
+    votes = pd.DataFrame({"winner": ["b", "c"], "loser": ["a", "b"]})
+    for column in ([0, 1, 1], pd.Series([0, 1, 1])):
+        with pytest.raises(unbraid.InputError, match=r"which item each entry.*items"):
+            rovae().fit(None, votes, extra={"style": column})
+        with pytest.raises(unbraid.InputError, match="which item each entry"):
+            unbraid.cross_validate_votes({"stock": rovae()}, None, votes, extra={"style": column})
+
+
 def test_a_column_of_ids_arrives_as_positions_and_any_other_as_before():
     ids = ["p2", "p10", "7", "ann"]
     columns = {"mate": ["ann", "p10", "7"], "court": ["clay", "grass", "clay"], "round": ["7", "7", "7"]}
