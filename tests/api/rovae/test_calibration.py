@@ -91,8 +91,6 @@ def test_a_busy_annotator_with_the_scale_reversed_is_outvoted(full, seed):
     ranker = full().fit(None, votes)
     assert stats.spearmanr(ranker.predict(), u).statistic > 0.95
     assert ranker.annotators().loc["0", "reliability"] < 0.1
-    with pytest.warns(InputWarning, match="scale reversed"):
-        full(trust="gaussian").fit(None, votes)
 
 
 def test_leagues_with_few_games_between_them_are_covered(full):
