@@ -18,7 +18,8 @@ _INTRODUCTION = """\
 First come the defaults beside simple baselines, and then the papers' claims under the papers' own
 conditions. `unbraid reproduce NAME` reruns a section; see [Reproducing](reproducing.md). A ± is a
 standard error over seeds, usually three. The papers' experiments have one seed. `experiments/results/`
-holds each run's hardware and commit. A section says so if an earlier version made its figures.
+holds each run's hardware and commit. Runs under the papers' objectives are marked with the version that
+made them, and a test checks that short fits under those objectives still give that version's losses.
 "Coverage" is the share of unseen items whose 90% interval holds the truth, and
 "pair error" is the calibration error of "a is better than b"; [both are explained
 here](posterior.md#checking-coverage-yourself).

@@ -159,8 +159,7 @@ STORIES = Experiment(
     "Coverage for the recipes of changed stories",
     "Each run draws 40 items and 600 simulated votes from a [recipe's](stories.md) own prior. The story's "
     "own is the latent that it adds, or for the bimodal prior the scores of 100 new items. The last column "
-    "is the share of fits that warned about their chains. The last three recipes have 3 to 5 runs, and the "
-    "others 20.",
+    "is the share of fits that warned about their chains.",
     lambda budget, seeds: [
         Run(recipe_fit, {"recipe": recipe, "seed": seed}, 10_000, 0.0008)
         for seed in seeds
