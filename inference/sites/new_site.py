@@ -20,7 +20,7 @@ from unbraid.guides.site import SiteGuide
 from unbraid.inference import seeded
 from unbraid.inference.sites.mix import MixPosterior, infer_mix
 from unbraid.inference.sites.priors import matching_moments, matching_warp, slip_scale
-from unbraid.inference.sites.rows import Network, chunks, read, thumbnails
+from unbraid.inference.sites.rows import Network, chunks, read, thumbnails, with_labels
 from unbraid.inference.sites.training_sites import TrainingSites, unwarped
 from unbraid.inference.svi.plain_sum import plain_terms
 from unbraid.inference.types import Batch
@@ -259,7 +259,7 @@ def _infer_columns(
             _, opinions, moved = site_now()
             if step:
                 mix.copy_(moved.mean.lerp(as_they_are.mean, opinions.doubt(y)))
-            evidence.copy_(_with_labels(CLASSIFIER_WEIGHT * opinions.evidence, y))
+            evidence.copy_(with_labels(CLASSIFIER_WEIGHT * opinions.evidence, y))
             filled.copy_(_filled(sites, x, evidence))
         at = _batch(y)
         rows = {"x": filled[at] + blur * torch.randn_like(filled[at]), "present": ~x[at].isnan()}
@@ -282,7 +282,7 @@ def _first_mix(sites: TrainingSites, x: Tensor, seen: Tensor, y: Tensor) -> Tens
     def log_likelihood(mix: Tensor) -> float:
         shift, log_scale = matching_moments(prior, x, mix)
         corrected = _filled(sites, (x - shift) / log_scale.exp(), mix.log()[None])
-        by_class = prior.densities.log_prob(corrected) + _with_labels(mix.log()[None], y)
+        by_class = prior.densities.log_prob(corrected) + with_labels(mix.log()[None], y)
         return float(by_class.logsumexp(1).sum() - (~x.isnan() * log_scale).sum())
 
     candidates = [prior.mix.usual, seen]
@@ -294,7 +294,7 @@ def _first_mix(sites: TrainingSites, x: Tensor, seen: Tensor, y: Tensor) -> Tens
 
 def _infer_warp(prior: ImageSitePrior, x: Tensor, y: Tensor) -> Moments:
     """Fit `ImageSiteModel`, from the best of many effects, since a large turn has many local optima."""
-    evidence = _with_labels(torch.zeros(len(x), len(prior.templates)), y)
+    evidence = with_labels(torch.zeros(len(x), len(prior.templates)), y)
     guide = SiteGuide({"effect": (matching_warp(prior, x[_batch(y)]), torch.tensor(0.05))})
 
     def batches(step: int) -> Batch:
@@ -332,12 +332,6 @@ def _read(
         x = unwarped(x, effect.mean)
     logits, features = read(network, x)
     return sites.log_probs(logits, features), sites.reference.standardised(features)
-
-
-def _with_labels(evidence: Tensor, y: Tensor) -> Tensor:
-    """`evidence`, with every other class ruled out where a row has a label."""
-    certain = 1e4 * (F.one_hot(y.clamp(min=0), evidence.shape[1]).to(evidence.dtype) - 1)
-    return torch.where(y[:, None] >= 0, certain, evidence)
 
 
 def _filled(sites: TrainingSites, x: Tensor, evidence: Tensor) -> Tensor:

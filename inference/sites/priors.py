@@ -22,10 +22,11 @@ _LEAST_IMAGE_EFFECT = 0.02
 _NUMBERS_IN_AN_IMAGE = 50  # neighbouring pixels repeat each other, so an image counts as this many
 
 
-def fit_mix_prior(y: Tensor, d: Tensor, n_classes: int) -> MixPrior:
-    """Learn from each row's class `y` and site `d`. Both count from 0, and every site has rows."""
+def fit_mix_prior(chances: Tensor, d: Tensor) -> MixPrior:
+    """Learn from each row's `chances` of the classes and its site `d`. Every site from 0 on has rows."""
+    n_classes = chances.shape[1]
     counts = d.bincount()[:, None]
-    shares = (d * n_classes + y).bincount(minlength=len(counts) * n_classes).view(-1, n_classes) / counts
+    shares = chances.new_zeros(len(counts), n_classes).index_add(0, d, chances) / counts
     usual = (shares.sum(0) + 0.01 / n_classes) / (len(shares) + 0.01)
     squares = (shares - usual).square().sum() / (1 - usual.square().sum()).clamp(min=1e-6)
     beyond_chance = (squares - (len(shares) - 1) * (1 / counts).mean()).clamp(min=0)
@@ -34,17 +35,18 @@ def fit_mix_prior(y: Tensor, d: Tensor, n_classes: int) -> MixPrior:
     return MixPrior(usual, (1 / dispersion.clamp(min=0.02) - 1).clamp(min=1))
 
 
-def fit_site_prior(x: Tensor, y: Tensor, d: Tensor, n_classes: int) -> SitePrior:
+def fit_site_prior(x: Tensor, y: Tensor, d: Tensor, mix: MixPrior) -> SitePrior:
     """Learn from the training rows.
 
     Args:
         x: Standardised rows, with NaN where a cell is missing.
         y, d: Each row's class and site. Both count from 0, and every site has rows.
-        n_classes: How many classes there are.
+        mix: The prior of the class mix.
 
     Returns:
         The prior.
     """
+    n_classes = len(mix.usual)
     n_sites = int(d.max()) + 1
     shift, log_scale = site_effects(x, y, d, n_classes)
     corrected = (x - shift[d]) / log_scale[d].exp()
@@ -73,7 +75,7 @@ def fit_site_prior(x: Tensor, y: Tensor, d: Tensor, n_classes: int) -> SitePrior
         (shift_variance + _LEAST_SHIFT**2).sqrt(),
         (scale_variance + _LEAST_LOG_SCALE**2).sqrt(),
         class_shift_sd.repeat(n_classes, 1),
-        fit_mix_prior(y, d, n_classes),
+        mix,
     )
 
 

@@ -82,3 +82,9 @@ def read(network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
     if x.dim() == 2:
         return logits, x
     return logits, torch.cat([z_y.reshape(len(x), -1), thumbnails(x, 8).flatten(1)], 1)
+
+
+def with_labels(evidence: Tensor, y: Tensor) -> Tensor:
+    """`evidence`, with every other class ruled out where a row has a label."""
+    certain = 1e4 * (F.one_hot(y.clamp(min=0), evidence.shape[1]).to(evidence.dtype) - 1)
+    return torch.where(y[:, None] >= 0, certain, evidence)

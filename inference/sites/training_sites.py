@@ -11,7 +11,7 @@ from unbraid.inference.sites.clusters import Clusters
 from unbraid.inference.sites.familiarity import Familiarity
 from unbraid.inference.sites.mix import naming_rates
 from unbraid.inference.sites.priors import fit_image_prior, fit_mix_prior, fit_site_prior
-from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails
+from unbraid.inference.sites.rows import LabelledRows, Network, chunks, read, thumbnails, with_labels
 from unbraid.models.diva.population import ImagePopulation, between
 from unbraid.models.diva.site_priors import ImageSitePrior, SitePrior
 
@@ -84,8 +84,8 @@ def summarise_sites(
     """Learn what the training sites are like. It draws random numbers.
 
     Args:
-        network: The fitted classifier. Its likeliest class stands for a missing label. After a fit without
-            labels, it has one class.
+        network: The fitted classifier, which stands in for missing labels. After a fit without labels, it
+            has one class.
         data: A bounded number of training rows.
         effects: Each domain's warp and colour, for a model that has an `ImagePopulation`.
         temperature: That of `network`, if it has one.
@@ -98,8 +98,12 @@ def summarise_sites(
         logits = logits / temperature
     n_classes = logits.shape[1]
     labels = data.labels()
-    labels = torch.where(labels >= 0, labels, logits.argmax(1))
+    # A row without a label counts for each class by its chance. A class that is seldom the likeliest would
+    # otherwise get almost no share, and any chance of it in a new site would be read as strong evidence.
+    chances = with_labels(logits, labels).softmax(1)
+    labels = chances.argmax(1)
     sites = torch.from_numpy(np.unique(data.d[data.positions], return_inverse=True)[1])
+    mix = fit_mix_prior(chances, sites)
     reference = Reference.fit(features, labels, n_classes)
     image_prior = None
     if effects is not None:
@@ -110,10 +114,9 @@ def summarise_sites(
             small.append(thumbnails(images))
             parts.append(read(network, images)[1])
         features = torch.cat(parts)
-        mix = fit_mix_prior(labels, sites, n_classes)
         image_prior = fit_image_prior(torch.cat(small), labels, effects, mix)
-    prior = fit_site_prior(reference.standardised(features), labels, sites, n_classes)
-    counts = labels.bincount(minlength=n_classes) + 0.5
+    prior = fit_site_prior(reference.standardised(features), labels, sites, mix)
+    counts = chances.sum(0) + 0.5
     clusters = None
     if n_classes == 1 and len(data.rows.shape) == 2:
         clusters = Clusters.fit(reference.standardised(features), sites)

@@ -17,12 +17,13 @@ from unbraid.inference.sites.training_sites import summarise_sites
 class Clinics:
     """Two classes that lie `gap` standard deviations apart, and a logistic regression from four sites."""
 
-    def __init__(self, gap, usual, shift, seed=0):
+    def __init__(self, gap, usual, shift, seed=0, labelled=800):
         self.gap, self.shift = gap, shift
         self.random = np.random.default_rng(seed)
         sites = [self.site(self.random.beta(40 * usual, 40 - 40 * usual)) for _ in range(4)]
         x, y = map(np.concatenate, zip(*sites, strict=True))
         self.logistic = LogisticRegression().fit(x, y)
+        y[np.random.default_rng(seed).permutation(800)[labelled:]] = -1
         torch.manual_seed(seed)
         self.sites = summarise_sites(
             self.network, LabelledRows(x, y, np.arange(800) // 200, np.arange(800)), None
@@ -59,6 +60,18 @@ def test_clear_classes_give_a_narrow_interval_in_a_shifted_site_of_another_mix()
     x, y = clinics.site(0.7)
     low, high = interval(clinics.adapt(x))
     assert low < y.mean() < high < low + 0.17
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_that_is_seldom_the_likeliest_keeps_its_share_where_few_training_rows_have_labels(seed):
+    few, every = (Clinics(gap=1, usual=0.15, shift=0.1, seed=seed, labelled=count) for count in (20, 800))
+    assert few.sites.class_shares == pytest.approx(every.sites.class_shares, abs=0.02)
+    assert few.sites.prior.mix.usual == pytest.approx(every.sites.prior.mix.usual, abs=0.02)
+    x, y = few.site(0.15)
+    site = few.adapt(x)
+    low, high = interval(site)
+    assert low < y.mean() < high
+    assert site.chances(few.sites, few.network, torch.from_numpy(x))[:, 1].mean() < 0.3
 
 
 def test_random_labels_narrow_the_interval_and_five_of_each_class_do_not_mislead_it():
