@@ -1,7 +1,7 @@
 """What a trial run shows of a user's own DIVA: the guide that it lacks, and what it cannot train on."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import pyro
@@ -51,7 +51,7 @@ class Trial:
     def _running(self) -> Iterator[None]:
         with (
             explained(),
-            _slips_explained(),
+            _slips_explained(self.stand_ins.sizes),
             draws.reading(self.model, self.guide, device=self.stand_ins.device),
             pyro.validation_enabled(False),
             pyro.get_param_store().scope(),
@@ -173,10 +173,15 @@ class Trial:
 
 
 @contextmanager
-def _slips_explained() -> Iterator[None]:
+def _slips_explained(sizes: Mapping[str, int]) -> Iterator[None]:
     """Give the remedy for the errors that the commonest slips in a story end in."""
     try:
         yield
+    except IndexError as error:
+        raise InputError(
+            f"A position in the story is out of range ({error}). Check its sizes against the data, "
+            f"where y takes {sizes['y']} values and d takes {sizes['d']}."
+        ) from error
     except (AttributeError, TypeError) as error:
         if re.search(r"(latents|forward)\(\) missing \d+ required", str(error)):
             raise InputError(

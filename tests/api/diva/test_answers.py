@@ -311,6 +311,8 @@ class MovingBounds(models.DIVAModel):
     ("model", "y", "message"),
     [
         (Counted, Y, "'count' cannot be listed"),
+        (NoisyLabels, Y % 2, "out of range.* y takes 2 values and d takes 2"),
+        (NoisyLabels, np.arange(300) % 5, "out of range.* y takes 5 values"),
         (Unreturned, Y, "latents returned None"),
         (Turning, Y, "'angle'. Give fit each as a column in extra"),
         (MovingBounds, Y, "bounds of 'gain' are not fixed"),
