@@ -170,7 +170,7 @@ EXPERIMENT = Experiment(
     "new site's rows without labels, and so do scaling and CORAL, which come before a logistic regression. "
     "All five sets were looked at while `adapt` was designed, and its priors were chosen on other splits of "
     "them, which for gas, heart and the cells hold the same rows. The new sites were scored several times, "
-    "and losses on gas led to changes in `adapt`.",
+    "and losses on gas, and on the counts with five labels a class, led to changes in `adapt`.",
     _runs,
     _report,
     seeds={"quick": 3},
