@@ -115,7 +115,7 @@ class ImageItems(Items):
             raise InputError(f"{self.name} looks like one colour image. Add a first axis, as X[None] does.")
         raise InputError(
             f"{self.name} holds images of {in_words(self.shape)}, but the model was fitted on "
-            f"{in_words(shape)}. Resize the array, or pass image files, which are resized for you."
+            f"{in_words(shape)}. Match its size and channels, or pass image files, which are converted."
         )
 
     def _deep_white(self, fitted: ImageFormat, levels: np.ndarray) -> int:
