@@ -54,6 +54,7 @@ def many_comparisons(
         for size in sizes[:: -1 if turn % 2 else 1]:
             timer = _StepTimer(clock)
             rovae = ROVAE(max_steps=steps, augment=timer, device=device, random_state=0, progress=False)
+            rovae.set_params(batch_size=100)  # the default grows with the votes
             with warnings.catch_warnings(action="ignore"):  # that random votes teach nothing
                 fitted[size] = rovae.fit(images, made_up_pairs(size, n_items))
             del timer.times[steps + 1 :]  # the rest are the second stage's
